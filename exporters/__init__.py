@@ -1,0 +1,1 @@
+"""Private. Turns run snapshots into metrics, JSON, reports, pages and chat messages."""
