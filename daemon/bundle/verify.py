@@ -1,0 +1,57 @@
+"""Checks a bundle against its manifest. Needs no spec, source or ledger, and writes nothing."""
+
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from rollwatch.daemon.bundle.folder import JOURNAL
+from rollwatch.daemon.bundle.manifest import MANIFEST, TOTALS, Entry, ManifestError, Totals, read_included
+from rollwatch.daemon.bundle.output import hash_file
+from rollwatch.daemon.bundle.pool import Advance, run_all
+from rollwatch.daemon.errors import UserError
+
+
+class Verdict(msgspec.Struct, frozen=True):
+    totals: Totals
+    problems: list[str]
+
+
+def verify(bundle: Path, workers: int) -> Verdict:
+    bundle = bundle.resolve()
+    if not any((bundle / name).exists() for name in (MANIFEST, TOTALS, JOURNAL)):
+        raise UserError(f"{bundle} has no {MANIFEST}; give --out the folder of a bundle")
+    try:
+        included, totals = read_included(bundle)
+    except ManifestError as error:
+        totals, problems = Totals(0, 0, 0, 0), [str(error)]
+    else:
+        sizes = [entry.size_bytes or 0 for entry in included]
+        faults = run_all(partial(_fault, bundle), included, sizes, workers, "Verifying")
+        problems = [f"{entry.path}: {fault}" for entry, fault in zip(included, faults, strict=True) if fault]
+        problems += [f"{path}: not in the manifest" for path in _unlisted(bundle, included)]
+    if problems and (bundle / JOURNAL).exists():
+        problems.append("a build was stopped while it put files in place; build again to finish it")
+    return Verdict(totals, problems)
+
+
+def _fault(bundle: Path, entry: Entry, advance: Advance) -> str | None:
+    file = bundle / entry.path
+    try:
+        if not file.is_file():
+            return "missing"
+        if not file.resolve().is_relative_to(bundle):
+            return "leads out of the bundle through a symbolic link"
+        if (size_bytes := file.stat().st_size) != entry.size_bytes:
+            return f"{size_bytes} bytes, but the manifest says {entry.size_bytes}"
+        return None if hash_file(file, advance) == entry.sha256 else "its SHA-256 differs from the manifest's"
+    except OSError as error:
+        return f"cannot be read ({error.strerror})"
+
+
+def _unlisted(bundle: Path, included: list[Entry]) -> list[str]:
+    """Strays in the bundle's own folders. What stands beside those, such as a README or .git, is the user's."""
+    listed = {entry.path for entry in included}
+    folders = {bundle / path.partition("/")[0] for path in listed if "/" in path}
+    files = (file for folder in folders if not folder.is_symlink() for file in folder.rglob("*") if not file.is_dir())
+    return sorted({file.relative_to(bundle).as_posix() for file in files} - listed)
