@@ -10,7 +10,16 @@ import msgspec
 from rollwatch.daemon.bundle.convert import convert
 from rollwatch.daemon.bundle.folder import BundleFolder, open_folder
 from rollwatch.daemon.bundle.ledger import Result
-from rollwatch.daemon.bundle.manifest import MANIFEST, TOTALS, Entry, Totals, add_up, render_manifest, render_totals
+from rollwatch.daemon.bundle.manifest import (
+    MANIFEST,
+    TOTALS,
+    Entry,
+    Totals,
+    add_up,
+    find_unlisted,
+    render_manifest,
+    render_totals,
+)
 from rollwatch.daemon.bundle.output import name_clash
 from rollwatch.daemon.bundle.plan import Plan, Task, make_plan
 from rollwatch.daemon.bundle.pool import run_all
@@ -77,6 +86,8 @@ def _build_into(folder: BundleFolder, spec: Spec, plan: Plan, options: Options) 
     ]
     removed, edited = folder.commit(paths, staged, results)
     warnings += [f"{path}: no longer in the bundle, but kept because it was edited" for path in edited]
+    strays = [path for path in find_unlisted(folder.path, included) if path not in edited]
+    warnings += [f"{path}: among the bundle's files, but neither screened nor listed" for path in strays]
     return BuildReport(add_up(included), len(built), len(included) - len(built), len(removed), withheld_rows, warnings)
 
 

@@ -63,6 +63,8 @@ def convert(staging: Path, tokenizers: Mapping[str, Tokenizer], task: Task, adva
                 rows = _count_array_rows(file, source.path, recipe.rule.rows)
 
     warnings = editor.warnings()
+    if metered.bytes_read == 0:
+        warnings.append(f"{source.path}: the file is empty")
     if recipe.format == "npz" and recipe.rule.rows and rows is None:
         warnings.append(f"{source.path}: no array `{recipe.rule.rows}`, so its rows are not counted")
     entry = output.entry(rows, editor.note(), metered.bytes_read)

@@ -11,6 +11,7 @@ from rollwatch.daemon.bundle.output import Output
 from rollwatch.daemon.bundle.rows import MAX_ROW_BYTES, RowError, RowParser, describe, to_json, to_line
 from rollwatch.daemon.errors import UserError
 
+_ONE_ROW_A_LINE = '; write one object to a line, ended by LF or CRLF, or set format = "json" for a single document'
 _CUT_WORD = re.compile(r"[\w.+\\-]*")
 """What is left of a number, a literal or an escape when the text ends inside it."""
 
@@ -24,7 +25,7 @@ def write_lines(source: BinaryIO, output: Output, editor: Editor) -> int:
             text = line.decode()
             row = parser.parse(text)
             if not isinstance(row.value, dict):
-                raise RowError('not a JSON object; if the file is one JSON document, set format = "json"')
+                raise RowError(f"not a JSON object{_ONE_ROW_A_LINE}")
             if editor.withholds(row, written + editor.withheld):
                 continue
             editor.screen.check_id(row.value)
@@ -34,7 +35,8 @@ def write_lines(source: BinaryIO, output: Output, editor: Editor) -> int:
             editor.screen.check_text(text, row.value)
         except (ValueError, RecursionError) as error:
             if not _is_half_written(line, error):
-                raise UserError(f"{editor.path}:{number}: {describe(error)}") from error
+                remedy = _ONE_ROW_A_LINE if isinstance(error, json.JSONDecodeError) else ""
+                raise UserError(f"{editor.path}:{number}: {describe(error)}{remedy}") from error
             editor.half_written_line = number
             break  # Whatever has been appended since is the rest of this row.
         output.write(line)

@@ -111,3 +111,11 @@ def _read(file: Path, header: list[str]) -> list[list[str]]:
     if lines[:1] != [header] or any(len(line) != len(header) for line in lines):
         raise ManifestError(f"{file.name} does not have the columns {','.join(header)} on every line")
     return lines[1:]
+
+
+def find_unlisted(bundle: Path, included: list[Entry]) -> list[str]:
+    """Strays in the bundle's own folders. What stands beside those, such as a README or .git, is the user's."""
+    listed = {entry.path for entry in included}
+    folders = {bundle / path.partition("/")[0] for path in listed if "/" in path}
+    files = (file for folder in folders if not folder.is_symlink() for file in folder.rglob("*") if not file.is_dir())
+    return sorted({file.relative_to(bundle).as_posix() for file in files} - listed)

@@ -69,7 +69,7 @@ def describe(error: ValueError | RecursionError) -> str:
         case UnicodeDecodeError():
             return "not UTF-8 text; save the file as UTF-8, uncompressed"
         case json.JSONDecodeError():
-            return f"not valid JSON ({error.msg.removesuffix(' at')}); mend or remove the row"
+            return f"not valid JSON ({error.msg.removesuffix(' at')})"
         case RecursionError():
             return "nested too deeply; mend or remove the row"
         case _:

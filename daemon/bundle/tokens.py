@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 
+from rollwatch.daemon.bundle.bytelevel import byte_table, join_tokens
 from rollwatch.daemon.bundle.rows import JsonObject, RowError
 from rollwatch.daemon.bundle.spec import Decode
 from rollwatch.daemon.errors import UserError
@@ -17,23 +17,28 @@ class Tokenizer:
         self._name = name
         self._pretrained = _load_pretrained(name)
         self._vocabulary = frozenset(self._pretrained.get_vocab().values())
+        self._byte_table = byte_table(self._pretrained)
 
     def decode(self, field: str, value: object) -> str | None:
         if value is None:
             return None
         try:
-            ids = msgspec.convert(value, list[int])
+            return self._to_text(msgspec.convert(value, list[int]))
         except msgspec.ValidationError as error:
             raise RowError(f"`{field}` is not a list of token ids ({error})") from error
-        # transformers decodes an unknown id to nothing, which would hide the use of a wrong tokenizer.
-        if not self._vocabulary.issuperset(ids):
-            unknown = next(token for token in ids if token not in self._vocabulary)
+        except KeyError as error:
             raise RowError(
-                f"token id {unknown} in `{field}` is outside the vocabulary of {self._name} "
+                f"token id {error} in `{field}` is outside the vocabulary of {self._name} "
                 f"({len(self._vocabulary):,} tokens); name the tokenizer that wrote the file"
-            )
-        # Given a list, transformers checks each element's type in Python. It trusts an array.
-        text: str = self._pretrained.decode(np.fromiter(ids, np.int64, len(ids)))
+            ) from error
+
+    def _to_text(self, ids: list[int]) -> str:
+        if self._byte_table:
+            return join_tokens(self._byte_table, ids)
+        # transformers decodes an unknown id to nothing, which would hide the use of a wrong tokenizer.
+        if unknown := set(ids) - self._vocabulary:
+            raise KeyError(min(unknown))
+        text: str = self._pretrained.decode(ids)
         return text
 
 

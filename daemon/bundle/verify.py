@@ -6,7 +6,15 @@ from pathlib import Path
 import msgspec
 
 from rollwatch.daemon.bundle.folder import JOURNAL
-from rollwatch.daemon.bundle.manifest import MANIFEST, TOTALS, Entry, ManifestError, Totals, read_included
+from rollwatch.daemon.bundle.manifest import (
+    MANIFEST,
+    TOTALS,
+    Entry,
+    ManifestError,
+    Totals,
+    find_unlisted,
+    read_included,
+)
 from rollwatch.daemon.bundle.output import hash_file
 from rollwatch.daemon.bundle.pool import Advance, run_all
 from rollwatch.daemon.errors import UserError
@@ -29,7 +37,7 @@ def verify(bundle: Path, workers: int) -> Verdict:
         sizes = [entry.size_bytes or 0 for entry in included]
         faults = run_all(partial(_fault, bundle), included, sizes, workers, "Verifying")
         problems = [f"{entry.path}: {fault}" for entry, fault in zip(included, faults, strict=True) if fault]
-        problems += [f"{path}: not in the manifest" for path in _unlisted(bundle, included)]
+        problems += [f"{path}: not in the manifest" for path in find_unlisted(bundle, included)]
     if problems and (bundle / JOURNAL).exists():
         problems.append("a build was stopped while it put files in place; build again to finish it")
     return Verdict(totals, problems)
@@ -47,11 +55,3 @@ def _fault(bundle: Path, entry: Entry, advance: Advance) -> str | None:
         return None if hash_file(file, advance) == entry.sha256 else "its SHA-256 differs from the manifest's"
     except OSError as error:
         return f"cannot be read ({error.strerror})"
-
-
-def _unlisted(bundle: Path, included: list[Entry]) -> list[str]:
-    """Strays in the bundle's own folders. What stands beside those, such as a README or .git, is the user's."""
-    listed = {entry.path for entry in included}
-    folders = {bundle / path.partition("/")[0] for path in listed if "/" in path}
-    files = (file for folder in folders if not folder.is_symlink() for file in folder.rglob("*") if not file.is_dir())
-    return sorted({file.relative_to(bundle).as_posix() for file in files} - listed)

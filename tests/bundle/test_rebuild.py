@@ -95,6 +95,11 @@ def test_stale_files_go_and_the_users_stay(built: Workspace, has_ledger: bool) -
     assert sorted(path.name for path in built.folder.iterdir()) == ["out", "source", "spec.toml"]
 
 
+def test_a_stray_among_the_bundles_files_is_reported(built: Workspace) -> None:
+    (built.out / "one/raw.jsonl").write_text("mine")
+    assert built.build()["warnings"] == ["one/raw.jsonl: among the bundle's files, but neither screened nor listed"]
+
+
 def test_a_stale_file_that_the_user_edited_is_kept(built: Workspace) -> None:
     (built.out / "one/a.jsonl.gz").write_text("mine now")
     shutil.rmtree(built.source / "one")

@@ -32,6 +32,12 @@ def test_a_byte_order_mark_and_blank_lines_are_left_out(work: Workspace) -> None
     assert work.unzipped("a.jsonl") == b'{"n": 1}\n{"n": 2}\n'
 
 
+def test_an_empty_file_is_bundled_and_reported(work: Workspace) -> None:
+    work.write("a.jsonl", "")
+    assert work.build()["warnings"] == ["a.jsonl: the file is empty"]
+    assert work.rows("a.jsonl") == []
+
+
 def test_a_last_line_cut_anywhere_is_left_out_and_reported(work: Workspace) -> None:
     line = '{"a": [-1.5e-3, true, {}], "b": "答\\u00e9\\n", "c": -Infinity}'.encode()
     for cut in range(1, len(line)):
@@ -48,6 +54,7 @@ def test_a_last_line_cut_anywhere_is_left_out_and_reported(work: Workspace) -> N
         (b'{"n": \n{}\n', "not valid JSON"),
         (b'{"n": oops}', "not valid JSON"),
         (b'{"n": 1}{"n": 2}', "not valid JSON"),
+        (b'{"n": 1}\r{"n": 2}\r', "not valid JSON (Extra data); write one object to a line, ended by LF or CRLF"),
         (b"[1, 2]\n", "not a JSON object"),
         (b'{"n": "caf\xe9"}', "not UTF-8"),
         ('{"n": 1}'.encode("utf-16"), "not UTF-8"),
