@@ -61,7 +61,7 @@ def measure(args: argparse.Namespace, tree: Path, scratch: Path) -> dict[str, li
     baseline = [sys.executable, str(args.baseline), "--duraseed", str(tree), "--out", str(theirs)]
     build = [*ROLLWATCH, "--duraseed", str(tree), "--out", str(ours), "--tokenizer", args.tokenizer]
     runs: dict[str, list[Run]] = {"baseline": [], "build": [], "unchanged rebuild": [], "verify": []}
-    for _ in range(args.rounds):
+    for _ in range(1 if args.quick else args.rounds):
         runs["baseline"].append(timed(baseline, BUNDLE_TOKENIZER=args.tokenizer))
         for name in ("build", "unchanged rebuild"):
             runs[name].append(timed(build))
@@ -100,7 +100,7 @@ def parse_arguments() -> argparse.Namespace:
     source.add_argument("--tree", type=Path, help="an existing DuraSeed checkout")
     source.add_argument("--tree-maker", type=Path, help="a Python script that writes one")
     parser.add_argument("--tokenizer", default="openai-community/gpt2")
-    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=3, help="timed rounds, of which the median counts")
     parser.add_argument("--quick", action="store_true", help="a small tree: compare the bytes, but not the speed")
     return parser.parse_args()
 
