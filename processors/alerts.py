@@ -1,0 +1,127 @@
+"""Alerts, and the incidents that group them: one failure is one incident, however many rules see it."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from rollwatch.processors import limits
+from rollwatch.processors.events import Checkpoint
+
+Severity = Literal["info", "warning", "critical"]
+Ending = Literal["recovered", "escalated", "run_ended", "run_restarted", "run_abandoned", "rule_disabled"]
+# How an alert relates to others: a `symptom` joins a failure under way, a `halt` joins only its direct cause,
+# and a `standalone` has nothing to do with the rest.
+Grouping = Literal["symptom", "halt", "standalone"]
+
+SEVERITY_RANK: dict[str, int] = {"info": 0, "warning": 1, "critical": 2}
+_SAME_FAILURE_RECORDS = 30
+_DIRECT_CAUSE_RECORDS = 3
+
+
+class Finding(Struct, frozen=True):
+    """What a rule sees right now."""
+
+    severity: Severity
+    text: str
+    onset_step: int | None
+    baseline: float | None = None  # handed back to the rule while its alert fires, so that it cannot drift
+    subject: str | None = None  # the signal that the baseline is of
+    advice: str | None = None  # in place of the rule's usual advice
+
+
+class Alert(Struct, kw_only=True):
+    number: int = 0
+    key: str
+    rule: str
+    severity: Severity
+    text: str
+    advice: str
+    record: int
+    step: int | None
+    step_estimated: bool
+    onset_step: int | None
+    attempt: int
+    fired_at: float | None
+    baseline: float | None = None
+    subject: str | None = None
+    checkpoint: Checkpoint | None = None
+    sample: str | None = None
+    incident: int | None = None
+    last_seen: int = 0
+    ending: Ending | None = None
+    ended_record: int | None = None
+    ended_at: float | None = None
+
+
+class Incident(Struct):
+    number: int
+    severity: Severity
+    grouping: Grouping
+    last_joined: int  # the record at which its latest alert fired
+    revision: int = 1  # rises when there is news worth a second notification
+    ending: Ending | None = None
+
+
+class AlertBook(Struct):
+    alerts: list[Alert] = []
+    incidents: list[Incident] = []
+    incidents_opened: int = 0
+    alerts_dropped: int = 0
+    changes: int = 0
+
+    def firing(self) -> dict[str, Alert]:
+        return {alert.key: alert for alert in self.alerts if alert.ending is None}
+
+    def members(self, incident: Incident) -> list[Alert]:
+        return [alert for alert in self.alerts if alert.incident == incident.number]
+
+    def open(self, alert: Alert, grouping: Grouping) -> None:
+        self.changes += 1
+        self.alerts.append(alert)
+        alert.number = self.alerts_dropped + len(self.alerts)
+        if alert.severity != "info":
+            incident = self._incident_for(alert, grouping)
+            alert.incident, incident.last_joined = incident.number, alert.record
+            self._raise(incident, alert.severity)
+        if len(self.alerts) > limits.ALERTS:
+            self._drop_oldest()
+
+    def escalate(self, alert: Alert, severity: Severity, text: str) -> None:
+        self.changes += 1
+        alert.severity, alert.text = severity, text
+        for incident in self.incidents:
+            if incident.number == alert.incident:
+                self._raise(incident, severity)
+
+    def close(self, alert: Alert, ending: Ending, record: int, time: float | None) -> None:
+        self.changes += 1
+        alert.ending, alert.ended_record, alert.ended_at = ending, record, time
+        for incident in self.incidents:
+            if incident.number == alert.incident and all(member.ending for member in self.members(incident)):
+                incident.ending = ending
+
+    def _incident_for(self, alert: Alert, grouping: Grouping) -> Incident:
+        for incident in reversed(self.incidents):
+            if incident.ending or incident.grouping != "symptom" or grouping == "standalone":
+                continue
+            since = alert.record - incident.last_joined
+            if grouping == "halt" and since <= _DIRECT_CAUSE_RECORDS:
+                incident.revision += 1
+                return incident
+            if grouping == "symptom" and (since <= _SAME_FAILURE_RECORDS or incident.severity == "critical"):
+                return incident
+        self.incidents_opened += 1
+        self.incidents.append(Incident(self.incidents_opened, alert.severity, grouping, alert.record))
+        return self.incidents[-1]
+
+    @staticmethod
+    def _raise(incident: Incident, severity: Severity) -> None:
+        if SEVERITY_RANK[severity] > SEVERITY_RANK[incident.severity]:
+            incident.severity = severity
+            incident.revision += 1
+
+    def _drop_oldest(self) -> None:
+        self.alerts.remove(next(alert for alert in self.alerts if alert.ending))
+        self.alerts_dropped += 1
+        in_use = {alert.incident for alert in self.alerts}
+        self.incidents = [incident for incident in self.incidents if incident.number in in_use]

@@ -1,0 +1,132 @@
+"""Rules about whether the run is alive, and whether we can see it."""
+
+from rollwatch.processors.alerts import Alert, Finding
+from rollwatch.processors.events import ErrorKind
+from rollwatch.processors.life import STDOUT_BUFFER_BYTES
+from rollwatch.processors.rules.base import Positive, Rule
+from rollwatch.processors.state import RunState
+from rollwatch.processors.wording import duration, listed, number
+
+KNOWN_FORMATS = (
+    "TRL, Unsloth, Hugging Face Trainer, trainer_state.json, JSON lines, ms-swift, verl, Agent Lightning, "
+    "slime, miles, TriMode and role logs"
+)
+_CAUSES: dict[ErrorKind, tuple[str, str]] = {
+    "cuda_oom": ("CUDA out of memory", "Lower the batch size, the length cap or the sampler's share of GPU memory."),
+    "nccl": ("an NCCL timeout or failure", "One rank died or hung: look for the first error of any rank."),
+    "signal": ("a signal", "Check the node's memory, the scheduler's limits and the kernel log."),
+    "exception": ("an exception", "Read the traceback in the log."),
+}
+
+
+class Crash(Rule, frozen=True):
+    name = "crash"
+    fires_when = "A fatal error that training does not outlive."
+    needs = ()
+    advice = "Read the traceback in the log."
+    topics = ("life",)
+    grouping = "halt"
+    clear_records = 0
+    outlasts_run = True
+
+    def check(self, run: RunState, firing: Alert | None) -> Finding | None:
+        error = run.life.fatal
+        if error is None:
+            return None
+        cause, advice = _CAUSES[error.kind]
+        place = ("" if error.rank is None else f" on rank {error.rank}") + (f" at {error.where}" if error.where else "")
+        if run.life.state == "finished":
+            text = f"Training finished, but the script then died of {cause}{place}: {error.text}"
+            return Finding("warning", text, None, advice="Check that the model and the results were saved.")
+        return Finding("critical", f"The run died of {cause}{place}: {error.text}", None, advice=advice)
+
+
+class Stall(Rule, frozen=True):
+    name = "stall"
+    fires_when = "No progress for much longer than the run's own pace and its longest pause."
+    needs = ()
+    advice = "Check that the job is alive. If it is, `py-spy dump` on each rank shows where it waits."
+    topics = ("life",)
+    grouping = "halt"
+    clear_records = 0
+
+    seconds: Positive = 600.0
+    gaps: Positive = 5.0
+
+    def check(self, run: RunState, firing: Alert | None) -> Finding | None:
+        life, tick = run.life, run.tick
+        begun = life.state == "running" or (life.state == "waiting" and life.bar_step is not None)
+        if tick is None or tick.read_error or life.last_progress is None or not begun or run.input_ended:
+            return None
+        silent = tick.time - life.last_progress
+        if silent <= self.seconds or (life.bar_is_full() and (life.step or 0) <= (life.total_steps or 0)):
+            return None
+        gap = self._expected_gap(run)
+        if silent <= max(
+            self.gaps * (gap or 0.0), 2 * life.longest_pause, 0 if life.attempt_records else 3 * self.seconds
+        ):
+            return None
+        text = f"No progress for {duration(silent)}" + (f", where {duration(gap)} is usual" if gap and gap >= 1 else "")
+        if tick.ranks_behind:
+            ranks = listed([str(rank) for rank in tick.ranks_behind])
+            behind = f"Rank {ranks} is" if len(tick.ranks_behind) == 1 else f"Ranks {ranks} are"
+            text += f". {behind} behind: the others wait at {tick.waiting_at}"
+        elif life.suspect:
+            text += f". The last error was {life.suspect.error.text}"
+        return Finding("critical", text, None)
+
+    @staticmethod
+    def _expected_gap(run: RunState) -> float | None:
+        life = run.life
+        step_seconds = life.bar_step_seconds or run.signals.mean("step_seconds", 10)
+        if life.bar_step is not None and step_seconds:
+            return step_seconds
+        if len(life.record_gaps) >= 2 or not step_seconds:
+            return life.usual_gap()
+        # We have not yet seen how records arrive. With no bar, they may wait for a full stdout buffer.
+        return step_seconds * max(1.0, STDOUT_BUFFER_BYTES / max(life.record_bytes, 100) / 2)
+
+
+class Unreadable(Rule, frozen=True):
+    name = "unreadable"
+    fires_when = "The log cannot be read, or it grows but yields no records."
+    needs = ()
+    advice = f"rollwatch reads {KNOWN_FORMATS}. For another trainer, add a [[format]] to the config."
+    topics = ("life",)
+    grouping = "standalone"
+    clear_records = 0
+
+    seconds: Positive = 1200.0
+    megabytes: Positive = 4.0
+
+    def check(self, run: RunState, firing: Alert | None) -> Finding | None:
+        life = run.life
+        if run.tick and run.tick.read_error:
+            advice = "Check the file's permissions and its mount. Reading resumes by itself."
+            return Finding("warning", f"The log cannot be read: {run.tick.read_error}", None, advice=advice)
+        if run.observations() or run.comparisons or life.state != "waiting" or life.suspect:
+            return None
+        growing_seconds = (life.last_arrival or 0.0) - (life.first_arrival or 0.0)
+        # A bar or a validation shows that training is merely slow to reach its first logged step.
+        patience = 6 if life.bar_step is not None or life.validations else 1
+        overdue = growing_seconds > patience * self.seconds or life.bytes_read > patience * self.megabytes * 1e6
+        if not (overdue or run.input_ended):
+            return None
+        size = f"{number(life.bytes_read / 1000)} kB of log" if life.bytes_read else "this empty log"
+        return Finding("warning", f"No training records were recognised in {size}", None)
+
+
+class JobFailed(Rule, frozen=True):
+    name = "job_failed"
+    fires_when = "A job or a check that this run triggered has failed."
+    needs = ()
+    advice = "Its output is in /api/jobs. Once it is mended, `rollwatch trigger` runs it again."
+    topics = ("life",)
+    grouping = "standalone"
+    clear_records = 0
+    outlasts_run = True
+
+    def check(self, run: RunState, firing: Alert | None) -> Finding | None:
+        if not run.failed_jobs:
+            return None
+        return Finding("warning", "; ".join(f"Job {job} failed: {why}" for job, why in run.failed_jobs.items()), None)

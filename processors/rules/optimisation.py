@@ -1,0 +1,211 @@
+"""Rules about the optimiser, the sampler and validation."""
+
+from rollwatch.processors.alerts import Alert, Finding
+from rollwatch.processors.rules.base import Positive, Records, Rule, Share
+from rollwatch.processors.rules.statistics import baseline, noise, reward_trend, trailing
+from rollwatch.processors.series import Series
+from rollwatch.processors.state import RunState
+from rollwatch.processors.wording import counted, number
+
+_SPIKE_MEMORY_RECORDS = 50
+
+
+class NonFinite(Rule, frozen=True):
+    name = "non_finite"
+    fires_when = "The gradient or the loss is NaN or infinite more than once, or once just before the run dies."
+    needs = ("grad_norm", "loss")
+    advice = "Resume from an earlier checkpoint; check the precision, the learning rate and the batch at the onset."
+    topics = ("record", "life")
+
+    within_records: Records = 20
+
+    def check(self, run: RunState, firing: Alert | None) -> Finding | None:
+        for name, title in (("grad_norm", "The gradient norm"), ("loss", "The loss")):
+            series = run.signals.series.get(name)
+            if series is None or not series.gaps:
+                continue
+            streak = series.gap_streak
+            if streak and run.life.state == "crashed":
+                return Finding("critical", f"{title} was NaN or infinite just before the run died", series.gap_since)
+            # A float16 loss scaler overflows on its first few steps by design.
+            warming_up = name == "grad_norm" and not series.count and streak < 5
+            if streak >= 2 and not warming_up:
+                return Finding("critical", f"{title} has been NaN or infinite for {streak} records", series.gap_since)
+            scaler_steps = sum(place == position for place, position in enumerate(series.gaps[:4], 1))
+            recent = min(series.recent_gaps(self.within_records), series.gap_count - scaler_steps)
+            if recent >= 2 and (streak or firing):
+                text = f"{title} was NaN or infinite in {recent} of the last {self.within_records} records"
+                return Finding("warning", text, series.gap_since)
+        return None
+
+
+class EntropyExplosion(Rule, frozen=True):
+    name = "entropy_explosion"
+    fires_when = "Entropy passes both a multiple of its baseline and a fixed rise over it."
+    needs = ("entropy",)
+    advice = "The policy is turning to noise: lower the learning rate or the entropy bonus, and check the clipping."
+
+    factor: Positive = 3.0
+    rise: Positive = 0.5
+
+    def check(self, run: RunState, firing: Alert | None) -> Finding | None:
+        entropy = run.signals.get("entropy")
+        if entropy is None or (now := entropy.values[-1]) <= self.rise or entropy.count < 4:
+            return None
+        if firing and firing.baseline is not None:
+            usual = firing.baseline
+        elif now <= self.factor * min(entropy.values[-40::4]) and now <= self.factor * entropy.opening:
+            return None
+        else:
+            usual = min(baseline(entropy, 2) or 0.0, entropy.opening)
+        line = max(self.factor * usual, usual + self.rise)
+        # Entropy that climbs back to where it began has recovered, not exploded.
+        line = max(line, 1.5 * entropy.values[0] if entropy.count == len(entropy.values) else 1.5 * entropy.opening)
+        streak = trailing(entropy, lambda value: value > (0.8 * line if firing else line))
+        if streak < (2 if now > 2 * line else 3):
+            return None
+        grave = reward_trend(run) == "fell" or min(entropy.values[-3:]) > 3 * line
+        text = f"Entropy rose to {number(now)} (baseline {number(usual)})"
+        return Finding("critical" if grave else "warning", text, entropy.step_of(streak), usual)
+
+
+class EntropyCollapse(Rule, frozen=True):
+    name = "entropy_collapse"
+    fires_when = "Entropy is near zero while reward does not improve. A note, unless reward has fallen."
+    needs = ("entropy",)
+    advice = "The policy has stopped exploring: consider a higher temperature, an entropy bonus or a KL penalty."
+
+    floor: Positive = 0.01
+
+    def check(self, run: RunState, firing: Alert | None) -> Finding | None:
+        entropy = run.signals.get("entropy")
+        limit = 2 * self.floor if firing else self.floor
+        if entropy is None or entropy.values[-1] >= limit:
+            return None
+        streak = trailing(entropy, lambda value: value < limit)
+        # A trainer that does not measure entropy logs a constant 0.
+        if streak < 5 or entropy.high() <= 0 or (trend := reward_trend(run)) in ("rose", None):
+            return None
+        text = f"Entropy is down to {number(entropy.values[-1])} (it began at {number(entropy.opening)})"
+        return Finding("warning" if trend == "fell" else "info", text, entropy.step_of(streak))
+
+
+def _spikes(series: Series, line: float) -> list[int]:
+    """The steps at which the series lately passed `line`."""
+    recent = zip(series.steps[-_SPIKE_MEMORY_RECORDS:], series.values[-_SPIKE_MEMORY_RECORDS:], strict=True)
+    return [step for step, value in recent if value > line]
+
+
+def _burst(title: str, series: Series, usual: float, steps: list[int]) -> str:
+    span = min(series.count, _SPIKE_MEMORY_RECORDS)
+    peak = max(series.values[-span:])
+    return (
+        f"{title} reached {number(peak)} (baseline {number(usual)}), spiking in {len(steps)} of the last {span} records"
+    )
+
+
+class KlBlowup(Rule, frozen=True):
+    name = "kl_blowup"
+    fires_when = "KL is orders of magnitude over its baseline, more than once."
+    needs = ("kl",)
+    advice = "Lower the learning rate or raise the KL coefficient, and check the gradient clipping."
+
+    factor: Positive = 50.0
+    floor: Positive = 2.0
+
+    def check(self, run: RunState, firing: Alert | None) -> Finding | None:
+        kl = run.signals.get("kl")
+        if kl is None or (kl.values[-1] <= self.floor and not firing):
+            return None
+        usual = firing.baseline if firing else baseline(kl, 1)
+        if usual is None:
+            return None
+        if not firing and kl.count > 20 and min(kl.values[-5:]) > self.floor:
+            usual = min(usual, kl.low())  # a slow climb takes the baseline up with it
+        line = max(self.factor * usual, self.floor)
+        steps = _spikes(kl, line)
+        # Two modest spikes happen in healthy runs; two of which one is huge do not.
+        huge = max(kl.values[-_SPIKE_MEMORY_RECORDS:]) > 100 * line
+        if len(steps) < (2 if huge or firing else 3):
+            return None
+        grave = (huge and len(steps) >= 3) or reward_trend(run) == "fell"
+        return Finding("critical" if grave else "warning", _burst("KL", kl, usual, steps), steps[0], usual)
+
+
+class GradientBurst(Rule, frozen=True):
+    name = "gradient_burst"
+    fires_when = "The gradient norm is orders of magnitude over its baseline, again and again."
+    needs = ("grad_norm",)
+    advice = "Check the gradient clipping and the learning rate, and look at the batches where it spikes."
+
+    factor: Positive = 100.0
+    spikes: Records = 3
+
+    def check(self, run: RunState, firing: Alert | None) -> Finding | None:
+        gradient = run.signals.get("grad_norm")
+        if gradient is None or (gradient.values[-1] <= 1 and not firing):
+            return None
+        if not firing and gradient.values[-1] <= self.factor * min(gradient.values[-10:]):
+            return None
+        # Tied batches have next to no gradient, so the baseline is what the other batches have.
+        usual = firing.baseline if firing else baseline(gradient, 1, quantile=0.8)
+        if not usual:
+            return None
+        steps = _spikes(gradient, max(self.factor * usual, min(10 * gradient.opening, 10 * self.factor * usual), 10))
+        if len(steps) < (min(2, self.spikes) if firing else self.spikes):
+            return None
+        text = _burst("The gradient norm", gradient, usual, steps)
+        return Finding("critical" if reward_trend(run) == "fell" else "warning", text, steps[0], usual)
+
+
+class SamplerMismatch(Rule, frozen=True):
+    name = "sampler_mismatch"
+    fires_when = "The sampler's probabilities drift from the trainer's, or the importance ratio is far from 1."
+    needs = ("sampler_gap", "importance_ratio")
+    advice = "Check that the inference engine gets fresh weights, and uses the same precision and temperature."
+
+    gap: Positive = 0.01
+    ratio: Positive = 2.0
+    records: Records = 5
+
+    def check(self, run: RunState, firing: Alert | None) -> Finding | None:
+        needed = 1 if firing else self.records
+        gap, ratio = run.signals.get("sampler_gap"), run.signals.get("importance_ratio")
+        if gap and (streak := trailing(gap, lambda value: value > self.gap)) >= needed:
+            text = f"Sampler and trainer probabilities differ by {number(gap.mean(streak))} on average"
+            return Finding("warning", text, gap.step_of(streak))
+        if ratio and (streak := trailing(ratio, lambda value: not 1 / self.ratio <= value <= self.ratio)) >= needed:
+            text = f"The mean importance ratio is {number(ratio.mean(streak))}, where 1 is expected"
+            return Finding("warning", text, ratio.step_of(streak))
+        return None
+
+
+class ValidationRegression(Rule, frozen=True):
+    name = "validation_regression"
+    fires_when = "Several evaluations in a row are under the best, beyond noise, while training reward rises."
+    needs = ("validation",)
+    advice = "The policy may be overfitting or gaming the reward: keep the checkpoint of the best evaluation."
+    topics = ("validation",)
+    clear_records = 0
+
+    evaluations: Records = 3
+    fall: Share = 0.1
+
+    def check(self, run: RunState, firing: Alert | None) -> Finding | None:
+        score = run.signals.get("validation")
+        if score is None or score.count <= self.evaluations + 1:
+            return None
+        earlier = score.values[: -self.evaluations]
+        best = max(earlier)
+        # The best of many noisy evaluations is a lucky one. Second differences leave the trend out of the noise.
+        sigma = noise([b - a for a, b in zip(score.values, score.values[1:], strict=False)]) / 3**0.5
+        line = best - max(self.fall * abs(best), 4 * sigma)
+        if max(score.values[-self.evaluations :]) >= line or not (firing or reward_trend(run) == "rose"):
+            return None
+        streak = trailing(score, lambda value: value < line)
+        text = (
+            f"Validation fell from {number(best)} at step {score.steps[earlier.index(best)]} to "
+            f"{number(score.values[-1])}, and has stayed down for {counted(streak, 'evaluation')} "
+            "while training reward rose"
+        )
+        return Finding("warning", text, score.step_of(streak))

@@ -1,0 +1,118 @@
+"""One signal over time: a rolling window for the rules, and behind it a thinned trace for people."""
+
+import math
+from operator import mul, sub
+
+from msgspec import Struct, field
+
+from rollwatch.processors import limits
+from rollwatch.processors.thinning import Trace
+
+_EVICTED_AT_ONCE = 64
+_WINDOW_FULL = limits.WINDOW_VALUES + _EVICTED_AT_ONCE
+_LEVEL_VALUES = 20
+_OPENING_VALUES = 10
+
+
+class Level(Struct, frozen=True):
+    """The mean of some consecutive values, and their standard deviation."""
+
+    mean: float
+    noise: float
+    count: int
+
+    @classmethod
+    def of(cls, values: list[float]) -> "Level":
+        mean = sum(values) / len(values)
+        spread = math.dist(values, [mean] * len(values))
+        return cls(mean, spread / math.sqrt(max(len(values) - 1, 1)), len(values))
+
+
+class Series(Struct):
+    """`trace` holds what has left the window, over all attempts. Every other field is of this attempt."""
+
+    values: list[float] = []  # finite, oldest first
+    steps: list[int] = []
+    weights: list[float] = []  # batch sizes, for shares that came as counts
+    count: int = 0
+    opening: float = 0.0  # mean of the first few values
+    best: Level | None = None  # the highest sustained level
+    evicted_low: float = math.inf
+    evicted_high: float = -math.inf
+    gaps: list[int] = []  # which recent observations, counted from 1, were missing or not finite
+    gap_count: int = 0
+    gap_streak: int = 0
+    gap_since: int = 0  # the step at which that streak began
+    trace: Trace = field(default_factory=Trace)
+
+    def add(self, value: float, step: int) -> None:
+        self.values.append(value)
+        self.steps.append(step)
+        self.gap_streak = 0
+        self.count = count = self.count + 1
+        if count % 5 == 0 or count < 5:
+            self._take_stock()
+
+    def add_share(self, share: float, batch_size: float, step: int) -> None:
+        self.weights.append(batch_size)
+        self.add(share, step)
+
+    def add_gap(self, step: int) -> None:
+        if not self.gap_streak:
+            self.gap_since = step
+        self.gap_streak += 1
+        self.gap_count += 1
+        self.gaps.append(self.count + self.gap_count)
+        del self.gaps[: -limits.WINDOW_VALUES]
+
+    def next_attempt(self) -> "Series":
+        self.trace.extend(self.steps, self.values)
+        return Series(trace=self.trace)
+
+    def mean(self, last: int) -> float:
+        """Over the last values. Shares are pooled: a batch of 64 weighs twice a batch of 32."""
+        values = self.values[-last:]
+        if len(self.weights) == len(self.values):
+            weights = self.weights[-last:]
+            total: float = sum(map(mul, values, weights))
+            return total / sum(weights)
+        return sum(values) / len(values)
+
+    def recent_gaps(self, last: int) -> int:
+        oldest = self.count + self.gap_count - last
+        return sum(position > oldest for position in self.gaps)
+
+    def step_of(self, back: int) -> int:
+        """The step of the value `back` places from the end, where 1 is the latest."""
+        return self.steps[-min(max(back, 1), len(self.steps))]
+
+    def low(self) -> float:
+        return min(self.evicted_low, min(self.values, default=math.inf))
+
+    def high(self) -> float:
+        return max(self.evicted_high, max(self.values, default=-math.inf))
+
+    def _take_stock(self) -> None:
+        recent = self.values[-_LEVEL_VALUES:]
+        mean = sum(recent) / len(recent)
+        if self.count <= _OPENING_VALUES:
+            self.opening = mean
+        best = self.best
+        if self.count >= 3 and (best is None or mean > best.mean or _supersedes(recent, mean, best)):
+            self.best = Level.of(recent)
+        if len(self.values) >= _WINDOW_FULL:
+            self._evict()
+
+    def _evict(self) -> None:
+        old = self.values[:_EVICTED_AT_ONCE]
+        self.evicted_low, self.evicted_high = min(self.evicted_low, min(old)), max(self.evicted_high, max(old))
+        self.trace.extend(self.steps[:_EVICTED_AT_ONCE], old)
+        del self.values[:_EVICTED_AT_ONCE], self.steps[:_EVICTED_AT_ONCE], self.weights[:_EVICTED_AT_ONCE]
+
+
+def _supersedes(recent: list[float], mean: float, best: Level) -> bool:
+    """A few lucky early values must not set the standard: a longer level within their error replaces them."""
+    if best.count == _LEVEL_VALUES or len(recent) < _LEVEL_VALUES:
+        return False
+    jitter: float = sum(map(abs, map(sub, recent[1:], recent))) / len(recent)
+    return best.mean - mean <= 3 * max(jitter, best.noise) / math.sqrt(best.count)
