@@ -1,0 +1,141 @@
+"""Sends each line to the decoder for its format, which the start of the line tells.
+
+Nothing is looked for in the middle of a line, because that is where logs quote the model.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+from itertools import filterfalse
+
+from msgspec import Struct, field
+
+from rollwatch.daemon.formats import completions, mappings, milestones, slime, trainer, trimode, verl
+from rollwatch.daemon.formats.custom import CustomDecoder, CustomFormat
+from rollwatch.daemon.formats.errors import Errors
+from rollwatch.daemon.formats.lines import TOO_LONG
+from rollwatch.daemon.formats.prefixes import NOBODY, Speaker, strip_prefix
+from rollwatch.daemon.formats.slime import Slime
+from rollwatch.daemon.formats.state_file import StateFile
+from rollwatch.daemon.formats.steps import BAR
+from rollwatch.daemon.formats.transcript import Position, Transcript
+from rollwatch.daemon.formats.trimode import TriMode
+from rollwatch.processors.events import Event, Sample, Skipped
+
+_COLOURS = re.compile(rb"\x1b\[[0-?]*[ -/]*[@-~]")
+_MOST_PREFIXES = 64
+_TOO_LONG = TOO_LONG.decode()
+
+
+class DecoderState(Struct):
+    position: Position = field(default_factory=Position)
+    state_file: StateFile = field(default_factory=StateFile)
+    trimode: TriMode = field(default_factory=TriMode)
+    slime: Slime = field(default_factory=Slime)
+    table: completions.CompletionsTable = field(default_factory=completions.CompletionsTable)
+    errors: Errors = field(default_factory=Errors)
+    at_start_of_file: bool = True
+    first_time: str | None = None
+    last_time: str | None = None
+
+    def time_range(self) -> tuple[str, str] | None:
+        first, last = self.trimode.first_time or self.first_time, self.trimode.last_time or self.last_time
+        return (first, last) if first and last else None
+
+
+class Decoder:
+    def __init__(
+        self,
+        state: DecoderState,
+        formats: Iterable[CustomFormat] = (),
+        on_error: Callable[[Exception], None] | None = None,
+    ) -> None:
+        self.state = state
+        self._on_error = on_error
+        self._custom = CustomDecoder(formats)
+        self._step_key = self._custom.keys.get("step")
+        self._transcript = Transcript(state.position, self._custom.keys)
+
+    def begin_file(self) -> None:
+        self.state.at_start_of_file = True
+
+    def decode(self, block: bytes) -> list[Event]:
+        """The events in a block of whole lines."""
+        if b"\x1b" in block:
+            block = _COLOURS.sub(b"", block)
+        lines: Iterable[bytes] = filter(None, block.split(b"\n"))
+        if b"[OPSD-" in block:
+            self.state.trimode.note_ends(block)
+            lines = filterfalse(trimode.NOISE.match, lines)
+        for line in lines:
+            try:
+                self._decode_line(line.decode(errors="replace"))
+            except Exception as error:
+                if self._on_error is None:
+                    raise
+                self._on_error(error)
+        events, self._transcript.events = self._transcript.events, []
+        return events
+
+    def _decode_line(self, line: str) -> None:
+        state, transcript = self.state, self._transcript
+        if (state.at_start_of_file or state.state_file.reading) and self._as_document(line.lstrip("\ufeff")):
+            return None
+        speaker = NOBODY
+        for _ in range(_MOST_PREFIXES):
+            if line.startswith(trimode.MARK):
+                return state.trimode.decode(line, transcript)
+            if not line or line.isspace():
+                transcript.steps.wiped |= len(line) > 10
+                return None
+            if line[0] == "{":
+                break
+            if "%|" not in line[:5] and (stripped := strip_prefix(line, speaker)):
+                line, speaker = stripped
+                continue
+            if "%|" not in line or not (frame := BAR.match(line)):
+                break
+            if frame["title"]:
+                milestones.decode(line, transcript)
+            if transcript.steps.add_frame(frame, transcript.events):
+                transcript.forget_attempt()
+            line = line[frame.end() :]
+        if speaker.time:
+            state.first_time, state.last_time = state.first_time or speaker.time, speaker.time
+        return self._decode_text(line, speaker)
+
+    def _decode_text(self, line: str, speaker: Speaker) -> None:
+        state, transcript = self.state, self._transcript
+        if self._custom.patterns and self._custom.decode(line, transcript):
+            return
+        text = line.lstrip()
+        if text.startswith("{"):
+            if whole_state := trainer.decode(text, speaker.rank, transcript, self._step_key):
+                state.state_file.decode_whole(whole_state, transcript)
+        elif line.startswith("step:"):
+            verl.decode(line, transcript)
+        elif match := slime.LINE.match(text):
+            state.slime.decode(match, transcript)
+        elif line.startswith(completions.RESPONSE_MARK):
+            transcript.events.append(Sample(transcript.steps.last, line.removeprefix(completions.RESPONSE_MARK)))
+        elif line == _TOO_LONG:
+            transcript.events.append(Skipped("too_long"))
+        elif line[:1] in completions.BOX_CHARACTERS and (sample := state.table.decode(line)):
+            transcript.events.append(sample)
+        elif not milestones.decode(line, transcript) and (error := state.errors.decode(line, speaker)):
+            transcript.steps.released |= error.reach in ("main", "process")
+            transcript.events.append(error)
+
+    def _as_document(self, line: str) -> bool:
+        """Whether the line belongs to a file that is one JSON document."""
+        state, transcript = self.state, self._transcript
+        if not state.at_start_of_file:
+            state.state_file.decode(line, transcript)
+            return True
+        if not line.strip():
+            return True
+        state.at_start_of_file = False
+        state.state_file.open(line)
+        if line.startswith('[{"') and isinstance(history := mappings.parse(line), list):
+            state.state_file.decode_whole({"log_history": history}, transcript)
+            return True
+        return state.state_file.reading

@@ -1,0 +1,135 @@
+"""Translates each trainer's keys into our vocabulary. A new trainer is usually a few more names in these tables."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from rollwatch.processors.events import Signals
+from rollwatch.processors.vocabulary import COMPONENT_PREFIX, VALIDATION_SIGNALS
+
+# The first key present wins. A leading `train/` is ignored.
+KEYS: dict[str, tuple[str, ...]] = {
+    "reward": ("reward", "critic/score/mean", "rollout/raw_reward", "training/reward", "objective/scores"),
+    "reward_std": ("reward_std",),
+    "reward_max": ("critic/score/max",),
+    "tied": ("frac_reward_zero_std",),
+    "length": ("completions/mean_length", "completion_length", "response_length/mean", "rollout/response_lengths"),
+    "max_length": ("completions/max_length", "response_length/max", "rollout/response_len/max"),
+    "truncated": ("completions/clipped_ratio", "response_length/clip_ratio", "rollout/truncated"),
+    "eos": ("completions/eos_rate",),
+    "repetition": ("completions/degenerate_rate_repeat", "rollout/repetition_frac"),
+    "loss": ("loss", "actor/pg_loss", "loss/policy_avg"),
+    "grad_norm": ("grad_norm", "actor/grad_norm"),
+    "entropy": ("entropy", "entropy/mean", "actor/entropy", "actor/entropy_loss", "entropy_loss", "policy/entropy_avg"),
+    "kl": ("kl", "actor/kl_loss", "critic/kl", "actor/reward_kl_penalty", "kl_loss"),
+    "sampler_gap": ("training/rollout_probs_diff_mean",),
+    "importance_ratio": ("sampling/importance_sampling_ratio/mean",),
+    "step_seconds": ("timing_s/step", "step_time"),
+}
+# Of these the first pattern that matches wins, and the keys that it matches are averaged.
+VALIDATION_KEYS = {
+    "validation": (
+        re.compile(r"eval[_/]reward|val/reward"),
+        re.compile(r"val-core/.+/mean@\d+"),
+        re.compile(r"(val/)?test_score/.+"),
+        re.compile(r"eval/(?!loss|runtime|.*per_second)[^/]+(?<!truncated_ratio)"),
+    ),
+    "validation_loss": (re.compile(r"eval[_/]loss|val/loss"),),
+}
+_IS_VALIDATION = re.compile(r"eval[_/]|val[-/]")
+_COMPONENT = re.compile(r"rewards/(?:(.+)/mean|([^/]+))")
+_PREFERENCE_STATISTICS = {"chosen", "rejected", "margins", "accuracies"}  # DPO logs these; no function returns them
+_MOST_LAYOUTS = 256
+
+
+class Layout(Struct, frozen=True):
+    """What to take from rows that have one set of keys."""
+
+    training: tuple[tuple[str, str], ...]
+    validation: dict[str, list[str]]
+    has_validation: bool
+    is_training: bool
+
+
+class Translator:
+    def __init__(self, user_keys: Mapping[str, str]) -> None:
+        self._user_keys = user_keys
+        self._layouts: dict[tuple[str, ...], Layout] = {}
+
+    def layout(self, fields: dict[str, Any]) -> Layout:
+        keys = tuple(fields)
+        layout = self._layouts.get(keys)
+        if layout is None:
+            if len(self._layouts) == _MOST_LAYOUTS:
+                self._layouts.clear()
+            layout = self._layouts[keys] = self._lay_out(keys)
+        return layout
+
+    def _lay_out(self, keys: tuple[str, ...]) -> Layout:
+        by_short_name = {key.removeprefix("train/"): key for key in keys}
+        training = {}
+        for name, candidates in KEYS.items():
+            if found := next((by_short_name[key] for key in candidates if key in by_short_name), None):
+                training[name] = found
+        for short_name, key in by_short_name.items():
+            if (match := _COMPONENT.fullmatch(short_name)) and match[2] not in _PREFERENCE_STATISTICS:
+                training[COMPONENT_PREFIX + (match[1] or match[2])] = key
+        if "reward" not in training and (only := training.get(COMPONENT_PREFIX + "reward_completions")):
+            training["reward"] = only  # role logs' one reward function
+        validation = {}
+        for name, patterns in VALIDATION_KEYS.items():
+            if matched := next(filter(None, (list(filter(pattern.fullmatch, keys)) for pattern in patterns)), None):
+                validation[name] = matched
+        user_keys = {name: key for name, key in self._user_keys.items() if key in keys and name != "step"}
+        validation |= {name: [key] for name, key in user_keys.items() if name in VALIDATION_SIGNALS}
+        training |= (user_training := {name: key for name, key in user_keys.items() if name not in VALIDATION_SIGNALS})
+        return Layout(
+            training=tuple(training.items()),
+            validation=validation,
+            has_validation=bool(validation) or any(map(_IS_VALIDATION.match, keys)),
+            is_training=bool(user_training or training.keys() & {"loss", "reward", "length", "truncated"}),
+        )
+
+
+def training_signals(layout: Layout, fields: dict[str, Any], *, all_numbers: bool) -> Signals:
+    signals = {name: fields[key] for name, key in layout.training}
+    if not all_numbers:
+        signals = {name: as_number(value) for name, value in signals.items()}
+        signals |= _missing_rollouts(fields, "training")
+        if (best := signals.get("reward_max")) is not None and "critic/score/min" in fields:
+            signals["all_tied"] = float(best == fields["critic/score/min"])
+    if (spread := signals.get("reward_std")) is not None:
+        if "tied" not in signals:
+            signals["all_tied"] = float(spread == 0)
+        elif spread < 1e-7:
+            signals["tied"] = 1.0  # float rounding can hold the trainer's own figure at 0
+    # To TRL a completion is clipped exactly when it does not end with EOS. verl's figure says less.
+    if "completions/clipped_ratio" in fields and "eos" not in signals and (clipped := signals["truncated"]) is not None:
+        signals["eos"] = 1 - clipped
+    return signals
+
+
+def validation_signals(layout: Layout, fields: dict[str, Any]) -> Signals:
+    signals: Signals = {}
+    for name, keys in layout.validation.items():
+        if values := [value for key in keys if (value := as_number(fields[key])) is not None]:
+            signals[name] = sum(values) / len(values)
+    if missing := _missing_rollouts(fields, "val"):
+        signals["validation_missing"] = max(missing.values())
+    return signals
+
+
+def _missing_rollouts(fields: dict[str, Any], stage: str) -> dict[str, float]:
+    """Agent Lightning scores a missing reward as 0, so only its counts give the loss away."""
+    rollouts = as_number(fields.get(f"{stage}/n_rollouts"))
+    if not rollouts or not math.isfinite(rollouts):
+        return {}
+    returned = {what: as_number(fields.get(f"{stage}/n_rollouts_w_{what}")) for what in ("reward", "trace")}
+    return {f"{what}_missing": max(0.0, 1 - count / rollouts) for what, count in returned.items() if count is not None}
+
+
+def as_number(value: Any) -> float | None:
+    return float(value) if isinstance(value, int | float) else None

@@ -1,0 +1,63 @@
+"""What launchers and loggers put in front of a line.
+
+Only known shapes are removed. Taking "anything before the first brace" would let a printed completion pass
+for the trainer's own record.
+"""
+
+import re
+
+from msgspec import Struct
+
+_TIME = r"\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?"
+_STAMP = rf"(?:\d{{4}}[-/]\d\d[-/]\d\d|\d\d[-/]\d\d(?:[-/]\d{{2,4}})?)[T ]{_TIME}"
+_LEVEL = r"(?:DEBUG|INFO|WARNING|WARN|ERROR|CRITICAL)"
+_PLACE = r"(?:\w+(?:[.:]<?\w+>?)+|__\w+__|root)"  # a logger's name, or a file and a line
+_LOG_FIELD = rf"""
+    \ *(?:-|\||>>)(?=\ )
+  | [\ :]*(?:{_STAMP}|{_LEVEL}\b)
+  | (?<=[\]A-Z\d])\[[^\]\n'"]{{1,120}}\]
+  | \ *\[(?!OPSD-)(?=[^\]]*(?:[\d.]|{_LEVEL}|__))[^\]\n'"]{{1,120}}\]
+  | (?<=[-|])\ [\w.]+(?=\ +[-|]\ )
+  | \ +{_PLACE}(?=:?\ )
+  | (?<=[A-Z]):[\w.]+(?=:)
+"""
+_PREFIX = re.compile(
+    rf"""
+      \[(?:default|rank|RANK\ )?(?P<rank>\d+)\]:?\ ?(?:(?<=[:\ ]))    # torchrun
+    | \[\d+,(?P<mpi_rank>\d+)\]<std(?:out|err)>:\ ?                   # mpirun
+    | \ *(?P<slurm_rank>\d{{1,5}}):(?:\ |$)                           # srun --label
+    | \((?P<worker>[^()]*\bpid=\d+)[^()]*\)(?:\ |$)                   # Ray
+    | \[pod/[^\]]+\]\                                                 # kubectl --prefix
+    | [\w.-]+[-_]\d+\ +\|(?:\ |$)                                     # docker compose
+    | (?:(?:node|worker|gpu|host|ip)[\w.-]*\d|\d+(?:\.\d+){{3}}):\    # pdsh, as DeepSpeed uses it
+    | [A-Z][a-z]{{2}}\ [\ \d]\d\ {_TIME}\ \S+\ \S+\[\d+\]:\           # syslog and journalctl
+    | (?:(?P<time>{_STAMP})|\[(?P<bracketed_time>{_STAMP})[^\]]*\]|\[?{_LEVEL}(?:[:|][^\]\ ]+\]|\]|(?=[:\ ])))
+      (?:{_LOG_FIELD})*:?\ ?                                          # Python logging, and kubectl --timestamps
+    | \ufeff
+    """,
+    re.VERBOSE,
+)
+
+
+class Speaker(Struct, gc=False):
+    """Who printed a line, as far as its prefixes say."""
+
+    rank: int | None = None
+    worker: str | None = None  # a Ray actor or task
+    time: str | None = None
+
+
+NOBODY = Speaker()
+
+
+def strip_prefix(line: str, speaker: Speaker) -> tuple[str, Speaker] | None:
+    """The line less its first prefix, if it has one. Indentation is kept, since tracebacks depend on it."""
+    match = _PREFIX.match(line)
+    if match is None:
+        return None
+    rank = match["rank"] or match["mpi_rank"] or match["slurm_rank"]
+    return line[match.end() :], Speaker(
+        rank=int(rank[:9]) if rank else speaker.rank,
+        worker=match["worker"] or speaker.worker,
+        time=match["time"] or match["bracketed_time"] or speaker.time,
+    )
