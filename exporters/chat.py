@@ -1,0 +1,109 @@
+"""An incident as a notification: plain JSON, Slack or Discord. Text from a log can neither mention nor mark up."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+
+from rollwatch.processors.alerts import Ending, Severity
+from rollwatch.processors.verdict import IncidentView, Status
+
+_ENDINGS: dict[Ending | None, str] = {
+    "recovered": "The run has recovered.",
+    "run_ended": "Closed because the run ended; it had not recovered.",
+    "run_restarted": "Closed because the run started again.",
+    "run_abandoned": "Closed because the log has been silent for a long time.",
+    "rule_disabled": "Closed because its rule was switched off.",
+}
+_COLOURS = {"critical": 0xD92D20, "warning": 0xF79009, "resolved": 0x12B76A}
+_DISCORD_MARKUP = re.compile(r"[\\*_~`|>#\[\]()<:@-]")
+
+
+class Notification(Struct, frozen=True, kw_only=True):
+    """The generic webhook's body. A retry has the same `id`; every notification of one failure, the same `incident`."""
+
+    id: str
+    incident: str
+    status: Status
+    run: str
+    rule: str
+    severity: Severity
+    message: str
+    host: str
+    source: str | None = None
+    rules: list[str] = []
+    step: int | None = None
+    onset_step: int | None = None
+    checkpoint: str | None = None
+    sample: str | None = None
+    ending: Ending | None = None
+
+
+def notification_of(
+    incident: IncidentView, status: Status, run_id: str, run: str, source: str, host: str
+) -> Notification:
+    incident_id, resolved = f"{run_id}-{incident.number}", status == "resolved"
+    return Notification(
+        id=f"{incident_id}-{'resolved' if resolved else incident.revision}",
+        incident=incident_id,
+        status=status,
+        run=run,
+        rule=incident.rule,
+        severity=incident.severity,
+        message=f"{_ENDINGS.get(incident.ending, '')} It was: {incident.headline}" if resolved else incident.message,
+        host=host,
+        source=source,
+        rules=incident.rules,
+        step=incident.step,
+        onset_step=incident.onset_step,
+        checkpoint=incident.checkpoint.path if incident.checkpoint else None,
+        sample=None if resolved else incident.sample,
+        ending=incident.ending if resolved else None,
+    )
+
+
+def _state(note: Notification) -> str:
+    return "resolved" if note.status == "resolved" else note.severity
+
+
+def _title(note: Notification) -> str:
+    return f"{_state(note).upper()}: {note.rule} in {note.run}"
+
+
+def _cut(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def _slack(note: Notification) -> dict[str, Any]:
+    def plain(text: str, most: int) -> dict[str, Any]:
+        escaped = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+        return {"type": "plain_text", "text": _cut(escaped, most), "emoji": False}
+
+    blocks: list[dict[str, Any]] = [
+        {"type": "header", "text": plain(_title(note), 150)},
+        {"type": "section", "text": plain(note.message, 3000)},
+    ]
+    if note.sample is not None:
+        blocks.append({"type": "section", "text": plain(f"Sample completion: {note.sample or '(empty)'}", 1000)})
+    blocks.append({"type": "context", "elements": [plain(f"{note.host} {note.source or ''}", 500)]})
+    fallback = plain(f"{_title(note)}. {note.message}", 3000)["text"]
+    return {"text": fallback, "mrkdwn": False, "unfurl_links": False, "unfurl_media": False, "blocks": blocks}
+
+
+def _discord(note: Notification) -> dict[str, Any]:
+    def plain(text: str, most: int) -> str:
+        return _cut(_DISCORD_MARKUP.sub(r"\\\g<0>", text).replace("@", "@\u200b"), most)
+
+    embed: dict[str, Any] = {
+        "title": plain(_title(note), 256),
+        "description": plain(note.message, 3500),
+        "color": _COLOURS[_state(note)],
+        "footer": {"text": _cut(f"{note.host} {note.source or ''}", 500)},
+    }
+    if note.sample is not None:
+        embed["fields"] = [{"name": "Sample completion", "value": plain(note.sample.strip() or "(empty)", 1024)}]
+    return {"embeds": [embed], "allowed_mentions": {"parse": []}}
+
+
+FORMATTERS: dict[str, Callable[[Notification], Any]] = {"json": lambda note: note, "slack": _slack, "discord": _discord}

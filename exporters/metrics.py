@@ -1,0 +1,175 @@
+"""Prometheus metrics, built at scrape time. A figure that the log cannot give is absent, never 0."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar, get_args
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.metrics_core import Metric as Family
+from prometheus_client.registry import Collector
+
+from rollwatch.exporters.views import DaemonView, JobOutcome, JobView
+from rollwatch.processors.snapshot import HEALTH_ORDER, RunSnapshot
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+Subject = TypeVar("Subject")
+Reading = float | None | Mapping[Any, float | None]  # one value, or values by their labels
+
+
+@dataclass(frozen=True)
+class Metric(Generic[Subject]):
+    name: str
+    labels: tuple[str, ...]
+    help: str
+    read: Callable[[Subject], Reading]
+
+    def family(self, *first_labels: str) -> CounterMetricFamily | GaugeMetricFamily:
+        kind = CounterMetricFamily if self.name.endswith("_total") else GaugeMetricFamily
+        return kind(f"rollwatch_{self.name}", self.help, labels=[*first_labels, *self.labels])
+
+    def samples(self, subject: Subject) -> Iterator[tuple[tuple[str, ...], float]]:
+        reading = self.read(subject)
+        for labels, value in reading.items() if isinstance(reading, Mapping) else [((), reading)]:
+            if value is not None:
+                yield labels if isinstance(labels, tuple) else (labels,), value
+
+
+def _alerts(run: RunSnapshot) -> Reading:
+    firing = {(alert.rule, alert.severity): 1 for alert in run.alerts if alert.status == "firing"}
+    return {(alert.rule, alert.severity): 0 for alert in run.alerts} | firing
+
+
+def _incidents(run: RunSnapshot) -> Reading:
+    return {(str(one.number), one.rule, one.severity): 1 for one in run.incidents if one.status == "firing"}
+
+
+def _losses(run: RunSnapshot) -> Reading:
+    window = run.windows.optimisation
+    return {"total": window.loss, "grpo": window.grpo_loss, "opsd": window.opsd_loss}
+
+
+def _last(signal: str) -> Callable[[RunSnapshot], Reading]:
+    return lambda run: run.signals[signal].last if signal in run.signals else None
+
+
+def _latest_jobs(daemon: DaemonView) -> dict[tuple[str, str], JobView]:
+    finished = sorted((job for job in daemon.jobs if job.finished_at), key=lambda job: job.finished_at or 0)
+    return {(job.name, job.run or ""): job for job in finished}
+
+
+def _job_outcomes(daemon: DaemonView) -> Reading:
+    return {
+        (name, outcome): counts.get(outcome, 0)
+        for name, counts in daemon.job_outcomes.items()
+        for outcome in get_args(JobOutcome)
+    }
+
+
+# fmt: off
+RUN_METRICS: tuple[Metric[RunSnapshot], ...] = (
+    Metric("run_health", (), "0 ok, 1 unknown, 2 warning, 3 critical.", lambda r: HEALTH_ORDER[::-1].index(r.health)),
+    Metric("run_state", ("state",), "1 for the state that the run is in.", lambda r: {r.state: 1}),
+    Metric("alert_firing", ("rule", "severity"), "1 while an alert fires, and 0 once it has resolved.", _alerts),
+    Metric("incident_open", ("incident", "rule", "severity"), "1 for each open incident, by its leading rule.",
+           _incidents),
+    Metric("train_records_total", (), "Training records read, over all attempts.", lambda r: r.train_records),
+    Metric("validation_records_total", (), "Validation records read.", lambda r: r.validation_records),
+    Metric("attempts_total", (), "Times that the run has started.", lambda r: r.attempts),
+    Metric("step", (), "The latest step, which may be an estimate.", lambda r: r.step),
+    Metric("planned_steps", (), "Steps that the trainer means to take.", lambda r: r.total_steps),
+    Metric("eta_seconds", (), "Time left at the current pace.", lambda r: r.eta_seconds),
+    Metric("last_event_timestamp_seconds", (), "When the log last grew.", lambda r: r.last_event_at),
+    Metric("last_crash_timestamp_seconds", (), "When the run last crashed.", lambda r: r.last_crash_at),
+    Metric("lines_skipped_total", ("reason",), "Lines or labels passed over.",
+           lambda r: {"unparsable": 0, "too_long": 0} | r.skipped),
+
+    Metric("routing_ratio", ("mode",), "Share of rank 0's samples sent to each mode.",
+           lambda r: r.windows.routing.shares),
+    Metric("routing_all_ranks_ratio", ("mode",), "Share of all ranks' samples sent to each mode, from debug lines.",
+           lambda r: r.windows.routing.all_ranks_shares),
+    Metric("routing_mask_ratio", (), "Share of rank 0's samples under the OPSD mask.",
+           lambda r: r.windows.routing.mask_ratio),
+
+    Metric("reward_mean", ("component",), "Mean reward; the whole is component total.",
+           lambda r: r.windows.rewards.means),
+    Metric("reward_zero_ratio", ("component",), "Share of samples paid exactly 0, where the log counts them.",
+           lambda r: r.windows.rewards.zero_ratios),
+    Metric("reward_zero_records_ratio", ("component",), "Share of records whose mean reward is exactly 0.",
+           lambda r: r.windows.rewards.zero_record_ratios),
+    Metric("reward_missing_ratio", ("component",), "Share of records, or of rollouts, that have no reward.",
+           lambda r: r.windows.rewards.missing_ratios),
+    Metric("tied_groups_ratio", (), "Share of groups whose rewards are all equal.",
+           lambda r: r.windows.rewards.tied_ratio),
+    Metric("tied_groups_lower_bound_ratio", (), "Share of records with every group tied, where groups are not counted.",
+           lambda r: r.windows.rewards.all_tied_record_ratio),
+    Metric("invalid_payload_ratio", (), "Share of completions whose payload is invalid.",
+           lambda r: r.windows.rewards.invalid_payload_ratio),
+    Metric("invalid_action_ratio", (), "Invalid actions per completion, up to 1.",
+           lambda r: r.windows.rewards.invalid_action_ratio),
+
+    Metric("length_tokens", (), "Mean completion length.", lambda r: r.windows.generation.length_tokens),
+    Metric("eos_ratio", (), "Share of completions that end with EOS.", lambda r: r.windows.generation.eos_ratio),
+    Metric("truncated_ratio", (), "Share of completions cut off at the cap.",
+           lambda r: r.windows.generation.truncated_ratio),
+    Metric("one_token_ratio", (), "Share of completions of one token, where the log counts them.",
+           lambda r: r.windows.generation.one_token_ratio),
+    Metric("bracket_then_eos_ratio", (), "Share of completions that are one bracket and then EOS.",
+           lambda r: r.windows.generation.bracket_then_eos_ratio),
+    Metric("repetition_ratio", (), "Share of completions that loop.", lambda r: r.windows.generation.repetition_ratio),
+
+    Metric("loss", ("kind",), "Mean loss: total, grpo or opsd.", _losses),
+    Metric("grad_norm", (), "Mean gradient norm.", lambda r: r.windows.optimisation.grad_norm),
+    Metric("entropy", (), "Mean token entropy.", lambda r: r.windows.optimisation.entropy),
+    Metric("kl", (), "Mean KL divergence from the reference policy.", lambda r: r.windows.optimisation.kl),
+    Metric("validation_score", (), "The latest validation score.", _last("validation")),
+    Metric("validation_loss", (), "The latest validation loss.", _last("validation_loss")),
+)
+
+DAEMON_METRICS: tuple[Metric[DaemonView], ...] = (
+    Metric("build_info", ("version",), "Always 1.", lambda d: {d.version: 1}),
+    Metric("ready", (), "1 while /readyz answers 200.", lambda d: d.ready),
+    Metric("behind_bytes", ("run",), "Bytes written and not yet read.", lambda d: d.behind_bytes),
+    Metric("runs_refused_total", (), "Logs not watched because of the limit on runs.", lambda d: d.runs_refused),
+    Metric("commit_failures_total", (), "Failed writes to the state file.", lambda d: d.commit_failures),
+    Metric("reload_failures_total", (), "Configs refused on reload.", lambda d: d.reload_failures),
+    Metric("internal_errors_total", ("part",), "Bugs caught and contained.", lambda d: d.internal_errors),
+    Metric("outbox_depth", (), "Notifications waiting to be delivered.", lambda d: d.outbox_depth),
+    Metric("outbox_oldest_timestamp_seconds", (), "When the oldest of them was queued.", lambda d: d.outbox_oldest),
+    Metric("notifications_total", ("outcome",), "Delivery attempts: sent, retried or dropped.",
+           lambda d: d.notifications),
+    Metric("job_runs_total", ("name", "outcome"), "Finished runs of each job.", _job_outcomes),
+    Metric("jobs_pending", ("status",), "Jobs queued or running.",
+           lambda d: {status: sum(job.status == status for job in d.jobs) for status in ("queued", "running")}),
+    Metric("job_last_outcome", ("name", "run", "outcome"), "1 for how a job last ended on a run.",
+           lambda d: {(*key, job.status): 1 for key, job in _latest_jobs(d).items()}),
+    Metric("job_last_finished_timestamp_seconds", ("name", "run"), "When a job last ended on a run.",
+           lambda d: {key: job.finished_at for key, job in _latest_jobs(d).items()}),
+)
+# fmt: on
+
+
+class _Scrape(Collector):
+    def __init__(self, runs: list[RunSnapshot], daemon: DaemonView) -> None:
+        self._runs, self._daemon = runs, daemon
+
+    def collect(self) -> Iterable[Family]:
+        families = []
+        for run_metric in RUN_METRICS:
+            families.append(family := run_metric.family("run"))
+            for run in self._runs:
+                for labels, value in run_metric.samples(run):
+                    family.add_metric((run.name, *labels), value)
+        for metric in DAEMON_METRICS:
+            families.append(family := metric.family())
+            for labels, value in metric.samples(self._daemon):
+                family.add_metric(labels, value)
+        return [family for family in families if family.samples]
+
+
+def render_metrics(runs: list[RunSnapshot], daemon: DaemonView) -> bytes:
+    registry = CollectorRegistry()
+    registry.register(_Scrape(runs, daemon))
+    ProcessCollector(registry=registry)
+    return generate_latest(registry)

@@ -1,0 +1,55 @@
+"""The daemon's own side of what is exported: its jobs and its health."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from rollwatch.processors.snapshot import HEALTH_ORDER, RunSnapshot
+
+JobOutcome = Literal["ok", "failed", "could_not_check", "dry_run"]
+
+
+class JobView(Struct, kw_only=True):
+    """One triggered run of a job, as `/api/jobs` gives it."""
+
+    id: str
+    name: str
+    kind: str
+    run: str | None
+    trigger: str
+    status: Literal["queued", "running"] | JobOutcome = "queued"
+    attempts: int = 0
+    queued_at: float
+    started_at: float | None = None
+    finished_at: float | None = None
+    exit_status: int | None = None
+    summary: str = ""
+    output: str = ""
+
+
+class DaemonView(Struct, frozen=True):
+    version: str
+    ready: bool
+    behind_bytes: dict[str, int]
+    runs_refused: int
+    commit_failures: int
+    reload_failures: int
+    internal_errors: dict[str, int]
+    outbox_depth: int
+    outbox_oldest: float | None
+    notifications: dict[str, int]
+    job_outcomes: dict[str, dict[str, int]]
+    jobs: list[JobView]
+
+
+def worst_first(runs: Iterable[RunSnapshot]) -> list[RunSnapshot]:
+    """A live run comes before one that has ended, since it can still be saved."""
+    return sorted(runs, key=lambda run: (HEALTH_ORDER.index(run.health), run.state != "running", run.name))
+
+
+def to_json(document: Any, *, indent: bool = False) -> bytes:
+    """Always strict: NaN and infinity are written as null."""
+    encoded = msgspec.json.encode(document)
+    return (msgspec.json.format(encoded, indent=2) if indent else encoded) + b"\n"
