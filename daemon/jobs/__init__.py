@@ -1,0 +1,1 @@
+"""Subprocess workers that run when something happens to a run."""

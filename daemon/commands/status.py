@@ -1,0 +1,33 @@
+"""`rollwatch status`: a running daemon's overview, worst run first."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from rollwatch.daemon.client import add_address_argument, fetch
+from rollwatch.daemon.config import load_config
+from rollwatch.daemon.errors import Exit
+from rollwatch.exporters.terminal import overview, show, table
+from rollwatch.exporters.views import JobView, to_json
+from rollwatch.processors.snapshot import RunSnapshot
+
+_JOBS_SHOWN = 5
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_address_argument(parser)
+    parser.add_argument("--config", type=Path, metavar="FILE", help="take the address and the token from this config")
+    parser.add_argument("--json", action="store_true", help="print /api/runs")
+
+
+def main(args: argparse.Namespace) -> int:
+    config = load_config(args.config)
+    runs = fetch(args.url, config, "runs", RunSnapshot)
+    if args.json:
+        sys.stdout.buffer.write(to_json({"runs": runs}, indent=True))
+        return Exit.DONE
+    show(overview(runs) if runs else "The daemon is up, and has found no logs yet.")
+    if jobs := fetch(args.url, config, "jobs", JobView)[:_JOBS_SHOWN]:
+        rows = ([job.status, job.name, job.run or "-", job.summary] for job in jobs)
+        show("", table("Latest jobs", ("status", "job", "run", "summary"), rows, left=range(4)))
+    return Exit.DONE

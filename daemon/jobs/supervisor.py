@@ -1,0 +1,193 @@
+"""The durable queue of jobs. A job that a restart interrupts is run again, so each runs at least once."""
+
+import asyncio
+import secrets
+import shlex
+import time
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from rollwatch.daemon.config import Config
+from rollwatch.daemon.errors import Exit
+from rollwatch.daemon.jobs import worker
+from rollwatch.daemon.jobs.requests import Request
+from rollwatch.daemon.jobs.spec import JobSpec, MissingValueError, Trigger
+from rollwatch.daemon.logs import Faults, log
+from rollwatch.daemon.store.store import Store
+from rollwatch.exporters.views import JobOutcome, JobView
+
+MAX_QUEUED = 1000
+MAX_FINISHED = 200
+MAX_STORED_OUTPUT_CHARS = 8000
+_SUMMARY_CHARS = 300
+_LONGEST_BACKOFF_SECONDS = 3600
+
+Values = dict[str, str]
+
+
+class Job(Struct):
+    view: JobView
+    values: Values
+    not_before: float = 0.0
+    failures: int = 0
+
+
+class _Summarised(Struct):
+    summary: str
+
+
+class Supervisor:
+    def __init__(
+        self, store: Store, tasks: asyncio.TaskGroup, state_dir: Path, faults: Faults, on_end: Callable[[JobView], None]
+    ) -> None:
+        self.specs: dict[str, JobSpec] = {}
+        self.outcomes = store.setting("job_outcomes", dict[str, dict[str, int]], {})
+        self._store, self._tasks, self._state_dir, self._faults, self._on_end = store, tasks, state_dir, faults, on_end
+        self._config = Config()
+        self._jobs = dict(sorted(store.load("job", Job).items(), key=lambda item: item[1].view.queued_at))
+        self._last_intervals = store.setting("last_intervals", dict[str, float], {})
+        for job in self._with_status("running"):
+            job.view.status = "queued"
+
+    def configure(self, config: Config) -> None:
+        self._config, self.specs = config, {spec.name: spec for spec in config.jobs}
+        self.outcomes = {name: self.outcomes.get(name, {}) for name in self.specs}
+
+    def views(self) -> list[JobView]:
+        return [job.view for job in reversed(self._jobs.values())]
+
+    def enqueue(self, spec: JobSpec, trigger: Trigger, values: Values, job_id: str | None = None) -> None:
+        job = self._add(job_id or secrets.token_hex(6), spec.name, spec.kind, values.get("run"), trigger, values)
+        if len(self._with_status("queued")) > MAX_QUEUED:
+            self._finish(job, "failed", f"not run, because {MAX_QUEUED:,} jobs are already waiting")
+        else:
+            asyncio.get_running_loop().call_soon(self._start_due, time.time())
+
+    def enqueue_request(self, request: Request, values: Values) -> None:
+        if request.id in self._jobs:
+            return
+        if request.job in self.specs and (request.run is None or values):
+            self.enqueue(self.specs[request.job], "manual", values, request.id)
+            return
+        fault = f"no run is named {request.run}" if request.job in self.specs else "the daemon's config has no such job"
+        self._finish(self._add(request.id, request.job, "unknown", None, "manual", {}), "could_not_check", fault)
+
+    def tick(self, now: float, running_runs: Callable[[], list[Values]]) -> None:
+        for spec in self.specs.values():
+            if spec.every_seconds is None:
+                continue
+            last = self._last_intervals.get(spec.name)
+            if last is None or now - last >= spec.every_seconds:
+                self._last_intervals[spec.name] = now
+                self._store.put("setting", "last_intervals", self._last_intervals)
+                if last is not None:
+                    self._enqueue_interval(spec, running_runs())
+        self._start_due(now)
+
+    def _enqueue_interval(self, spec: JobSpec, runs: list[Values]) -> None:
+        """Once for each running run if the job speaks of one, and otherwise once. A slow job does not pile up."""
+        unfinished = {job.view.run for job in self._with_status("queued", "running") if job.view.name == spec.name}
+        per_run = [values for values in runs if fnmatchcase(values["run"], spec.runs)]
+        for values in per_run if spec.placeholders or spec.runs != "*" else [{}]:
+            if values.get("run") not in unfinished:
+                self.enqueue(spec, "interval", values)
+
+    def _add(self, job_id: str, name: str, kind: str, run: str | None, trigger: Trigger, values: Values) -> Job:
+        view = JobView(id=job_id, name=name, kind=kind, run=run, trigger=trigger, queued_at=time.time())
+        job = self._jobs[job_id] = Job(view, values)
+        self._store.put("job", job_id, job)
+        return job
+
+    def _with_status(self, *statuses: str) -> list[Job]:
+        return [job for job in self._jobs.values() if job.view.status in statuses]
+
+    def _start_due(self, now: float) -> None:
+        running = self._with_status("running")
+        for job in self._with_status("queued"):
+            if len(running) >= self._config.limits.concurrent_jobs:
+                return
+            view = job.view
+            # Two builds of one bundle would write to the same folder.
+            clashes = any(
+                one.view.name == view.name and (view.kind == "bundle" or one.view.run == view.run) for one in running
+            )
+            if job.not_before <= now and not clashes:
+                view.status, view.started_at, view.attempts = "running", now, view.attempts + 1
+                self._store.put("job", view.id, job)
+                running.append(job)
+                self._tasks.create_task(self._run(job))
+
+    async def _run(self, job: Job) -> None:
+        await self._store.commit()
+        try:
+            await self._attempt(job)
+        except (MissingValueError, OSError) as error:
+            self._finish(job, "failed", f"not run: {error}")
+        except Exception as error:
+            self._faults.record("job", error, job.view.run)
+            self._finish(job, "failed", f"internal error: {error!r}")
+        await self._store.commit()
+        self._start_due(time.time())
+
+    async def _attempt(self, job: Job) -> None:
+        if (spec := self.specs.get(job.view.name)) is None:
+            return self._finish(job, "could_not_check", "not run: it is no longer in the config")
+        arguments = spec.arguments(job.values)
+        if spec.dry_run:
+            return self._finish(job, "dry_run", f"would run: {shlex.join(arguments)}")
+        log.info("job_started", job=spec.name, run=job.view.run, trigger=job.view.trigger, attempt=job.view.attempts)
+        env = worker.environment(job.values, self._config.secret_variables(), self._state_dir)
+        ending = await worker.run_process(arguments, env, spec.timeout_seconds)
+        job.view.exit_status, job.view.output = (
+            ending.status,
+            (ending.stdout + ending.stderr)[-MAX_STORED_OUTPUT_CHARS:],
+        )
+        outcome, summary = _outcome(spec, ending), _summary(spec, ending)
+        job.failures += outcome != "ok"
+        is_final = outcome == "ok" or (spec.wandb_check is not None and outcome == "failed")
+        if is_final or job.failures >= spec.most_attempts:
+            return self._finish(job, outcome, summary)
+        job.view.status, job.view.summary = "queued", summary
+        job.not_before = time.time() + min(spec.retry_seconds * 2 ** (job.failures - 1), _LONGEST_BACKOFF_SECONDS)
+        self._store.put("job", job.view.id, job)
+        log.warning("job_will_retry", job=spec.name, run=job.view.run, summary=summary)
+        return None
+
+    def _finish(self, job: Job, outcome: JobOutcome, summary: str) -> None:
+        view = job.view
+        view.status, view.summary, view.finished_at = outcome, summary, time.time()
+        self._store.put("job", view.id, job)
+        if (counts := self.outcomes.get(view.name)) is not None:
+            counts[outcome] = counts.get(outcome, 0) + 1
+            self._store.put("setting", "job_outcomes", self.outcomes)
+        for old in [one for one in self._jobs.values() if one.view.finished_at][:-MAX_FINISHED]:
+            del self._jobs[old.view.id]
+            self._store.put("job", old.view.id, None)
+        say = log.info if outcome in ("ok", "dry_run") else log.warning
+        say("job_ended", job=view.name, run=view.run, outcome=outcome, summary=summary)
+        self._on_end(view)
+
+
+def _outcome(spec: JobSpec, ending: worker.Ending) -> JobOutcome:
+    if ending.status == Exit.DONE:
+        return "ok"
+    # A check that hung or was killed has not found the run wanting.
+    no_verdict = spec.wandb_check is not None and ending.status not in (Exit.CHECK_FAILED, Exit.BAD_INPUT)
+    return "could_not_check" if no_verdict or (spec.command and ending.status == Exit.COULD_NOT_CHECK) else "failed"
+
+
+def _summary(spec: JobSpec, ending: worker.Ending) -> str:
+    if ending.status is None:
+        return f"killed at its deadline of {spec.timeout_seconds:g} s"
+    if not spec.command:
+        try:
+            return msgspec.json.decode(ending.stdout, type=_Summarised).summary[:_SUMMARY_CHARS]
+        except msgspec.DecodeError:
+            pass
+    streams = (ending.stderr, ending.stdout) if ending.status else (ending.stdout,)
+    last_line = next((text.strip().splitlines()[-1] for text in streams if text.strip()), "")
+    return f"exit status {ending.status}" + (last_line and f": {last_line[:_SUMMARY_CHARS]}")

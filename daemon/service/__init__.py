@@ -1,0 +1,1 @@
+"""The running daemon: watched runs, notifications, HTTP and the loop that drives them."""

@@ -1,0 +1,91 @@
+"""The daemon's dashboard JSON, served and written. Keys that others keep in the file stay as they are."""
+
+import asyncio
+import time
+from datetime import datetime
+from pathlib import Path
+
+import aiofiles
+import msgspec
+from aiofiles.os import wrap
+
+from rollwatch.daemon.atomic import write_atomically
+from rollwatch.daemon.logs import log
+from rollwatch.daemon.service.fleet import Fleet
+from rollwatch.daemon.service.watched import WatchedRun
+from rollwatch.exporters import dashboard
+from rollwatch.exporters.views import JobView, to_json
+from rollwatch.processors.run import latest_comparisons
+
+MAX_ROWS = 20_000  # over all runs
+_WRITE_SHARE_OF_CORE = 0.02
+
+
+class LiveDashboard:
+    def __init__(self, fleet: Fleet) -> None:
+        self.is_stale = True
+        self._fleet = fleet
+        self._foreign = dashboard.blank_document()
+        self._next_write = 0.0
+        self._fault: str | None = None
+
+    async def render(self, jobs: list[JobView]) -> bytes:
+        document = {key: dict(value) if isinstance(value, dict) else value for key, value in self._foreign.items()}
+        runs = self._fleet.visible()
+        with_series = [run for run in runs if dashboard.has_series(run.state)]
+        taken = {run.name for run in with_series}
+        for run in with_series:
+            _add_run(document, run, taken, max(MAX_ROWS // len(with_series), 2))
+            await asyncio.sleep(0)
+        if comparisons := [row for run in runs for row in run.state.comparisons]:
+            document["comparisons"] = latest_comparisons(comparisons)
+        document["updated_at"] = datetime.now().astimezone().isoformat(timespec="seconds")
+        document["rollwatch"] = {
+            "format_version": dashboard.FORMAT_VERSION,
+            "runs": {
+                run.name: {"state": run.state, "health": run.health, "verdict": run.verdict}
+                for run in self._fleet.snapshots(runs)
+            },
+            "jobs": [msgspec.structs.replace(job, output="") for job in jobs],
+        }
+        return to_json(document)
+
+    async def write(self, path: Path, jobs: list[JobView], *, at_once: bool = False) -> None:
+        if not self.is_stale or (time.monotonic() < self._next_write and not at_once):
+            return
+        self.is_stale, began = False, time.monotonic()
+        try:
+            self._foreign = await self._read(path)
+            await wrap(write_atomically)(path, await self.render(jobs), executor=self._fleet.pool)
+            self._fault = None
+        except (OSError, ValueError) as error:
+            fault = error.strerror if isinstance(error, OSError) else f"{error}, so it was left untouched"
+            if fault != self._fault:
+                log.error("dashboard_not_written", path=str(path), error=fault)
+            self._fault, self.is_stale = fault, True
+        self._next_write = began + min((time.monotonic() - began) / _WRITE_SHARE_OF_CORE, 60)
+
+    async def _read(self, path: Path) -> dashboard.Document:
+        try:
+            async with aiofiles.open(path, "rb", executor=self._fleet.pool) as file:
+                return dashboard.parse_document(await file.read())
+        except FileNotFoundError:
+            return dashboard.blank_document()
+
+
+def _add_run(document: dashboard.Document, run: WatchedRun, taken: set[str], most_rows: int) -> None:
+    """Under its own name always, and under its role and phase unless another log has those."""
+    state, source = run.state, run.stored.pipeline.source
+    if state.ledger is None:
+        return
+    identity = dashboard.identify(state, run.name, source)
+    series = msgspec.Raw(to_json(dashboard.series_entry(state.ledger, source, identity, most_rows)).strip())
+    aliases = {identity.key} - taken
+    holder = document["training_series"].get(identity.role)
+    if identity.role not in taken and (
+        holder is None or (isinstance(holder, dict) and holder.get("source_log") == source)
+    ):
+        aliases.add(identity.role)
+    taken |= aliases & {identity.key}
+    for key in run.name, *sorted(aliases):
+        dashboard.put_series(document, key, series, dashboard.summary_entry(state, state.ledger))

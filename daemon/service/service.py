@@ -1,0 +1,259 @@
+"""The daemon: wires the parts together, keeps time, commits, reloads and stops."""
+
+import asyncio
+import signal
+import socket
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from aiohttp import web
+
+from rollwatch import __version__
+from rollwatch.daemon.config import Config
+from rollwatch.daemon.errors import UserError
+from rollwatch.daemon.jobs import requests
+from rollwatch.daemon.jobs.supervisor import Supervisor
+from rollwatch.daemon.logs import Faults, log
+from rollwatch.daemon.service.announcer import Announcer, job_values
+from rollwatch.daemon.service.fleet import JOBS_KEY, Fleet
+from rollwatch.daemon.service.http import Access, make_app
+from rollwatch.daemon.service.live_dashboard import LiveDashboard
+from rollwatch.daemon.service.outbox import Outbox
+from rollwatch.daemon.service.scouts import Scouts
+from rollwatch.daemon.service.sd_notify import Notifier
+from rollwatch.daemon.service.watched import WatchedRun
+from rollwatch.daemon.service.webhooks import Receiver, receivers_of
+from rollwatch.daemon.store.store import Store
+from rollwatch.exporters.metrics import render_metrics
+from rollwatch.exporters.views import DaemonView, JobView, worst_first
+from rollwatch.processors.events import JobResult
+from rollwatch.processors.snapshot import RunSnapshot
+
+_COMMIT_SECONDS = 0.05
+_CATCH_UP_COMMIT_SECONDS = 1.0
+_HOUSEKEEPING_SECONDS = 60.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A config with its secrets read, so that nothing in it can fail later."""
+
+    config: Config
+    access: Access
+    receivers: list[Receiver]
+
+    @classmethod
+    def of(cls, config: Config) -> "Settings":
+        return cls(config, Access.of(config.http), receivers_of(config))
+
+
+class _StopError(Exception):
+    """Ends the task group."""
+
+
+async def serve(
+    settings: Settings, reload: Callable[[], Settings], listener: socket.socket, store: Store, state_dir: Path
+) -> None:
+    service = None
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            service = Service(settings, store, state_dir, tasks)
+            await service.run(listener, reload)
+            raise _StopError
+    except* _StopError:
+        pass
+    except* UserError as refusals:
+        service = None  # the state file is damaged, and stays as it is
+        raise refusals.exceptions[0] from None
+    finally:
+        if service is not None:
+            await service.close()
+
+
+class Service:
+    def __init__(self, settings: Settings, store: Store, state_dir: Path, tasks: asyncio.TaskGroup) -> None:
+        self._settings, self._store, self._state_dir, self._tasks = settings, store, state_dir, tasks
+        self._faults, self._systemd = Faults(), Notifier()
+        self._fleet = Fleet(settings.config, store, self._faults, self._run_changed)
+        self._scouts = Scouts(self._fleet, store, tasks)
+        self._outbox = Outbox(store, tasks)
+        self._supervisor = Supervisor(store, tasks, state_dir, self._faults, self._job_ended)
+        self._announcer = Announcer(self._outbox, self._supervisor)
+        self._dashboard = LiveDashboard(self._fleet)
+        self._http = web.AppRunner(
+            make_app(self, lambda: self._settings.access, self._faults), access_log=None, shutdown_timeout=1
+        )
+        self._has_live_changes = False
+        self._has_changes = asyncio.Event()
+        self._is_restored = False
+        self._reload_failures = 0
+        self._status = ""
+
+    async def run(self, listener: socket.socket, reload: Callable[[], Settings]) -> None:
+        """Until a signal says stop."""
+        signals: asyncio.Queue[int] = asyncio.Queue()
+        for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+            asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
+        await self._http.setup()
+        await web.SockSite(self._http, listener).start()
+        host, port = listener.getsockname()[:2]
+        log.info("listening", url=f"http://{f'[{host}]' if ':' in host else host}:{port}/", version=__version__)
+        self._systemd.send("READY=1", "STATUS=Starting")
+        if ping_seconds := self._systemd.ping_seconds:
+            self._every(lambda: ping_seconds, self._ping)
+        self._every(lambda: self._fleet.config.poll_seconds, self._fleet.poller.sweep)
+        self._every(lambda: 1.0, self._tick)
+        await self._configure(self._settings)
+        self._is_restored = True
+        self._every(lambda: 1.0, self._write_dashboard)
+        self._every(
+            lambda: min(_HOUSEKEEPING_SECONDS, self._fleet.config.limits.retention_days * 86400), self._keep_house
+        )
+        self._tasks.create_task(self._commit_changes())
+        while await signals.get() == signal.SIGHUP:
+            await self._reload(reload)
+        log.info("stopping")
+        self._systemd.send("STOPPING=1")
+
+    async def close(self) -> None:
+        await self._http.cleanup()
+        try:
+            await asyncio.wait_for(self._write_dashboard(at_once=True), 2)
+        except TimeoutError:
+            log.warning("dashboard_not_written", error="the write has hung")
+        self._scouts.save(time.time())
+        self._fleet.close()
+        await self._store.commit()
+
+    def why_not_ready(self) -> str | None:
+        if self._store.failure:
+            return f"cannot save state: {self._store.failure}"
+        return None if self._is_restored else "restoring state"
+
+    def runs(self, name: str | None, *, detail: bool) -> list[RunSnapshot]:
+        runs = [run for run in self._fleet.visible() if name in (None, run.name)]
+        return worst_first(
+            [run.pipeline.snapshot(detail=True) for run in runs] if detail else self._fleet.snapshots(runs)
+        )
+
+    def job_views(self) -> list[JobView]:
+        return self._supervisor.views()
+
+    async def dashboard_json(self) -> bytes:
+        return await self._dashboard.render(self.job_views())
+
+    async def scrape(self) -> bytes:
+        oldest = time.time() - self._fleet.config.limits.idle_hours * 3600
+        runs = [run for run in self._fleet.visible() if run.stored.active_at > oldest or run.state.book.firing()]
+        names, letters = {None, *(run.name for run in runs)}, self._outbox.letters.values()
+        daemon = DaemonView(
+            version=__version__,
+            ready=self.why_not_ready() is None,
+            behind_bytes={run.name: run.behind_bytes for run in runs},
+            runs_refused=len(self._fleet.refused),
+            commit_failures=self._store.failures,
+            reload_failures=self._reload_failures,
+            internal_errors=dict(self._faults.counts),
+            outbox_depth=len(letters),
+            outbox_oldest=min((letter.queued_at for letter in letters), default=None),
+            notifications=dict(self._outbox.outcomes),
+            job_outcomes=self._supervisor.outcomes,
+            jobs=[job for job in self.job_views() if job.run in names],
+        )
+        return render_metrics(self._fleet.snapshots(runs), daemon)
+
+    def _every(self, seconds: Callable[[], float], work: Callable[[], Awaitable[None]]) -> None:
+        async def repeat() -> None:
+            while True:
+                try:
+                    await work()
+                except Exception as error:
+                    self._faults.record("service", error)
+                await asyncio.sleep(seconds())
+
+        self._tasks.create_task(repeat())
+
+    async def _configure(self, settings: Settings) -> None:
+        self._settings = settings
+        self._outbox.configure(settings.receivers)
+        self._supervisor.configure(settings.config)
+        await self._fleet.configure(settings.config)
+        await self._scouts.configure(settings.config.sources)
+        self._dashboard.is_stale = True
+        await self._store.commit()
+
+    async def _reload(self, reload: Callable[[], Settings]) -> None:
+        self._systemd.send("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
+        try:
+            settings, old = reload(), self._settings
+            if (settings.config.http.listen, settings.config.state_dir) != (
+                old.config.http.listen,
+                old.config.state_dir,
+            ):
+                raise UserError("`http.listen` and `state_dir` change only with a restart")
+        except UserError as error:
+            self._reload_failures += 1
+            log.error("reload_failed", error=str(error), note="the old config stays in force")
+        else:
+            await self._configure(settings)
+            log.info("reloaded")
+        self._systemd.send("READY=1")
+
+    async def _ping(self) -> None:
+        self._systemd.send("WATCHDOG=1")
+
+    async def _tick(self) -> None:
+        now, runs = time.time(), self._fleet.visible()
+        self._fleet.tick(now)
+        if not self._is_restored:
+            return
+        for request, done in requests.pending(self._state_dir):
+            run = self._fleet.named(request.run)
+            self._supervisor.enqueue_request(request, job_values(run) if run else {})
+            await self._store.commit()
+            done()
+        self._supervisor.tick(now, lambda: [job_values(run) for run in runs if run.state.life.state == "running"])
+        incidents = Counter(one.severity for run in runs for one in run.state.book.incidents if not one.ending)
+        status = f"Runs: {len(runs)}; open incidents: {incidents['critical']} critical, {incidents['warning']} warning"
+        if (status := self.why_not_ready() or status) != self._status:
+            self._status = status
+            self._systemd.send(f"STATUS={status}")
+        if self._store.failure:
+            await self._store.commit()
+
+    async def _keep_house(self) -> None:
+        self._scouts.save(time.time())
+        await self._fleet.retire(time.time())
+        await self._store.commit()
+
+    async def _write_dashboard(self, *, at_once: bool = False) -> None:
+        if path := self._fleet.config.dashboard_json:
+            await self._dashboard.write(Path(path).expanduser(), self.job_views(), at_once=at_once)
+
+    def _run_changed(self, run: WatchedRun) -> None:
+        self._announcer.announce(run, time.time())
+        if run.is_dirty:
+            self._store.stage_later(run.key, run.stage)
+            self._has_live_changes |= run.is_caught_up
+            self._dashboard.is_stale = True
+            self._has_changes.set()
+
+    def _job_ended(self, job: JobView) -> None:
+        self._dashboard.is_stale = True
+        run = self._fleet.named(job.run) if job.run else None
+        if job.status == "failed" or (job.status == "ok" and (run or JOBS_KEY in self._fleet.runs)):
+            run = run or self._fleet.jobs_run()
+            run.apply(JobResult(job.name, job.status == "failed", job.summary))
+            run.stored.active_at = time.time()
+            self._run_changed(run)
+
+    async def _commit_changes(self) -> None:
+        while True:
+            await self._has_changes.wait()
+            self._has_changes.clear()
+            is_live, self._has_live_changes = self._has_live_changes, False
+            await self._store.commit()
+            await asyncio.sleep(_COMMIT_SECONDS if is_live and not self._store.failure else _CATCH_UP_COMMIT_SECONDS)

@@ -1,0 +1,234 @@
+"""Follows one path through rotation, truncation, deletion and rewriting.
+
+The path's file is the current track. Files that it has been rotated to are former tracks: they are read first,
+and stay open for a while, since their writer may not have noticed. What is lost: bytes that were truncated,
+deleted or compressed before we read them. Every method may block, so none is called on the event loop.
+"""
+
+import os
+from contextlib import suppress
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rollwatch.daemon.sources import rotation
+from rollwatch.daemon.sources.reading import Reading
+from rollwatch.daemon.sources.track import Mark, Place, Track, TruncatedError, open_log
+
+LATE_WRITE_SECONDS = 60.0
+_REWRITE_SECONDS = 0.5  # a file that is being rewritten in place is short for a moment
+_LAST_LINE_SECONDS = 1.0
+_RETRY_SECONDS = 1.0
+_REOPEN_SECONDS = 10.0  # NFS refreshes what `stat` says only when a file is opened
+_RELEASE_SECONDS = 3600.0
+_MARKS_KEPT = 32
+
+
+class Cursor(Struct):
+    current: Place | None = None
+    former: list[Place] = []
+    finished: list[Mark] = []
+
+
+class Follower:
+    def __init__(self, path: str, cursor: bytes = b"") -> None:
+        self.path = path
+        saved = msgspec.msgpack.decode(cursor, type=Cursor) if cursor else Cursor()
+        self._current = Track(saved.current) if saved.current else None
+        self._former = [Track(place) for place in saved.former]
+        self._finished = saved.finished
+        self._seen: tuple[int, ...] | None = None
+        self._look_again_at = 0.0
+        self._short_since: float | None = None
+        self._failing_since: float | None = None
+        self._searched = False
+        self._lines_cut = 0
+
+    def marks(self) -> list[Mark]:
+        """Every file that is, or lately was, ours."""
+        return [*self._finished, *(track.place.mark for track in self._tracks())]
+
+    def may_have_news(self, now: float) -> bool:
+        """One `stat`: cheap enough to ask of every file, several times a second."""
+        return now >= self._look_again_at or self._signature() != self._seen
+
+    def poll(self, most_bytes: int, now: float) -> Reading:
+        self._seen, self._look_again_at = self._signature(), now + _REOPEN_SECONDS
+        try:
+            reading = self._read_former(most_bytes, now) or self._read_current(most_bytes, now)
+            self._failing_since = None
+        except OSError as error:
+            # After ESTALE only a new handle will do, and for other errors one does no harm.
+            self.close()
+            self._failing_since, self._look_again_at = self._failing_since or now, now + _RETRY_SECONDS
+            lasting = now - self._failing_since >= _RETRY_SECONDS or isinstance(error, PermissionError)
+            reading = Reading(error=error.strerror if lasting else None)
+        if self._former or self._short_since or any(map(self._has_unfinished_business, self._tracks())):
+            self._look_again_at = now
+        current = self._current.place if self._current else None
+        cursor = Cursor(current, [track.place for track in self._former], self._finished)
+        lines_cut, self._lines_cut = self._lines_cut, 0
+        return replace(reading, cursor=msgspec.msgpack.encode(cursor), lines_cut=lines_cut)
+
+    def close(self) -> None:
+        self._searched = False
+        for track in self._tracks():
+            track.close()
+
+    def _tracks(self) -> list[Track]:
+        return [*self._former, self._current] if self._current else list(self._former)
+
+    def _signature(self) -> tuple[int, ...] | None:
+        held = self._current.fd if self._current else None
+        try:
+            try:
+                status = os.stat(self.path)
+            except FileNotFoundError:
+                if held is None:
+                    return None
+                status = os.fstat(held)  # it has been renamed or deleted, and may still be written to
+        except OSError:
+            return None
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+    @staticmethod
+    def _has_unfinished_business(track: Track) -> bool:
+        return track.awaits_nuls or track.place.splitter.holds_whole_document()
+
+    def _read_former(self, most_bytes: int, now: float) -> Reading | None:
+        for track in list(self._former):
+            if track.fd is None:
+                track.fd = rotation.open_moved(self.path, track.place.mark)
+            with suppress(TruncatedError):
+                if track.fd is not None and (reading := self._read(track, track.fd, most_bytes, now, patient=False)):
+                    return replace(reading, behind_bytes=reading.behind_bytes + 1)
+                if track.fd is not None and not track.place.is_copy and now - track.place.grew_at < LATE_WRITE_SECONDS:
+                    continue
+            self._finish(track)
+        return None
+
+    def _read_current(self, most_bytes: int, now: float) -> Reading:
+        try:
+            at_path: int | None = open_log(self.path)
+        except FileNotFoundError:
+            at_path = None
+        except OSError:
+            # A file that we hold open can be read on, whatever has happened to its permissions.
+            held = self._current.fd if self._current else None
+            if held is None or os.fstat(held).st_ino != os.stat(self.path).st_ino:
+                raise
+            at_path = None
+        try:
+            return self._follow(at_path, most_bytes, now)
+        finally:
+            if at_path is not None:
+                os.close(at_path)
+
+    def _follow(self, at_path: int | None, most_bytes: int, now: float) -> Reading:
+        if self._current is None:
+            if at_path is None:
+                return Reading()
+            self._current = _from_the_start(os.dup(at_path), now)
+        track = self._current
+        inode = None if at_path is None else os.fstat(at_path).st_ino
+        if track.fd is None:
+            if at_path is not None and inode == track.place.mark.inode:
+                track.fd = os.dup(at_path)
+            elif not self._searched:
+                track.fd = rotation.open_moved(self.path, track.place.mark)
+                self._searched = track.fd is None
+        replaced = at_path is not None and (track.fd is None or os.fstat(track.fd).st_ino != inode)
+        try:
+            if track.fd is not None and (reading := self._read(track, track.fd, most_bytes, now, patient=not replaced)):
+                self._short_since = None
+                return replace(reading, behind_bytes=reading.behind_bytes + replaced)
+        except TruncatedError:
+            return (
+                self._start_over(track, at_path, now) if replaced or not self._may_grow_back(track, now) else Reading()
+            )
+        self._short_since = None
+        if at_path is not None and replaced:
+            return self._switch(track, at_path, now)
+        self._release_if_unused(track, now)
+        return Reading(written_at=track.place.modified_ns / 1e9)
+
+    def _read(self, track: Track, fd: int, most_bytes: int, now: float, *, patient: bool) -> Reading | None:
+        place = track.place
+        begins_file = place.mark.offset == 0 and not place.splitter.partial
+        if data := track.read(fd, most_bytes, now):
+            return Reading(
+                place.splitter.feed(data), len(data), begins_file, track.behind_bytes, place.modified_ns / 1e9
+            )
+        if place.splitter.holds_whole_document() and not (patient and now - place.grew_at < _LAST_LINE_SECONDS):
+            return Reading(place.splitter.flush(), written_at=place.modified_ns / 1e9)
+        return None
+
+    def _may_grow_back(self, track: Track, now: float) -> bool:
+        if track.fd is None or os.fstat(track.fd).st_size >= track.place.mark.offset:
+            return False
+        self._short_since = self._short_since or now
+        return now - self._short_since < _REWRITE_SECONDS
+
+    def _switch(self, old: Track, at_path: int, now: float) -> Reading:
+        """Another file has taken the path, and the old one is read to its end."""
+        mark = old.place.mark
+        is_gone = old.fd is None or os.fstat(old.fd).st_nlink == 0
+        if is_gone and mark.fits(at_path):
+            # The same bytes in a new file: it was rewritten whole, or its file system was mounted again.
+            old.close()
+            old.fd, old.place.mark = os.dup(at_path), replace(mark, inode=os.fstat(at_path).st_ino)
+            return Reading(behind_bytes=1)
+        if old.fd is None:
+            return self._start_over(old, at_path, now)
+        missed = self._open_missed(old.place, now, is_copy=False)
+        old.place.grew_at = now
+        self._former += [old, *missed]
+        self._current, self._searched = _from_the_start(os.dup(at_path), now), False
+        return Reading(behind_bytes=1)
+
+    def _start_over(self, old: Track, at_path: int | None, now: float) -> Reading:
+        """What we were reading is gone. Its unread end may survive in a copy."""
+        copy = rotation.open_copy(self.path, old.place.mark, self._finished)
+        place = replace(old.place, is_copy=copy is not None)
+        if copy is not None:
+            status = os.fstat(copy)
+            place.mark, place.modified_ns = replace(place.mark, inode=status.st_ino), status.st_mtime_ns
+        missed = self._open_missed(place, now, is_copy=place.is_copy)
+        old.close()
+        if copy is None:
+            self._lines_cut += bool(place.splitter.partial)
+        self._former += missed if copy is None else [Track(place, copy), *missed]
+        self._current = None if at_path is None else _from_the_start(os.dup(at_path), now)
+        self._short_since, self._searched = None, False
+        return Reading(behind_bytes=1)
+
+    def _open_missed(self, latest: Place, now: float, *, is_copy: bool) -> list[Track]:
+        paths = rotation.missed_files(self.path, latest, self.marks())
+        tracks = [_from_the_start(open_log(path), now) for path in paths]
+        for track in tracks:
+            track.place.is_copy = is_copy
+        return tracks
+
+    def _finish(self, track: Track) -> None:
+        position = self._former.index(track)
+        del self._former[position]
+        successor = next(iter(self._tracks()[position:]), None)
+        if track.place.is_copy and successor is not None and successor.place.mark.offset == 0:
+            successor.place.splitter = track.place.splitter
+        else:
+            self._lines_cut += bool(track.place.splitter.partial)
+        self._finished = [*self._finished[1 - _MARKS_KEPT :], track.place.mark]
+        track.close()
+
+    def _release_if_unused(self, track: Track, now: float) -> None:
+        """Holding a deleted file would keep its disk space, and on NFS its folder, from being freed."""
+        if track.fd is not None:
+            is_deleted = os.fstat(track.fd).st_nlink == 0
+            if now - track.place.grew_at > (LATE_WRITE_SECONDS if is_deleted else _RELEASE_SECONDS):
+                track.close()
+
+
+def _from_the_start(fd: int, now: float) -> Track:
+    status = os.fstat(fd)
+    return Track(Place(Mark(status.st_ino), modified_ns=status.st_mtime_ns, grew_at=now), fd)

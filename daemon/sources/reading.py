@@ -1,0 +1,26 @@
+"""What every source gives."""
+
+from typing import Protocol
+
+from msgspec import Struct
+
+
+class Reading(Struct, frozen=True):
+    block: bytes = b""  # whole lines
+    size_bytes: int = 0
+    begins_file: bool = False
+    behind_bytes: int = 0
+    written_at: float | None = None
+    cursor: bytes = b""  # where to resume once the block has been handled
+    lines_cut: int = 0  # unfinished lines whose file was truncated or rotated away
+    error: str | None = None
+    ended: bool = False
+
+
+class Source(Protocol):
+    async def wait(self) -> None:
+        """Return when there may be something new."""
+
+    async def read(self, most_bytes: int) -> Reading: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,46 @@
+"""Looks for new logs under each source, again and again, and tells old ones from new."""
+
+import os
+import time
+from collections.abc import Collection, Container
+
+from msgspec import Struct
+
+from rollwatch.daemon.sources import rotation
+from rollwatch.daemon.sources.discovery import find_logs
+from rollwatch.daemon.sources.track import Mark
+
+
+class Found(Struct, frozen=True):
+    path: str
+    real_path: str
+    pattern: str
+    modified: float
+    is_history: bool  # last written when nobody was watching for it
+
+
+class Scan(Struct, frozen=True):
+    found: list[Found]
+    is_one_file: bool = False  # so there is no need to look again
+    is_empty: bool = False
+    cpu_seconds: float = 0.0
+
+
+def scan(pattern: str, known: Container[str], watched_until: float, marks: Collection[Mark]) -> Scan:
+    """The logs that are not `known`, nor one of ours under another name: a link, or a rotated file."""
+    began = time.thread_time()
+    paths = sorted(set(find_logs(pattern)))
+    found, files = [], set()
+    # Of a file and a link to it, the file's own name is the one that lasts.
+    for path in sorted((path for path in paths if path not in known), key=os.path.islink):
+        try:
+            status = os.stat(path)
+            if (status.st_dev, status.st_ino) in files or rotation.is_known(path, status.st_ino, marks):
+                continue
+            files.add((status.st_dev, status.st_ino))
+            found.append(Found(path, os.path.realpath(path), pattern, status.st_mtime, status.st_mtime < watched_until))
+        except FileNotFoundError:
+            continue
+        except OSError:
+            found.append(Found(path, path, pattern, 0.0, is_history=False))
+    return Scan(found, paths == [os.path.normpath(pattern)], not paths, time.thread_time() - began)

@@ -1,0 +1,51 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.processes import Daemon
+from tests.support.receiver import Receiver
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+# A developer's own webhook must not hear from the tests.
+for name in ("ROLLWATCH_WEBHOOK_URL", "ROLLWATCH_TOKEN", "NOTIFY_SOCKET"):
+    os.environ.pop(name, None)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"it would be skipped: {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture
+def start_daemon(tmp_path_factory):
+    """Starts `rollwatch run` with the given arguments. A daemon that logged a traceback fails the test."""
+    daemons = []
+
+    def start(*arguments, **options):
+        daemons.append(Daemon(tmp_path_factory.mktemp("daemon"), *arguments, **options))
+        return daemons[-1]
+
+    yield start
+    for daemon in daemons:
+        daemon.kill()
+    for daemon in daemons:
+        assert "Traceback" not in daemon.log_text()
+
+
+@pytest.fixture
+def receiver():
+    receiver = Receiver()
+    yield receiver
+    receiver.close()

@@ -1,0 +1,125 @@
+"""Small made-up logs, and what rollwatch makes of them."""
+
+import random
+
+from rollwatch.daemon.config import Config
+from rollwatch.daemon.formats.decoder import Decoder, DecoderState
+from rollwatch.daemon.formats.lines import LineSplitter
+from rollwatch.daemon.pipeline import Pipeline, PipelineState
+from rollwatch.processors.events import Arrival, EndOfInput
+
+ABSENT = object()
+FINISHED = "{'train_runtime': 60.0, 'train_loss': 0.01, 'epoch': 1.0}\n"
+TRACEBACK = """\
+Traceback (most recent call last):
+  File "/work/train.py", line 86, in <module>
+    trainer.train()
+  File "/work/rewards.py", line 12, in accuracy
+    return row["solution"]
+  File "/venv/lib/python3.11/site-packages/datasets/row.py", line 5, in __getitem__
+    return self.data[key]
+KeyError: 'solution'
+"""
+_TRL_KEYS = {
+    "length": "completions/mean_length",
+    "max_length": "completions/max_length",
+    "truncated": "completions/clipped_ratio",
+    "accuracy": "rewards/accuracy/mean",
+    "format": "rewards/format/mean",
+    "tied": "frac_reward_zero_std",
+    "importance_ratio": "sampling/importance_sampling_ratio/mean",
+}
+
+
+def trl(first, last, /, **changes):
+    """Steps `first` to `last` of a healthy TRL run. A change is a value, a function of the step, or ABSENT."""
+    lines = []
+    for step in range(first, last + 1):
+        noise = random.Random(step).gauss
+        row = {
+            "loss": noise(0, 0.02),
+            "grad_norm": noise(0.5, 0.05),
+            "length": noise(300, 15),
+            "max_length": 512,
+            "truncated": 0.0,
+            "accuracy": noise(0.6, 0.04),
+            "format": noise(0.4, 0.02),
+            "reward_std": 0.4,
+            "tied": 0.25,
+            "kl": noise(0.05, 0.005),
+            "entropy": noise(0.6, 0.02),
+            "epoch": step / 1e6,
+        }
+        row |= {name: change(step) if callable(change) else change for name, change in changes.items()}
+        row.setdefault(
+            "reward", sum(row[name] for name in ("accuracy", "format") if isinstance(row[name], int | float))
+        )
+        lines.append(str({_TRL_KEYS.get(name, name): value for name, value in row.items() if value is not ABSENT}))
+    return "".join(line + "\n" for line in lines)
+
+
+def collapsed(first, last):
+    return trl(first, last, length=1.0, accuracy=0.0, format=0.0)
+
+
+def verl(step, **fields):
+    usual = {"critic/score/mean": 0.5, "response_length/mean": 300.0, "actor/grad_norm": "np.float64(0.4)"}
+    pairs = usual | {key.replace("__", "/"): value for key, value in fields.items()}
+    return f"step:{step} - " + " - ".join(f"{key}:{value}" for key, value in pairs.items()) + "\n"
+
+
+def bar(done, total, seconds=1.0):
+    return f"\r{100 * done // total:3}%|██        | {done}/{total} [00:10<00:50, {seconds:5.2f}s/it]"
+
+
+def append(path, text):
+    with path.open("ab") as file:
+        file.write(text.encode() if isinstance(text, str) else text)
+
+
+def events_of(*chunks, formats=()):
+    splitter, decoder = LineSplitter(), Decoder(DecoderState(), formats)
+    blocks = [splitter.feed(chunk.encode() if isinstance(chunk, str) else chunk) for chunk in chunks]
+    return [event for block in (*blocks, splitter.flush()) for event in decoder.decode(block)]
+
+
+class Watch:
+    """A run fed by hand, on a clock driven by hand."""
+
+    def __init__(self, text="", config=None):
+        self.now = 1000.0
+        self.pipeline = Pipeline(PipelineState("run", "run.log"), config or Config())
+        self._splitter = LineSplitter()
+        self.write(text)
+
+    def write(self, text, after_seconds=0.0):
+        self.now += after_seconds
+        data = text.encode() if isinstance(text, str) else text
+        self.pipeline.feed(self._splitter.feed(data), Arrival(self.now, len(data), live=True))
+        return self
+
+    def wait(self, seconds):
+        self.now += seconds
+        self.pipeline.tick(self.now)
+        return self
+
+    def end(self):
+        self.write("\n").pipeline.apply(EndOfInput())
+        return self
+
+    @property
+    def run(self):
+        return self.pipeline.snapshot(detail=True)
+
+    @property
+    def firing(self):
+        return {alert.rule: alert.severity for alert in self.run.alerts if alert.status == "firing"}
+
+
+def judged(text, config=None):
+    return Watch(text, config).end().run
+
+
+def alerts(text, config=None):
+    """The first alert of each rule, by name."""
+    return {alert.rule: alert for alert in reversed(judged(text, config).alerts)}
