@@ -129,8 +129,7 @@ class Decoder:
         """Whether the line belongs to a file that is one JSON document."""
         state, transcript = self.state, self._transcript
         if not state.at_start_of_file:
-            state.state_file.decode(line, transcript)
-            return True
+            return state.state_file.decode(line, transcript)
         if not line.strip():
             return True
         state.at_start_of_file = False

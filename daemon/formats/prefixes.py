@@ -9,13 +9,16 @@ import re
 from msgspec import Struct
 
 _TIME = r"\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?"
-_STAMP = rf"(?:\d{{4}}[-/]\d\d[-/]\d\d|\d\d[-/]\d\d(?:[-/]\d{{2,4}})?)[T ]{_TIME}"
+_STAMP = rf"(?:(?:\d{{4}}[-/]\d\d[-/]\d\d|\d\d[-/]\d\d(?:[-/]\d{{2,4}})?)[T ])?{_TIME}"
 _LEVEL = r"(?:DEBUG|INFO|WARNING|WARN|ERROR|CRITICAL)"
-_PLACE = r"(?:\w+(?:[.:]<?\w+>?)+|__\w+__|root)"  # a logger's name, or a file and a line
+_PLACE = r"(?!step:|[\w.]*Error)(?:\w+(?:[.:]<?\w+>?)+|__\w+__|root)"  # a logger's name, or a file and a line
+_MODEL_OUTPUT = "completion|response|output|answer|prompt|sample|generat|text"  # a label, and no logger's name
 _LOG_FIELD = rf"""
     \ *(?:-|\||>>)(?=\ )
+  | \ {_LEVEL}\ (?!(?i:{_MODEL_OUTPUT}))[a-z_]+(?=:\ )
+  | \ \[\w+\](?=\ {_LEVEL})
   | [\ :]*(?:{_STAMP}|{_LEVEL}\b)
-  | (?<=[\]A-Z\d])\[[^\]\n'"]{{1,120}}\]
+  | (?<=[\]A-Z\d])\[(?!OPSD-)[^\]\n'"]{{1,120}}\]
   | \ *\[(?!OPSD-)(?=[^\]]*(?:[\d.]|{_LEVEL}|__))[^\]\n'"]{{1,120}}\]
   | (?<=[-|])\ [\w.]+(?=\ +[-|]\ )
   | \ +{_PLACE}(?=:?\ )
@@ -31,7 +34,8 @@ _PREFIX = re.compile(
     | [\w.-]+[-_]\d+\ +\|(?:\ |$)                                     # docker compose
     | (?:(?:node|worker|gpu|host|ip)[\w.-]*\d|\d+(?:\.\d+){{3}}):\    # pdsh, as DeepSpeed uses it
     | [A-Z][a-z]{{2}}\ [\ \d]\d\ {_TIME}\ \S+\ \S+\[\d+\]:\           # syslog and journalctl
-    | (?:(?P<time>{_STAMP})|\[(?P<bracketed_time>{_STAMP})[^\]]*\]|\[?{_LEVEL}(?:[:|][^\]\ ]+\]|\]|(?=[:\ ])))
+    | (?:(?P<time>{_STAMP})|\[(?P<bracketed_time>{_STAMP})[^\]]*\]|
+         \[{_LEVEL}(?:[:|][^\]\ ]+)?\]|{_LEVEL}(?=[:\ ]))
       (?:{_LOG_FIELD})*:?\ ?                                          # Python logging, and kubectl --timestamps
     | \ufeff
     """,

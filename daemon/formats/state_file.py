@@ -10,6 +10,7 @@ from rollwatch.daemon.formats.transcript import UNPARSABLE, Transcript, as_step
 
 _HEADER_FIELD = re.compile(r'\s*"(global_step|max_steps)": (\d{1,12}),?\s*')
 _HISTORY_OPENS = re.compile(r'\s*"log_history": \[\s*')
+_OF_A_DOCUMENT = re.compile(r'\s*(?:"|[\]}],?\s*$|\{\s*$|$)|\s+[-\w{[]')
 _FORMAT = "trainer_state"
 
 
@@ -26,9 +27,12 @@ class StateFile(Struct):
         self.reading = first_line.strip() in ("{", "[")
         self.in_history, self.entry, self.index = first_line.strip() == "[", "", 0
 
-    def decode(self, line: str, transcript: Transcript) -> None:
-        """One line of an indented document."""
+    def decode(self, line: str, transcript: Transcript) -> bool:
+        """Whether this was a line of the document. A log that merely begins with a printed config goes on as a log."""
         text = line.strip()
+        self.reading = bool(_OF_A_DOCUMENT.match(line) or (self.in_history and line.startswith('{"')))
+        if not self.reading:
+            return False
         if self.entry or (self.in_history and text.startswith("{")):
             self._extend_entry(text, transcript)
         elif self.in_history:
@@ -37,9 +41,7 @@ class StateFile(Struct):
             self.in_history = True
         elif match := _HEADER_FIELD.fullmatch(line):
             self._add_header(match[1], int(match[2]), transcript)
-        # A log that merely begins with a printed config goes on as a log.
-        if not self.in_history and line.rstrip() in ("}", "]") and not self.entry:
-            self.reading = False
+        return True
 
     def decode_whole(self, state: dict[str, Any], transcript: Transcript) -> None:
         """A document on one line. ms-swift ends its logs with one that repeats every record."""

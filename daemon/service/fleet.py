@@ -58,7 +58,7 @@ class Fleet:
 
     def marks(self) -> list[Mark]:
         followers = (source.follower for source, _ in self._readers.values() if isinstance(source, FileSource))
-        return [mark for follower in followers for mark in follower.marks()]
+        return [mark for follower in followers for mark in follower.marks() if mark.offset]
 
     async def configure(self, config: Config) -> None:
         """Watch what this config's sources have led to before, and the streams among them. Let go of the rest."""

@@ -103,7 +103,9 @@ class Follower:
             with suppress(TruncatedError):
                 if track.fd is not None and (reading := self._read(track, track.fd, most_bytes, now, patient=False)):
                     return replace(reading, behind_bytes=reading.behind_bytes + 1)
-                if track.fd is not None and not track.place.is_copy and now - track.place.grew_at < LATE_WRITE_SECONDS:
+                place = track.place
+                hands_over = place.may_be_copy and place.splitter.partial
+                if track.fd is not None and not hands_over and now - place.grew_at < LATE_WRITE_SECONDS:
                     continue
             self._finish(track)
         return None
@@ -139,6 +141,14 @@ class Follower:
                 track.fd = rotation.open_moved(self.path, track.place.mark)
                 self._searched = track.fd is None
         replaced = at_path is not None and (track.fd is None or os.fstat(track.fd).st_ino != inode)
+        if (
+            track.fd is not None
+            and not track.place.mark.offset
+            and (copies := self._copies_unseen(track, track.fd, now))
+        ):
+            copies[0].place.splitter, track.place.splitter = track.place.splitter, copies[0].place.splitter
+            self._former += copies
+            return Reading(behind_bytes=1)
         try:
             if track.fd is not None and (reading := self._read(track, track.fd, most_bytes, now, patient=not replaced)):
                 self._short_since = None
@@ -181,7 +191,7 @@ class Follower:
             return Reading(behind_bytes=1)
         if old.fd is None:
             return self._start_over(old, at_path, now)
-        missed = self._open_missed(old.place, now, is_copy=False)
+        missed = self._open_missed(old.place, now)
         old.place.grew_at = now
         self._former += [old, *missed]
         self._current, self._searched = _from_the_start(os.dup(at_path), now), False
@@ -189,12 +199,12 @@ class Follower:
 
     def _start_over(self, old: Track, at_path: int | None, now: float) -> Reading:
         """What we were reading is gone. Its unread end may survive in a copy."""
-        copy = rotation.open_copy(self.path, old.place.mark, self._finished)
-        place = replace(old.place, is_copy=copy is not None)
+        copy = rotation.open_copy(self.path, old.place, [*self._finished, *(one.place.mark for one in self._former)])
+        place = replace(old.place, may_be_copy=True, grew_at=now)
         if copy is not None:
             status = os.fstat(copy)
             place.mark, place.modified_ns = replace(place.mark, inode=status.st_ino), status.st_mtime_ns
-        missed = self._open_missed(place, now, is_copy=place.is_copy)
+        missed = self._open_missed(place, now)
         old.close()
         if copy is None:
             self._lines_cut += bool(place.splitter.partial)
@@ -203,22 +213,25 @@ class Follower:
         self._short_since, self._searched = None, False
         return Reading(behind_bytes=1)
 
-    def _open_missed(self, latest: Place, now: float, *, is_copy: bool) -> list[Track]:
-        paths = rotation.missed_files(self.path, latest, self.marks())
-        tracks = [_from_the_start(open_log(path), now) for path in paths]
-        for track in tracks:
-            track.place.is_copy = is_copy
-        return tracks
+    def _copies_unseen(self, track: Track, fd: int, now: float) -> list[Track]:
+        """A file of which we have read nothing shows no sign of having been copied and truncated."""
+        paths = rotation.missed_files(self.path, self.marks(), track.place.modified_ns + 1, os.fstat(fd).st_mtime_ns)
+        return [_from_the_start(open_log(path), now, may_be_copy=True) for path in paths]
+
+    def _open_missed(self, latest: Place, now: float) -> list[Track]:
+        paths = rotation.missed_files(self.path, [*self.marks(), latest.mark], latest.modified_ns)
+        return [_from_the_start(open_log(path), now, may_be_copy=True) for path in paths]
 
     def _finish(self, track: Track) -> None:
         position = self._former.index(track)
         del self._former[position]
-        successor = next(iter(self._tracks()[position:]), None)
-        if track.place.is_copy and successor is not None and successor.place.mark.offset == 0:
-            successor.place.splitter = track.place.splitter
+        place, successor = track.place, next(iter(self._tracks()[position:]), None)
+        if place.may_be_copy and place.splitter.partial and successor and not successor.place.mark.offset:
+            successor.place.splitter = place.splitter
         else:
-            self._lines_cut += bool(track.place.splitter.partial)
-        self._finished = [*self._finished[1 - _MARKS_KEPT :], track.place.mark]
+            self._lines_cut += bool(place.splitter.partial)
+        if place.mark.offset:
+            self._finished = [*self._finished[1 - _MARKS_KEPT :], place.mark]
         track.close()
 
     def _release_if_unused(self, track: Track, now: float) -> None:
@@ -229,6 +242,6 @@ class Follower:
                 track.close()
 
 
-def _from_the_start(fd: int, now: float) -> Track:
+def _from_the_start(fd: int, now: float, *, may_be_copy: bool = False) -> Track:
     status = os.fstat(fd)
-    return Track(Place(Mark(status.st_ino), modified_ns=status.st_mtime_ns, grew_at=now), fd)
+    return Track(Place(Mark(status.st_ino), modified_ns=status.st_mtime_ns, grew_at=now, may_be_copy=may_be_copy), fd)

@@ -1,5 +1,6 @@
 """Finds, beside a log, the files that rotation has moved or copied it to."""
 
+import math
 import os
 import re
 from collections.abc import Iterable
@@ -30,24 +31,22 @@ def open_moved(path: str, mark: Mark) -> int | None:
     return None
 
 
-def open_copy(path: str, mark: Mark, known: Iterable[Mark]) -> int | None:
+def open_copy(path: str, place: Place, known: Iterable[Mark]) -> int | None:
     """A rotated copy that holds all that we have read, and so perhaps what we have not."""
-    for entry in _unread_rotations(path, known)[::-1] if mark.offset else ():
-        if (fd := open_if_fits(entry.path, mark)) is not None:
+    for candidate in missed_files(path, known, place.modified_ns) if place.mark.offset else ():
+        if (fd := open_if_fits(candidate, place.mark)) is not None:
             return fd
     return None
 
 
-def missed_files(path: str, latest: Place, known: Iterable[Mark]) -> list[str]:
-    """Rotated files that came and went since the `latest` that we know, oldest first."""
-    unread = _unread_rotations(path, [*known, latest.mark])
-    later = [entry for entry in unread if entry.stat().st_mtime_ns >= latest.modified_ns]
-    return [entry.path for entry in later if latest.mark.offset or entry.inode() != latest.mark.inode]
+def missed_files(path: str, known: Iterable[Mark], from_ns: int, to_ns: float = math.inf) -> list[str]:
+    """Rotated files that were last written in this time and that we have not opened, oldest first."""
+    return [entry.path for entry in _unread_rotations(path, known) if from_ns <= entry.stat().st_mtime_ns <= to_ns]
 
 
 def is_known(path: str, inode: int, known: Iterable[Mark]) -> bool:
     for mark in known:
-        if mark.inode == inode and mark.offset and (fd := open_if_fits(path, mark)) is not None:
+        if mark.inode == inode and (fd := open_if_fits(path, mark)) is not None:
             os.close(fd)
             return True
     return False

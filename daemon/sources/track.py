@@ -35,7 +35,7 @@ class Place(Struct):
     splitter: LineSplitter = field(default_factory=LineSplitter)
     modified_ns: int = 0
     grew_at: float = 0.0
-    is_copy: bool = False  # made by copytruncate, so the next file takes up its unfinished line
+    may_be_copy: bool = False  # copytruncate can cut a line, which the next file then finishes
 
 
 class TruncatedError(Exception):

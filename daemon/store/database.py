@@ -4,7 +4,7 @@ import fcntl
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Literal
 
@@ -54,11 +54,10 @@ class Database:
             raise UserError(
                 f"cannot use the state folder {folder}: {error.strerror}; choose one with --state-dir"
             ) from None
-        try:
-            self._open(migrations)
-        except BaseException:
-            self._lock.close()
-            raise
+        with ExitStack() as on_failure:
+            on_failure.enter_context(self._lock)
+            self._open(migrations, on_failure)
+            on_failure.pop_all()
 
     def documents(self, kind: Kind) -> Iterator[tuple[str, bytes]]:
         for key, body in self._connection.execute("SELECT key, body FROM documents WHERE kind = ?", (kind,)):
@@ -93,7 +92,7 @@ class Database:
         remedy = "restore it, move it away to start afresh, or choose another --state-dir"
         return UserError(f"the state file {self.path} is damaged ({fault}) and was left untouched; {remedy}")
 
-    def _open(self, migrations: tuple[str, ...]) -> None:
+    def _open(self, migrations: tuple[str, ...], on_failure: ExitStack) -> None:
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -103,6 +102,7 @@ class Database:
         try:
             version = self._inspect(len(migrations)) if self.path.exists() else 0
             self._connection = sqlite3.connect(self.path, check_same_thread=False, timeout=1)
+            on_failure.callback(self._connection.close)
             self._connection.executescript(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16000000;"
             )

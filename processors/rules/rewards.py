@@ -55,7 +55,7 @@ class RewardMissing(Rule, frozen=True):
         if name == "reward":
             proven = not earlier_gaps or rate**streak <= 1e-4 or streak >= KNOWN_PAST
         else:
-            proven = rate**streak <= (1e-6 if earlier_gaps else 1e-4) and series.count > 0
+            proven = rate**streak <= (1e-6 if earlier_gaps else 1e-3) and series.count > 0
         if streak >= self.records and (proven or (firing and firing.subject == name)):
             before = f" (it was {number(series.mean(10))})" if series.count else ""
             text = f"{_title(name)} has been missing for {streak} records{before}"

@@ -74,7 +74,12 @@ def fall_below(series: Series, line: float, best: Level) -> Shift | None:
             break
         recent = values[-span:]
         level = sum(recent) / span
-        if level >= line or (span == _SHIFT_SPANS[0] and max(recent) >= line):
+        # One huge penalty drags a mean down too, so most of the values must be low, and of a few, all.
+        if (
+            level >= line
+            or sorted(recent)[max(span // 2, 2)] >= (line + best.mean) / 2
+            or (span == 3 and max(recent) >= line)
+        ):
             continue
         sigma = max(best.noise, noise(values))
         # Few values understate noise, so a short past has to clear a higher bar.
