@@ -1,0 +1,132 @@
+# The daemon decides whether a run is failing. These rules make one alert of each failure, and watch the daemon.
+
+groups:
+  - name: rollwatch-runs
+    interval: 15s
+    rules:
+      # An incident's leading rule can change, and to Alertmanager a changed label is a new alert. So this series
+      # keeps the rule that it was first seen with, for each severity. Its three parts:
+      #   1. stay for 5 minutes after closing, because an alert shorter than group_wait notifies nobody;
+      #   2. stay while the daemon cannot say, because silence is no recovery;
+      #   3. add the new ones.
+      - record: rollwatch:incident
+        expr: |
+          (rollwatch:incident and ignoring (rule) max_over_time(rollwatch_incident_open[5m]))
+          or (rollwatch:incident and on (job, instance) (up == 0 or rollwatch_ready == 0))
+          or ignoring (rule) topk without (rule) (1, max_over_time(rollwatch_incident_open[5m]))
+
+      - alert: RollwatchDegeneration
+        expr: rollwatch:incident{rule=~"eos_collapse|length_collapse|truncation|repetition|invalid_outputs"}
+        annotations:
+          summary: "The answers of {{ $labels.run }} have degenerated ({{ $labels.rule }})."
+          description: &evidence >-
+            {{ range printf "rollwatch_alert_firing{instance=%q,run=%q} == 1" $labels.instance $labels.run
+            | query | sortByLabel "rule" }}{{ .Labels.rule }} is firing. {{ end
+            }}The evidence is at http://{{ $labels.instance }}/
+
+      - alert: RollwatchMissingRewards
+        expr: rollwatch:incident{rule=~"reward_missing|reward_zero"}
+        annotations:
+          summary: "The rewards of {{ $labels.run }} are missing or zero ({{ $labels.rule }})."
+          description: *evidence
+
+      # The second part is a crash that no scrape saw open, because the run was restarted at once.
+      # Only non_finite can lead an incident that holds a crash.
+      - alert: RollwatchRunCrashed
+        expr: |
+          rollwatch:incident{rule="crash"}
+          or (
+            rollwatch_alert_firing{rule="crash"}
+            and on (instance, run) time() - rollwatch_last_crash_timestamp_seconds < 600
+            unless on (instance, run) max_over_time(rollwatch_incident_open{rule=~"crash|non_finite"}[15m])
+          )
+        annotations:
+          summary: "{{ $labels.run }} has crashed."
+          description: *evidence
+
+      - alert: RollwatchIncident
+        expr: |
+          rollwatch:incident{
+            rule!~"eos_collapse|length_collapse|truncation|repetition|invalid_outputs|reward_missing|reward_zero|crash"
+          }
+        annotations:
+          summary: "{{ $labels.run }} has an incident ({{ $labels.rule }})."
+          description: *evidence
+
+      # An incident closes when its run ends, so one in the last seconds is never scraped. The run's health stays.
+      - alert: RollwatchRunEndedBadly
+        expr: |
+          rollwatch_run_health == 3
+          and on (instance, run) rollwatch_run_state{state=~"finished|stopped"}
+          and on (instance, run) time() - rollwatch_last_event_timestamp_seconds < 600
+          unless on (instance, run) rollwatch_run_health offset 10m == 3
+          unless on (instance, run) max_over_time(rollwatch_incident_open{severity="critical"}[15m])
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.run }} failed just before it ended."
+          description: *evidence
+
+      # A job that fails is an incident. One that reaches no verdict is not, and would pass unnoticed.
+      - alert: RollwatchJobCouldNotCheck
+        expr: rollwatch_job_last_outcome{outcome="could_not_check"}
+        labels: {severity: warning}
+        annotations:
+          summary: "The job {{ $labels.name }} reached no verdict."
+          description: "Its output is at http://{{ $labels.instance }}/api/jobs"
+
+  - name: rollwatch-daemons
+    interval: 15s
+    rules:
+      - alert: RollwatchDown
+        expr: up{job="rollwatch"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "rollwatch on {{ $labels.instance }} does not answer, so its runs may be unwatched."
+          description: "Check the machine, `systemctl status rollwatch`, and that Prometheus has the right token."
+
+      - alert: RollwatchNotReady
+        expr: rollwatch_ready == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "rollwatch on {{ $labels.instance }} cannot save or restore its state."
+          description: "Its disk may be full. The reason is at http://{{ $labels.instance }}/readyz"
+
+      - alert: RollwatchFallingBehind
+        expr: count without (run) (min_over_time(rollwatch_behind_bytes[5m]) > 0)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "rollwatch on {{ $labels.instance }} is behind on {{ $value }} of its logs, so alerts come late."
+          description: "Give it more CPU, or share the logs among more daemons."
+
+      - alert: RollwatchNotificationsFailing
+        expr: |
+          time() - rollwatch_outbox_oldest_timestamp_seconds > 600
+          or sum without (outcome) (increase(rollwatch_notifications_total{outcome="dropped"}[15m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "rollwatch on {{ $labels.instance }} cannot deliver to a webhook."
+          description: "`rollwatch notify-test` shows which one, and why."
+
+      - alert: RollwatchReloadFailed
+        expr: increase(rollwatch_reload_failures_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "rollwatch on {{ $labels.instance }} refused a new config, and kept the old one."
+          description: "Mend it before the next restart. The fault is in `journalctl -u rollwatch`."
+
+      - alert: RollwatchRunsRefused
+        expr: rollwatch_runs_refused_total > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "rollwatch on {{ $labels.instance }} had no room for {{ $value }} of its logs."
+          description: "Raise limits.runs or narrow the sources, then restart it."
+
+      - alert: RollwatchInternalErrors
+        expr: sum without (part) (increase(rollwatch_internal_errors_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "rollwatch on {{ $labels.instance }} has hit a bug, and carried on."
+          description: "The traceback is in `journalctl -u rollwatch`."
