@@ -3,12 +3,14 @@
 const TAB_COLOURS = { critical: "#e0483e", warning: "#d9930d", unknown: "#8a909b", ok: "#2f9e66" };
 const app = document.getElementById("app");
 let overviewScroll = 0;
+let revealedEntry = null;
 
 function draw() {
   try {
     const view = state.runs && (state.openName == null ? overviewView() : runPage());
     patch(app, headerView(), h("div.content", { class: state.fault && "stale" }, view));
     drawTab();
+    revealOpenRun();
   } catch (error) {
     // A page that froze on its last picture would go on saying that all is well.
     patch(app, h("p.banner.critical", { role: "alert" }, `This page cannot show the data (${error}). Try reloading.`));
@@ -20,7 +22,6 @@ function draw() {
 function headerView() {
   const isRunOpen = state.openName != null && state.runs != null;
   const tally = (health) => countWith(health) > 0 && badge(health, `${whole(countWith(health))} ${health}`);
-  const [level, word] = state.fault ? ["critical", "Offline"] : state.runs ? ["ok", "Live"] : ["unknown", "Connecting"];
   return h(
     "header",
     null,
@@ -30,10 +31,16 @@ function headerView() {
       h("a.brand", { href: "#" }, "rollwatch"),
       isRunOpen && h("a.back", { href: "#" }, "← All runs"),
       h("span.tally", null, isRunOpen && !state.fault && state.runs.length > 1 && HEALTH_ORDER.map(tally)),
-      h("span.connection", null, isLive ? badge(level, word) : "Saved report"),
+      h("span.connection", null, connectionView()),
     ),
     bannerView(),
   );
+}
+
+function connectionView() {
+  if (!isLive) return "Saved report";
+  if (state.fault) return badge("critical", "Offline");
+  return state.runs ? badge("ok", "Live") : badge("unknown", "Connecting");
 }
 
 function bannerView() {
@@ -59,12 +66,18 @@ function setTab(title, level) {
   if (document.title !== title) document.title = title;
 }
 
+/** Once for each run that opens: after that, the rail's scroll is the reader's. */
+function revealOpenRun() {
+  const entry = document.querySelector(".rail [aria-current]");
+  if (entry !== revealedEntry) entry?.scrollIntoView({ block: "nearest" });
+  revealedEntry = entry;
+}
+
 function navigate(openName) {
   if (state.openName == null) overviewScroll = scrollY;
   Object.assign(state, freshChartState(), { openName, detailed: null });
   draw();
   scrollTo(0, openName == null ? overviewScroll : 0);
-  document.querySelector(".rail [aria-current]")?.scrollIntoView({ block: "nearest" });
   if (isLive) poll();
 }
 

@@ -11,7 +11,7 @@ const CHARTS = [
   {
     title: "Completion length",
     unit: "tokens",
-    lines: { length: "mean", max_length: "longest" },
+    lines: { length: "mean" },
     rules: ["length_collapse", "eos_collapse", "truncation"],
   },
   {
@@ -39,7 +39,8 @@ const CHARTS = [
   { title: "Entropy", lines: { entropy: "entropy" }, rules: ["entropy_collapse", "entropy_explosion"] },
   { title: "KL", unit: "from the reference", spikes: true, lines: { kl: "KL" }, rules: ["kl_blowup"] },
   { title: "Gradient norm", spikes: true, lines: { grad_norm: "norm" }, rules: ["gradient_burst"] },
-  { title: "Loss", spikes: true, lines: { loss: "loss", grpo_loss: "GRPO", opsd_loss: "OPSD" } },
+  { title: "Loss", spikes: true, lines: { loss: "loss" } },
+  { title: "Loss by mode", lines: { opsd_loss: "OPSD", grpo_loss: "GRPO" } },
   { title: "Validation score", lines: { validation: "score" }, rules: ["validation_regression"] },
   { title: "Validation loss", lines: { validation_loss: "loss" }, rules: ["validation_regression"] },
   { title: "Tied groups", unit: "no advantage", shares: true, lines: { tied: "groups" }, rules: ["no_signal"] },
@@ -52,6 +53,7 @@ const CHARTS = [
     lines: { reward_missing: "no reward", trace_missing: "no trace", validation_missing: "in validation" },
     rules: ["reward_missing"],
   },
+  { title: "Longest completion", unit: "tokens", lines: { max_length: "longest" } },
   { title: "Ended with EOS", shares: true, lines: { eos: "trainer", probe_eos: "probe" } },
   { title: "Sampler gap", spikes: true, lines: { sampler_gap: "mean" }, rules: ["sampler_mismatch"] },
   { title: "Importance ratio", spikes: true, lines: { importance_ratio: "mean" }, rules: ["sampler_mismatch"] },
@@ -84,7 +86,8 @@ function linesOf(chart, series) {
       .filter((name) => (wanted.endsWith("/") ? name.startsWith(wanted) : name === wanted) && series[name].length)
       .map((name) => {
         const trace = traceOf(series[name]);
-        return { name, label: label || name.slice(wanted.length), ...trace, stretches: unbrokenStretches(trace.points) };
+        const stretches = unbrokenStretches(trace.points);
+        return { name, label: label || name.slice(wanted.length), ...trace, stretches };
       }),
   );
 }

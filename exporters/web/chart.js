@@ -24,7 +24,7 @@ function chartView(chart, frame) {
 
   return h(
     "figure.chart",
-    { key: chart.id },
+    { key: chart.id, class: chart.shares && "shares" },
     h(
       "figcaption",
       null,

@@ -58,16 +58,21 @@ function incidentView(run, incident) {
       h("span.soft", null, facts.filter(Boolean).join(" · ")),
     ),
     h(
-      "dl.findings",
+      "div.account",
       null,
-      members.filter((alert) => alert !== lead).map(consequence),
-      lead && finding("What to do", lead.advice),
-      checkpoint && finding("Checkpoint before", h("code.path", null, checkpoint.path ?? `step ${checkpoint.step}`)),
-      incident.sample != null && finding("Sample", completion(incident.sample)),
+      h("dl.findings", null, members.filter((alert) => alert !== lead).map(consequence)),
+      h(
+        "dl.findings",
+        null,
+        lead && finding("What to do", withCode(lead.advice)),
+        checkpoint && finding("Checkpoint before", checkpointView(checkpoint)),
+        incident.sample != null && finding("Sample", completion(incident.sample)),
+      ),
     ),
   );
 }
 
-function finding(term, ...description) {
-  return [h("dt", null, term), h("dd", null, description)];
+/** Advice puts commands in backticks. */
+function withCode(advice) {
+  return advice.split(/`([^`]+)`/).map((part, place) => (place % 2 ? h("code", null, part) : part));
 }

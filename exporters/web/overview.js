@@ -25,7 +25,8 @@ function fleetVerdict() {
   const outOf = (count) => (total === 1 ? "The run" : `${whole(count)} of ${whole(total)} runs`);
   if (troubled.length) {
     const running = isLive ? troubled.filter((run) => run.state === "running").length : 0;
-    const aside = running > 0 && running < troubled.length && h("span.soft", null, ` ${whole(running)} still running`);
+    const isMixed = running > 0 && running < troubled.length;
+    const aside = isMixed && h("span.soft", null, ` ${whole(running)} of them unfinished`);
     return [`${outOf(troubled.length)} ${troubled.length === 1 ? "needs" : "need"} attention`, aside];
   }
   if (countWith("unknown")) return `${outOf(countWith("unknown"))} cannot be judged`;

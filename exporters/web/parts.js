@@ -33,13 +33,21 @@ function section(name, title, aside, ...content) {
   return h(`section.${name}`, null, h("div.section-head", null, h("h2", null, title), aside), content);
 }
 
+function finding(term, ...description) {
+  return [h("dt", null, term), h("dd", null, description)];
+}
+
+function checkpointView({ path, step }) {
+  return h("code.path", null, path ?? `step ${step}`);
+}
+
 function stepText(run) {
   if (run.step == null) return null;
   return `${run.step_estimated ? "~" : ""}${whole(run.step)}${run.total_steps ? ` / ${whole(run.total_steps)}` : ""}`;
 }
 
 function timeLeft(run) {
-  return isLive && run.eta_seconds ? `${duration(run.eta_seconds)} left` : null;
+  return stateWord(run) === "running" && run.eta_seconds ? `${duration(run.eta_seconds)} left` : null;
 }
 
 /** Model output, with what would be invisible spelled out. */

@@ -7,12 +7,13 @@ function runPage() {
 }
 
 function railView() {
-  const entry = (run) =>
+  const isOpen = (name) => name === state.openName && "page";
+  const entry = ({ name, health, verdict }) =>
     h(
       "a",
-      { key: run.name, href: runLink(run.name), title: run.verdict, "aria-current": run.name === state.openName && "page" },
-      levelIcon(run.health),
-      h("span", null, run.name),
+      { key: name, href: runLink(name), title: `${name}: ${verdict}`, "aria-current": isOpen(name) },
+      levelIcon(health),
+      h("span", null, name),
     );
   const runs = shownRuns();
   const hidden = state.runs.length - runs.length;
@@ -83,18 +84,26 @@ function chartsView(run, marks) {
   return section(
     "signals",
     "Signals",
-    controls,
+    [h("span.soft.not-logged", null, notLogged(run)), controls],
     h("div.charts", null, charts.map((chart) => chartView(chart, frame))),
     h("p.footnote", null, chartNotes(run, lines).filter(Boolean).join(" ")),
   );
 }
 
-function chartNotes(run, lines) {
+/** Without this, a quiet chart of degeneration would vouch for things that nobody measured. */
+function notLogged(run) {
   const absent = run.not_logged.map((name) => SIGNAL_WORDS[name] ?? name);
+  const { signals } = run;
+  const generates = "length" in signals;
+  if (generates && !signals.one_token) absent.push("one-token answers");
+  if (generates && !signals.repetition && !signals.repeat_loop) absent.push("repetition");
   if (!run.detail.samples.length) absent.push("completions");
+  return absent.length > 0 && `Not logged: ${absent.join(", ")}.`;
+}
+
+function chartNotes(run, lines) {
   return [
-    absent.length && `Not logged: ${absent.join(", ")}.`,
-    lines.some((line) => line.discarded.length) && "Dashed curves are steps that a restart threw away.",
+    lines.some((line) => line.discarded.length) && "Dotted rules are restarts; dashed curves are discarded steps.",
     lines.some(({ name }) => run.signals[name].count > run.detail.series[name].length) &&
       "Older points are means of several steps.",
     run.step_estimated && "The log prints no step numbers, so these are estimated.",
@@ -104,18 +113,17 @@ function chartNotes(run, lines) {
 function logView(run) {
   const { totals } = run;
   const tally = (counts) => Object.entries(counts ?? {}).map(([name, count]) => `${whole(count)} ${name}`).join(", ");
+  const shortAnswers = { "one-token": totals.one_token, "bracket + EOS": totals.paren_then_eos };
   const checkpoint = run.checkpoints.at(-1);
   const facts = {
     Source: run.source && h("code.path", null, run.source),
     Format: run.formats.join(", "),
     Records: tally({ training: run.train_records, validation: run.validation_records }),
     "Time range": run.time_range?.join(" to "),
-    "Last checkpoint": checkpoint && h("code.path", null, checkpoint.path ?? `step ${checkpoint.step}`),
+    "Last checkpoint": checkpoint && checkpointView(checkpoint),
     "Routed on rank 0": tally(totals.routing),
     "Routed on all ranks": tally(totals.routing_all_ranks),
-    Probes:
-      totals.probes &&
-      `${whole(totals.probes)}, with ${tally({ "one-token": totals.one_token, "bracket + EOS": totals.paren_then_eos })} answers`,
+    Probes: totals.probes && `${whole(totals.probes)}, with ${tally(shortAnswers)} answers`,
     Skipped: spaced(tally(run.skipped)),
   };
   const rows = Object.entries(facts).map(([term, fact]) => (fact ? finding(term, fact) : null));

@@ -20,11 +20,12 @@ function tickLabel(value) {
 
 function stepScale(first, last) {
   const [low, high] = first < last ? [first, last] : [Math.max(first - 1, 0), last + 1];
+  const interval = Math.max(roundInterval((high - low) / 6), 1);
   return {
     low,
     high,
-    ticks: multiplesBetween(low, high, Math.max(roundInterval((high - low) / 6), 1)),
-    label: tickLabel,
+    ticks: multiplesBetween(low, high, interval),
+    label: interval < 5000 ? String : (step) => (step ? `${step / 1000}k` : "0"),
     at: (step) => (100 * (step - low)) / (high - low),
     stepAt: (share) => Math.round(low + Math.min(Math.max(share, 0), 1) * (high - low)),
   };

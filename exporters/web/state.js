@@ -58,5 +58,7 @@ function countWith(health) {
 
 /** A report cannot know that a run is still going, only that its log has no end. */
 function stateWord(run) {
-  return !isLive && run.state === "running" ? "unfinished" : run.state;
+  if (run.state !== "running") return run.state;
+  if (!isLive) return "unfinished";
+  return run.alerts.some((alert) => alert.rule === "stall" && alert.status === "firing") ? "stalled" : "running";
 }
