@@ -63,6 +63,7 @@ def test_it_is_ready_and_feeds_the_watchdog_before_it_has_caught_up(tmp_path, st
     manager.wait_for("WATCHDOG=1", times=manager.listen().count("WATCHDOG=1") + 3)
     assert manager.heard[0] == "READY=1"
     assert daemon.metric("rollwatch_behind_bytes") > 0
+    log.unlink()  # pytest keeps its temporary folders, and a backup may not know about holes
 
 
 def test_a_watchdog_meant_for_another_process_is_left_alone(tmp_path, start_daemon, manager):
