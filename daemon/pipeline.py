@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 from rollwatch.daemon.config import Config
 from rollwatch.daemon.formats.decoder import Decoder, DecoderState
+from rollwatch.daemon.formats.sieve import Sifted, sift
 from rollwatch.processors.events import Arrival, Event, Tick
 from rollwatch.processors.run import Run
 from rollwatch.processors.snapshot import Origin, RunSnapshot, take_snapshot
@@ -34,13 +35,13 @@ class Pipeline:
         self.run = Run(state.run, config.rules_for(state.name), on_error and (lambda _, error: on_error("rule", error)))
         self._on_error = on_error
 
-    def feed(self, block: bytes, arrival: Arrival, *, begins_file: bool = False) -> None:
+    def feed(self, block: bytes | Sifted, arrival: Arrival, *, begins_file: bool = False) -> None:
         if begins_file:
             self._decoder.begin_file()
-        self.apply(arrival, *self._decoder.decode(block))
+        self.apply(arrival, *self._decoder.decode(sift(block) if isinstance(block, bytes) else block))
 
     def tick(self, now: float, read_error: str | None = None) -> None:
-        self.apply(Tick(now, *self.state.decoder.trimode.laggards(), read_error))
+        self.apply(Tick(now, *self.state.decoder.ends.laggards(), read_error))
 
     def apply(self, *events: Event) -> None:
         remaining = iter(events)

@@ -3,10 +3,11 @@
 A value that a trainer printed as `None` stays `None`, NaN stays NaN, and a key it did not print is absent.
 """
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
+Count = Annotated[int, Meta(ge=0, le=10**9)]
 Signals = dict[str, float | None]
 ErrorKind = Literal["cuda_oom", "nccl", "signal", "exception", "interrupt"]
 Reach = Literal["process", "main", "unknown", "caught"]
@@ -68,11 +69,11 @@ class Probe(_Event, frozen=True):
 
     step: int
     training: bool = True
-    batch_size: int | None = None
+    batch_size: Count | None = None
     effective_tokens_mean: float | None = None
-    one_token_count: int | None = None
-    paren_then_eos_count: int | None = None
-    repeat_loop_count: int | None = None
+    one_token_count: Count | None = None
+    paren_then_eos_count: Count | None = None
+    repeat_loop_count: Count | None = None
     eos_terminated_rate: float | None = None
 
 
@@ -105,7 +106,7 @@ class SampleReward(_Event, frozen=True):
 
 class GenerationStats(_Event, frozen=True):
     step: int
-    batch_size: int | None = None
+    batch_size: Count | None = None
     effective_tokens_mean: float | None = None
     eos_terminated_rate: float | None = None
     at_max_length_rate: float | None = None

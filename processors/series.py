@@ -11,6 +11,7 @@ from rollwatch.processors.thinning import Trace
 _EVICTED_AT_ONCE = 64
 _WINDOW_FULL = limits.WINDOW_VALUES + _EVICTED_AT_ONCE
 _LEVEL_VALUES = 20
+_LEVEL_EVERY = 5
 _OPENING_VALUES = 10
 
 
@@ -35,6 +36,8 @@ class Series(Struct):
     steps: list[int] = []
     weights: list[float] = []  # batch sizes, for shares that came as counts
     count: int = 0
+    due: int = 0  # the count at which the fields below are next brought up to date; `add` is the hottest path
+    tracks_best: bool = False
     opening: float = 0.0  # mean of the first few values
     best: Level | None = None  # the highest sustained level
     evicted_low: float = math.inf
@@ -48,18 +51,14 @@ class Series(Struct):
     def add(self, value: float, step: int) -> None:
         self.values.append(value)
         self.steps.append(step)
-        self.gap_streak = 0
-        self.count = count = self.count + 1
-        if count % 5 == 0 or count < 5:
+        self.count += 1
+        if self.count >= self.due:
             self._take_stock()
-
-    def add_share(self, share: float, batch_size: float, step: int) -> None:
-        self.weights.append(batch_size)
-        self.add(share, step)
 
     def add_gap(self, step: int) -> None:
         if not self.gap_streak:
             self.gap_since = step
+        self.due = 0
         self.gap_streak += 1
         self.gap_count += 1
         self.gaps.append(self.count + self.gap_count)
@@ -67,7 +66,7 @@ class Series(Struct):
 
     def next_attempt(self) -> "Series":
         self.trace.extend(self.steps, self.values)
-        return Series(trace=self.trace)
+        return Series(tracks_best=self.tracks_best, trace=self.trace)
 
     def mean(self, last: int) -> float:
         """Over the last values. Shares are pooled: a batch of 64 weighs twice a batch of 32."""
@@ -93,15 +92,23 @@ class Series(Struct):
         return max(self.evicted_high, max(self.values, default=-math.inf))
 
     def _take_stock(self) -> None:
-        recent = self.values[-_LEVEL_VALUES:]
-        mean = sum(recent) / len(recent)
-        if self.count <= _OPENING_VALUES:
-            self.opening = mean
-        best = self.best
-        if self.count >= 3 and (best is None or mean > best.mean or _supersedes(recent, mean, best)):
-            self.best = Level.of(recent)
+        count = self.count
+        self.gap_streak = 0
+        if count <= _OPENING_VALUES:
+            self.opening = sum(self.values) / count
+        if self.tracks_best and (count % _LEVEL_EVERY == 0 or 3 <= count < _LEVEL_EVERY):
+            recent, best = self.values[-_LEVEL_VALUES:], self.best
+            mean = sum(recent) / len(recent)
+            if best is None or mean > best.mean or (best.count < _LEVEL_VALUES and _supersedes(recent, mean, best)):
+                self.best = Level.of(recent)
         if len(self.values) >= _WINDOW_FULL:
             self._evict()
+        if count < _OPENING_VALUES:
+            self.due = count + 1
+        else:
+            self.due = count + (
+                _LEVEL_EVERY - count % _LEVEL_EVERY if self.tracks_best else _WINDOW_FULL - len(self.values)
+            )
 
     def _evict(self) -> None:
         old = self.values[:_EVICTED_AT_ONCE]
@@ -112,7 +119,7 @@ class Series(Struct):
 
 def _supersedes(recent: list[float], mean: float, best: Level) -> bool:
     """A few lucky early values must not set the standard: a longer level within their error replaces them."""
-    if best.count == _LEVEL_VALUES or len(recent) < _LEVEL_VALUES:
+    if len(recent) < _LEVEL_VALUES:
         return False
     jitter: float = sum(map(abs, map(sub, recent[1:], recent))) / len(recent)
     return best.mean - mean <= 3 * max(jitter, best.noise) / math.sqrt(best.count)

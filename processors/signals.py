@@ -9,6 +9,7 @@ from rollwatch.processors.vocabulary import COMPONENT_PREFIX
 
 # Past this a value is as good as infinite, and sums of squares would overflow.
 _LARGEST = 1e100
+_JUDGED_BY_BEST = ("reward", "reward_std", "length")
 
 
 class SignalSet(Struct):
@@ -19,7 +20,9 @@ class SignalSet(Struct):
     def __getitem__(self, name: str) -> Series:
         series = self.series.get(name)
         if series is None:
-            series = self.series[name] = Series()
+            series = self.series[name] = Series(
+                tracks_best=name in _JUDGED_BY_BEST or name.startswith(COMPONENT_PREFIX)
+            )
         return series
 
     def get(self, name: str) -> Series | None:
@@ -52,7 +55,7 @@ class SignalSet(Struct):
                 if not self.admits(name):
                     continue
                 series = self._begin(name)
-            if value is not None and -_LARGEST < value < _LARGEST:
+            if value is not None and abs(value) < _LARGEST:
                 series.add(value, step)
             elif value is not None or name in self.rewards:
                 series.add_gap(step)
@@ -63,8 +66,12 @@ class SignalSet(Struct):
                     known[name].add_gap(step)
 
     def observe_share(self, name: str, share: float | None, batch_size: float, step: int) -> None:
-        if share is not None and 0 <= share < _LARGEST and 0 < batch_size < _LARGEST and self.admits(name):
-            self[name].add_share(min(share, 1.0), batch_size, step)
+        if share is None or not (0 <= share < _LARGEST and 0 < batch_size < _LARGEST):
+            return
+        series = self.series.get(name) or (self[name] if self.admits(name) else None)
+        if series is not None:
+            series.weights.append(batch_size)
+            series.add(share if share < 1 else 1.0, step)
 
     def begin_attempt(self) -> None:
         self.series = {name: series.next_attempt() for name, series in self.series.items()}

@@ -1,9 +1,9 @@
 """A run as the outside sees it. These structs are the public JSON, field for field."""
 
 import math
+from itertools import accumulate, groupby, pairwise
 from typing import Annotated, Any
 
-import numpy as np
 from msgspec import Meta, Struct
 
 from rollwatch.processors import events, limits
@@ -159,13 +159,10 @@ def spark(points: list[tuple[int, float]], most: int = SPARK_POINTS) -> list[flo
     """The shape of a series in a few means. Older points stand for more steps, and weigh more."""
     if len(points) <= most:
         return [value for _, value in points]
-    steps, values = np.array(points).T
-    gaps = np.diff(steps, prepend=steps[0] - 1)
-    position = np.cumsum(np.where(gaps > 0, gaps, 1))
-    bins = np.minimum((position - 1) * most // position[-1], most - 1).astype(int)
-    counts = np.bincount(bins)
-    means: list[float] = (np.bincount(bins, values)[counts > 0] / counts[counts > 0]).tolist()
-    return means
+    positions = list(accumulate((max(after[0] - before[0], 1) for before, after in pairwise(points)), initial=0))
+    bins = groupby(zip(positions, points, strict=True), key=lambda placed: placed[0] * most // (positions[-1] + 1))
+    groups = ([value for _, (_, value) in group] for _, group in bins)
+    return [sum(values) / len(values) for values in groups]
 
 
 def _points(series: Series) -> list[tuple[int, float]]:
@@ -189,7 +186,8 @@ def _eta_seconds(state: RunState) -> float | None:
     life = state.life
     step_seconds = life.bar_step_seconds or state.signals.mean("step_seconds", 20)
     done = max(life.step or 0, life.bar_step or 0)
-    if life.state != "running" or not step_seconds or not life.total_steps or done > life.total_steps:
+    is_moving = life.state == "running" and "stall" not in state.book.firing()
+    if not is_moving or not step_seconds or not life.total_steps or done > life.total_steps:
         return None
     return (life.total_steps - done) * step_seconds
 

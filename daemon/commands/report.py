@@ -9,9 +9,10 @@ from pathlib import Path
 from rollwatch.daemon.atomic import write_atomically
 from rollwatch.daemon.config import load_config
 from rollwatch.daemon.errors import Exit, UserError
-from rollwatch.daemon.replay import STDIN, OnRead, replay
+from rollwatch.daemon.replay import replay
 from rollwatch.daemon.sources.discovery import find_logs
 from rollwatch.daemon.sources.naming import name_runs
+from rollwatch.daemon.sources.whole import STDIN, OnRead
 from rollwatch.exporters.views import to_json
 from rollwatch.processors.alerts import SEVERITY_RANK
 from rollwatch.processors.snapshot import RunSnapshot

@@ -3,9 +3,7 @@
 Nothing is looked for in the middle of a line, because that is where logs quote the model.
 """
 
-import re
 from collections.abc import Callable, Iterable
-from itertools import filterfalse
 
 from msgspec import Struct, field
 
@@ -14,6 +12,7 @@ from rollwatch.daemon.formats.custom import CustomDecoder, CustomFormat
 from rollwatch.daemon.formats.errors import Errors
 from rollwatch.daemon.formats.lines import TOO_LONG
 from rollwatch.daemon.formats.prefixes import NOBODY, Speaker, strip_prefix
+from rollwatch.daemon.formats.sieve import Ends, Sifted
 from rollwatch.daemon.formats.slime import Slime
 from rollwatch.daemon.formats.state_file import StateFile
 from rollwatch.daemon.formats.steps import BAR
@@ -21,7 +20,6 @@ from rollwatch.daemon.formats.transcript import Position, Transcript
 from rollwatch.daemon.formats.trimode import TriMode
 from rollwatch.processors.events import Event, Sample, Skipped
 
-_COLOURS = re.compile(rb"\x1b\[[0-?]*[ -/]*[@-~]")
 _MOST_PREFIXES = 64
 _TOO_LONG = TOO_LONG.decode()
 
@@ -30,6 +28,7 @@ class DecoderState(Struct):
     position: Position = field(default_factory=Position)
     state_file: StateFile = field(default_factory=StateFile)
     trimode: TriMode = field(default_factory=TriMode)
+    ends: Ends = field(default_factory=Ends)
     slime: Slime = field(default_factory=Slime)
     table: completions.CompletionsTable = field(default_factory=completions.CompletionsTable)
     errors: Errors = field(default_factory=Errors)
@@ -38,7 +37,7 @@ class DecoderState(Struct):
     last_time: str | None = None
 
     def time_range(self) -> tuple[str, str] | None:
-        first, last = self.trimode.first_time or self.first_time, self.trimode.last_time or self.last_time
+        first, last = self.ends.first_time or self.first_time, self.ends.last_time or self.last_time
         return (first, last) if first and last else None
 
 
@@ -58,17 +57,16 @@ class Decoder:
     def begin_file(self) -> None:
         self.state.at_start_of_file = True
 
-    def decode(self, block: bytes) -> list[Event]:
-        """The events in a block of whole lines."""
-        if b"\x1b" in block:
-            block = _COLOURS.sub(b"", block)
-        lines: Iterable[bytes] = filter(None, block.split(b"\n"))
-        if b"[OPSD-" in block:
-            self.state.trimode.note_ends(block)
-            lines = filterfalse(trimode.NOISE.match, lines)
-        for line in lines:
+    def decode(self, sifted: Sifted) -> list[Event]:
+        if sifted.ends:
+            self.state.ends.extend(sifted.ends)
+        add_event = self._transcript.events.append
+        for line in sifted.lines:
             try:
-                self._decode_line(line.decode(errors="replace"))
+                if isinstance(line, bytes):
+                    self._decode_line(line[:-1].decode("utf-8", "replace"))
+                else:
+                    add_event(line)
             except Exception as error:
                 if self._on_error is None:
                     raise
@@ -84,11 +82,11 @@ class Decoder:
         for _ in range(_MOST_PREFIXES):
             if line.startswith(trimode.MARK):
                 return state.trimode.decode(line, transcript)
+            if line.startswith("{"):
+                break
             if not line or line.isspace():
                 transcript.steps.wiped |= len(line) > 10
                 return None
-            if line[0] == "{":
-                break
             if "%|" not in line[:5] and (stripped := strip_prefix(line, speaker)):
                 line, speaker = stripped
                 continue

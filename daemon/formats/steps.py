@@ -30,6 +30,7 @@ class StepTracker(Struct):
     wiped: bool = False
     logged_steps: list[int] = []  # redraws whose dicts have not arrived yet
     awaiting_redraw: bool = False
+    bars_at_records: tuple[int, int] = (0, 0)
     hint: int | None = None
     last: int = 0
     cadence: int = 1
@@ -65,11 +66,14 @@ class StepTracker(Struct):
         hint, self.hint = self.hint, None
         self.awaiting_redraw = self.wiped and not self.logged_steps
         pending = self.logged_steps.pop(0) if self.logged_steps else None
+        # A bar that moves between every two records shows that they are not held back in a buffer.
+        before_last, at_last = self.bars_at_records
+        keeps_pace, self.bars_at_records = before_last < at_last < self.bar, (at_last, self.bar)
         if hint is not None and hint > self.last:
             step = hint
         elif pending is not None:
             step = pending
-        elif self.bar > self.last and self.wiped:
+        elif self.bar > self.last and (self.wiped or keeps_pace):
             step = self.bar
         elif epoch and self.epochs and self.planned_steps and 0 < epoch <= self.epochs and self.total is None:
             step = max(round(epoch / self.epochs * self.planned_steps), self.last + 1)
@@ -89,7 +93,7 @@ class StepTracker(Struct):
 
     def restart(self, last: int = 0) -> None:
         self.total = self.hint = None
-        self.bar, self.last, self.logged_steps = 0, last, []
+        self.bar, self.last, self.logged_steps, self.bars_at_records = 0, last, [], (0, 0)
         self.titled = self.released = self.awaiting_redraw = False
 
     def _is_training_bar(self, title: str, done: int, total: int) -> bool:

@@ -66,7 +66,9 @@ class Stall(Rule, frozen=True):
             self.gaps * (gap or 0.0), 2 * life.longest_pause, 0 if life.attempt_records else 3 * self.seconds
         ):
             return None
-        text = f"No progress for {duration(silent)}" + (f", where {duration(gap)} is usual" if gap and gap >= 1 else "")
+        text = f"No progress for over {duration(silent)}" + (
+            f", where {duration(gap)} is usual" if gap and gap >= 1 else ""
+        )
         if tick.ranks_behind:
             ranks = listed([str(rank) for rank in tick.ranks_behind])
             behind = f"Rank {ranks} is" if len(tick.ranks_behind) == 1 else f"Ranks {ranks} are"

@@ -1,10 +1,12 @@
-"""The few statistics that the rules share. Each judges a series by its own past, and by nothing later."""
+"""The few statistics that the rules share. Each judges a series by its own past, and by nothing later.
+
+numpy is imported where it is used: most records never get this far, and most reports would wait on it for nothing.
+"""
 
 import math
 from collections.abc import Callable
 from typing import Literal
 
-import numpy as np
 from msgspec import Struct
 
 from rollwatch.processors.series import Level, Series
@@ -52,6 +54,8 @@ def rate_of(events: int, trials: int) -> float:
 
 def noise(values: list[float]) -> float:
     """Standard deviation as the steps between neighbours show it, so that a trend does not count as noise."""
+    import numpy as np
+
     return float(np.abs(np.diff(values)).mean()) * math.sqrt(math.pi) / 2 if len(values) > 1 else 0.0
 
 
@@ -93,6 +97,8 @@ def fall_below(series: Series, line: float, best: Level) -> Shift | None:
 
 def shrunk_below(series: Series, line: float, usual: float) -> Shift | None:
     """The same for a size, whose noise is in proportion to it: a fall to a tenth is as far as a rise to tenfold."""
+    import numpy as np
+
     span = trailing(series, lambda value: value < line)
     earlier = np.log(np.maximum(series.values[:-span], 1.0))
     if span == 0 or len(earlier) < 3:
@@ -107,6 +113,8 @@ def shrunk_below(series: Series, line: float, usual: float) -> Shift | None:
 
 def _onset(series: Series, line: float) -> int:
     """Where this spell under `line` began. A stray high value does not end it, and a low start is no part of it."""
+    import numpy as np
+
     shortfall = np.cumsum(line - np.asarray(series.values[::-1]))
     in_spell = np.logical_and.accumulate(shortfall >= np.maximum.accumulate(shortfall) - abs(shortfall[:3].max()))
     return series.step_of(int(shortfall[in_spell].argmax()) + 1)

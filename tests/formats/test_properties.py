@@ -1,4 +1,5 @@
 import re
+from itertools import pairwise
 
 import msgspec
 from hypothesis import given, settings
@@ -55,7 +56,7 @@ logs = st.lists(st.sampled_from(PIECES), min_size=1, max_size=6).map("".join)
 def test_any_chunking_gives_the_same_events(log, encoding, cuts):
     data = log.encode(encoding)
     edges = [0, *sorted(int(cut * len(data)) for cut in cuts), len(data)]
-    assert events_of(*(data[start:end] for start, end in zip(edges, edges[1:], strict=False))) == events_of(data)
+    assert events_of(*(data[start:end] for start, end in pairwise(edges))) == events_of(data)
 
 
 def test_one_byte_at_a_time_gives_the_same_events():

@@ -3,6 +3,7 @@ import os
 import random
 import shutil
 from itertools import count
+from pathlib import Path
 
 import pytest
 
@@ -209,11 +210,11 @@ def test_a_fifo_is_refused_and_does_not_block(tail):
 def test_a_deleted_file_is_let_go(tail):
     append(tail.path, lines("a"))
     tail.drain()
-    held = len(os.listdir("/dev/fd"))
+    held = len(list(Path("/dev/fd").iterdir()))
     tail.path.unlink()
     tail.now += LATE_WRITE_SECONDS
     tail.drain()
-    assert len(os.listdir("/dev/fd")) == held - 1
+    assert len(list(Path("/dev/fd").iterdir())) == held - 1
 
 
 @pytest.mark.parametrize("seed", range(150))

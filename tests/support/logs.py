@@ -5,6 +5,7 @@ import random
 from rollwatch.daemon.config import Config
 from rollwatch.daemon.formats.decoder import Decoder, DecoderState
 from rollwatch.daemon.formats.lines import LineSplitter
+from rollwatch.daemon.formats.sieve import sift
 from rollwatch.daemon.pipeline import Pipeline, PipelineState
 from rollwatch.processors.events import Arrival, EndOfInput
 
@@ -80,7 +81,7 @@ def append(path, text):
 def events_of(*chunks, formats=()):
     splitter, decoder = LineSplitter(), Decoder(DecoderState(), formats)
     blocks = [splitter.feed(chunk.encode() if isinstance(chunk, str) else chunk) for chunk in chunks]
-    return [event for block in (*blocks, splitter.flush()) for event in decoder.decode(block)]
+    return [event for block in (*blocks, splitter.flush()) for event in decoder.decode(sift(block))]
 
 
 class Watch:

@@ -25,6 +25,10 @@ def test_steps_are_right_when_the_dicts_arrive_long_after_their_bars():
     assert steps_of(bars + "\n" + trl(1, 3)) == [20, 40, 60]
 
 
+def test_steps_catch_up_with_a_resumed_bar_that_is_never_wiped():
+    assert steps_of(bar(0, 100) + "".join(bar(n, 100) + "\n" + trl(n, n) for n in range(51, 55)))[1:] == [52, 53, 54]
+
+
 def test_an_evaluation_bar_is_not_the_training_bar():
     run = judged(bar(0, 100) + bar(10, 100, seconds=2) + trl(1, 1) + bar(0, 3) + bar(3, 3))
     assert (run.total_steps, run.attempts, run.eta_seconds) == (100, 1, 180)

@@ -1,0 +1,106 @@
+"""Whole processes, timed and weighed from outside. Linux only, since it reads /proc."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+import urllib.request
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import TracebackType
+from typing import Any
+
+ROLLWATCH = [sys.executable, "-P", "-m", "rollwatch"]
+Command = Sequence[str | Path]
+
+_opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+@dataclass(frozen=True, order=True)
+class Cost:
+    seconds: float
+    cpu_seconds: float
+    megabytes: float
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.2f} s ({self.cpu_seconds:.2f} s CPU), {self.megabytes:.0f} MB"
+
+
+def measure(command: Command, output: Path) -> Cost:
+    with output.open("wb") as stdout:
+        began = time.perf_counter()
+        process = subprocess.Popen(command, stdout=stdout, stderr=subprocess.DEVNULL, cwd=output.parent)
+        _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise SystemExit(f"{command} exited with {process.returncode}")
+    return Cost(time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+
+
+def wait_for(condition: Callable[[], object], seconds: float = 600, pause: float = 0.01) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            raise SystemExit("gave up waiting")
+        time.sleep(pause)
+
+
+class Scoreboard:
+    def __init__(self) -> None:
+        self.misses = 0
+
+    def row(self, work: str, figure: str, target: str = "", holds: bool = True) -> None:
+        self.misses += not holds
+        print(
+            f"{'' if not target else 'ok' if holds else 'MISSED':7}{work:52}{figure}{target and f'   [{target}]'}",
+            flush=True,
+        )
+
+
+class Daemon:
+    def __init__(self, folder: Path, *arguments: str | Path) -> None:
+        folder.mkdir(exist_ok=True)
+        command: Command = [*ROLLWATCH, "run", "--listen", "127.0.0.1:0", "--state-dir", folder / "state", *arguments]
+        self.began = time.perf_counter()
+        with (log := folder / "stderr").open("wb") as stderr:
+            self.process = subprocess.Popen(command, stderr=stderr, stdin=subprocess.DEVNULL)
+        self._log = log
+
+    def __enter__(self) -> "Daemon":
+        wait_for(lambda: "\n" in self._log.read_text())
+        self.url = json.loads(self._log.read_text().splitlines()[0])["url"]
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        self.stop(signal.SIGTERM)
+
+    def stop(self, how: signal.Signals) -> None:
+        self.process.send_signal(how)
+        self.process.wait()
+
+    def get(self, path: str) -> bytes:
+        with _opener.open(self.url + path, timeout=60) as reply:
+            body: bytes = reply.read()
+        return body
+
+    def runs(self) -> list[dict[str, Any]]:
+        runs: list[dict[str, Any]] = json.loads(self.get("api/runs"))["runs"]
+        return runs
+
+    def total(self, metric: str) -> float | None:
+        lines = [line for line in self.get("metrics").splitlines() if line.startswith(metric.encode())]
+        return sum(float(line.rpartition(b" ")[2]) for line in lines) if lines else None
+
+    def records(self) -> float | None:
+        return self.total("rollwatch_train_records_total")
+
+    def cost(self) -> Cost:
+        """So far, with memory at its peak."""
+        process = Path(f"/proc/{self.process.pid}")
+        user, system = (process / "stat").read_text().rpartition(") ")[2].split()[11:13]
+        peak = next(line for line in (process / "status").read_text().splitlines() if line.startswith("VmHWM"))
+        cpu_seconds = (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+        return Cost(time.perf_counter() - self.began, cpu_seconds, int(peak.split()[1]) / 1024)

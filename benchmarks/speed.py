@@ -1,0 +1,193 @@
+"""Times rollwatch beside the tools that it replaces, and checks that its results are right.
+
+python -m benchmarks.speed [--trimode-log FILE --trl-log FILE] [--analyze-script FILE] [--dashboard-script FILE]
+                           [--mtail-program FILE] [--only report,catch-up,scaling,latency,idle,help]
+"""
+
+import argparse
+import json
+import random
+import shutil
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks import inputs
+from benchmarks.harness import ROLLWATCH, Command, Cost, Daemon, Scoreboard, measure, wait_for
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    content: bytes
+    times: int
+    path: Path
+
+    @property
+    def records(self) -> int:
+        return self.content.count(b"{'loss'") * self.times
+
+
+class Benchmark:
+    def __init__(self, args: argparse.Namespace, folder: Path) -> None:
+        self.args, self.folder, self.board = args, folder, Scoreboard()
+        trimode = args.trimode_log.read_bytes() if args.trimode_log else inputs.trimode_log()
+        trl = args.trl_log.read_bytes() if args.trl_log else "".join(inputs.trl_lines()).encode()
+        self.trimode = Input("TriMode x 100", trimode, 100, inputs.repeat(trimode, 100, folder / "trimode.log"))
+        self.trl = Input("TRL x 300", trl, 300, inputs.repeat(trl, 300, folder / "trl.log"))
+
+    def report(self) -> None:
+        args, python = self.args, sys.executable
+        scripts: dict[str, tuple[float, Command]] = {}
+        if args.analyze_script:
+            scripts[self.trimode.name] = 2, [python, args.analyze_script, self.trimode.path]
+        if args.dashboard_script:
+            scripts[self.trl.name] = 5, [python, args.dashboard_script, "--center-log", self.trl.path]
+        for given in self.trimode, self.trl:
+            factor, script = scripts.get(given.name, (0, []))
+            mtail = (
+                ["mtail", "--one_shot", "--progs", args.mtail_program, "--logs", given.path]
+                if args.mtail_program
+                else []
+            )
+            rounds = [
+                (self._report(given.path, given.records), self._other(script), self._other(mtail))
+                for _ in range(args.rounds)
+            ]
+            ours, theirs, mtails = (
+                sorted(filter(None, costs))[len(costs) // 2 :][:1] for costs in zip(*rounds, strict=True)
+            )
+            size = f"{given.path.stat().st_size / 1e6:.0f} MB, {given.records:,} records"
+            self.board.row(
+                f"report --json, {given.name} ({size})", str(ours[0]), "under 150 MB", ours[0].megabytes < 150
+            )
+            for cost in theirs:
+                ratio = cost.seconds / ours[0].seconds
+                self.board.row("  the script", f"{cost}: {ratio:.1f} x", f"{factor} x", ratio >= factor)
+            for cost in mtails:
+                ratio = cost.seconds / ours[0].seconds
+                self.board.row(
+                    "  mtail",
+                    f"{cost}: {ratio:.1f} x",
+                    "1 x" if given is self.trimode else "",
+                    ratio > 1 or given is self.trl,
+                )
+
+    def catch_up(self) -> None:
+        for given in self.trimode, self.trl:
+            rounds = [
+                (self._report(given.path, given.records), self._catch_up(given.path, given.records))
+                for _ in range(self.args.rounds)
+            ]
+            report, cost = (
+                sorted(costs)[len(costs) // 2] for costs in ([one[0] for one in rounds], [one[1][0] for one in rounds])
+            )
+            ratio, slowest = cost.seconds / report.seconds, max(one[1][1] for one in rounds)
+            self.board.row(
+                f"daemon start and catch-up, {given.name}", f"{cost}: {ratio:.2f} x report", "2 x", ratio <= 2
+            )
+            self.board.row("  slowest /metrics meanwhile", f"{1000 * slowest:.0f} ms", "250 ms", slowest <= 0.25)
+
+    def scaling(self) -> None:
+        for given in self.trimode, self.trl:
+            large = inputs.repeat(given.content, 10 * given.times, self.folder / "large.log")
+            for work, run in ("report", self._report), ("daemon", lambda *of: self._catch_up(*of)[0]):
+                small, big = run(given.path, given.records), run(large, 10 * given.records)
+                growth, more = big.seconds / small.seconds, big.megabytes - small.megabytes
+                figure = f"{growth:.1f} x the time, {more:+.0f} MB"
+                self.board.row(f"ten times {given.name}, {work}", figure, "10 x, +5 MB", growth <= 10.5 and more <= 5)
+            large.unlink()
+
+    def latency(self) -> None:
+        delays, log, rng = [], self.folder / "live.log", random.Random(0)
+        with log.open("w", buffering=1) as file, self._daemon(log) as daemon:
+            for count, line in enumerate(inputs.trl_lines(), 1):
+                time.sleep(rng.uniform(0, 0.2))
+                file.write(line)
+                began = time.perf_counter()
+                wait_for(lambda count=count: daemon.records() == count, pause=0.005)  # type: ignore[misc]
+                delays.append(time.perf_counter() - began)
+        median, p99 = (sorted(delays)[int(share * len(delays))] for share in (0.5, 0.99))
+        self.board.row(
+            "a line written, to /metrics", f"median {1000 * median:.0f} ms, p99 {1000 * p99:.0f} ms", "p99 1 s", p99 < 1
+        )
+
+    def idle(self) -> None:
+        unfinished = self.trl.content[: self.trl.content.rindex(b"{'loss'")]
+        for runs, most_megabytes, most_cpu in (1, 80, 0.005), (200, 200, 0.03), (1000, 0, 0):
+            (logs := self.folder / f"logs-{runs}").mkdir()
+            for number in range(runs):
+                (logs / f"run-{number}.log").write_bytes(unfinished)
+            with self._daemon(logs) as daemon:
+                records = runs * unfinished.count(b"{'loss'")
+                wait_for(lambda records=records: daemon.records() == records, pause=1)  # type: ignore[misc]
+                time.sleep(3)
+                before = daemon.cost()
+                time.sleep(30)
+                cpu = (daemon.cost().cpu_seconds - before.cpu_seconds) / 30
+                scrape = max(self._scrape_after_news(daemon, logs) for _ in range(3))
+                megabytes = daemon.cost().megabytes
+            holds = megabytes < most_megabytes and cpu < most_cpu and scrape < 0.5
+            figure = f"{megabytes:.0f} MB, {cpu:.2%} of a core idle, scrape {1000 * scrape:.0f} ms"
+            target = f"{most_megabytes} MB, {most_cpu:.1%}, 500 ms" if most_cpu else ""
+            self.board.row(f"{runs:,} live runs", figure, target, holds or not target)
+
+    def help(self) -> None:
+        cost = sorted(measure([*ROLLWATCH, "--help"], self.folder / "out") for _ in range(5))[2]
+        self.board.row("rollwatch --help", str(cost), "0.3 s", cost.seconds < 0.3)
+
+    def _daemon(self, source: Path) -> Daemon:
+        shutil.rmtree(self.folder / "daemon", ignore_errors=True)
+        return Daemon(self.folder / "daemon", source)
+
+    def _other(self, command: Command) -> Cost | None:
+        shutil.rmtree(self.folder / "results", ignore_errors=True)
+        return measure(command, self.folder / "out") if command else None
+
+    def _report(self, path: Path, records: int) -> Cost:
+        cost = measure([*ROLLWATCH, "report", "--json", path], output := self.folder / "out")
+        (run,) = json.loads(output.read_bytes())["runs"]
+        if (run["train_records"], run["incidents"]) != (records, []):
+            raise SystemExit(f"{path}: read {run['train_records']} of {records} records: {run['verdict']}")
+        return cost
+
+    def _catch_up(self, path: Path, records: int) -> tuple[Cost, float]:
+        slowest, read = 0.0, None
+        with self._daemon(path) as daemon:
+            while read != records:
+                time.sleep(0.05)
+                began = time.perf_counter()
+                read = daemon.records()
+                slowest = max(slowest, time.perf_counter() - began)
+            return daemon.cost(), slowest
+
+    def _scrape_after_news(self, daemon: Daemon, logs: Path) -> float:
+        """Every run has changed since the last scrape, so nothing comes from a cache."""
+        last_record = self.trl.content[self.trl.content.rindex(b"{'loss'") :].splitlines()[0]
+        for log in logs.iterdir():
+            with log.open("ab") as file:
+                file.write(last_record + b"\n")
+        time.sleep(3)
+        began = time.perf_counter()
+        daemon.get("metrics")
+        return time.perf_counter() - began
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description="Time rollwatch beside the tools that it replaces.")
+    for option in "trimode-log", "trl-log", "analyze-script", "dashboard-script", "mtail-program":
+        parser.add_argument(f"--{option}", type=lambda text: Path(text).resolve(), metavar="FILE")
+    parser.add_argument("--only", default="report,catch-up,scaling,latency,idle,help")
+    parser.add_argument("--rounds", type=int, default=3, help="the median is shown")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        benchmark = Benchmark(args, Path(folder))
+        for part in args.only.split(","):
+            getattr(benchmark, part.replace("-", "_"))()
+    return int(benchmark.board.misses > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
