@@ -5,6 +5,7 @@ python -m benchmarks.speed [--trimode-log FILE --trl-log FILE] [--analyze-script
 """
 
 import argparse
+import compileall
 import json
 import random
 import shutil
@@ -14,6 +15,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import rollwatch.daemon
+import rollwatch.exporters
+import rollwatch.processors
 from benchmarks import inputs
 from benchmarks.harness import ROLLWATCH, Command, Cost, Daemon, Scoreboard, measure, wait_for
 
@@ -182,6 +186,8 @@ def main() -> int:
     parser.add_argument("--only", default="report,catch-up,scaling,latency,idle,help")
     parser.add_argument("--rounds", type=int, default=3, help="the median is shown")
     args = parser.parse_args()
+    for package in rollwatch, rollwatch.daemon, rollwatch.exporters, rollwatch.processors:
+        compileall.compile_dir(package.__path__[0], quiet=1)  # as an installed copy is
     with tempfile.TemporaryDirectory() as folder:
         benchmark = Benchmark(args, Path(folder))
         for part in args.only.split(","):

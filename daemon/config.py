@@ -1,8 +1,6 @@
 """The config file: optional TOML, validated whole before anything uses it."""
 
-import difflib
 import re
-import tomllib
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -97,6 +95,8 @@ class Config(_Section, frozen=True):
 def load_config(path: Path | None) -> Config:
     if path is None:
         return Config()
+    import tomllib  # most reports have no config, and should not wait for this
+
     try:
         with path.open("rb") as file:
             data = file.read(MAX_CONFIG_BYTES + 1)
@@ -156,5 +156,7 @@ def _type_at(kind: type[Struct], path: str) -> msgspec.inspect.Type:
 
 
 def _suggestion(given: str, known: list[str]) -> str:
+    import difflib
+
     close = difflib.get_close_matches(given, known, n=1)
     return f"did you mean `{close[0]}`?" if close else f"use one of {', '.join(known)}"

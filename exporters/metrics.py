@@ -131,7 +131,7 @@ DAEMON_METRICS: tuple[Metric[DaemonView], ...] = (
     Metric("build_info", ("version",), "Always 1.", lambda d: {d.version: 1}),
     Metric("ready", (), "1 while /readyz answers 200.", lambda d: d.ready),
     Metric("behind_bytes", ("run",), "Bytes written and not yet read.", lambda d: d.behind_bytes),
-    Metric("runs_refused_total", (), "Logs not watched because of the limit on runs.", lambda d: d.runs_refused),
+    Metric("runs_refused", (), "Logs not watched because of the limit on runs.", lambda d: d.runs_refused),
     Metric("commit_failures_total", (), "Failed writes to the state file.", lambda d: d.commit_failures),
     Metric("reload_failures_total", (), "Configs refused on reload.", lambda d: d.reload_failures),
     Metric("internal_errors_total", ("part",), "Bugs caught and contained.", lambda d: d.internal_errors),

@@ -5,7 +5,6 @@ So an error is only a suspect until training outlives it, or until a launcher, a
 the log confirms it.
 """
 
-from statistics import median
 from typing import Literal
 
 from msgspec import Struct
@@ -156,7 +155,7 @@ class Life(Struct):
         return self.bar_step is not None and self.bar_step == self.total_steps
 
     def usual_gap(self) -> float | None:
-        return median(self.record_gaps) if self.record_gaps else None
+        return sorted(self.record_gaps)[len(self.record_gaps) // 2] if self.record_gaps else None
 
     def checkpoint_before(self, step: int | None) -> Checkpoint | None:
         return next((one for one in reversed(self.checkpoints) if step is None or one.step < step), None)
@@ -176,6 +175,8 @@ class Life(Struct):
     def _acquit(self) -> None:
         self.errors_outlived += 1
         self.suspect = self.fatal = None
+        if self.state == "crashed":
+            self.crashed_at = None  # it had not crashed after all
         if self.state in ("crashed", "stopped"):
             self.state = "running"
 

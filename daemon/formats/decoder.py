@@ -80,14 +80,15 @@ class Decoder:
             return None
         speaker = NOBODY
         for _ in range(_MOST_PREFIXES):
-            if line.startswith(trimode.MARK):
-                return state.trimode.decode(line, transcript)
-            if line.startswith("{"):
+            first = line[:1]
+            if first == "{":
                 break
-            if not line or line.isspace():
+            if first == "[" and line.startswith(trimode.MARK):
+                return state.trimode.decode(line, transcript)
+            if not first or line.isspace():
                 transcript.steps.wiped |= len(line) > 10
                 return None
-            if "%|" not in line[:5] and (stripped := strip_prefix(line, speaker)):
+            if line[3:5] != "%|" and (stripped := strip_prefix(line, speaker)):
                 line, speaker = stripped
                 continue
             if "%|" not in line or not (frame := BAR.match(line)):
@@ -96,7 +97,8 @@ class Decoder:
                 milestones.decode(line, transcript)
             if transcript.steps.add_frame(frame, transcript.events):
                 transcript.forget_attempt()
-            line = line[frame.end() :]
+            if not (line := line[frame.end() :]):
+                return None
         if speaker.time:
             state.first_time, state.last_time = state.first_time or speaker.time, speaker.time
         return self._decode_text(line, speaker)
@@ -128,7 +130,7 @@ class Decoder:
         state, transcript = self.state, self._transcript
         if not state.at_start_of_file:
             return state.state_file.decode(line, transcript)
-        if not line.strip():
+        if not line.strip() or line.startswith(("```", "//")):
             return True
         state.at_start_of_file = False
         state.state_file.open(line)

@@ -11,6 +11,7 @@ import msgspec
 from rollwatch.processors import limits
 
 MAX_REPR_CHARS = 256 * 2**10  # parsing Python source takes some hundred times its size in memory
+MAX_CONTAINERS = 200_000  # lists and dicts in one line; each costs thirty times its brackets
 MAX_KEYS = 1000
 MAX_NESTING = 8
 _MAX_NESTED_CHARS = 4096
@@ -31,6 +32,8 @@ def parse_numbers(text: str) -> dict[str, Any] | None:
 
 def parse(text: str) -> Any:
     """Any JSON or Python literal, or None if it is neither."""
+    if len(text) > MAX_CONTAINERS and text.count("[") + text.count("{") > MAX_CONTAINERS:
+        return None
     if '"' not in text and "\\" not in text:
         as_json = text.replace("'", '"').replace(": None", ": null").replace(": nan", ": NaN")
     else:

@@ -11,11 +11,10 @@ from msgspec import Struct
 from rollwatch.processors.events import Busy, Event, Progress, Started
 
 BAR = re.compile(
-    r"""(?P<title>[^|%'"{]{0,100}?)\ *\d+%\|[^|]*\|\ *(?:(?P<done>\d{1,12})/(?P<total>\d{1,12})|\S+)"""
-    r"""\ \[(?P<pace>[^\]]*)\]\ *""",
+    r"""(?P<title>|[^|%'"{]{1,100}?)\ *+\d++%\|[^|]*+\|\ *+(?:(?P<done>\d{1,12}+)/(?P<total>\d{1,12}+)|\S+)
+    \ \[[^],]*+(?:,\ *+(?P<rate>\d{1,9}+\.\d++)(?P<unit>s/it|it/s))?[^]]*+\]\ *+""",
     re.VERBOSE,
 )
-_PACE = re.compile(r"(\d+\.\d+)(s/it|it/s)")
 _TRAINING_TITLES = frozenset({"Training Progress:", "Train:", "Training:", "Steps:"})
 _MOST_PENDING = 10_000
 _BUSY = Busy()
@@ -39,24 +38,29 @@ class StepTracker(Struct):
 
     def add_frame(self, frame: re.Match[str], events: list[Event]) -> bool:
         """Follow one frame of any bar. True if it shows that training has begun again."""
-        title, done_text, total_text, pace = frame.groups()
+        title, done_text, total_text, rate, unit = frame.groups()
         wiped, self.wiped = self.wiped, False
-        if done_text is None or not self._is_training_bar(title, int(done_text), total := int(total_text)):
+        done, total = (int(done_text), int(total_text)) if done_text else (0, 0)
+        is_the_usual = total == self.total and not (title or self.titled)
+        if not (is_the_usual or (done_text and self._is_training_bar(title, done, total))):
             if (position := f"{title}{done_text}/{total_text}") != self.other_bar:
                 self.other_bar = position
                 events.append(_BUSY)
             return False
-        done = int(done_text)
         restarted = done == 0 and self.total is not None and (self.released or (self.bar > 1 and total == self.total))
         if restarted:
             self.restart()
             events.append(Started())
         if done != self.bar or total != self.total:
             self.total, self.bar, self.titled = total, done, bool(title)
-            events.append(Progress(done, total, _step_seconds(pace)))
+            events.append(Progress(done, total, _step_seconds(float(rate), unit) if rate else None))
         if wiped and self.awaiting_redraw:
             self.last = max(done, 1)  # the frame before the dict may have been stale; this one is not
-        elif wiped and done > max(self.logged_steps[-1:] or [self.last]) and len(self.logged_steps) < _MOST_PENDING:
+        elif (
+            wiped
+            and done > (self.logged_steps[-1] if self.logged_steps else self.last)
+            and len(self.logged_steps) < _MOST_PENDING
+        ):
             self.logged_steps.append(done)
         self.awaiting_redraw = False
         return restarted
@@ -107,8 +111,5 @@ class StepTracker(Struct):
         return self.bar == self.total and not self.last and not self.logged_steps
 
 
-def _step_seconds(pace: str) -> float | None:
-    match = _PACE.search(pace)
-    if match is None or not 0 < (rate := float(match[1])) < 1e9:
-        return None
-    return rate if match[2] == "s/it" else 1 / rate
+def _step_seconds(rate: float, unit: str) -> float | None:
+    return rate if unit == "s/it" else 1 / rate if rate > 1e-9 else None

@@ -31,12 +31,14 @@ class Fields:
 
     def __call__(self, line: str, start: int) -> dict[str, Any]:
         # If no bar lies between two quotes of a kind, there is nothing to step over, and that is far quicker.
-        if "\\" in line or "|" in "".join(line.split("'")[1::2] + line.split('"')[1::2]):
-            fields = dict(self._find_outside_quotes(line, start))
-        else:
-            fields = dict(self._find(line, start))
-        fields.pop("", None)
-        return fields
+        if "\\" in line or _bar_within(line, "'") or _bar_within(line, '"'):
+            return {key: value for key, value in self._find_outside_quotes(line, start) if key}
+        return dict(self._find(line, start))
+
+
+def _bar_within(line: str, quote: str) -> bool:
+    opening, closing = line.find(quote), line.rfind(quote)
+    return line.find("|", opening, closing) > 0 <= opening and "|" in "".join(line.split(quote)[1::2])
 
 
 def mode_counts(text: str) -> dict[str, int]:

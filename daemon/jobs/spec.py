@@ -52,7 +52,7 @@ class WandbCheckJob(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class JobSpec(Struct, frozen=True, forbid_unknown_fields=True):
-    name: Annotated[str, Meta(pattern=r"^[\w][\w.-]{0,63}$")]
+    name: str
     on: Trigger | tuple[Trigger, ...] = "manual"
     runs: str = "*"
     rules: tuple[str, ...] = ()
@@ -67,6 +67,8 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True):
     dry_run: bool = False
 
     def __post_init__(self) -> None:
+        if not re.fullmatch(r"\w[\w.-]{0,63}", self.name):
+            raise ValueError("a `name` is up to 64 letters, digits, dots, dashes and underscores")
         if [self.command, self.bundle, self.wandb_check].count(None) != 2 or self.command == ():
             raise ValueError("give exactly one of `command`, `bundle` and `wandb_check`")
         if ("interval" in self.triggers) != (self.every_seconds is not None):

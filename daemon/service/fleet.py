@@ -87,6 +87,7 @@ class Fleet:
             if refused := {one.path for one in new[room:]} - self.refused:
                 self.refused |= refused
                 log.warning("runs_refused", count=len(refused), remedy="raise limits.runs")
+            self.refused -= {one.path for one in new[:room]}
             for one in new[:room]:
                 if one.path in self._headers:
                     await self._resume(one.path, os.fsencode(one.pattern))
@@ -110,6 +111,7 @@ class Fleet:
 
     async def retire(self, now: float) -> None:
         """Past retention a run's data goes. Its cursor stays for as long as its file does."""
+        self.refused = {path for path in list(self.refused) if await self._exists(path)}
         oldest = now - self.config.limits.retention_days * 86400
         for key, header in list(self._headers.items()):
             run = self.runs.get(key)

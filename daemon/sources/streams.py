@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 import time
+from asyncio.subprocess import DEVNULL, PIPE
 from contextlib import suppress
 
 import aiofiles
@@ -82,9 +83,9 @@ class JournalSource:
             self._data = await self._process.stdout.read(2**18)
 
     async def read(self, most_bytes: int) -> Reading:
-        if shutil.which("journalctl") is None:
+        if self._process is None and (fault := await self._why_blind()):
             self._failed = True
-            return Reading(error="journalctl is not installed")
+            return Reading(error=fault)
         process = self._process or await self._start()
         assert process.stdout
         data, self._data = self._data, b""
@@ -100,6 +101,22 @@ class JournalSource:
         if self._process and self._process.returncode is None:
             self._process.terminate()
 
+    async def _why_blind(self) -> str | None:
+        """Without the right to read it, following the system's journal gives no error, only silence."""
+        if shutil.which("journalctl") is None:
+            return "journalctl is not installed"
+        if not self._unit_option.startswith("--unit"):
+            return None
+        probe = await asyncio.create_subprocess_exec(
+            "journalctl", "--system", "--lines=0", stdin=DEVNULL, stdout=DEVNULL, stderr=PIPE
+        )
+        _, complaint = await probe.communicate()
+        return (
+            "the journal is closed to this user; add it to the group systemd-journal"
+            if b"insufficient permissions" in complaint
+            else None
+        )
+
     async def _start(self) -> asyncio.subprocess.Process:
         after = [f"--after-cursor={self._cursor.after}"] if self._cursor.after else []
         options = ["--follow", "--no-tail", "--all", "--quiet", "--output=json", "--output-fields=MESSAGE,_LINE_BREAK"]
@@ -108,8 +125,8 @@ class JournalSource:
             *options,
             self._unit_option,
             *after,
-            stdin=asyncio.subprocess.DEVNULL,
-            stdout=asyncio.subprocess.PIPE,
+            stdin=DEVNULL,
+            stdout=PIPE,
         )
         self._entries, self._started_at, self._failed = LineSplitter(encoding="utf-8"), time.time(), False
         return self._process

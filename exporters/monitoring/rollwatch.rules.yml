@@ -118,7 +118,7 @@ groups:
           description: "Mend it before the next restart. The fault is in `journalctl -u rollwatch`."
 
       - alert: RollwatchRunsRefused
-        expr: rollwatch_runs_refused_total > 0
+        expr: rollwatch_runs_refused > 0
         labels: {severity: warning}
         annotations:
           summary: "rollwatch on {{ $labels.instance }} had no room for {{ $value }} of its logs."

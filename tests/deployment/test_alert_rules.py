@@ -42,7 +42,7 @@ CASES = {
         {
             "up{}": "1x20",
             "rollwatch_ready{}": "1x20",
-            "rollwatch_runs_refused_total{}": "0x20",
+            "rollwatch_runs_refused{}": "0x20",
             "rollwatch_reload_failures_total{}": "2x20",
             'rollwatch_notifications_total{outcome="retried"}': "0+1x20",
             f"rollwatch_run_health{{{RUN}}}": "0x20",
@@ -129,7 +129,7 @@ CASES = {
         {1: [], 2: ['RollwatchReloadFailed{severity="warning"}'], 18: []},
     ),
     "logs are refused from the start": (
-        {"rollwatch_runs_refused_total{}": "3 3 0"},
+        {"rollwatch_runs_refused{}": "3 3 0"},
         {0: ['RollwatchRunsRefused{severity="warning"}'], 2: []},
     ),
     "bugs in two parts are one alert": (

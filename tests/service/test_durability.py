@@ -159,6 +159,8 @@ def test_an_old_run_leaves_the_metrics_then_the_store_and_is_not_read_again(star
 JOURNALCTL = """\
 #!{python}
 import json, sys, time
+if "--follow" not in sys.argv:
+    sys.exit()
 after = next((int(one.split("=")[1]) for one in sys.argv if one.startswith("--after-cursor=")), -1)
 assert "--unit=trainer.service" in sys.argv
 while True:

@@ -136,7 +136,7 @@ def test_runs_past_the_limit_are_counted(start_daemon, tmp_path):
         append(tmp_path / f"{name}.log", trl(1, 1))
     (config := tmp_path / "rollwatch.toml").write_text("limits.runs = 2")
     daemon = start_daemon(tmp_path, "--config", config)
-    assert (len(daemon.runs()), daemon.metric("rollwatch_runs_refused_total")) == (2, 1)
+    assert (len(daemon.runs()), daemon.metric("rollwatch_runs_refused")) == (2, 1)
 
 
 def test_the_dashboard_file_keeps_foreign_keys_and_follows_the_run(start_daemon, tmp_path):
