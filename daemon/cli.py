@@ -1,6 +1,7 @@
 """The `rollwatch` command. Only the chosen subcommand is imported, so that start-up stays quick."""
 
 import argparse
+import gc
 import importlib
 import os
 import signal
@@ -46,7 +47,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     # We share a node with a training job: numpy must not start a thread per core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(20_000)  # reading makes millions of small objects, and next to no cycles
     args = _build_parser(arguments[0]).parse_args(arguments)
+    gc.freeze()  # what has been imported lives for ever
     try:
         status: int = args.main(args)
         sys.stdout.flush()

@@ -64,7 +64,7 @@ class Sample(_Event, frozen=True):
     tokens: int | None = None
 
 
-class Probe(_Event, frozen=True):
+class Probe(_Event, frozen=True, tag="probe"):
     """TriMode's summary of one generated batch."""
 
     step: int
@@ -86,7 +86,7 @@ class Routing(_Event, frozen=True):
     has_correct: str | None = None
 
 
-class RankRouting(_Event, frozen=True):
+class RankRouting(_Event, frozen=True, tag="rank_routing"):
     """Where one rank, of any, sent its samples. Only debug logs have these."""
 
     counts: dict[str, int]

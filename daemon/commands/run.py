@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import gc
 import resource
 from contextlib import closing, suppress
 from pathlib import Path
@@ -52,7 +51,6 @@ def main(args: argparse.Namespace) -> int:
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     with suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # each log is held open
-    gc.freeze()  # what has been imported lives for ever, and need not be scanned again
     with settings.access.bind() as listener, closing(Store(Database(state_dir))) as store:
         asyncio.run(serve(settings, lambda: _settings(args), listener, store, state_dir))
     return Exit.DONE

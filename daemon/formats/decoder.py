@@ -18,7 +18,7 @@ from rollwatch.daemon.formats.state_file import StateFile
 from rollwatch.daemon.formats.steps import BAR
 from rollwatch.daemon.formats.transcript import Position, Transcript
 from rollwatch.daemon.formats.trimode import TriMode
-from rollwatch.processors.events import Event, Sample, Skipped
+from rollwatch.processors.events import Event, Probe, Sample, Skipped
 
 _MOST_PREFIXES = 64
 _TOO_LONG = TOO_LONG.decode()
@@ -66,7 +66,7 @@ class Decoder:
                 if isinstance(line, bytes):
                     self._decode_line(line[:-1].decode("utf-8", "replace"))
                 else:
-                    add_event(line)
+                    add_event(self.state.trimode.placed(line, self._transcript) if isinstance(line, Probe) else line)
             except Exception as error:
                 if self._on_error is None:
                     raise

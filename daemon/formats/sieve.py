@@ -11,8 +11,8 @@ from itertools import filterfalse
 
 from msgspec import Struct
 
-from rollwatch.daemon.formats.trimode_fields import rank_routing
-from rollwatch.processors.events import RankRouting
+from rollwatch.daemon.formats.trimode_fields import probe, rank_routing
+from rollwatch.processors.events import Probe, RankRouting
 
 MAX_RANKS = 4096
 _COLOURS = re.compile(rb"\x1b\[[0-?]*[ -/]*[@-~]")
@@ -44,7 +44,7 @@ class Ends(Struct):
 
 
 class Sifted(Struct, frozen=True):
-    lines: list[bytes | RankRouting]  # each with its newline; the commonest debug line comes already decoded
+    lines: list[bytes | RankRouting | Probe]  # each with its newline; the commonest ones come already decoded
     size_bytes: int
     ends: Ends | None = None
 
@@ -55,9 +55,19 @@ def sift(block: bytes) -> Sifted:
         block = _COLOURS.sub(b"", block)
     if b"[OPSD-" not in block:
         return Sifted(list(filterfalse(b"\n".__eq__, BytesIO(block))), size_bytes)
-    return Sifted(
-        [rank_routing(line) or line for line in filterfalse(_NOISE.match, BytesIO(block))], size_bytes, _ends(block)
-    )
+    return Sifted(list(map(_decoded, filterfalse(_NOISE.match, BytesIO(block)))), size_bytes, _ends(block))
+
+
+def _decoded(line: bytes) -> bytes | RankRouting | Probe:
+    kind = line[:12]
+    if kind == b"[OPSD-DEBUG]":
+        return rank_routing(line) or line
+    if kind == b"[OPSD-PROBE]" and b"] raw generate" in line[:200]:
+        try:
+            return probe(line[:-1].decode("utf-8", "replace")) or line
+        except ValueError:
+            return line  # the decoder counts it
+    return line
 
 
 def _ends(block: bytes) -> Ends:

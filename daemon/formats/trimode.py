@@ -1,13 +1,19 @@
 """TriMode's `[OPSD-*]` diagnostics."""
 
-import re
-from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from rollwatch.daemon.formats.transcript import UNPARSABLE, Transcript
-from rollwatch.daemon.formats.trimode_fields import Fields, mode_counts, rank_routing, unquote
+from rollwatch.daemon.formats.trimode_fields import (
+    HEADER,
+    UNKNOWN_STEP,
+    Fields,
+    mode_counts,
+    probe,
+    rank_routing,
+    unquote,
+)
 from rollwatch.processors import limits
 from rollwatch.processors.events import (
     Event,
@@ -21,12 +27,7 @@ from rollwatch.processors.events import (
 )
 
 MARK = "[OPSD-"
-_HEADER = re.compile(
-    r"\[OPSD-(DETAIL|PROBE)\]\[[^\]]*\]\[rank=(\d{1,9})/\d+\]"
-    r"\[(?:global_)?step=(?:(\d{1,12})\])?(\S*) ([a-zA-Z_ /]*)"
-)
 
-_probe_fields = Fields(*Probe.__struct_fields__[2:])
 _generation_fields = Fields(*GenerationStats.__struct_fields__[1:])
 _routing_fields = Fields("completion_mode_counts", "opsd_mask_ratio", "has_correct")
 _reward_fields = Fields(r"\w{1,60}_zero_rate", r"\w{1,60}_sum", "weighted_mean")
@@ -48,17 +49,17 @@ class TriMode(Struct):
             transcript.events.append(event)
 
     def _event(self, line: str, transcript: Transcript) -> Event | None:
-        header = _HEADER.match(line)
+        header = HEADER.match(line)
         if header is None:
             if line.startswith("[OPSD-DETAIL] periodic"):
                 transcript.note_format("trimode")
                 transcript.start()
             return None
-        kind, rank, step, labels, message = header.groups()
+        kind, rank, step, _, message = header.groups()
         if step is not None:
             self.step = int(step)
-        if kind == "PROBE" and message == "raw generate summary ":
-            return self._probe(_probe_fields(line, header.end()), "/eval" not in labels, transcript)
+        if message == "raw generate summary " and (summary := probe(line)):
+            return self.placed(summary, transcript)
         if rank != "0":
             return None
         if message == "sample" and (kind == "DETAIL" or (self.wants_sample and line.startswith("[0]", header.end()))):
@@ -67,16 +68,18 @@ class TriMode(Struct):
             return Sample(self.step, unquote(text), int(tokens) if tokens.isdecimal() and len(tokens) < 10 else None)
         return self._detail(line, header.end(), message, transcript) if kind == "DETAIL" else None
 
-    def _probe(self, fields: dict[str, Any], training: bool, transcript: Transcript) -> Probe:
-        fields["step"], fields["training"] = self.step, training
-        probe = msgspec.convert(fields, Probe, strict=False)
+    def placed(self, summary: Probe, transcript: Transcript) -> Probe:
+        """A probe says which step the trainer is at, unless it prints a question mark."""
+        if summary.step == UNKNOWN_STEP:
+            summary = msgspec.structs.replace(summary, step=self.step)
+        self.step = summary.step
         transcript.note_format("trimode")
-        if training:
+        if summary.training:
             transcript.steps.hint = self.step + 1
         # A completion from every step would double the cost of a probe, so a healthy run gives one now and then.
-        is_odd = probe.one_token_count or probe.paren_then_eos_count or probe.repeat_loop_count
-        self.wants_sample = bool(is_odd or (probe.eos_terminated_rate or 0) < 0.7 or self.step % 10 == 5)
-        return probe
+        is_odd = summary.one_token_count or summary.paren_then_eos_count or summary.repeat_loop_count
+        self.wants_sample = bool(is_odd or (summary.eos_terminated_rate or 0) < 0.7 or self.step % 10 == 5)
+        return summary
 
     def _detail(self, line: str, start: int, message: str, transcript: Transcript) -> Event | None:
         step = self.step

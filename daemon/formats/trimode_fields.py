@@ -9,11 +9,16 @@ from msgspec import Meta
 
 from rollwatch.daemon.formats.mappings import clean_text
 from rollwatch.processors import limits
-from rollwatch.processors.events import Count, RankRouting
+from rollwatch.processors.events import Count, Probe, RankRouting
 
 _QUOTED = r"""'[^'\\]*+(?:\\.[^'\\]*+)*+'|"[^"\\]*+(?:\\.[^"\\]*+)*+\""""
 _CUT_QUOTED = r"""['"][^'"|]*?\.\.\.(?=[,\]])"""  # a long item of a list is cut, and loses its closing quote
 _ESCAPE = re.compile(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U00(?:0[0-9a-f]|10)[0-9a-f]{4}|[\\'\"nrt])")
+HEADER = re.compile(
+    r"\[OPSD-(DETAIL|PROBE)\]\[[^\]]*+\]\[rank=(\d{1,9})/\d+\]"
+    r"\[(?:global_)?step=(?:(\d{1,12})\])?(\S*+) ([a-zA-Z_ /]*+)"
+)
+UNKNOWN_STEP = -1
 _RANK_COUNTS = re.compile(
     rb"\[OPSD-DEBUG.{28}[^ ]*+ mode routing summary (?:\|[^|]*+)*?\| completion_mode_counts=(\{[^}]*\})", re.DOTALL
 )
@@ -39,6 +44,19 @@ class Fields:
 def _bar_within(line: str, quote: str) -> bool:
     opening, closing = line.find(quote), line.rfind(quote)
     return line.find("|", opening, closing) > 0 <= opening and "|" in "".join(line.split(quote)[1::2])
+
+
+_probe_fields = Fields(*Probe.__struct_fields__[2:])
+
+
+def probe(line: str) -> Probe | None:
+    """The summary of a generated batch, if that is what the line is. Raises ValueError if it is malformed."""
+    header = HEADER.match(line)
+    if header is None or header[5] != "raw generate summary ":
+        return None
+    fields = _probe_fields(line, header.end())
+    fields["step"], fields["training"] = header[3] or UNKNOWN_STEP, "/eval" not in header[4]
+    return msgspec.convert(fields, Probe, strict=False)
 
 
 def mode_counts(text: str) -> dict[str, int]:
