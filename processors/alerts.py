@@ -9,9 +9,9 @@ from rollwatch.processors.events import Checkpoint
 
 Severity = Literal["info", "warning", "critical"]
 Ending = Literal["recovered", "escalated", "run_ended", "run_restarted", "run_abandoned", "rule_disabled"]
-# How an alert relates to others: a `symptom` joins a failure under way, a `halt` joins only its direct cause,
-# and a `standalone` has nothing to do with the rest.
-Grouping = Literal["symptom", "halt", "standalone"]
+# How an alert relates to others. A `symptom` joins a failure under way. A `cause` is seldom the effect of an older
+# failure, so it joins only one that has just begun; so does a `halt`, which nothing joins. A `standalone` stays apart.
+Grouping = Literal["symptom", "cause", "halt", "standalone"]
 
 SEVERITY_RANK: dict[str, int] = {"info": 0, "warning": 1, "critical": 2}
 _SAME_FAILURE_RECORDS = 30
@@ -102,14 +102,15 @@ class AlertBook(Struct):
 
     def _incident_for(self, alert: Alert, grouping: Grouping) -> Incident:
         for incident in reversed(self.incidents):
-            if incident.ending or incident.grouping != "symptom" or grouping == "standalone":
+            if incident.ending or incident.grouping in ("halt", "standalone") or grouping == "standalone":
                 continue
             since = alert.record - incident.last_joined
-            if grouping == "halt" and since <= _DIRECT_CAUSE_RECORDS:
-                incident.revision += 1
-                return incident
-            if grouping == "symptom" and (since <= _SAME_FAILURE_RECORDS or incident.severity == "critical"):
-                return incident
+            is_late = since > (_SAME_FAILURE_RECORDS if grouping == "symptom" else _DIRECT_CAUSE_RECORDS)
+            if is_late and (grouping != "symptom" or incident.severity != "critical"):
+                continue
+            # That the run has died is news, and so is a grave turn long after the last.
+            incident.revision += grouping == "halt" or (is_late and alert.severity == "critical")
+            return incident
         self.incidents_opened += 1
         self.incidents.append(Incident(self.incidents_opened, alert.severity, grouping, alert.record))
         return self.incidents[-1]

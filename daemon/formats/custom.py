@@ -43,16 +43,14 @@ def _check_names(names: Iterable[str], others: str) -> None:
 
 class CustomDecoder:
     def __init__(self, formats: Iterable[CustomFormat]) -> None:
-        self.keys: dict[str, str] = {}
+        self.keys: list[tuple[str, str]] = []  # our name, and the trainer's
         self.patterns: list[re.Pattern[str]] = []
         for custom in formats:
-            self.keys |= custom.keys
+            self.keys += custom.keys.items()
             if custom.pattern is not None:
-                self.patterns.append(re.compile(custom.pattern))
-        groups = {group for pattern in self.patterns for group in pattern.groupindex} - {"step", "completion"}
-        self.keys = {
-            group.replace(_COMPONENT_GROUP, COMPONENT_PREFIX, 1): group for group in sorted(groups)
-        } | self.keys
+                self.patterns.append(pattern := re.compile(custom.pattern))
+                groups = [group for group in pattern.groupindex if group not in ("step", "completion")]
+                self.keys += [(group.replace(_COMPONENT_GROUP, COMPONENT_PREFIX, 1), group) for group in groups]
 
     def decode(self, line: str, transcript: Transcript) -> bool:
         """Whether one of the user's patterns matched."""

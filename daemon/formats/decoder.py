@@ -51,7 +51,7 @@ class Decoder:
         self.state = state
         self._on_error = on_error
         self._custom = CustomDecoder(formats)
-        self._step_key = self._custom.keys.get("step")
+        self._step_key = dict(self._custom.keys).get("step")
         self._transcript = Transcript(state.position, self._custom.keys)
 
     def begin_file(self) -> None:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -55,7 +55,7 @@ class Layout(Struct, frozen=True):
 
 
 class Translator:
-    def __init__(self, user_keys: Mapping[str, str]) -> None:
+    def __init__(self, user_keys: Sequence[tuple[str, str]]) -> None:
         self._user_keys = user_keys
         self._layouts: dict[tuple[str, ...], Layout] = {}
 
@@ -83,7 +83,7 @@ class Translator:
         for name, patterns in VALIDATION_KEYS.items():
             if matched := next(filter(None, (list(filter(pattern.fullmatch, keys)) for pattern in patterns)), None):
                 validation[name] = matched
-        user_keys = {name: key for name, key in self._user_keys.items() if key in keys and name != "step"}
+        user_keys = {name: key for name, key in self._user_keys if key in keys and name != "step"}
         validation |= {name: [key] for name, key in user_keys.items() if name in VALIDATION_SIGNALS}
         training |= (user_training := {name: key for name, key in user_keys.items() if name not in VALIDATION_SIGNALS})
         return Layout(

@@ -13,6 +13,8 @@ _MILESTONE = re.compile(
     | (?:Total\ optimization\ steps\ =|Number\ of\ steps/epoch.*total\ number\ of\ steps|\\\\.*\|\ Total\ steps\ =)
       \ (?P<total>\d[\d,]{0,14})
     | Num\ Epochs\ =\ (?P<epochs>\d{1,6})
+    | Num\ update\ steps\ per\ epoch\ =\ (?P<epoch_steps>\d[\d,]{0,14})
+    | (?P<capped>max_steps\ is\ given)
     | (?:Saving\ (?:model\ )?checkpoint\ to:?|local_global_step_folder:)\ (?P<path>.*?(?P<path_step>\d{1,12})?/?)\s*$
     | successfully\ saved\ checkpoint\ from\ iteration\ +(?P<iteration>\d{1,12})\ to\ (?P<folder>\S+)
     | (?P<shards>Writing\ model\ shards:\ 100%)
@@ -32,7 +34,13 @@ def decode(line: str, transcript: Transcript) -> bool:
     if match["start"] or match["verl_total"]:
         transcript.start()
     if total := match["verl_total"] or match["total"]:
-        transcript.plan(int(total.replace(",", "")))
+        transcript.plan(planned := int(total.replace(",", "")))
+        if steps.epochs and not steps.is_capped:
+            steps.epoch_steps = planned / steps.epochs
+    elif match["epoch_steps"]:
+        steps.epoch_steps = float(match["epoch_steps"].replace(",", ""))
+    elif match["capped"]:
+        steps.is_capped = True
     elif match["epochs"]:
         steps.epochs = float(match["epochs"])
     elif match["path"] and _CHECKPOINT_FOLDER.search(match["path"]):

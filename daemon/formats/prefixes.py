@@ -30,6 +30,7 @@ _PREFIX = re.compile(
     | \[\d+,(?P<mpi_rank>\d+)\]<std(?:out|err)>:\ ?                   # mpirun
     | \ *(?P<slurm_rank>\d{{1,5}}):(?:\ |$)                           # srun --label
     | \((?P<worker>[^()]*\bpid=\d+)[^()]*\)(?:\ |$)                   # Ray
+    | \[transformers\]\                                               # its own logger, since version 5
     | \[pod/[^\]]+\]\                                                 # kubectl --prefix
     | [\w.-]+[-_]\d+\ +\|(?:\ |$)                                     # docker compose
     | (?:(?:node|worker|gpu|host|ip)[\w.-]*\d|\d+(?:\.\d+){{3}}):\    # pdsh, as DeepSpeed uses it

@@ -34,6 +34,8 @@ class StepTracker(Struct):
     last: int = 0
     cadence: int = 1
     epochs: float | None = None
+    is_capped: bool = False  # by `max_steps`, so the plan need not cover its epochs
+    epoch_steps: float | None = None
     planned_steps: int | None = None
 
     def add_frame(self, frame: re.Match[str], events: list[Event]) -> bool:
@@ -79,8 +81,8 @@ class StepTracker(Struct):
             step = pending
         elif self.bar > self.last and (self.wiped or keeps_pace):
             step = self.bar
-        elif epoch and self.epochs and self.planned_steps and 0 < epoch <= self.epochs and self.total is None:
-            step = max(round(epoch / self.epochs * self.planned_steps), self.last + 1)
+        elif epoch and self.epoch_steps and 0 < epoch * self.epoch_steps < 1e12 and self.total is None:
+            step = max(round(epoch * self.epoch_steps), self.last + 1)
         elif self.last < self.bar < (self.total or 0) and self.cadence >= self.bar - self.last - 1:
             step = self.bar
         else:

@@ -1,6 +1,6 @@
 """Turns the rows that decoders find into records, validations and the marks between attempts."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct, field
@@ -25,7 +25,7 @@ class Position(Struct):
 
 
 class Transcript:
-    def __init__(self, position: Position, user_keys: Mapping[str, str]) -> None:
+    def __init__(self, position: Position, user_keys: Sequence[tuple[str, str]]) -> None:
         self.position = position
         self.steps = position.steps
         self.translator = Translator(user_keys)

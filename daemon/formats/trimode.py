@@ -1,6 +1,5 @@
 """TriMode's `[OPSD-*]` diagnostics."""
 
-
 import msgspec
 from msgspec import Struct
 

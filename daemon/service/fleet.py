@@ -69,7 +69,7 @@ class Fleet:
                 if run.stored.pattern in patterns:
                     run.configure(config)
                 else:
-                    self._let_go(run)
+                    await self._let_go(run)
             for key, header in list(self._headers.items()):
                 if header.pattern in patterns and key not in self.runs and key != STDIN:
                     await self._resume(key, header.pattern)
@@ -128,13 +128,13 @@ class Fleet:
                 self._on_change(run)
             elif run is None or not (stream_name(key) or await self._exists(key)):
                 if run is not None:
-                    self._let_go(run)
+                    await self._let_go(run)
                 del self._headers[key]
                 self._store.put("run", key, None)
 
-    def close(self) -> None:
+    async def close(self) -> None:
         for run in list(self.runs.values()):
-            self._let_go(run)
+            await self._let_go(run)
 
     async def _exists(self, path: str) -> bool:
         return await asyncio.get_running_loop().run_in_executor(self.pool, os.path.lexists, path)
@@ -172,14 +172,15 @@ class Fleet:
             source = JournalSource(key, cursor) if stream_name(key) else FileSource(Follower(key, cursor), self.poller)
         self._readers[key] = source, asyncio.create_task(self._read(run, source))
 
-    def _let_go(self, run: WatchedRun) -> None:
-        if reader := self._readers.pop(run.key, None):
-            reader[1].cancel()
-            reader[0].close()
-        if run.is_dirty:
-            run.stage(self._store)
+    async def _let_go(self, run: WatchedRun) -> None:
         stored = self.runs.pop(run.key).stored
         self._headers[run.key] = RunHeader(stored.name, stored.pattern, stored.active_at, stored.is_retired)
+        run.stage(self._store)
+        if reader := self._readers.pop(run.key, None):
+            source, task = reader
+            task.cancel()
+            await asyncio.wait([task])
+            await source.close()
 
     async def _read(self, run: WatchedRun, source: Source) -> None:
         while not run.state.input_ended:

@@ -125,7 +125,7 @@ class Service:
         except TimeoutError:
             log.warning("dashboard_not_written", error="the write has hung")
         self._scouts.save(time.time())
-        self._fleet.close()
+        await self._fleet.close()
         await self._store.commit()
 
     def why_not_ready(self) -> str | None:

@@ -69,5 +69,5 @@ class FileSource:
         reading: Reading = await _poll(self.follower, most_bytes, time.time(), executor=self._poller.pool)
         return reading
 
-    def close(self) -> None:
+    async def close(self) -> None:
         self._poller.pool.submit(self.follower.close)

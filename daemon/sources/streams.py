@@ -48,7 +48,7 @@ class StdinSource:
             return Reading(self._splitter.flush(), written_at=time.time(), ended=True)
         return Reading(self._splitter.feed(data), len(data), written_at=time.time()) if data else Reading()
 
-    def close(self) -> None:
+    async def close(self) -> None:
         """Standard input belongs to the process."""
 
 
@@ -97,9 +97,10 @@ class JournalSource:
             return Reading(error=f"journalctl exited with status {await process.wait()}")
         return self._reading(self._entries.feed(data), is_quiet=not data)
 
-    def close(self) -> None:
+    async def close(self) -> None:
         if self._process and self._process.returncode is None:
-            self._process.terminate()
+            self._process.kill()
+            await self._process.communicate()
 
     async def _why_blind(self) -> str | None:
         """Without the right to read it, following the system's journal gives no error, only silence."""

@@ -196,7 +196,7 @@ class Truncation(Rule, frozen=True):
         streak = Streak.of(length, lambda value: value == now)
         if not (firing or streak.is_unlikely()):
             return None
-        text = f"Every answer has been exactly {counted(now, 'token')} long for {streak.length} records"
+        text = f"Every answer is exactly {counted(now, 'token')} long"
         return Finding("critical" if streak.length >= KNOWN_PAST else "warning", text, streak.onset_step)
 
 

@@ -16,6 +16,7 @@ class NonFinite(Rule, frozen=True):
     needs = ("grad_norm", "loss")
     advice = "Resume from an earlier checkpoint; check the precision, the learning rate and the batch at the onset."
     topics = ("record", "life")
+    grouping = "cause"
 
     within_records: Records = 20
 
@@ -30,7 +31,7 @@ class NonFinite(Rule, frozen=True):
             # A float16 loss scaler overflows on its first few steps by design.
             warming_up = name == "grad_norm" and not series.count and streak < 5
             if streak >= 2 and not warming_up:
-                return Finding("critical", f"{title} has been NaN or infinite for {streak} records", series.gap_since)
+                return Finding("critical", f"{title} is NaN or infinite at every step", series.gap_since)
             scaler_steps = sum(place == position for place, position in enumerate(series.gaps[:4], 1))
             recent = min(series.recent_gaps(self.within_records), series.gap_count - scaler_steps)
             if recent >= 2 and (streak or firing):

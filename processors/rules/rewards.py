@@ -33,6 +33,7 @@ class RewardMissing(Rule, frozen=True):
     needs = ("reward", "reward_missing", "trace_missing", "validation_missing")
     advice = "Check the reward function and whatever it calls: the policy is training without it."
     topics = ("record", "validation")
+    grouping = "cause"
 
     records: Records = 3
     rollout_share: Share = 0.25
@@ -58,10 +59,10 @@ class RewardMissing(Rule, frozen=True):
             proven = rate**streak <= (1e-6 if earlier_gaps else 1e-3) and series.count > 0
         if streak >= self.records and (proven or (firing and firing.subject == name)):
             before = f" (it was {number(series.mean(10))})" if series.count else ""
-            text = f"{_title(name)} has been missing for {streak} records{before}"
+            text = f"{_title(name)} is missing{before}"
             return Finding("critical", text, series.gap_since, subject=name)
         if not series.count and streak >= 5 * self.records:
-            text = f"{_title(name)} has returned nothing in all {streak} records"
+            text = f"{_title(name)} has never returned anything"
             return Finding("warning", text, series.gap_since, subject=name)
         return None
 
@@ -108,13 +109,13 @@ class RewardZero(Rule, frozen=True):
         if streak.is_unlikely() or (firing and firing.subject == name and high > 0):
             before = series.values[max(streak.past - 20, 0) : streak.past] or [high]
             usual = number(sum(before) / len(before))
-            text = f"{_title(name)} stopped paying: 0 for {streak.length} records, after {usual}"
+            text = f"{_title(name)} stopped paying: it is stuck at 0 (it was {usual})"
             grave = streak.is_unlikely() and (is_total or _is_material(run, series))
             return Finding("critical" if grave else "warning", text, streak.onset_step, subject=name)
         # With no past to compare, a sparse reward that is yet to be found looks the same for a while.
         if is_total and streak.past < KNOWN_PAST and streak.length >= self.warning_records:
             grave = streak.length >= self.critical_records * (2 if high > 0 else 1)
-            text = f"Reward has been 0 for {streak.length} records" + ("" if high > 0 else ", and has never paid")
+            text = "Reward is stuck at 0" if high > 0 else "Reward has been 0 in every record"
             return Finding("critical" if grave else "warning", text, streak.onset_step, subject=name)
         return None
 
@@ -212,10 +213,10 @@ class NoSignal(Rule, frozen=True):
             return None
         recent = reward.values[-length:]
         if min(recent) < max(recent):
-            text = f"Every group has been tied for {length} records, at a mean reward of {number(reward.mean(length))}"
+            text = f"Every group is tied, at a mean reward of {number(reward.mean(length))}"
             return Finding("warning", text, streak.onset_step) if length >= self.warning_records else None
         grave = streak.is_unlikely() or length >= self.critical_records * (2 if streak.past else 1)
-        text = f"Reward has been stuck at {number(recent[-1])} with every group tied for {length} records"
+        text = f"Reward is stuck at {number(recent[-1])} with every group tied"
         return Finding("critical" if grave else "warning", text, streak.onset_step, recent[-1])
 
     @staticmethod
@@ -243,7 +244,7 @@ class NoSignal(Rule, frozen=True):
         enough = self.warning_records if explained else self.warning_records // 2
         if not (firing or streak.is_unlikely() or (streak.past < KNOWN_PAST and streak.length >= enough)):
             return None
-        text = f"The gradient has been exactly 0 for {streak.length} records"
+        text = "The gradient is exactly 0 at every step"
         if explained:
             grave = streak.length >= self.critical_records and (steady or not streak.past)
             return Finding("critical" if grave else "warning", text, streak.onset_step)

@@ -50,6 +50,7 @@ PREFIXES = [
     "INFO:__main__:",
     "INFO:trainer.callbacks: ",
     "[INFO:swift] ",
+    "[transformers] ",
     "INFO 03-01 10:00:00 [loggers.py:12] ",
     "10:00:00 INFO ",
     "\rMap:  50%|█████     | 5/10 [00:01<00:01, 4.2 examples/s]",

@@ -27,6 +27,17 @@ def test_a_crash_long_after_a_collapse_is_news_of_its_own():
     ]
 
 
+def test_a_reward_that_goes_missing_is_not_lost_in_an_older_incident():
+    run = judged(trl(1, 40, truncated=1.0, length=512.0) + trl(41, 50, truncated=1.0, length=512.0, accuracy=None))
+    assert [one.rule for one in run.incidents] == ["truncation", "reward_missing"]
+
+
+def test_a_grave_turn_long_after_the_last_is_announced_again():
+    watch = Watch(trl(1, 20) + trl(21, 90, truncated=1.0, length=512.0))
+    (incident,) = watch.write(trl(91, 95, truncated=1.0, length=512.0, accuracy=0.05, format=0.05)).run.incidents
+    assert (incident.rules, incident.revision) == (["truncation", "reward_collapse"], 2)
+
+
 def test_a_standing_warning_does_not_hide_a_later_failure():
     run = judged(trl(1, 60, format=0.0) + trl(61, 70, format=0.0, accuracy=0.0))
     assert [(one.severity, one.record) for one in run.alerts if one.rule == "reward_zero"] == [

@@ -34,9 +34,17 @@ def test_an_evaluation_bar_is_not_the_training_bar():
     assert (run.total_steps, run.attempts, run.eta_seconds) == (100, 1, 180)
 
 
-def test_steps_follow_the_epoch_where_the_banner_gives_the_plan():
-    banner = "  Num Epochs = 2\n  Total optimization steps = 1,000\n"
-    assert steps_of(banner + trl(1, 2, epoch=lambda n: n / 10)) == [50, 100]
+@pytest.mark.parametrize(
+    ("banner", "steps"),
+    [
+        ("", [50, 100]),
+        ("max_steps is given, it will override\n", [1, 2]),
+        ("max_steps is given, it will override\n  Num update steps per epoch = 600\n", [60, 120]),
+    ],
+)
+def test_steps_follow_the_epoch_where_the_banner_gives_the_plan(banner, steps):
+    plan = "  Num Epochs = 2\n  Total optimization steps = 1,000\n"
+    assert steps_of(banner + plan + trl(1, 2, epoch=lambda n: n / 10)) == steps
 
 
 @pytest.mark.parametrize(
