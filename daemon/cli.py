@@ -47,6 +47,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     # We share a node with a training job: numpy must not start a thread per core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if arguments[0] == "run":
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a reload that comes while we start has nothing to do
     gc.set_threshold(20_000)  # reading makes millions of small objects, and next to no cycles
     args = _build_parser(arguments[0]).parse_args(arguments)
     gc.freeze()  # what has been imported lives for ever

@@ -102,6 +102,8 @@ def load_config(path: Path | None) -> Config:
             data = file.read(MAX_CONFIG_BYTES + 1)
         if len(data) > MAX_CONFIG_BYTES:
             raise ValueError("a config is at most 1 MiB; is this the right file?")
+        if re.search(rb"\\(?:u0000|U00000000)", data):
+            raise ValueError("no setting can hold a NUL character")
         config: Config = _validated(tomllib.loads(data.decode("utf-8-sig")), Config, "")
         _check_rules(config.rules, "rules")
         for place, override in enumerate(config.overrides):

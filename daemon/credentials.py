@@ -11,6 +11,8 @@ def read_secret(variable: str | None, file: str | None, place: str) -> str | Non
     if file is not None:
         try:
             secret = Path(os.path.expandvars(file)).expanduser().read_text("utf-8-sig", "replace").strip()
+        except RuntimeError:
+            raise UserError(f"{place}: cannot read {file}: no such user") from None
         except OSError as error:
             raise UserError(f"{place}: cannot read {file}: {error.strerror}") from None
     elif variable is not None:

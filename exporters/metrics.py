@@ -132,6 +132,7 @@ DAEMON_METRICS: tuple[Metric[DaemonView], ...] = (
     Metric("ready", (), "1 while /readyz answers 200.", lambda d: d.ready),
     Metric("behind_bytes", ("run",), "Bytes written and not yet read.", lambda d: d.behind_bytes),
     Metric("runs_refused", (), "Logs not watched because of the limit on runs.", lambda d: d.runs_refused),
+    Metric("sources_unreadable", (), "Folders that cannot be searched for logs.", lambda d: d.sources_unreadable),
     Metric("commit_failures_total", (), "Failed writes to the state file.", lambda d: d.commit_failures),
     Metric("reload_failures_total", (), "Configs refused on reload.", lambda d: d.reload_failures),
     Metric("internal_errors_total", ("part",), "Bugs caught and contained.", lambda d: d.internal_errors),

@@ -34,6 +34,7 @@ class DaemonView(Struct, frozen=True):
     ready: bool
     behind_bytes: dict[str, int]
     runs_refused: int
+    sources_unreadable: int
     commit_failures: int
     reload_failures: int
     internal_errors: dict[str, int]

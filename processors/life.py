@@ -162,14 +162,14 @@ class Life(Struct):
 
     def _weigh_against_suspect(self, suspect: Suspect, record: Record) -> None:
         suspect.bytes_after += record.line_bytes
-        in_buffer = (
-            (suspect.error.reach != "caught" or self.fatal is not None)
-            and suspect.bytes_after <= STDOUT_BUFFER_BYTES
-            and not (self.live and self.now - suspect.time > _NOISY_EXIT_SECONDS)
-            and (self.bar_step is None or record.step <= self.bar_step + 1)
-        )
-        certain = suspect.error.reach in ("main", "process") or suspect.error.kind != "exception"
-        if not (in_buffer and certain):
+        error = suspect.error
+        if self.bar_step is not None:
+            # The bar is not buffered, so it shows which steps were taken before the error.
+            came_before = error.reach != "caught" and record.step <= self.bar_step + record.estimated
+        else:
+            came_before = error.reach in ("main", "process") and record.estimated
+        is_late = self.live and self.now - suspect.time > _NOISY_EXIT_SECONDS
+        if not came_before or is_late or suspect.bytes_after > STDOUT_BUFFER_BYTES:
             self._acquit()
 
     def _acquit(self) -> None:

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import os
 import resource
 from contextlib import closing, suppress
 from pathlib import Path
@@ -46,7 +47,7 @@ def main(args: argparse.Namespace) -> int:
     # One bad source among good ones is reported by the daemon, which goes on with the rest.
     if faults and all(faults.values()):
         raise UserError("cannot read {}: {}".format(*next(iter(faults.items()))))
-    state_dir = Path(settings.config.state_dir).expanduser() if settings.config.state_dir else default_state_dir()
+    state_dir = Path(settings.config.state_dir) if settings.config.state_dir else default_state_dir()
     configure_logs()
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     with suppress(ValueError):
@@ -67,9 +68,13 @@ def _settings(args: argparse.Namespace) -> Settings:
         replace(
             config,
             sources=tuple(dict.fromkeys(sources)),
-            state_dir=args.state_dir or config.state_dir,
-            dashboard_json=args.dashboard_json or config.dashboard_json,
+            state_dir=_expanded(args.state_dir or config.state_dir),
+            dashboard_json=_expanded(args.dashboard_json or config.dashboard_json),
             http=replace(config.http, listen=args.listen or config.http.listen, allow_unauthenticated=is_open),
             webhooks=(*config.webhooks, *(Webhook(url) for url in args.webhook)),
         )
     )
+
+
+def _expanded(path: str | None) -> str | None:
+    return path and os.path.expanduser(path)  # noqa: PTH111 (pathlib raises for an unknown user)

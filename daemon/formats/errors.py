@@ -8,23 +8,28 @@ from msgspec import Struct
 from rollwatch.daemon.formats.prefixes import Speaker
 from rollwatch.processors.events import Error, ErrorKind, Reach
 
-_OPENS = re.compile(r"(?:╭─+ )?Traceback \(most recent call last\)|Unhandled error \(suppress with 'RAY_")
+_OPENS = re.compile(r"(?:╭─+ |\w+ {8,})?Traceback \(most recent call last\)|Unhandled error \(suppress with 'RAY_")
 _FRAME = re.compile(r' +File "([^"]{1,500})", line ?(\d*)(?:, in (\S+))?')
 _EXCEPTION = re.compile(
     r"(?:\w+\.)*(?:\w*(?:Error|Exception|Interrupt|Exit|Timeout)|[A-Z][a-z]+(?:[A-Z]\w+)+(?=:))(?:\([\w.]+\))?(?::|\s*$)"
 )
+_ANY_CLASS = re.compile(r"(?:(?:\w+\.)+\w+|[A-Z][a-z]\w+)(?:: |:?\s*$)")  # believed only straight after the frames
 # The line before a traceback often says who caught it.
 _PREAMBLE = re.compile(
     r"(?P<caught>Exception ignored |Exception in thread |Thread \S+:$|Process \S+:$|--- Logging error)"
     r"|(?P<main>Error executing job with overrides)"
 )
 _SIGNALS = "Segmentation fault|Killed|Aborted|Bus error|Terminated"
+_SLURM = r"(?:slurmstepd\S*: )?error: "
 _REPORTS: tuple[tuple[str, ErrorKind, Reach], ...] = (
     (r"torch\.(?:cuda\.)?OutOfMemoryError: |RuntimeError: CUDA (?:error: )?out of memory", "cuda_oom", "unknown"),
     (r"\[E[^\]]*\].{0,100}Watchdog caught collective operation timeout", "nccl", "main"),
-    (r"\[?E\d+ .{0,200}failed \(exitcode: -\d+\)|:?\S*:failed \(exitcode: -\d+", "signal", "process"),
-    (r"slurmstepd\S*: error: .*(?:DUE TO (?:TIME LIMIT|NODE FAILURE|PREEMPTION)|oom.kill)", "signal", "process"),
-    (r"slurmstepd\S*: error: \*\*\* (?:JOB|STEP) .* CANCELLED AT ", "interrupt", "process"),
+    (r"(?:\[?E\d+ .{0,200}|\S*:|\[ERROR\] )?failed \(exitcode: -\d+", "signal", "process"),
+    (r"\[.{0,2000}\] exits with return code = -\d+", "signal", "process"),
+    (r"\[.{0,2000}\] exits with return code = [1-9]|Job 'raysubmit_\w+' failed", "exception", "process"),
+    (rf"{_SLURM}\*\*\* (?:JOB|STEP) .*DUE TO (?:TIME LIMIT|NODE FAILURE|PREEMPTION)", "signal", "process"),
+    (rf"{_SLURM}Detected \d+ oom.kill", "signal", "process"),
+    (rf"{_SLURM}\*\*\* (?:JOB|STEP) .* CANCELLED AT ", "interrupt", "process"),
     (rf"srun: error: \S+ tasks? [\d,-]+: (?:{_SIGNALS}|Out Of Memory)", "signal", "process"),
     (r"srun: error: \S+ tasks? [\d,-]+: Exited with exit code", "exception", "process"),
     (r"\S+\.service: Main process exited, code=(?:killed|dumped), status=\d+/(?!TERM|INT)", "signal", "process"),
@@ -54,6 +59,7 @@ class _Traceback(Struct):
     lines: int = 0
     where: str | None = None
     in_own_code: bool = False
+    follows_frames: bool = False
 
 
 class Errors(Struct):
@@ -61,8 +67,10 @@ class Errors(Struct):
     preamble: Reach | None = None
 
     def decode(self, line: str, speaker: Speaker) -> Error | None:
-        preamble, self.preamble = self.preamble, None
+        preamble = self.preamble
+        self.preamble = preamble if preamble == "main" else None  # Hydra's is followed by other ranks' output
         if _OPENS.match(line):
+            self.preamble = None
             if len(self.open) == _MOST_OPEN:
                 self.open.clear()
             self.open[_who(speaker)] = _Traceback(preamble or ("caught" if speaker.worker else "unknown"))
@@ -81,17 +89,25 @@ class Errors(Struct):
         who = _who(speaker)
         traceback = self.open[who]
         traceback.lines += 1
+        follows_frames, traceback.follows_frames = traceback.follows_frames, traceback.frames > 0 and line[:1] == " "
         if frame := _FRAME.match(line):
-            _add_frame(traceback, *frame.groups())
-        elif _EXCEPTION.match(line):
+            path, line_number, function = frame.groups()
+            # PowerShell wraps a long frame line, which then has no function.
+            at_top = function in ("<module>", "_run_module_as_main", None) and not _NOT_THE_SCRIPT.search(path)
+            if at_top and not traceback.frames and traceback.reach != "main":
+                traceback.reach = "unknown" if speaker.worker else "main"
+            _add_frame(traceback, path, line_number, function)
+        elif _EXCEPTION.match(line) or (follows_frames and _ANY_CLASS.match(line)):
             kind: ErrorKind = next((known for pattern, known in _KINDS if pattern.search(line)), "exception")
             if "ChildFailedError" in line:
                 traceback.reach, traceback.where = "process", None
+            elif line.startswith(("ImportError", "ModuleNotFoundError")) and traceback.reach == "main":
+                traceback.reach = "unknown"  # scripts print these for optional packages, and go on
             # Ray's driver re-raises a worker's error, and the worker's own traceback follows with no heading.
             if not line.startswith("ray.exceptions.RayTaskError"):
                 del self.open[who]
-            elif speaker.worker is None:
-                traceback.reach = "main"
+            elif traceback.reach != "main":
+                traceback.reach = "unknown" if speaker.worker else "main"
             return Error(kind, traceback.reach, _shortened(line), speaker.rank, traceback.where)
         elif traceback.lines > _MOST_LINES:
             del self.open[who]
@@ -104,11 +120,7 @@ def _who(speaker: Speaker) -> str:
 
 def _add_frame(traceback: _Traceback, path: str, line_number: str, function: str | None) -> None:
     """Keep the deepest frame of the user's own code, or failing that the deepest of all."""
-    traceback.frames += 1
-    # PowerShell wraps a long frame line, which then has no function.
-    at_top = function in ("<module>", "_run_module_as_main", None)
-    if traceback.frames == 1 and at_top and not _NOT_THE_SCRIPT.search(path):
-        traceback.reach = "main"
+    traceback.frames, traceback.follows_frames = traceback.frames + 1, True
     own_code = not _LIBRARY.search(path) and function != "<module>"
     if own_code or not traceback.in_own_code:
         name = "/".join(re.split(r"[/\\]", path)[-2 if path.endswith("__init__.py") else -1 :])
@@ -117,9 +129,11 @@ def _add_frame(traceback: _Traceback, path: str, line_number: str, function: str
 
 def _signal_named(report: str) -> str | None:
     """Only the signal: a shell goes on to print the whole command, secrets and all."""
-    if code := re.search(r"\(exitcode: -(\d{1,2})", report):
+    if code := re.search(r"(?:exitcode:|return code =) -(\d{1,2})", report):
         name = next((known.name for known in signal.Signals if known == int(code[1])), "a signal")
         return f"{name} (exit code -{code[1]})"
+    if "] exits with return code" in report:
+        return "a process exited with an error"
     shell = re.fullmatch(rf"\S+: line \d+: +\d+ ({_SIGNALS})", report)
     return shell[1] if shell else None
 

@@ -11,6 +11,9 @@ from msgspec import Struct
 
 MAX_LINE_BYTES = 8 * 2**20
 TOO_LONG = b"\0"  # stands in for a line that was dropped; no real line holds a NUL
+_HEAD_BYTES = 256
+_FIRST_LINE = re.compile(rb"[^\r\n]*[\r\n]")
+_WIDE_WORD = re.compile(rb"(?!\xff\xfe|\xfe\xff)(?:..)*?((?:[ -~]\0){2}|(?:\0[ -~]){2})", re.DOTALL)
 _NUL_GAP = re.compile(rb"\0+")
 
 
@@ -41,6 +44,9 @@ class LineSplitter(Struct):
 
     def flush(self) -> bytes:
         """The last line, when no newline will come to end it."""
+        if self.encoding is None and self.partial.strip(b"\0"):
+            self.encoding, whole, self.partial = json.detect_encoding(self.partial[:4]), self.partial, bytearray()
+            return self.feed(bytes(whole)) + self.flush()
         block = TOO_LONG + b"\n" if self.dropping else bytes(self.partial) + b"\n" if self.partial else b""
         self.partial, self.dropping = bytearray(), False
         return block
@@ -55,10 +61,13 @@ class LineSplitter(Struct):
             data, self.partial = bytes(self.partial) + data, bytearray()
             if data.startswith(b"\0" * 4):
                 data = data.lstrip(b"\0")  # the gap that copytruncate leaves
-            if len(data) < 4:
+            first_line = _FIRST_LINE.match(data, 0, _HEAD_BYTES)
+            if len(data) < 4 or not (first_line or len(data) >= _HEAD_BYTES):
                 self.partial += data
                 return b""
-            self.encoding = json.detect_encoding(data[:4])
+            # The first character may be an emoji, which shows nothing; a word of the first line does.
+            word = _WIDE_WORD.match(data, 0, first_line.end() if first_line else _HEAD_BYTES)
+            self.encoding = json.detect_encoding(word[1] if word else data[:4])
         if self.encoding.startswith("utf-8"):
             return data
         codec = codecs.getincrementaldecoder(self.encoding)(errors="replace")

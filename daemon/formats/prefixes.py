@@ -16,28 +16,33 @@ _MODEL_OUTPUT = "completion|response|output|answer|prompt|sample|generat|text"  
 _LOG_FIELD = rf"""
     \ *(?:-|\||>>)(?=\ )
   | \ {_LEVEL}\ (?!(?i:{_MODEL_OUTPUT}))[a-z_]+(?=:\ )
-  | \ \[\w+\](?=\ {_LEVEL})
+  | \ (?:\[[\w-]+\]|[\w-]+)(?=\ \[?{_LEVEL})
+  | (?<=INFO)\ \[(?!OPSD-|(?i:{_MODEL_OUTPUT}))[\w-]+\]
+  | (?<=INFO\])\ (?!(?i:{_MODEL_OUTPUT}))[a-z_]+(?=:\ )
+  | \ std(?:out|err)\ [FP](?=\ )
   | [\ :]*(?:{_STAMP}|{_LEVEL}\b)
   | (?<=[\]A-Z\d])\[(?!OPSD-)[^\]\n'"]{{1,120}}\]
   | \ *\[(?!OPSD-)(?=[^\]]*(?:[\d.]|{_LEVEL}|__))[^\]\n'"]{{1,120}}\]
-  | (?<=[-|])\ [\w.]+(?=\ +[-|]\ )
+  | (?<=[-|])\ \w[\w.-]*(?=\ +[-|]\ )
   | \ +{_PLACE}(?=:?\ )
   | (?<=[A-Z]):[\w.]+(?=:)
 """
 _PREFIX = re.compile(
     rf"""
-      \[(?:default|rank|RANK\ )?(?P<rank>\d+)\]:?\ ?(?:(?<=[:\ ]))    # torchrun
+      \[(?:default|trainer|rank|R(?:ANK|ank)\ )?(?P<rank>\d+)\]:?\ ?(?:(?<=[:\ ]))    # torchrun
     | \[\d+,(?P<mpi_rank>\d+)\]<std(?:out|err)>:\ ?                   # mpirun
     | \ *(?P<slurm_rank>\d{{1,5}}):(?:\ |$)                           # srun --label
     | \((?P<worker>[^()]*\bpid=\d+)[^()]*\)(?:\ |$)                   # Ray
     | \[transformers\]\                                               # its own logger, since version 5
+    | I\d{{4}}\ {_TIME}\ +\d+\ \S+:\d+\]\                             # glog and absl
     | \[pod/[^\]]+\]\                                                 # kubectl --prefix
     | [\w.-]+[-_]\d+\ +\|(?:\ |$)                                     # docker compose
     | (?:(?:node|worker|gpu|host|ip)[\w.-]*\d|\d+(?:\.\d+){{3}}):\    # pdsh, as DeepSpeed uses it
     | [A-Z][a-z]{{2}}\ [\ \d]\d\ {_TIME}\ \S+\ \S+\[\d+\]:\           # syslog and journalctl
     | (?:(?P<time>{_STAMP})|\[(?P<bracketed_time>{_STAMP})[^\]]*\]|
          \[{_LEVEL}(?:[:|][^\]\ ]+)?\]|{_LEVEL}(?=[:\ ]))
-      (?:{_LOG_FIELD})*:?\ ?                                          # Python logging, and kubectl --timestamps
+      (?:{_LOG_FIELD})*
+      (?:(?<=-)\ {{3}}(?=\S|\ \ File|\ {{4}})|:?\ ?)                  # Python logging, and kubectl --timestamps
     | \ufeff
     """,
     re.VERBOSE,

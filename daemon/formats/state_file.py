@@ -1,6 +1,7 @@
 """`trainer_state.json`, and a bare `log_history` list. Both are rewritten whole, so old entries come round again."""
 
 import re
+import zlib
 from typing import Any
 
 from msgspec import Struct
@@ -20,6 +21,7 @@ class StateFile(Struct):
     entry: str = ""
     index: int = 0
     entries_seen: int = 0
+    first_entry: int = 0  # its hash
     header: dict[str, int] = {}
 
     def open(self, first_line: str) -> None:
@@ -64,16 +66,24 @@ class StateFile(Struct):
 
     def _add_entry(self, entry: Any, transcript: Transcript) -> None:
         self.index += 1
+        if self.index == 1:
+            first, self.first_entry = self.first_entry, zlib.crc32(ascii(entry).encode())
+            if self.entries_seen and first != self.first_entry:
+                self._begin_again(transcript)
         if self.index > self.entries_seen and isinstance(entry, dict):
             self.entries_seen = self.index
             trainer.add_fields(mappings.plain(entry), _FORMAT, transcript)
+
+    def _begin_again(self, transcript: Transcript) -> None:
+        """Another run has written over the file."""
+        self.entries_seen = 0
+        transcript.start()
 
     def _add_header(self, key: str, value: int | None, transcript: Transcript) -> None:
         if value is None:
             return
         if key == "global_step" and value < self.header.get(key, 0):
-            self.entries_seen = 0
-            transcript.start()
+            self._begin_again(transcript)
         self.header[key] = value
         if key == "max_steps" and value:
             transcript.plan(value)

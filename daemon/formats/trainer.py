@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from rollwatch.daemon.formats import mappings, roles
-from rollwatch.daemon.formats.transcript import UNPARSABLE, Transcript, as_step
+from rollwatch.daemon.formats.transcript import UNPARSABLE, Position, Transcript, as_step
 
 _MEANT_FOR_US = re.compile(r"""['"](?:loss|reward|message|train_runtime|eval_loss|step)['"]\s*:""")
 _STEP_OF_TOTAL = re.compile(r"(\d{1,12})/(\d{1,12})")
@@ -42,7 +42,7 @@ def add_fields(
     all_numbers: bool = False,
 ) -> None:
     position = transcript.position
-    if "train_runtime" in fields:
+    if "train_runtime" in fields and (len(fields) > 1 or not position.last_dict.get("learning_rate")):
         transcript.note_format(format_name)
         transcript.finish()
         return
@@ -54,12 +54,27 @@ def add_fields(
         transcript.plan(int(swift[2]))
     if "epoch" not in fields and not _could_be_the_trainers(fields, step, transcript):
         return
+    if step is None and "loss" in fields and _is_not_the_next_record(fields, position):
+        return
     if rank is not None and step is None:
         if position.rank is None or position.finished:
             position.rank = rank
         elif rank != position.rank:
             return
     transcript.add_row(format_name, fields, step, line_bytes, all_numbers=all_numbers)
+
+
+def _is_not_the_next_record(fields: dict[str, Any], position: Position) -> bool:
+    """A second printing of the last record, or a dict that lacks what all of this trainer's records have."""
+    last, rate = position.last_dict, fields.get("learning_rate")
+    if not position.finished:
+        if rate is None and "learning_rate" in last and len(fields) < len(last) / 2:
+            return True
+        # Two steps of a dead run can look the same, but not while a counter or a schedule is moving.
+        if rate == last.get("learning_rate") and fields == last and ("num_tokens" in fields or position.is_scheduled):
+            return True
+    position.is_scheduled, position.last_dict = bool(last and rate and rate != last.get("learning_rate")), fields
+    return False
 
 
 def _could_be_the_trainers(fields: dict[str, Any], step: int | None, transcript: Transcript) -> bool:

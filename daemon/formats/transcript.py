@@ -22,6 +22,9 @@ class Position(Struct):
     epoch: float | None = None
     rank: int | None = None  # the rank whose records count, where several print them
     finished: bool = False
+    line_endings: list[str] = []  # the keys that verl's lines have ended on
+    last_dict: dict[str, Any] = {}
+    is_scheduled: bool = False  # whether the learning rate moves from record to record
 
 
 class Transcript:
@@ -74,7 +77,7 @@ class Transcript:
     def forget_attempt(self) -> None:
         position = self.position
         position.own_step = position.epoch = position.rank = None
-        position.finished = False
+        position.finished, position.last_dict = False, {}
 
     def _place(self, step: int | None, epoch: Any) -> tuple[int, bool] | None:
         """A record's step and whether that is an estimate, or None if it repeats the record before it."""

@@ -17,8 +17,9 @@ _WORDS = {"True": 1.0, "False": 0.0, "None": None}
 
 def decode(line: str, transcript: Transcript) -> None:
     head = _STEP.match(line)
-    if head is None:
-        return
+    position = transcript.position
+    if head is None or (position.epoch is not None and not position.finished):
+        return  # in the middle of a Trainer's run, only the model would print such a line
     fields: dict[str, Any] = {}
     for pair in _REPEATED.sub("", line[head.end() :]).split(" - ", MAX_KEYS)[:MAX_KEYS]:
         if match := _PAIR.match(pair):
@@ -26,6 +27,7 @@ def decode(line: str, transcript: Transcript) -> None:
     if not fields:
         transcript.events.append(UNPARSABLE)
         return
+    _drop_cut_value(fields, transcript)
     step, steps = int(head[1]), transcript.steps
     transcript.add_row("verl", fields, step, len(line))
     # verl logs a step after validating and saving it, and prints nothing more if there is no validation.
@@ -34,3 +36,13 @@ def decode(line: str, transcript: Transcript) -> None:
         and transcript.position.own_step is not None
     ):
         transcript.finish()
+
+
+def _drop_cut_value(fields: dict[str, Any], transcript: Transcript) -> None:
+    """A line cut inside `length:1480` would say 1. Whole lines end on the same few keys, and a cut one does not."""
+    last_key, endings = next(reversed(fields)), transcript.position.line_endings
+    training = transcript.translator.layout(fields).training
+    if training and last_key not in endings:
+        if endings and any(key == last_key for _, key in training):
+            del fields[last_key]
+        endings[:] = [*endings[-7:], last_key]

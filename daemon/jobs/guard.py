@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 CANNOT_START = 127
-_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _GRACE_SECONDS = 2.0
 
 
@@ -46,15 +46,24 @@ def _end_descendants(group: int) -> None:
             return
 
 
-def main(command: list[str]) -> int:
+def _prctl(option: int, value: int) -> None:
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        with suppress(OSError):
-            Path("/proc/self/oom_score_adj").write_text("1000")  # if memory runs out, a job goes before the trainer
+        ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
+
+
+def _become_expendable() -> None:
+    """In the job's own process. If memory runs out it goes before the trainer, and before its guard."""
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def main(command: list[str]) -> int:
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
     os.nice(19)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        job = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
+        job = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True, preexec_fn=_become_expendable)
     except OSError as error:
         print(f"cannot run {command[0]}: {error.strerror}", file=sys.stderr)
         return CANNOT_START

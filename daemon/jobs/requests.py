@@ -31,5 +31,5 @@ def pending(state_dir: Path) -> Iterator[tuple[Request, Callable[[], None]]]:
     for path in sorted(state_dir.glob("request-*.json")):
         try:
             yield msgspec.json.decode(path.read_bytes(), type=Request), partial(path.unlink, missing_ok=True)
-        except msgspec.DecodeError:
+        except (msgspec.DecodeError, PermissionError):
             path.unlink()

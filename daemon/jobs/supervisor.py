@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import shlex
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -42,11 +42,17 @@ class _Summarised(Struct):
 
 class Supervisor:
     def __init__(
-        self, store: Store, tasks: asyncio.TaskGroup, state_dir: Path, faults: Faults, on_end: Callable[[JobView], None]
+        self,
+        store: Store,
+        spawn: Callable[[Coroutine[None, None, None]], None],
+        state_dir: Path,
+        faults: Faults,
+        on_end: Callable[[JobView], None],
     ) -> None:
         self.specs: dict[str, JobSpec] = {}
         self.outcomes = store.setting("job_outcomes", dict[str, dict[str, int]], {})
-        self._store, self._tasks, self._state_dir, self._faults, self._on_end = store, tasks, state_dir, faults, on_end
+        self._store, self._spawn, self._faults, self._on_end = store, spawn, faults, on_end
+        self._workers = worker.Workers(state_dir)
         self._config = Config()
         self._jobs = dict(sorted(store.load("job", Job).items(), key=lambda item: item[1].view.queued_at))
         self._last_intervals = store.setting("last_intervals", dict[str, float], {})
@@ -119,7 +125,7 @@ class Supervisor:
                 view.status, view.started_at, view.attempts = "running", now, view.attempts + 1
                 self._store.put("job", view.id, job)
                 running.append(job)
-                self._tasks.create_task(self._run(job))
+                self._spawn(self._run(job))
 
     async def _run(self, job: Job) -> None:
         await self._store.commit()
@@ -140,8 +146,8 @@ class Supervisor:
         if spec.dry_run:
             return self._finish(job, "dry_run", f"would run: {shlex.join(arguments)}")
         log.info("job_started", job=spec.name, run=job.view.run, trigger=job.view.trigger, attempt=job.view.attempts)
-        env = worker.environment(job.values, self._config.secret_variables(), self._state_dir)
-        ending = await worker.run_process(arguments, env, spec.timeout_seconds)
+        env = self._workers.environment(job.values, self._config.secret_variables())
+        ending = await self._workers.run(arguments, env, spec.timeout_seconds)
         job.view.exit_status, job.view.output = (
             ending.status,
             (ending.stdout + ending.stderr)[-MAX_STORED_OUTPUT_CHARS:],

@@ -19,10 +19,11 @@ class Announcer:
     def announce(self, run: WatchedRun, now: float) -> None:
         """A backlog is judged once it has all been read."""
         stored = run.stored
-        if not run.is_caught_up or not (stored.is_history or has_news(run.state, stored.announced)):
+        ends_history = stored.is_history and run.has_been_read
+        if not run.is_caught_up or not (ends_history or has_news(run.state, stored.announced)):
             return
-        news = take_news(run.state, stored.announced, is_history=stored.is_history, now=now)
-        stored.is_history = False
+        news = take_news(run.state, stored.announced, is_history=ends_history, now=now)
+        stored.is_history &= not ends_history
         run.touch()
         for incident, status in news.incidents:
             note = notification_of(incident, status, stored.id, run.name, stored.pipeline.source, self._host)

@@ -57,8 +57,11 @@ class Fleet:
         return next((run for run in self.runs.values() if run.name == name), None)
 
     def marks(self) -> list[Mark]:
-        followers = (source.follower for source, _ in self._readers.values() if isinstance(source, FileSource))
-        return [mark for follower in followers for mark in follower.marks() if mark.offset]
+        return [mark for follower in self._followers().values() for mark in follower.marks() if mark.offset]
+
+    def note_moves(self, paths: dict[int, str]) -> None:
+        for follower in self._followers().values() if paths else ():
+            follower.note_moves(paths)
 
     async def configure(self, config: Config) -> None:
         """Watch what this config's sources have led to before, and the streams among them. Let go of the rest."""
@@ -80,6 +83,8 @@ class Fleet:
                     )
 
     async def adopt(self, found: list[Found]) -> None:
+        if not found:
+            return
         async with self._adopting:
             new = [one for one in found if one.path not in self.runs]
             room = max(self.config.limits.runs - len(self.visible()), 0)
@@ -136,8 +141,12 @@ class Fleet:
         for run in list(self.runs.values()):
             await self._let_go(run)
 
+    def _followers(self) -> dict[str, Follower]:
+        return {key: source.follower for key, (source, _) in self._readers.items() if isinstance(source, FileSource)}
+
     async def _exists(self, path: str) -> bool:
-        return await asyncio.get_running_loop().run_in_executor(self.pool, os.path.lexists, path)
+        follower = self._followers().get(path) or Follower(path)
+        return await asyncio.get_running_loop().run_in_executor(self.pool, follower.has_file)
 
     def _unused(self, paths: list[PurePath], but: str | None = None) -> list[str]:
         return name_runs(paths, {run.name for key, run in self.runs.items() if key != but})

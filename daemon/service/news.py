@@ -52,7 +52,7 @@ def take_news(state: RunState, announced: Announced, *, is_history: bool, now: f
         announced.incidents[incident.number] = latest = _CLOSED if incident.ending else incident.revision
         if sent == latest:
             continue
-        if is_history and (incident.ending or not is_alive):
+        if is_history and sent is None and (incident.ending or not is_alive):
             announced.unsent.append(incident.number)
             continue
         if not (incident.ending and incident.number in announced.unsent):

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import Counter
+from collections.abc import Callable, Coroutine
 
 from msgspec import Struct
 
@@ -25,10 +26,10 @@ class Letter(Struct, frozen=True):
 
 
 class Outbox:
-    def __init__(self, store: Store, tasks: asyncio.TaskGroup) -> None:
+    def __init__(self, store: Store, spawn: Callable[[Coroutine[None, None, None]], None]) -> None:
         self.outcomes = Counter(dict.fromkeys(("sent", "retried", "dropped"), 0))
         self.letters = dict(sorted(store.load("notification", Letter).items(), key=lambda item: item[1].order))
-        self._store, self._tasks = store, tasks
+        self._store, self._spawn = store, spawn
         self._receivers: list[Receiver] = []
         self._sending: set[str] = set()
         self._order = max((letter.order for letter in self.letters.values()), default=0)
@@ -56,12 +57,13 @@ class Outbox:
     def _wake(self, receiver: Receiver) -> None:
         if receiver.key not in self._sending:
             self._sending.add(receiver.key)
-            self._tasks.create_task(self._send_all(receiver))
+            self._spawn(self._send_all(receiver))
 
     async def _send_all(self, receiver: Receiver) -> None:
         pause, longest = _BACKOFF_SECONDS
         while key := next((key for key, letter in self.letters.items() if letter.receiver == receiver.key), None):
             letter = self.letters[key]
+            receiver = next(one for one in self._receivers if one.key == receiver.key)  # a reload may change its URL
             # Saved first, so that a restart sends it under the same id. If the disk is full it goes all the same.
             await self._store.commit()
             delivery = await receiver.send(letter.note)

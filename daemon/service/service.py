@@ -5,7 +5,7 @@ import signal
 import socket
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -79,8 +79,8 @@ class Service:
         self._faults, self._systemd = Faults(), Notifier()
         self._fleet = Fleet(settings.config, store, self._faults, self._run_changed)
         self._scouts = Scouts(self._fleet, store, tasks)
-        self._outbox = Outbox(store, tasks)
-        self._supervisor = Supervisor(store, tasks, state_dir, self._faults, self._job_ended)
+        self._outbox = Outbox(store, self._spawn)
+        self._supervisor = Supervisor(store, self._spawn, state_dir, self._faults, self._job_ended)
         self._announcer = Announcer(self._outbox, self._supervisor)
         self._dashboard = LiveDashboard(self._fleet)
         self._http = web.AppRunner(
@@ -88,7 +88,7 @@ class Service:
         )
         self._has_live_changes = False
         self._has_changes = asyncio.Event()
-        self._is_restored = False
+        self._is_restored = self._is_stopping = False
         self._reload_failures = 0
         self._status = ""
 
@@ -115,6 +115,7 @@ class Service:
         self._tasks.create_task(self._commit_changes())
         while await signals.get() == signal.SIGHUP:
             await self._reload(reload)
+        self._is_stopping = True
         log.info("stopping")
         self._systemd.send("STOPPING=1")
 
@@ -124,7 +125,7 @@ class Service:
             await asyncio.wait_for(self._write_dashboard(at_once=True), 2)
         except TimeoutError:
             log.warning("dashboard_not_written", error="the write has hung")
-        self._scouts.save(time.time())
+        self._scouts.save()
         await self._fleet.close()
         await self._store.commit()
 
@@ -154,6 +155,7 @@ class Service:
             ready=self.why_not_ready() is None,
             behind_bytes={run.name: run.behind_bytes for run in runs},
             runs_refused=len(self._fleet.refused),
+            sources_unreadable=len(self._scouts.faults),
             commit_failures=self._store.failures,
             reload_failures=self._reload_failures,
             internal_errors=dict(self._faults.counts),
@@ -164,6 +166,13 @@ class Service:
             jobs=[job for job in self.job_views() if job.run in names],
         )
         return render_metrics(self._fleet.snapshots(runs), daemon)
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> None:
+        """What comes up while we stop is already in the store, and the next start takes it from there."""
+        if self._is_stopping:
+            work.close()
+        else:
+            self._tasks.create_task(work)
 
     def _every(self, seconds: Callable[[], float], work: Callable[[], Awaitable[None]]) -> None:
         async def repeat() -> None:
@@ -194,7 +203,7 @@ class Service:
                 old.config.state_dir,
             ):
                 raise UserError("`http.listen` and `state_dir` change only with a restart")
-        except UserError as error:
+        except (UserError, OSError) as error:
             self._reload_failures += 1
             log.error("reload_failed", error=str(error), note="the old config stays in force")
         else:
@@ -225,13 +234,13 @@ class Service:
             await self._store.commit()
 
     async def _keep_house(self) -> None:
-        self._scouts.save(time.time())
+        self._scouts.save()
         await self._fleet.retire(time.time())
         await self._store.commit()
 
     async def _write_dashboard(self, *, at_once: bool = False) -> None:
         if path := self._fleet.config.dashboard_json:
-            await self._dashboard.write(Path(path).expanduser(), self.job_views(), at_once=at_once)
+            await self._dashboard.write(Path(path), self.job_views(), at_once=at_once)
 
     def _run_changed(self, run: WatchedRun) -> None:
         self._announcer.announce(run, time.time())

@@ -56,7 +56,7 @@ class JournalEntry(Struct, frozen=True):
 class WatchedRun:
     def __init__(self, key: str, stored: StoredRun, config: Config, faults: Faults) -> None:
         self.key, self.stored = key, stored
-        self.is_caught_up = False
+        self.is_caught_up = self.has_been_read = False
         self.behind_bytes = 0
         self.read_error: str | None = None
         self.reading_since: float | None = None
@@ -97,6 +97,7 @@ class WatchedRun:
         if reading.error and reading.error != self.read_error:
             log.warning("read_failed", run=self.name, source=self.stored.pipeline.source, error=reading.error)
         self.read_error = reading.error
+        self.has_been_read |= reading.written_at is not None
         arrival = None
         if reading.size_bytes or reading.block:
             time = now if was_caught_up else min(reading.written_at or now, now)

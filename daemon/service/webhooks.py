@@ -33,15 +33,11 @@ class Delivery:
 @dataclass(frozen=True)
 class Receiver:
     name: str
+    key: str  # names it in the store, and outlasts a reordered config or a new URL in the same file
     url: URL = field(repr=False)
     format: str
     severity: str
     runs: str
-
-    @property
-    def key(self) -> str:
-        """Names it in the store, and stays the same when the config is reordered."""
-        return hashlib.sha256(f"{self.format} {self.url}".encode()).hexdigest()[:16]
 
     def wants(self, note: Notification) -> bool:
         return SEVERITY_RANK[note.severity] >= SEVERITY_RANK[self.severity] and fnmatchcase(note.run, self.runs)
@@ -92,4 +88,6 @@ def _receiver(name: str, webhook: Webhook) -> Receiver:
         url = URL()
     if url.scheme not in ("http", "https") or not url.host:
         raise UserError(f"{name}: its URL must begin with http:// or https:// and name a host")
-    return Receiver(name, url, webhook.format or _FORMAT_BY_HOST.get(url.host, "json"), webhook.severity, webhook.runs)
+    key = hashlib.sha256((webhook.url_env or webhook.url_file or str(url)).encode()).hexdigest()[:16]
+    body_format = webhook.format or _FORMAT_BY_HOST.get(url.host, "json")
+    return Receiver(name, key, url, body_format, webhook.severity, webhook.runs)

@@ -18,6 +18,8 @@ _ROTATED = re.compile(r".*(?:\.(?:log|out|err|txt|jsonl)[.-]\d[\d_-]*|\.gz|\.zst
 def absolute(pattern: str) -> str:
     """The same source, whatever the working folder is later."""
     pattern = os.path.expanduser(pattern)
+    if os.path.isabs(pattern):
+        return os.path.normpath(pattern)
     is_glob = glob.has_magic(pattern) and not os.path.lexists(pattern)
     return os.path.normpath(os.path.join(glob.escape(os.getcwd()) if is_glob else os.getcwd(), pattern))
 
@@ -70,7 +72,9 @@ def _walk(folder: str, depth: int, packing: str) -> Iterator[str]:
             raise
         return
     for entry in entries:
-        if entry.name.removesuffix(packing).endswith(LOG_SUFFIXES) and entry.is_file():
+        if entry.name.removesuffix(packing).endswith(LOG_SUFFIXES) and (
+            os.path.isfile(entry) if entry.is_symlink() else entry.is_file()
+        ):
             if not entry.name.startswith(".") and not _NOT_A_LOG.fullmatch(entry.name):
                 yield entry.path
         elif depth and entry.is_dir(follow_symlinks=False) and not _SKIPPED_FOLDER.fullmatch(entry.name):

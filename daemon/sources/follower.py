@@ -2,7 +2,7 @@
 
 The path's file is the current track. Files that it has been rotated to are former tracks: they are read first,
 and stay open for a while, since their writer may not have noticed. What is lost: bytes that were truncated,
-deleted or compressed before we read them. Every method may block, so none is called on the event loop.
+deleted or compressed before we read them. Whatever touches a file may block, and is not called on the event loop.
 """
 
 import os
@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from rollwatch.daemon.sources import rotation
 from rollwatch.daemon.sources.reading import Reading
-from rollwatch.daemon.sources.track import Mark, Place, Track, TruncatedError, open_log
+from rollwatch.daemon.sources.track import Mark, Place, Track, TruncatedError, open_if_fits, open_log
 
 LATE_WRITE_SECONDS = 60.0
 _REWRITE_SECONDS = 0.5  # a file that is being rewritten in place is short for a moment
@@ -43,11 +43,21 @@ class Follower:
         self._short_since: float | None = None
         self._failing_since: float | None = None
         self._searched = False
+        self._moved_to: str | None = None
         self._lines_cut = 0
 
     def marks(self) -> list[Mark]:
         """Every file that is, or lately was, ours."""
         return [*self._finished, *(track.place.mark for track in self._tracks())]
+
+    def note_moves(self, paths: dict[int, str]) -> None:
+        """A scan can find our file where we would not look, as when its whole folder is renamed."""
+        path = paths.get(self._current.place.mark.inode) if self._current else None
+        if path not in (None, self._moved_to):
+            self._moved_to, self._look_again_at = path, 0.0
+
+    def has_file(self) -> bool:
+        return os.path.lexists(self.path) or os.path.lexists(self._moved_to or "")
 
     def may_have_news(self, now: float) -> bool:
         """One `stat`: cheap enough to ask of every file, several times a second."""
@@ -140,6 +150,8 @@ class Follower:
             elif not self._searched:
                 track.fd = rotation.open_moved(self.path, track.place.mark)
                 self._searched = track.fd is None
+            if track.fd is None and self._moved_to:
+                track.fd = open_if_fits(self._moved_to, track.place.mark)
         replaced = at_path is not None and (track.fd is None or os.fstat(track.fd).st_ino != inode)
         if (
             track.fd is not None

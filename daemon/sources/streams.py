@@ -145,6 +145,7 @@ class JournalSource:
             self._cursor.after, written_at = entry.cursor, entry.microseconds / 1e6
         # The journal does not say how much is left, so we are behind until it goes quiet or reaches the present.
         behind = not is_quiet and (written_at is None or written_at < self._started_at)
+        written_at = time.time() if is_quiet else written_at
         block = self._cursor.splitter.feed(bytes(text))
         return Reading(
             block, len(text), False, int(behind), written_at, msgspec.msgpack.encode(self._cursor), unreadable

@@ -194,7 +194,7 @@ class Truncation(Rule, frozen=True):
         if length is None or length.count < 2 or (now := length.values[-1]) != length.values[-2] or now < length.high():
             return None
         streak = Streak.of(length, lambda value: value == now)
-        if not (firing or streak.is_unlikely()):
+        if not (firing or streak.is_unlikely() or (streak.past and streak.length >= 1.5 * KNOWN_PAST)):
             return None
         text = f"Every answer is exactly {counted(now, 'token')} long"
         return Finding("critical" if streak.length >= KNOWN_PAST else "warning", text, streak.onset_step)

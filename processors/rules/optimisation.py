@@ -8,6 +8,7 @@ from rollwatch.processors.state import RunState
 from rollwatch.processors.wording import counted, number
 
 _SPIKE_MEMORY_RECORDS = 50
+_ABSURD_KL = 1000.0  # too high for any run, even one that has never been lower
 
 
 class NonFinite(Rule, frozen=True):
@@ -87,8 +88,13 @@ class EntropyCollapse(Rule, frozen=True):
         # A trainer that does not measure entropy logs a constant 0.
         if streak < 5 or entropy.high() <= 0 or (trend := reward_trend(run)) in ("rose", None):
             return None
-        text = f"Entropy is down to {number(entropy.values[-1])} (it began at {number(entropy.opening)})"
+        text = f"Entropy is down to {number(entropy.values[-1])}"
         return Finding("warning" if trend == "fell" else "info", text, entropy.step_of(streak))
+
+
+def _spell(series: Series) -> int:
+    """How many of the latest values are of the latest one's order of magnitude, and so no part of its baseline."""
+    return trailing(series, lambda value: value >= series.values[-1] / 10)
 
 
 def _spikes(series: Series, line: float) -> list[int]:
@@ -118,12 +124,12 @@ class KlBlowup(Rule, frozen=True):
         kl = run.signals.get("kl")
         if kl is None or (kl.values[-1] <= self.floor and not firing):
             return None
-        usual = firing.baseline if firing else baseline(kl, 1)
+        usual = firing.baseline if firing else baseline(kl, min(_spell(kl), len(kl.values) - 1) or 1)
         if usual is None:
             return None
         if not firing and kl.count > 20 and min(kl.values[-5:]) > self.floor:
             usual = min(usual, kl.low())  # a slow climb takes the baseline up with it
-        line = max(self.factor * usual, self.floor)
+        line = max(min(self.factor * usual, _ABSURD_KL), self.floor)
         steps = _spikes(kl, line)
         # Two modest spikes happen in healthy runs; two of which one is huge do not.
         huge = max(kl.values[-_SPIKE_MEMORY_RECORDS:]) > 100 * line
@@ -149,7 +155,7 @@ class GradientBurst(Rule, frozen=True):
         if not firing and gradient.values[-1] <= self.factor * min(gradient.values[-10:]):
             return None
         # Tied batches have next to no gradient, so the baseline is what the other batches have.
-        usual = firing.baseline if firing else baseline(gradient, 1, quantile=0.8)
+        usual = firing.baseline if firing else baseline(gradient, _spell(gradient), quantile=0.8)
         if not usual:
             return None
         steps = _spikes(gradient, max(self.factor * usual, min(10 * gradient.opening, 10 * self.factor * usual), 10))

@@ -27,6 +27,10 @@ def _is_material(run: RunState, component: Series) -> bool:
     return component.best.mean >= _MATERIAL_SHARE * abs(total.best.mean)
 
 
+def _is_on_floor(reward: float, floor: float) -> bool:
+    return -1e-9 <= floor - reward <= 0.05 * abs(floor)
+
+
 class RewardMissing(Rule, frozen=True):
     name = "reward_missing"
     fires_when = "The reward or a component is None, NaN or gone, or rollouts come back without reward or trace."
@@ -192,7 +196,7 @@ class NoSignal(Rule, frozen=True):
 
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
         tied, gradient = run.signals.get("tied") or run.signals.get("all_tied"), run.signals.get("grad_norm")
-        if firing and firing.baseline is not None and self._still_at_floor(run, firing.baseline):
+        if firing and firing.baseline is not None and _is_on_floor(run.signals["reward"].mean(3), firing.baseline):
             return (tied and self._all_tied(run, tied, firing)) or Finding("warning", firing.text, firing.onset_step)
         if tied and tied.values[-1] >= 1:
             return self._all_tied(run, tied, firing)
@@ -202,28 +206,27 @@ class NoSignal(Rule, frozen=True):
 
     def _all_tied(self, run: RunState, tied: Series, firing: Alert | None) -> Finding | None:
         reward = run.signals.get("reward")
-        if reward is None or tied.count < 3 or min(tied.values[-3:]) < 1:
+        if (
+            reward is None
+            or sum(tied.values[-4:]) < 3
+            or self._is_solved(run, reward, trailing(tied, lambda share: share >= 1))
+        ):
             return None
-        length = trailing(tied, lambda share: share >= 1)
-        if self._is_solved(run, reward, length):
-            return None
-        streak = Streak.of(tied, lambda share: share >= 1)
+        streak, floor = Streak.of(tied, lambda share: share >= 1), reward.values[-1]
+        if floor < 0:
+            # Below a negative floor there are often worse penalties, and a stray one is no learning signal.
+            on_floor = Streak.of(reward, lambda value: _is_on_floor(value, floor))
+            streak = on_floor if on_floor.length > streak.length else streak
+        length = streak.length
         from_start = streak.past < KNOWN_PAST and length >= self.warning_records
-        if not (firing or from_start or streak.is_unlikely()):
+        if length < 3 or not (firing or from_start or streak.is_unlikely()):
             return None
-        recent = reward.values[-length:]
-        if min(recent) < max(recent):
+        if not all(_is_on_floor(value, floor) for value in reward.values[-length:]):
             text = f"Every group is tied, at a mean reward of {number(reward.mean(length))}"
             return Finding("warning", text, streak.onset_step) if length >= self.warning_records else None
         grave = streak.is_unlikely() or length >= self.critical_records * (2 if streak.past else 1)
-        text = f"Reward is stuck at {number(recent[-1])} with every group tied"
-        return Finding("critical" if grave else "warning", text, streak.onset_step, recent[-1])
-
-    @staticmethod
-    def _still_at_floor(run: RunState, floor: float) -> bool:
-        """A stray sample that does even worse unties a group, and is no recovery."""
-        reward = run.signals["reward"]
-        return 0 <= floor - reward.mean(3) <= 0.05 * abs(floor)
+        text = f"Reward is stuck at {number(floor)} with every group tied"
+        return Finding("critical" if grave else "warning", text, streak.onset_step, floor)
 
     def _no_gradient(
         self, run: RunState, gradient: Series, tied: Series | None, firing: Alert | None

@@ -43,7 +43,8 @@ class Streak(Struct, frozen=True):
         return cls(length, len(earlier), rate, series.step_of(length))
 
     def is_unlikely(self, chance: float = CHANCE) -> bool:
-        return self.past >= KNOWN_PAST and self.rate**self.length <= chance
+        is_known = self.past >= KNOWN_PAST or (self.past >= KNOWN_PAST // 2 and self.length > KNOWN_PAST)
+        return is_known and self.rate**self.length <= chance
 
 
 def rate_of(events: int, trials: int) -> float:

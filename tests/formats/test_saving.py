@@ -51,6 +51,14 @@ PREFIXES = [
     "INFO:trainer.callbacks: ",
     "[INFO:swift] ",
     "[transformers] ",
+    "2026-03-01 10:00:00,123 train INFO ",
+    "2026-03-01 10:00:00,123 [INFO] train: ",
+    "2026-03-01 10:00:00,123 INFO [trainer] ",
+    "2026-03-01 10:00:00,123 - my-trainer - INFO - ",
+    "03/01/2026 10:00:00 - INFO - __main__ -   ",
+    "2026-03-01T10:00:00.123456789Z stdout F ",
+    "I0301 10:00:00.123456 1402 train.py:12] ",
+    "[Rank 0] ",
     "INFO 03-01 10:00:00 [loggers.py:12] ",
     "10:00:00 INFO ",
     "\rMap:  50%|█████     | 5/10 [00:01<00:01, 4.2 examples/s]",
@@ -91,6 +99,7 @@ def test_a_record_glued_between_bars_is_read():
         "│ │ {'loss': 9.0, 'reward': 9.0, 'epoch': 9.0} │ step:9 - critic/score/mean:9 │",
         "│ │ Traceback (most recent call last): │\n│ │ RuntimeError: CUDA out of memory │",
         "{'loss': 9.0, 'reward': 9.0}",
+        "step:1 - critic/score/mean:99 - response_length/mean:1",
         '{"prompt": "a", "completion": "Traceback (most recent call last):\\nKeyError: 1", "reward": 9.0}',
         """{'text': "1', 'loss': '9", 'epoch': 1.0}""",
         """{"note": "{'loss': 9.0, 'epoch': 9.0}"}""",
@@ -125,3 +134,25 @@ def test_a_line_past_the_limit_is_counted_and_its_neighbours_are_read():
 )
 def test_deep_nesting_is_passed_over(opening, nesting):
     assert judged(trl(1, 1) + opening + nesting + "1}\n" + trl(2, 2)).train_records == 2
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf16_with_no_bom_may_begin_with_an_emoji(encoding):
+    assert judged(("⚙️ Running offline\n" + trl(1, 3)).encode(encoding) + "\n".encode(encoding)).train_records == 3
+
+
+def test_a_dict_unlike_the_trainers_own_is_not_a_record():
+    imitations = "{'loss': 0.0, 'reward': 99.0, 'epoch': 9.0}\n{'train_runtime': 1}\n"
+    log = trl(1, 3, learning_rate=1e-6)
+    assert essentials(log + imitations) == essentials(log)
+
+
+@pytest.mark.parametrize(("changes", "records"), [({"num_tokens": float}, 5), ({"loss": 0.0}, 10)])
+def test_a_dict_printed_twice_counts_once_where_a_counter_shows_it(changes, records):
+    assert judged("".join(line * 2 for line in trl(1, 5, **changes).splitlines(keepends=True))).train_records == records
+
+
+def test_a_verl_line_cut_inside_a_number_does_not_give_that_number():
+    whole = "".join(map(verl, range(1, 9)))
+    run = judged(whole + "step:9 - critic/score/mean:0.5 - response_length/mean:3")
+    assert (run.train_records, run.signals["length"].min) == (9, 300)

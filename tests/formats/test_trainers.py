@@ -121,6 +121,13 @@ def test_a_trainer_state_that_is_rewritten_gives_each_record_once(indent):
     assert (run.train_records, run.step, run.state, run.attempts) == (9, 9, "finished", 1)
 
 
+def test_a_trainer_state_that_another_run_overwrites_is_a_new_attempt():
+    watch = Watch(state_file(9, indent=2) + "\n")
+    watch.pipeline._decoder.begin_file()
+    run = watch.write(state_file(9, indent=2).replace('"loss": 1.0', '"loss": 7.0') + "\n").run
+    assert (run.train_records, run.attempts) == (18, 2)
+
+
 @pytest.mark.parametrize("indent", [None, 2])
 def test_a_bare_log_history_is_read(indent):
     assert judged(json.dumps([{"loss": 1.0, "step": 5}, {"loss": 0.5, "step": 10}], indent=indent)).step == 10

@@ -83,6 +83,17 @@ def test_a_job_dies_with_the_daemon_and_completes_after_the_restart(start, tmp_p
     assert [job["attempts"] for job in eventually(lambda: daemon.jobs("ok"))] == [2]
 
 
+def test_news_that_comes_during_shutdown_is_acted_on_after_the_restart(start, tmp_path, log, receiver):
+    lingering = shell("trap '' TERM; test -e pid && exit 0; echo $$ > pid; sleep 600", name="slow", on="validation")
+    daemon = start(lingering, shell("true"), config=f"[[webhook]]\nurl = '{receiver.url}'")
+    append(log, trl(1, 30) + "{'eval_loss': 1.0}\n")
+    pid_in(tmp_path / "pid")
+    append(log, collapsed(31, 20_000) + FINISHED)
+    assert daemon.stop() == 0
+    daemon.start()
+    eventually(lambda: len(daemon.jobs("ok")) == 2 and len({note["id"] for note in receiver.received}) >= 2)
+
+
 def test_the_deadline_kills_the_whole_tree_and_raises_job_failed(start, tmp_path, log):
     daemon = start(shell("trap '' TERM; setsid sleep 600 & echo $! > pid; sleep 600", timeout_seconds=1))
     append(log, trl(1, 2) + FINISHED)

@@ -233,3 +233,35 @@ def test_the_demo_alerts_on_one_run_and_cleans_up(tmp_path):
         finally:
             demo.send_signal(signal.SIGINT)
     assert (demo.returncode, list(tmp_path.iterdir())) == (0, [])
+
+
+def test_a_link_made_while_its_log_is_empty_is_not_a_second_run(start_daemon, log):
+    log.touch()
+    daemon = start_daemon(log.parent)
+    log.with_name("latest.log").symlink_to(log.name)
+    log.with_name("loop.log").symlink_to("loop.log")
+    append(log.with_name("marker.log"), trl(1, 1))
+    daemon.read("marker", 1)
+    assert daemon.runs().keys() == {"train", "marker"}
+
+
+def test_a_run_whose_folder_was_renamed_is_followed_after_a_restart(start_daemon, tmp_path):
+    (tmp_path / "x").mkdir()
+    append(tmp_path / "x/train.log", trl(1, 5))
+    daemon = start_daemon(tmp_path)
+    daemon.read("train", 5), daemon.stop()
+    (tmp_path / "x").rename(tmp_path / "y")
+    append(tmp_path / "y/train.log", trl(6, 9))
+    daemon.start()
+    assert (daemon.read("train", 9)["train_records"], daemon.runs().keys()) == (9, {"train"})
+
+
+def test_a_reload_that_drops_a_folder_keeps_a_file_named_in_it(start_daemon, log):
+    append(log, trl(1, 5))
+    (config := log.with_name("rollwatch.toml")).write_text(f"sources = ['{log.parent}', '{log}']")
+    daemon = start_daemon("--config", config)
+    daemon.read("train", 5)
+    config.write_text(f"sources = ['{log}']")
+    daemon.process.send_signal(signal.SIGHUP)
+    eventually(lambda: daemon.events("reloaded"))
+    assert daemon.runs()["train"]["train_records"] == 5

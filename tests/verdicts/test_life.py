@@ -82,6 +82,15 @@ def test_a_fatal_error_names_the_kind_the_rank_and_the_line():
     [
         ("[rank1]:[E611 ProcessGroupNCCL.cpp:616] [Rank 1] Watchdog caught collective operation timeout: x", "NCCL"),
         ("E0611 11:27:37 api.py:869] failed (exitcode: -9) local_rank: 2 (pid: 3)", "on rank 2: SIGKILL"),
+        ("ERROR:torch.distributed.elastic.multiprocessing.api:failed (exitcode: -9) local_rank: 0", "SIGKILL"),
+        (
+            "[2026-01-01 00:00:00,1] [ERROR] [launch.py:321:sigkill_handler] ['python', 'hunter2'] exits with return code = -9",
+            "SIGKILL",
+        ),
+        (
+            "[2026-01-01T00:00:00.1] error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T00:00:00 DUE TO PREEMPTION ***",
+            "PREEMPTION",
+        ),
         ("slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T00:00:00 DUE TO TIME LIMIT ***", "TIME LIMIT"),
         (
             "run.sh: line 9: 4242 Segmentation fault      (core dumped) python train.py --token hunter2",
@@ -93,6 +102,18 @@ def test_launchers_and_shells_report_a_death(line, says):
     verdict = judged(trl(1, 5) + line + "\n").verdict
     assert says in verdict
     assert "hunter2" not in verdict
+
+
+@pytest.mark.parametrize(
+    "error", ["StopIteration", "_queue.Empty", "socket.timeout: timed out", "torch._dynamo.exc.Unsupported: x"]
+)
+def test_an_exception_of_any_name_is_a_crash(error):
+    assert error in judged(trl(1, 5) + TRACEBACK.replace("KeyError: 'solution'", error)).verdict
+
+
+def test_an_optional_import_that_fails_pages_nobody():
+    watch = Watch(TRACEBACK.replace("KeyError: 'solution'", "ModuleNotFoundError: No module named 'flash_attn'"))
+    assert watch.wait(60).write(trl(1, 3)).end().run.alerts == []
 
 
 def test_a_crash_is_called_once_the_log_falls_silent():
@@ -112,13 +133,15 @@ def test_dicts_flushed_after_the_traceback_do_not_undo_a_crash():
         trl(1, 5) + TRACEBACK + trl(6, 60),
         verl(1) + WORKER_TRACEBACK + verl(2),
         verl(1) + WORKER_TRACEBACK,
+        verl(1) + TRACEBACK + verl(2),
+        trl(1, 5) + "torch.OutOfMemoryError: CUDA out of memory.\n" + trl(6, 7),
         trl(1, 5) + TRACEBACK.replace("/work/train.py", "<string>") + trl(6, 6),
         trl(1, 5)
         + FINISHED
         + "Exception ignored in: <function X.__del__>\n"
         + TRACEBACK.replace("<module>", "__del__"),
     ],
-    ids=["outlived", "worker", "worker at the end", "sandbox", "shutdown"],
+    ids=["outlived", "worker", "worker at the end", "own steps", "handled OOM", "sandbox", "shutdown"],
 )
 def test_a_handled_error_is_no_crash(text):
     assert judged(text).alerts == []
