@@ -23,10 +23,8 @@ def start_monitoring(servers, folder, daemons, receiver):
 
 def test_each_failure_reaches_the_receiver_once(tmp_path, start_daemon, receiver):
     nodes = [tmp_path / name for name in ("one", "two", "three")]
-    logs = {
-        name: nodes[node] / f"{name}.log"
-        for name, node in {"collapsing": 0, "worsening": 0, "crashing": 1, "ending": 1, "healthy": 2}.items()
-    }
+    homes = {"collapsing": 0, "worsening": 0, "shifting": 0, "crashing": 1, "ending": 1, "healthy": 2}
+    logs = {name: nodes[node] / f"{name}.log" for name, node in homes.items()}
     for log in logs.values():
         log.parent.mkdir(exist_ok=True)
         log.write_text(trl(1, 60))
@@ -42,23 +40,25 @@ def test_each_failure_reaches_the_receiver_once(tmp_path, start_daemon, receiver
 
         append(logs["collapsing"], collapsed(61, 70))
         append(logs["worsening"], trl(61, 80, importance_ratio=5.0))
+        append(logs["shifting"], trl(61, 70, accuracy=0.0, format=0.0))
         append(logs["crashing"], TRACEBACK)
         append(logs["ending"], collapsed(61, 70) + FINISHED)
         daemons[2].kill()
-        eventually(lambda: heard("collapsing") and heard("worsening"))
+        eventually(lambda: heard("collapsing") and heard("worsening") and heard("shifting"))
 
-        append(logs["collapsing"], trl(71, 90, length=1.0, accuracy=None, format=None, reward=None))
+        append(logs["shifting"], collapsed(71, 80))  # a new leading cause for the same incident
         append(logs["worsening"], collapsed(81, 90))
-        eventually(lambda: prometheus.query('rollwatch_incident_open{run="collapsing",rule="reward_missing"}'))
+        eventually(lambda: prometheus.query('rollwatch_incident_open{run="shifting",rule="eos_collapse"}'))
         eventually(lambda: len(heard("worsening")) == 2)
         # The warning ends while its incident is still open, which must not be announced.
         eventually(lambda: not prometheus.query('ALERTS{run="worsening",severity="warning"}'))
 
-        append(logs["collapsing"], trl(91, 160))
+        append(logs["collapsing"], trl(71, 140))
         eventually(lambda: len(heard("collapsing")) > 1 and heard("crashing") and heard("ending") and heard(None))
 
     assert heard("collapsing") == [("firing", "RollwatchDegeneration"), ("resolved", "RollwatchDegeneration")]
     assert heard("worsening") == [("firing", "RollwatchIncident"), ("firing", "RollwatchDegeneration")]
+    assert heard("shifting") == [("firing", "RollwatchMissingRewards")]
     assert heard("crashing") == [("firing", "RollwatchRunCrashed")]
     assert heard("ending") == [("firing", "RollwatchRunEndedBadly")]
     assert heard("healthy") == []
