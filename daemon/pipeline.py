@@ -1,7 +1,8 @@
 """One run's whole path from lines to verdicts. `run`, `report` and `dashboard` all go through it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 
 from msgspec import Struct, field
 
@@ -38,13 +39,20 @@ class Pipeline:
     def feed(self, block: bytes | Sifted, arrival: Arrival, *, begins_file: bool = False) -> None:
         if begins_file:
             self._decoder.begin_file()
-        self.apply(arrival, *self._decoder.decode(sift(block) if isinstance(block, bytes) else block))
+        self._apply(chain([arrival], self._decoder.decode(sift(block) if isinstance(block, bytes) else block)))
 
     def tick(self, now: float, read_error: str | None = None) -> None:
         self.apply(Tick(now, *self.state.decoder.ends.laggards(), read_error))
 
     def apply(self, *events: Event) -> None:
-        remaining = iter(events)
+        self._apply(iter(events))
+
+    def snapshot(self, *, detail: bool = False) -> RunSnapshot:
+        state = self.state
+        origin = Origin(state.name, state.source, tuple(state.decoder.position.formats), state.decoder.time_range())
+        return take_snapshot(state.run, origin, self._windows, detail=detail)
+
+    def _apply(self, remaining: Iterator[Event]) -> None:
         while True:
             try:
                 return self.run.apply(remaining)
@@ -52,8 +60,3 @@ class Pipeline:
                 if self._on_error is None:
                     raise
                 self._on_error("processor", error)
-
-    def snapshot(self, *, detail: bool = False) -> RunSnapshot:
-        state = self.state
-        origin = Origin(state.name, state.source, tuple(state.decoder.position.formats), state.decoder.time_range())
-        return take_snapshot(state.run, origin, self._windows, detail=detail)

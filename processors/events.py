@@ -64,7 +64,7 @@ class Sample(_Event, frozen=True):
     tokens: int | None = None
 
 
-class Probe(_Event, frozen=True, tag="probe"):
+class Probe(_Event, frozen=True):
     """TriMode's summary of one generated batch."""
 
     step: int
@@ -86,7 +86,7 @@ class Routing(_Event, frozen=True):
     has_correct: str | None = None
 
 
-class RankRouting(_Event, frozen=True, tag="rank_routing"):
+class RankRouting(_Event, frozen=True):
     """Where one rank, of any, sent its samples. Only debug logs have these."""
 
     counts: dict[str, int]

@@ -32,7 +32,7 @@ class Judge:
         if len(state.signals.series) != self._signal_count:
             self._find_applicable()
         for key, check in self._applicable[topic]:
-            alert = firing.get(key)
+            alert = firing.get(key) if firing else None
             try:
                 finding = check(state, alert)
             except Exception as error:

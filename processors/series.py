@@ -51,8 +51,8 @@ class Series(Struct):
     def add(self, value: float, step: int) -> None:
         self.values.append(value)
         self.steps.append(step)
-        self.count += 1
-        if self.count >= self.due:
+        count = self.count = self.count + 1
+        if count >= self.due:
             self._take_stock()
 
     def add_gap(self, step: int) -> None:
@@ -65,7 +65,8 @@ class Series(Struct):
         del self.gaps[: -limits.WINDOW_VALUES]
 
     def next_attempt(self) -> "Series":
-        self.trace.extend(self.steps, self.values)
+        if self.values:
+            self._evict(len(self.values))
         return Series(tracks_best=self.tracks_best, trace=self.trace)
 
     def mean(self, last: int) -> float:
@@ -102,7 +103,7 @@ class Series(Struct):
             if best is None or mean > best.mean or (best.count < _LEVEL_VALUES and _supersedes(recent, mean, best)):
                 self.best = Level.of(recent)
         if len(self.values) >= _WINDOW_FULL:
-            self._evict()
+            self._evict(_EVICTED_AT_ONCE)
         if count < _OPENING_VALUES:
             self.due = count + 1
         else:
@@ -110,11 +111,13 @@ class Series(Struct):
                 _LEVEL_EVERY - count % _LEVEL_EVERY if self.tracks_best else _WINDOW_FULL - len(self.values)
             )
 
-    def _evict(self) -> None:
-        old = self.values[:_EVICTED_AT_ONCE]
-        self.evicted_low, self.evicted_high = min(self.evicted_low, min(old)), max(self.evicted_high, max(old))
-        self.trace.extend(self.steps[:_EVICTED_AT_ONCE], old)
-        del self.values[:_EVICTED_AT_ONCE], self.steps[:_EVICTED_AT_ONCE], self.weights[:_EVICTED_AT_ONCE]
+    def _evict(self, count: int) -> None:
+        old = self.values[:count]
+        in_order = sorted(old)  # quicker than `min` and `max`, since only `sorted` has a fast path for floats
+        low, high = in_order[0], in_order[-1]
+        self.evicted_low, self.evicted_high = min(self.evicted_low, low), max(self.evicted_high, high)
+        self.trace.extend(self.steps[:count], old, low, high)
+        del self.values[:count], self.steps[:count], self.weights[:count]
 
 
 def _supersedes(recent: list[float], mean: float, best: Level) -> bool:

@@ -51,12 +51,11 @@ class Trace(Struct):
     low: float = math.inf
     high: float = -math.inf
 
-    def extend(self, steps: list[int], values: list[float]) -> None:
-        if not values:
-            return
+    def extend(self, steps: list[int], values: list[float], low: float, high: float) -> None:
+        """`low` and `high` are the extremes of `values`, which the caller has to hand."""
         if self.first is None:
             self.first = values[0]
-        self.last, self.low, self.high = values[-1], min(self.low, min(values)), max(self.high, max(values))
+        self.last, self.low, self.high = values[-1], min(self.low, low), max(self.high, high)
         start = 0
         while start < len(values):
             if not self.counts or self.counts[-1] >= self.stride:

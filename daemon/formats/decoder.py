@@ -3,25 +3,29 @@
 Nothing is looked for in the middle of a line, because that is where logs quote the model.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 
 from msgspec import Struct, field
 
-from rollwatch.daemon.formats import completions, mappings, milestones, slime, trainer, trimode, verl
+from rollwatch.daemon.formats import completions, mappings, milestones, slime, trainer, trimode_lines, verl
 from rollwatch.daemon.formats.custom import CustomDecoder, CustomFormat
 from rollwatch.daemon.formats.errors import Errors
 from rollwatch.daemon.formats.lines import TOO_LONG
 from rollwatch.daemon.formats.prefixes import NOBODY, Speaker, strip_prefix
-from rollwatch.daemon.formats.sieve import Ends, Sifted
+from rollwatch.daemon.formats.sieve import Line, Numbers, Sifted
 from rollwatch.daemon.formats.slime import Slime
 from rollwatch.daemon.formats.state_file import StateFile
-from rollwatch.daemon.formats.steps import BAR
+from rollwatch.daemon.formats.steps import Frame, parse_frame
 from rollwatch.daemon.formats.transcript import Position, Transcript
 from rollwatch.daemon.formats.trimode import TriMode
-from rollwatch.processors.events import Event, Probe, Sample, Skipped
+from rollwatch.daemon.formats.trimode_ends import Ends
+from rollwatch.processors.events import Event, RankRouting, Sample, Skipped
 
+_LINES_AT_ONCE = 128  # so that their events are still in the CPU's cache when they are judged
 _MOST_PREFIXES = 64
 _TOO_LONG = TOO_LONG.decode()
+_TRIMODE_MARK = trimode_lines.MARK.decode()
 
 
 class DecoderState(Struct):
@@ -53,20 +57,34 @@ class Decoder:
         self._custom = CustomDecoder(formats)
         self._step_key = dict(self._custom.keys).get("step")
         self._transcript = Transcript(state.position, self._custom.keys)
+        self._frame: Frame | None = None
 
     def begin_file(self) -> None:
         self.state.at_start_of_file = True
 
-    def decode(self, sifted: Sifted) -> list[Event]:
+    def decode(self, sifted: Sifted) -> Iterator[Event]:
         if sifted.ends:
             self.state.ends.extend(sifted.ends)
-        add_event = self._transcript.events.append
-        for line in sifted.lines:
+        lines = iter(sifted.lines)
+        while batch := list(islice(lines, _LINES_AT_ONCE)):
+            yield from self._decode_lines(batch)
+
+    def _decode_lines(self, lines: list[Line]) -> list[Event]:
+        state, transcript = self.state, self._transcript
+        for line in lines:
             try:
-                if isinstance(line, bytes):
+                if type(line) is RankRouting:
+                    transcript.events.append(line)
+                elif type(line) is bytes and line[:6] != trimode_lines.MARK:
                     self._decode_line(line[:-1].decode("utf-8", "replace"))
+                elif type(line) is not Frame and type(line) is not Numbers:
+                    state.trimode.add(line, transcript)
+                elif state.at_start_of_file or state.state_file.reading or self._custom.patterns:
+                    self._decode_line(line.text)  # here it may mean something else
+                elif type(line) is Frame:
+                    self._add_frame(line)
                 else:
-                    add_event(self.state.trimode.placed(line, self._transcript) if isinstance(line, Probe) else line)
+                    trainer.add_numbers(line.fields, len(line.text), None, transcript, self._step_key)
             except Exception as error:
                 if self._on_error is None:
                     raise
@@ -83,25 +101,31 @@ class Decoder:
             first = line[:1]
             if first == "{":
                 break
-            if first == "[" and line.startswith(trimode.MARK):
-                return state.trimode.decode(line, transcript)
+            if first == "[" and line.startswith(_TRIMODE_MARK):
+                return state.trimode.add(trimode_lines.parse(line.encode()), transcript)
             if not first or line.isspace():
                 transcript.steps.wiped |= len(line) > 10
                 return None
             if line[3:5] != "%|" and (stripped := strip_prefix(line, speaker)):
                 line, speaker = stripped
                 continue
-            if "%|" not in line or not (frame := BAR.match(line)):
+            if self._frame is None or not line.startswith(self._frame.text):  # else it is a redraw
+                self._frame = parse_frame(line) if "%|" in line else None
+            if (frame := self._frame) is None:
                 break
-            if frame["title"]:
-                milestones.decode(line, transcript)
-            if transcript.steps.add_frame(frame, transcript.events):
-                transcript.forget_attempt()
-            if not (line := line[frame.end() :]):
+            self._add_frame(frame)
+            if not (line := line[len(frame.text) :].lstrip(" ")):
                 return None
         if speaker.time:
             state.first_time, state.last_time = state.first_time or speaker.time, speaker.time
         return self._decode_text(line, speaker)
+
+    def _add_frame(self, frame: Frame) -> None:
+        transcript = self._transcript
+        if frame.title:
+            milestones.decode(frame.text, transcript)
+        if transcript.steps.add_frame(frame, transcript.events):
+            transcript.forget_attempt()
 
     def _decode_text(self, line: str, speaker: Speaker) -> None:
         state, transcript = self.state, self._transcript

@@ -132,4 +132,4 @@ def _missing_rollouts(fields: dict[str, Any], stage: str) -> dict[str, float]:
 
 
 def as_number(value: Any) -> float | None:
-    return float(value) if isinstance(value, int | float) else None
+    return value if type(value) is float else float(value) if isinstance(value, int | float) else None

@@ -1,50 +1,39 @@
-"""Drops from a block the lines that no decoder wants, which are nine tenths of a TriMode debug log.
+"""Cuts a block into lines, drops those that nobody wants, and reads the commonest of the rest.
 
-It keeps no state, so it can run in another process. Of the dropped lines only the first and the last matter:
-they give the time range, and each rank's last sync point.
+It keeps no state, so it can run in another process.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
+from functools import lru_cache
 from io import BytesIO
-from itertools import filterfalse
+from typing import Any, final
 
 from msgspec import Struct
 
-from rollwatch.daemon.formats.trimode_fields import probe, rank_routing
-from rollwatch.processors.events import Probe, RankRouting
+from rollwatch.daemon.formats import mappings, trimode_lines
+from rollwatch.daemon.formats.steps import Frame, parse_frame
+from rollwatch.daemon.formats.trimode_ends import Ends, ends_of
+from rollwatch.daemon.formats.trimode_lines import MARK, Diagnostic
 
-MAX_RANKS = 4096
 _COLOURS = re.compile(rb"\x1b\[[0-?]*[ -/]*[@-~]")
-_NOISE = re.compile(
-    rb"\n|\[OPSD-(?:DEBUG.{28}[^ ]*+ (?!mode routing)|HEALTH|GENDBG|DETAIL.{28}[^ ]*+ =="
-    rb"|PROBE.{28}[^ ]*+ (?!raw generate|sample\[0\]))",
-    re.DOTALL,
-)
-_SYNC_POINT = re.compile(rb"\[rank=(\d{1,6})/(\d{1,6})\]\[step=([^\]]*)\]\S* \[SYNC_POINT\] (?:before )?([^|\n]*)")
-_TIME = re.compile(rb"\[OPSD-\w+\]\[(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)\]")
+_BRACE, _NEWLINE = b"{\n"
+_LONGEST_FRAME = 1024
 
 
-class Ends(Struct):
-    first_time: str | None = None
-    last_time: str | None = None
-    sync_points: dict[int, tuple[str, str]] = {}  # each rank's last, with the latest first
-    ranks: int = 0
+@final
+class Numbers(Struct, frozen=True, gc=False):
+    """A line that is a dict of numbers, and nothing else."""
 
-    def extend(self, later: "Ends") -> None:
-        self.first_time, self.last_time = self.first_time or later.first_time, later.last_time or self.last_time
-        earlier = {rank: point for rank, point in self.sync_points.items() if rank not in later.sync_points}
-        self.sync_points, self.ranks = later.sync_points | earlier, later.ranks or self.ranks
+    text: str
+    fields: dict[str, Any]
 
-    def laggards(self) -> tuple[tuple[int, ...], str | None]:
-        """The ranks that have not reached the latest collective, and its name. No rank can be past it."""
-        frontier = next(iter(self.sync_points.values()), None)
-        behind = sorted(rank for rank, point in self.sync_points.items() if point != frontier and rank < self.ranks)
-        return (tuple(behind), frontier[1]) if frontier and behind else ((), None)
+
+Line = bytes | Frame | Numbers | Diagnostic  # bytes are still to be read, and end with their newline
 
 
 class Sifted(Struct, frozen=True):
-    lines: list[bytes | RankRouting | Probe]  # each with its newline; the commonest ones come already decoded
+    lines: Iterable[Line]
     size_bytes: int
     ends: Ends | None = None
 
@@ -53,42 +42,30 @@ def sift(block: bytes) -> Sifted:
     size_bytes = len(block)
     if b"\x1b" in block:
         block = _COLOURS.sub(b"", block)
-    if b"[OPSD-" not in block:
-        return Sifted(list(filterfalse(b"\n".__eq__, BytesIO(block))), size_bytes)
-    return Sifted(list(map(_decoded, filterfalse(_NOISE.match, BytesIO(block)))), size_bytes, _ends(block))
+    if MARK not in block:
+        return Sifted(filter(None, map(_read, BytesIO(block))), size_bytes)
+    # TriMode's own lines are work enough for one core, so the rest of its log is left to the decoder.
+    lines = [
+        trimode_lines.parse(line) if line[:6] == MARK else line if line != b"\n" else None
+        for line in BytesIO(block)
+        # Two comparisons test a prefix in half the time of `startswith`. The one debug line that we want holds a dict.
+        if not b"[OPSD-DEBUG]" < line < b"[OPSD-DEBUG^" or _BRACE in line
+    ]
+    return Sifted(filter(None, lines), size_bytes, ends_of(block))
 
 
-def _decoded(line: bytes) -> bytes | RankRouting | Probe:
-    kind = line[:12]
-    if kind == b"[OPSD-DEBUG]":
-        return rank_routing(line) or line
-    if kind == b"[OPSD-PROBE]" and b"] raw generate" in line[:200]:
-        try:
-            return probe(line[:-1].decode("utf-8", "replace")) or line
-        except ValueError:
-            return line  # the decoder counts it
-    return line
+def _read(line: bytes) -> Line | None:
+    first = line[0]
+    if first == _BRACE:
+        text = line[:-1].decode("utf-8", "replace")
+        return line if (fields := mappings.parse_numbers(text)) is None else Numbers(text, fields)
+    if line[3:5] == b"%|" and len(line) < _LONGEST_FRAME:
+        return _lone_frame(line) or line
+    return None if first == _NEWLINE else line
 
 
-def _ends(block: bytes) -> Ends:
-    first, last = _TIME.search(block), next(_from_the_end(block, b"[OPSD-", _TIME), None)
-    ends = Ends(first[1].decode() if first else None, last[1].decode() if last else None)
-    for point in _from_the_end(block, b"[SYNC_POINT]", _SYNC_POINT):
-        ends.ranks = ends.ranks or min(int(point[2]), MAX_RANKS)
-        if (rank := int(point[1])) not in ends.sync_points and rank < MAX_RANKS:
-            ends.sync_points[rank] = _label(point[3]), _label(point[4])
-        if len(ends.sync_points) >= ends.ranks:
-            break
-    return ends
-
-
-def _label(text: bytes) -> str:
-    return text[:200].decode(errors="replace").strip()
-
-
-def _from_the_end(block: bytes, needle: bytes, pattern: re.Pattern[bytes]) -> Iterator[re.Match[bytes]]:
-    end = len(block)
-    while (found := block.rfind(needle, 0, end)) >= 0:
-        end = block.rfind(b"\n", 0, found) + 1
-        if match := pattern.search(block, end, block.find(b"\n", found)):
-            yield match
+@lru_cache(maxsize=1)  # every other frame is a redraw of the one before
+def _lone_frame(line: bytes) -> Frame | None:
+    text = line.decode("utf-8", "replace").rstrip(" \n")
+    frame = parse_frame(text)
+    return frame if frame and frame.text == text else None

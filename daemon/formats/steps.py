@@ -5,19 +5,41 @@ is wiped and redrawn for each dict that is written, however late that dict arriv
 """
 
 import re
+from typing import final
 
 from msgspec import Struct
 
 from rollwatch.processors.events import Busy, Event, Progress, Started
 
-BAR = re.compile(
+_BAR = re.compile(
     r"""(?P<title>|[^|%'"{]{1,100}?)\ *+\d++%\|[^|]*+\|\ *+(?:(?P<done>\d{1,12}+)/(?P<total>\d{1,12}+)|\S+)
-    \ \[[^],]*+(?:,\ *+(?P<rate>\d{1,9}+\.\d++)(?P<unit>s/it|it/s))?[^]]*+\]\ *+""",
+    \ \[[^],]*+(?:,\ *+(?P<rate>\d{1,9}+\.\d++)(?P<unit>s/it|it/s))?[^]]*+\]""",
     re.VERBOSE,
 )
 _TRAINING_TITLES = frozenset({"Training Progress:", "Train:", "Training:", "Steps:"})
 _MOST_PENDING = 10_000
 _BUSY = Busy()
+
+
+@final
+class Frame(Struct, frozen=True, gc=False):
+    """One drawing of a progress bar."""
+
+    text: str
+    title: str
+    done: int
+    total: int | None  # None for a bar that counts something other than steps, such as bytes
+    step_seconds: float | None
+
+
+def parse_frame(line: str) -> Frame | None:
+    if (match := _BAR.match(line)) is None:
+        return None
+    title, done, total, rate, unit = match.groups()
+    seconds = float(rate) if rate else None
+    if seconds is not None and unit == "it/s":
+        seconds = 1 / seconds if seconds > 1e-9 else None
+    return Frame(match[0], title, int(done or 0), int(total) if total else None, seconds)
 
 
 class StepTracker(Struct):
@@ -38,14 +60,13 @@ class StepTracker(Struct):
     epoch_steps: float | None = None
     planned_steps: int | None = None
 
-    def add_frame(self, frame: re.Match[str], events: list[Event]) -> bool:
+    def add_frame(self, frame: Frame, events: list[Event]) -> bool:
         """Follow one frame of any bar. True if it shows that training has begun again."""
-        title, done_text, total_text, rate, unit = frame.groups()
+        title, done, total = frame.title, frame.done, frame.total
         wiped, self.wiped = self.wiped, False
-        done, total = (int(done_text), int(total_text)) if done_text else (0, 0)
         is_the_usual = total == self.total and not (title or self.titled)
-        if not (is_the_usual or (done_text and self._is_training_bar(title, done, total))):
-            if (position := f"{title}{done_text}/{total_text}") != self.other_bar:
+        if total is None or not (is_the_usual or self._is_training_bar(title, done, total)):
+            if (position := f"{title}{done}/{total}") != self.other_bar:
                 self.other_bar = position
                 events.append(_BUSY)
             return False
@@ -55,7 +76,7 @@ class StepTracker(Struct):
             events.append(Started())
         if done != self.bar or total != self.total:
             self.total, self.bar, self.titled = total, done, bool(title)
-            events.append(Progress(done, total, _step_seconds(float(rate), unit) if rate else None))
+            events.append(Progress(done, total, frame.step_seconds))
         if wiped and self.awaiting_redraw:
             self.last = max(done, 1)  # the frame before the dict may have been stale; this one is not
         elif (
@@ -111,7 +132,3 @@ class StepTracker(Struct):
             return True
         # Evaluation bars have no title either. The training bar outlasts them, and has dicts written over it.
         return self.bar == self.total and not self.last and not self.logged_steps
-
-
-def _step_seconds(rate: float, unit: str) -> float | None:
-    return rate if unit == "s/it" else 1 / rate if rate > 1e-9 else None

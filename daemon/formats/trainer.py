@@ -17,7 +17,7 @@ def decode(line: str, rank: int | None, transcript: Transcript, step_key: str | 
     """Read a line that starts with a brace. A whole trainer state is handed back, for its own decoder."""
     fields = mappings.parse_numbers(line)
     if fields is not None:
-        add_fields(fields, "trainer", transcript, rank, len(line), step_key, all_numbers=True)
+        add_numbers(fields, len(line), rank, transcript, step_key)
         return None
     mapping = _find_dict(line)
     if mapping is None:
@@ -29,6 +29,12 @@ def decode(line: str, rank: int | None, transcript: Transcript, step_key: str | 
         is_json = line[1:].lstrip().startswith('"')
         add_fields(_unwrap(mapping), "jsonl" if is_json else "trainer", transcript, rank, len(line), step_key)
     return None
+
+
+def add_numbers(
+    fields: dict[str, Any], line_bytes: int, rank: int | None, transcript: Transcript, step_key: str | None
+) -> None:
+    add_fields(fields, "trainer", transcript, rank, line_bytes, step_key, all_numbers=True)
 
 
 def add_fields(

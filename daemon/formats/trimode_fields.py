@@ -1,29 +1,14 @@
 """The `| key=value` fields of a TriMode line. They come in any order, and quoted ones hold model output."""
 
 import re
-from functools import lru_cache
-from typing import Annotated, Any
-
-import msgspec
-from msgspec import Meta
+from typing import Any
 
 from rollwatch.daemon.formats.mappings import clean_text
-from rollwatch.processors import limits
-from rollwatch.processors.events import Count, Probe, RankRouting
 
 _QUOTED = r"""'[^'\\]*+(?:\\.[^'\\]*+)*+'|"[^"\\]*+(?:\\.[^"\\]*+)*+\""""
-_CUT_QUOTED = r"""['"][^'"|]*?\.\.\.(?=[,\]])"""  # a long item of a list is cut, and loses its closing quote
+# A long item of a list is cut, and loses its closing quote. A literal first character lets `re` skip ahead in C.
+_CUT_QUOTED = "|".join(quote + r"""[^'"|]*?\.\.\.(?=[,\]])""" for quote in "'\"")
 _ESCAPE = re.compile(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U00(?:0[0-9a-f]|10)[0-9a-f]{4}|[\\'\"nrt])")
-HEADER = re.compile(
-    r"\[OPSD-(DETAIL|PROBE)\]\[[^\]]*+\]\[rank=(\d{1,9})/\d+\]"
-    r"\[(?:global_)?step=(?:(\d{1,12})\])?(\S*+) ([a-zA-Z_ /]*+)"
-)
-UNKNOWN_STEP = -1
-_RANK_COUNTS = re.compile(
-    rb"\[OPSD-DEBUG.{28}[^ ]*+ mode routing summary (?:\|[^|]*+)*?\| completion_mode_counts=(\{[^}]*\})", re.DOTALL
-)
-
-_decode_counts = msgspec.json.Decoder(dict[Annotated[str, Meta(max_length=limits.LABEL_CHARS)], Count]).decode
 
 
 class Fields:
@@ -44,40 +29,6 @@ class Fields:
 def _bar_within(line: str, quote: str) -> bool:
     opening, closing = line.find(quote), line.rfind(quote)
     return line.find("|", opening, closing) > 0 <= opening and "|" in "".join(line.split(quote)[1::2])
-
-
-_probe_fields = Fields(*Probe.__struct_fields__[2:])
-
-
-def probe(line: str) -> Probe | None:
-    """The summary of a generated batch, if that is what the line is. Raises ValueError if it is malformed."""
-    header = HEADER.match(line)
-    if header is None or header[5] != "raw generate summary ":
-        return None
-    fields = _probe_fields(line, header.end())
-    fields["step"], fields["training"] = header[3] or UNKNOWN_STEP, "/eval" not in header[4]
-    return msgspec.convert(fields, Probe, strict=False)
-
-
-def mode_counts(text: str) -> dict[str, int]:
-    counts = _decode_counts(text.replace("'", '"'))
-    if len(counts) > limits.LABELS:
-        raise ValueError("too many modes")
-    return counts
-
-
-def rank_routing(line: bytes) -> RankRouting | None:
-    """What a debug line says of its rank's routing, if anything."""
-    match = _RANK_COUNTS.match(line)
-    return _rank_routing(match[1]) if match else None
-
-
-@lru_cache(maxsize=1024)
-def _rank_routing(counts: bytes) -> RankRouting | None:
-    try:
-        return RankRouting(mode_counts(counts.decode()))
-    except ValueError:
-        return None
 
 
 def unquote(quoted: str) -> str:

@@ -8,18 +8,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import msgspec
+from msgspec.structs import replace
 
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.formats.lines import LineSplitter
-from rollwatch.daemon.formats.mappings import clean_text
 from rollwatch.daemon.formats.sieve import Sifted, sift
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
 
 STDIN = Path("-")
-_CHUNK_BYTES = 256 * 2**10
+_CHUNK_BYTES = 512 * 2**10
 _GZIP_MAGIC = b"\x1f\x8b"
 _WORTH_A_PROCESS_BYTES = 32 * 2**20
 
@@ -28,7 +27,7 @@ _Piece = tuple[Sifted, int]  # with how much of the file has been read
 
 
 def read_whole(path: Path, on_read: OnRead | None = None) -> Iterator[Sifted]:
-    for sifted, position in _sifted_elsewhere(path) if _is_large_debug_log(path) else _sifted(path):
+    for sifted, position in _sifted_elsewhere(path) if _is_worth_a_process(path) else _sifted(path):
         yield sifted
         if on_read:
             on_read(position)
@@ -49,12 +48,10 @@ def _sifted(path: Path) -> Iterator[_Piece]:
     yield sift(splitter.flush()), position
 
 
-def _is_large_debug_log(path: Path) -> bool:
-    """Sifting one is a third of the work, and leaves little to pass on. Other logs gain nothing from a second core."""
+def _is_worth_a_process(path: Path) -> bool:
+    """Sifting is a third to a half of the work, and a second core can do it meanwhile."""
     with suppress(OSError):
-        if path != STDIN and path.stat().st_size > _WORTH_A_PROCESS_BYTES and (os.cpu_count() or 1) > 1:
-            with path.open("rb") as file:
-                return b"[OPSD-" in file.read(2**20)
+        return path != STDIN and path.stat().st_size > _WORTH_A_PROCESS_BYTES and (os.cpu_count() or 1) > 1
     return False
 
 
@@ -65,9 +62,8 @@ def _sifted_elsewhere(path: Path) -> Iterator[_Piece]:
     sifter = multiprocessing.get_context("fork").Process(target=_send_sifted, args=(path, ours, theirs), daemon=True)
     sifter.start()
     theirs.close()
-    decode = msgspec.msgpack.Decoder(_Piece | str | None).decode
     try:
-        while isinstance(piece := decode(ours.recv_bytes()), tuple):
+        while isinstance(piece := ours.recv(), tuple):
             yield piece
     except EOFError:
         piece = f"cannot read {path}: the process that reads it has died"
@@ -84,8 +80,8 @@ def _send_sifted(path: Path, parents_end: "Connection", pipe: "Connection") -> N
     with suppress(OSError, KeyboardInterrupt):  # the parent has gone, or is about to
         fault = None
         try:
-            for piece in _sifted(path):
-                pipe.send_bytes(msgspec.msgpack.encode(piece))
+            for sifted, position in _sifted(path):
+                pipe.send((replace(sifted, lines=list(sifted.lines)), position))
         except UserError as error:
-            fault = clean_text(str(error))
-        pipe.send_bytes(msgspec.msgpack.encode(fault))
+            fault = str(error)
+        pipe.send(fault)

@@ -10,7 +10,7 @@ import pytest
 from rollwatch.daemon.cli import main
 from rollwatch.daemon.toy_trainer import toy_steps
 from rollwatch.processors.rules import RULES_BY_NAME
-from tests.support.logs import TRACEBACK, collapsed, trl
+from tests.support.logs import TRACEBACK, bar, collapsed, trl
 from tests.support.processes import ROLLWATCH, rollwatch
 
 
@@ -118,3 +118,23 @@ def test_rules_lists_every_rule_with_the_settings_in_force(tmp_path):
     assert {rule["name"]: rule["settings"] for rule in listed}["stall"]["seconds"] == 7200
     shown = rollwatch("rules").stdout
     assert all(name in shown for name in RULES_BY_NAME)
+
+
+@pytest.mark.parametrize("ranks", [0, 4])
+def test_a_file_large_enough_for_two_processes_reads_as_it_does_in_one(tmp_path, ranks):
+    steps = (
+        "".join(toy_steps(60, ranks=ranks)) if ranks else "".join(bar(n, 60) + "\r" + trl(n, n) for n in range(1, 61))
+    )
+    padding = ("x" * 4000 + "\n") * 4500
+    (log := tmp_path / "large.log").write_text(padding + steps + padding + collapsed(61, 70))
+    (from_file,) = json.loads(rollwatch("report", "--json", log).stdout)["runs"]
+    (from_pipe,) = json.loads(rollwatch("report", "--json", "-", input=log.read_bytes().decode()).stdout)["runs"]
+    assert from_file["train_records"] == 70
+    assert from_file | {"name": None, "source": None} == from_pipe | {"name": None, "source": None}
+
+
+def test_a_large_gzip_that_is_cut_short_gets_one_line(tmp_path):
+    (log := tmp_path / "large.log.gz").write_bytes(gzip.compress((b"x" * 4000 + b"\n") * 9000, 0)[:-30])
+    done = rollwatch("report", log)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "damaged or cut short" in done.stderr
