@@ -2,12 +2,14 @@
 
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
 import time
 import urllib.request
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import TracebackType
@@ -30,14 +32,27 @@ class Cost:
 
 
 def measure(command: Command, output: Path) -> Cost:
+    """Memory is the sum of each process's peak. `ru_maxrss` would miss a helper, and count this process too."""
+    peaks: dict[int, float] = {}
     with output.open("wb") as stdout:
         began = time.perf_counter()
         process = subprocess.Popen(command, stdout=stdout, stderr=subprocess.DEVNULL, cwd=output.parent)
-        _, status, usage = os.wait4(process.pid, 0)
+    with os.fdopen(os.pidfd_open(process.pid)) as exited:
+        while not select.select([exited], [], [], 0.02)[0]:
+            with suppress(OSError, StopIteration):  # it has just ended
+                children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+                peaks |= {pid: _peak_megabytes(pid) for pid in (process.pid, *map(int, children))}
+    seconds = time.perf_counter() - began
+    _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         raise SystemExit(f"{command} exited with {process.returncode}")
-    return Cost(time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+    return Cost(seconds, usage.ru_utime + usage.ru_stime, sum(peaks.values()))
+
+
+def _peak_megabytes(pid: int) -> float:
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return int(next(line for line in lines if line.startswith("VmHWM")).split()[1]) / 1024
 
 
 def wait_for(condition: Callable[[], object], seconds: float = 600, pause: float = 0.01) -> None:
@@ -99,8 +114,6 @@ class Daemon:
 
     def cost(self) -> Cost:
         """So far, with memory at its peak."""
-        process = Path(f"/proc/{self.process.pid}")
-        user, system = (process / "stat").read_text().rpartition(") ")[2].split()[11:13]
-        peak = next(line for line in (process / "status").read_text().splitlines() if line.startswith("VmHWM"))
+        user, system = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(") ")[2].split()[11:13]
         cpu_seconds = (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
-        return Cost(time.perf_counter() - self.began, cpu_seconds, int(peak.split()[1]) / 1024)
+        return Cost(time.perf_counter() - self.began, cpu_seconds, _peak_megabytes(self.process.pid))

@@ -161,7 +161,7 @@ class Benchmark:
         slowest, read = 0.0, None
         with self._daemon(path) as daemon:
             while read != records:
-                time.sleep(0.05)
+                time.sleep(0.1)
                 began = time.perf_counter()
                 read = daemon.records()
                 slowest = max(slowest, time.perf_counter() - began)

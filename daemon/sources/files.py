@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+from collections.abc import Callable, Iterable
 
 from aiofiles.os import wrap
 
@@ -10,13 +11,13 @@ from rollwatch.daemon.sources.follower import Follower
 from rollwatch.daemon.sources.reading import Reading
 from rollwatch.daemon.sources.threads import BlockingPool
 
-_SWEEP_PATIENCE_SECONDS = 0.5
+_PATIENCE_SECONDS = 1.0
 _SLOW_POLL_SECONDS = 2.0
 _poll = wrap(Follower.poll)
 
 
 class Poller:
-    """Asks every idle file for news in one trip to a thread, since a trip costs far more than a `stat`."""
+    """One thread asks every idle file for news, since waking the event loop costs far more than a `stat`."""
 
     def __init__(self, pool: BlockingPool) -> None:
         self.pool = pool
@@ -33,28 +34,51 @@ class Poller:
         finally:
             self._waiting.pop(follower, None)
 
-    async def sweep(self) -> None:
-        if not self._waiting:
-            return
-        pending, changed = list(self._waiting), list[Follower]()
-        trip = asyncio.get_running_loop().run_in_executor(self.pool, _ask, pending, changed)
-        await asyncio.wait([trip], timeout=_SWEEP_PATIENCE_SECONDS)
-        if not trip.done() and (stuck := pending[-1:]):
+    async def sweep(self, pause: Callable[[], float]) -> None:
+        """Returns once a file has news, or has hung."""
+        watch = _Watch(self._waiting)
+        trip = asyncio.get_running_loop().run_in_executor(self.pool, watch.until_news, pause)
+        stuck = None
+        try:
+            while not trip.done() and not (stuck := watch.stuck_on()):
+                await asyncio.wait([trip], timeout=_PATIENCE_SECONDS)
+        finally:
+            watch.is_called_off = True
+        changed = list(watch.changed)
+        if stuck:
             # Files on a mount that hangs take their own turns for a while, so that only they wait.
-            folder = os.path.dirname(stuck[0].path)
+            folder = os.path.dirname(stuck.path)
             self._slow_folders[folder] = time.monotonic() + 30
             changed += [one for one in self._waiting if os.path.dirname(one.path) == folder]
-        for follower in list(changed):
+        for follower in changed:
             if event := self._waiting.pop(follower, None):
                 event.set()
+        if trip.done():
+            trip.result()
 
 
-def _ask(pending: list[Follower], changed: list[Follower]) -> None:
-    now = time.time()
-    while pending:
-        if pending[-1].may_have_news(now):
-            changed.append(pending[-1])
-        pending.pop()
+class _Watch:
+    def __init__(self, followers: Iterable[Follower]) -> None:
+        self.changed: list[Follower] = []
+        self.is_called_off = False
+        self._followers = followers
+        self._asking: tuple[Follower, float] | None = None
+
+    def until_news(self, pause: Callable[[], float]) -> None:
+        while not (self.changed or self.is_called_off):
+            time.sleep(pause())
+            now = time.time()
+            for follower in list(self._followers):
+                if self.is_called_off:
+                    return
+                self._asking = follower, time.monotonic()
+                if follower.may_have_news(now):
+                    self.changed.append(follower)
+            self._asking = None
+
+    def stuck_on(self) -> Follower | None:
+        asking = self._asking
+        return asking[0] if asking and time.monotonic() - asking[1] > _PATIENCE_SECONDS else None
 
 
 class FileSource:

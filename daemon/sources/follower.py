@@ -21,6 +21,7 @@ _REWRITE_SECONDS = 0.5  # a file that is being rewritten in place is short for a
 _LAST_LINE_SECONDS = 1.0
 _RETRY_SECONDS = 1.0
 _REOPEN_SECONDS = 10.0  # NFS refreshes what `stat` says only when a file is opened
+_FULL_POLL_SECONDS = 60.0
 _RELEASE_SECONDS = 3600.0
 _MARKS_KEPT = 32
 
@@ -39,7 +40,7 @@ class Follower:
         self._former = [Track(place) for place in saved.former]
         self._finished = saved.finished
         self._seen: tuple[int, ...] | None = None
-        self._look_again_at = 0.0
+        self._look_again_at = self._reopen_at = 0.0
         self._short_since: float | None = None
         self._failing_since: float | None = None
         self._searched = False
@@ -61,10 +62,14 @@ class Follower:
 
     def may_have_news(self, now: float) -> bool:
         """One `stat`: cheap enough to ask of every file, several times a second."""
+        if now >= self._reopen_at:
+            self._reopen_at = now + _REOPEN_SECONDS
+            with suppress(OSError):
+                os.close(open_log(self.path))
         return now >= self._look_again_at or self._signature() != self._seen
 
     def poll(self, most_bytes: int, now: float) -> Reading:
-        self._seen, self._look_again_at = self._signature(), now + _REOPEN_SECONDS
+        self._seen, self._look_again_at = self._signature(), now + _FULL_POLL_SECONDS
         try:
             reading = self._read_former(most_bytes, now) or self._read_current(most_bytes, now)
             self._failing_since = None

@@ -60,14 +60,17 @@ def test_files_that_hang_do_not_starve_another(tmp_path):
             await source.wait()
             return await source.read(100)
 
-        reading = asyncio.create_task(follow(good))
+        async def sweep():
+            while True:
+                await poller.sweep(lambda: 0.01)
+
         stuck = [asyncio.create_task(follow(source)) for source in hung[:2]]
         stuck += [asyncio.create_task(source.read(100)) for source in hung[2:]]
+        reading, sweeping = asyncio.create_task(follow(good)), asyncio.create_task(sweep())
         while not reading.done():
             await asyncio.sleep(0.01)
-            await poller.sweep()
             poller.pool.relieve()
-        assert not any(task.done() for task in stuck)
+        assert not any(task.done() for task in [*stuck, sweeping])
         return reading.result().block
 
     assert asyncio.run(asyncio.wait_for(watch(), 60)) == b"hello\n"
