@@ -124,6 +124,14 @@ groups:
           summary: "rollwatch on {{ $labels.instance }} had no room for {{ $value }} of its logs."
           description: "Raise limits.runs or narrow the sources, then restart it."
 
+      - alert: RollwatchSourceUnreadable
+        expr: rollwatch_sources_unreadable > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "rollwatch on {{ $labels.instance }} cannot look for logs in {{ $value }} of its sources."
+          description: "New runs there go unwatched. `journalctl -u rollwatch` names the source and the cause."
+
       - alert: RollwatchInternalErrors
         expr: sum without (part) (increase(rollwatch_internal_errors_total[15m])) > 0
         labels: {severity: warning}

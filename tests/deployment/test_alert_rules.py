@@ -132,6 +132,10 @@ CASES = {
         {"rollwatch_runs_refused{}": "3 3 0"},
         {0: ['RollwatchRunsRefused{severity="warning"}'], 2: []},
     ),
+    "a folder stays unreadable": (
+        {"rollwatch_sources_unreadable{}": "1x6 0"},
+        {4: [], 5: ['RollwatchSourceUnreadable{severity="warning"}'], 7: []},
+    ),
     "bugs in two parts are one alert": (
         {f'rollwatch_internal_errors_total{{part="{part}"}}': "0 0 1x20" for part in ("rule", "job")},
         {1: [], 2: ['RollwatchInternalErrors{severity="warning"}'], 18: []},
