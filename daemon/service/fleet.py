@@ -24,7 +24,7 @@ from rollwatch.processors.snapshot import RunSnapshot
 JOBS_KEY = "jobs:"  # a run with no log, which carries the failures of jobs that belong to no run
 _BLOCKED_SECONDS = 60.0
 _BYTES_IN_FLIGHT = 2 * 2**20
-_CHUNK_BYTES = (32 * 2**10, 256 * 2**10)
+_CHUNK_BYTES = (32 * 2**10, 512 * 2**10)
 
 
 class Fleet:
