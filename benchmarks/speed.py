@@ -136,7 +136,7 @@ class Benchmark:
             holds = megabytes < most_megabytes and cpu < most_cpu and scrape < 0.5
             figure = f"{megabytes:.0f} MB, {cpu:.2%} of a core idle, scrape {1000 * scrape:.0f} ms"
             target = f"{most_megabytes} MB, {most_cpu:.1%}, 500 ms" if most_cpu else ""
-            self.board.row(f"{runs:,} live runs", figure, target, holds or not target)
+            self.board.row(f"live runs: {runs:,}", figure, target, holds or not target)
 
     def help(self) -> None:
         cost = sorted(measure([*ROLLWATCH, "--help"], self.folder / "out") for _ in range(5))[2]
