@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,13 +12,24 @@ from rollwatch.daemon.config import load_config
 from rollwatch.daemon.errors import Exit, UserError
 from rollwatch.daemon.replay import replay
 from rollwatch.daemon.sources.discovery import find_logs
-from rollwatch.daemon.sources.naming import name_runs
+from rollwatch.daemon.sources.naming import folders_below, name_runs
 from rollwatch.daemon.sources.whole import STDIN, OnRead
 from rollwatch.exporters.views import to_json
 from rollwatch.processors.alerts import SEVERITY_RANK
 from rollwatch.processors.snapshot import RunSnapshot
 
 _PROGRESS_BAR_BYTES = 20 * 2**20
+
+
+class _Bugs:
+    def __init__(self) -> None:
+        self.places: set[str] = set()
+
+    def note(self, part: str, error: Exception) -> None:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        if (place := f"{frame.filename}:{frame.lineno}") not in self.places:
+            self.places.add(place)
+            print(f"rollwatch: a bug in a {part} cost lines or checks: {error!r} at {place}", file=sys.stderr)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,11 +46,12 @@ def main(args: argparse.Namespace) -> int:
     config, paths = load_config(args.config), _paths(args.logs)
     if args.html and args.html.resolve() in {path.resolve() for path in paths}:
         raise UserError(f"--html {args.html} is one of the logs; choose another file")
-    names = name_runs([Path("stdin") if path == STDIN else path.absolute() for path in paths])
-    pipelines = []
+    named = [Path("stdin") if path == STDIN else path.absolute() for path in paths]
+    names = name_runs(named, kept_folders=dict(zip(named, paths.values(), strict=True)))
+    pipelines, bugs = [], _Bugs()
     for path, name in zip(paths, names, strict=True):
         with _progress(path) as on_read:
-            pipelines.append(replay(path, name, config, on_read=on_read, on_error=_warn))
+            pipelines.append(replay(path, name, config, on_read=on_read, on_error=bugs.note))
     runs = [pipeline.snapshot(detail=args.detail or not args.json) for pipeline in pipelines]
     if args.html:
         _write_page(args.html, [pipeline.snapshot(detail=True) for pipeline in pipelines])
@@ -46,11 +59,12 @@ def main(args: argparse.Namespace) -> int:
         sys.stdout.buffer.write(to_json({"runs": runs}, indent=True))
     else:
         _print(runs)
-    return _status(runs, args.fail_on)
+    return _status(runs, args.fail_on, bugs)
 
 
-def _paths(logs: list[str]) -> list[Path]:
-    paths: list[Path] = []
+def _paths(logs: list[str]) -> dict[Path, int]:
+    """Each log, with the number of folders that its name keeps."""
+    paths: dict[Path, int] = {}
     for log in logs:
         is_one = log == "-" or (Path(log).exists() and not Path(log).is_dir())
         try:
@@ -61,21 +75,18 @@ def _paths(logs: list[str]) -> list[Path]:
             raise UserError(
                 f"cannot read {log}: {'it holds no logs' if Path(log).is_dir() else 'No such file or directory'}"
             )
-        paths += map(Path, found)
-    return list(dict.fromkeys(paths))
+        for path in found:
+            paths.setdefault(Path(path), 0 if is_one else folders_below(log, path))
+    return paths
 
 
-def _status(runs: list[RunSnapshot], fail_on: str | None) -> Exit:
+def _status(runs: list[RunSnapshot], fail_on: str | None, bugs: _Bugs) -> Exit:
     if fail_on is None:
         return Exit.DONE
     if any(SEVERITY_RANK[alert.severity] >= SEVERITY_RANK[fail_on] for run in runs for alert in run.alerts):
         return Exit.CHECK_FAILED
-    # A gate must not pass a log that it could not read.
-    return Exit.COULD_NOT_CHECK if any(run.health == "unknown" for run in runs) else Exit.DONE
-
-
-def _warn(part: str, error: Exception) -> None:
-    print(f"rollwatch: a bug in a {part} cost one line or check: {error!r}", file=sys.stderr)
+    # A gate must not pass a log that it could not read, or judge in full.
+    return Exit.COULD_NOT_CHECK if bugs.places or any(run.health == "unknown" for run in runs) else Exit.DONE
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from rollwatch.daemon.logs import Faults, log
 from rollwatch.daemon.service.watched import JournalEntry, RunHeader, StoredRun, WatchedRun
 from rollwatch.daemon.sources.files import FileSource, Poller
 from rollwatch.daemon.sources.follower import Follower
-from rollwatch.daemon.sources.naming import name_runs
+from rollwatch.daemon.sources.naming import folders_below, name_runs
 from rollwatch.daemon.sources.reading import Source
 from rollwatch.daemon.sources.scanner import Found
 from rollwatch.daemon.sources.streams import STDIN, JournalSource, StdinSource, stream_name
@@ -78,9 +78,7 @@ class Fleet:
                     await self._resume(key, header.pattern)
             for pattern in config.sources:
                 if (name := stream_name(pattern)) and pattern not in self.runs:
-                    self._begin(
-                        pattern, self._unused([PurePath(name)], but=pattern)[0], pattern, is_history=pattern != STDIN
-                    )
+                    self._begin(pattern, self._unused({name: name})[0], pattern, is_history=pattern != STDIN)
 
     async def adopt(self, found: list[Found]) -> None:
         if not found:
@@ -97,12 +95,12 @@ class Fleet:
                 if one.path in self._headers:
                     await self._resume(one.path, os.fsencode(one.pattern))
             unknown = sorted((one for one in new[:room] if one.path not in self.runs), key=lambda one: one.path)
-            for one, name in zip(unknown, self._unused([PurePath(one.path) for one in unknown]), strict=True):
+            for one, name in zip(unknown, self._unused({one.path: one.pattern for one in unknown}), strict=True):
                 self._begin(one.path, name, one.pattern, is_history=one.is_history)
 
     def jobs_run(self) -> WatchedRun:
         if JOBS_KEY not in self.runs:
-            self._begin(JOBS_KEY, self._unused([PurePath("jobs")], but=JOBS_KEY)[0], JOBS_KEY, is_history=False)
+            self._begin(JOBS_KEY, self._unused({"jobs": "jobs"})[0], JOBS_KEY, is_history=False)
         return self.runs[JOBS_KEY]
 
     def tick(self, now: float) -> None:
@@ -148,8 +146,9 @@ class Fleet:
         follower = self._followers().get(path) or Follower(path)
         return await asyncio.get_running_loop().run_in_executor(self.pool, follower.has_file)
 
-    def _unused(self, paths: list[PurePath], but: str | None = None) -> list[str]:
-        return name_runs(paths, {run.name for key, run in self.runs.items() if key != but})
+    def _unused(self, sources_by_path: dict[str, str]) -> list[str]:
+        kept_folders = {PurePath(path): folders_below(source, path) for path, source in sources_by_path.items()}
+        return name_runs(list(kept_folders), {run.name for run in self.runs.values()}, kept_folders)
 
     def _begin(self, key: str, name: str, pattern: str, *, is_history: bool) -> None:
         stored = StoredRun.new(name, clean_text(key), os.fsencode(pattern), time.time())
@@ -162,7 +161,7 @@ class Fleet:
             return
         stored = self._store.decode(saved[0], StoredRun)
         if self.named(stored.name):
-            stored.name = stored.pipeline.name = self._unused([PurePath(key)])[0]
+            stored.name = stored.pipeline.name = self._unused({key: os.fsdecode(pattern)})[0]
         stored.pattern = pattern
         run = WatchedRun(key, stored, self.config, self._faults)
         run.restore([self._store.decode(entry, JournalEntry) for entry in saved[1]])

@@ -62,11 +62,11 @@ def test_live_watching_and_replay_agree(start_daemon, log):
 
 def test_a_glob_finds_later_files_and_tells_their_runs_apart(start_daemon, tmp_path):
     daemon = start_daemon(f"{tmp_path}/*/train.log")
-    for folder, name in ("a", "train"), ("b", "b/train"):
+    for folder, name in ("a", "a/train"), ("b", "b/train"):
         (tmp_path / folder).mkdir()
         append(tmp_path / folder / "train.log", trl(1, 3))
         daemon.read(name, 3)
-    assert daemon.runs().keys() == {"train", "b/train"}
+    assert daemon.runs().keys() == {"a/train", "b/train"}
 
 
 def test_a_link_or_a_rotated_name_is_not_a_second_run(start_daemon, log):
@@ -249,11 +249,11 @@ def test_a_run_whose_folder_was_renamed_is_followed_after_a_restart(start_daemon
     (tmp_path / "x").mkdir()
     append(tmp_path / "x/train.log", trl(1, 5))
     daemon = start_daemon(tmp_path)
-    daemon.read("train", 5), daemon.stop()
+    daemon.read("x/train", 5), daemon.stop()
     (tmp_path / "x").rename(tmp_path / "y")
     append(tmp_path / "y/train.log", trl(6, 9))
     daemon.start()
-    assert (daemon.read("train", 9)["train_records"], daemon.runs().keys()) == (9, {"train"})
+    assert (daemon.read("x/train", 9)["train_records"], daemon.runs().keys()) == (9, {"x/train"})
 
 
 def test_a_reload_that_drops_a_folder_keeps_a_file_named_in_it(start_daemon, log):

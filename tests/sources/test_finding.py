@@ -7,7 +7,7 @@ import pytest
 from rollwatch.daemon.sources.discovery import find_logs
 from rollwatch.daemon.sources.files import FileSource, Poller
 from rollwatch.daemon.sources.follower import Follower
-from rollwatch.daemon.sources.naming import name_runs
+from rollwatch.daemon.sources.naming import folders_below, name_runs
 from rollwatch.daemon.sources.threads import BlockingPool
 
 
@@ -24,6 +24,21 @@ from rollwatch.daemon.sources.threads import BlockingPool
 )
 def test_runs_get_short_distinct_names(paths, taken, names):
     assert name_runs(list(map(PurePath, paths)), taken) == names
+
+
+@pytest.mark.parametrize(
+    ("source", "name"),
+    [
+        ("/x[1]/runs/a/train.log", "train"),
+        ("/x[[]1]/runs/a/*.log", "train"),
+        ("/x[1]/runs", "a/train"),
+        ("/x[[]1]/runs/*/train.log", "a/train"),
+        ("/x[[]1]/**/*.log", "runs/a/train"),
+    ],
+)
+def test_a_lone_run_keeps_the_folders_that_its_source_leaves_open(source, name):
+    path = PurePath("/x[1]/runs/a/train.log")
+    assert name_runs([path], kept_folders={path: folders_below(source, str(path))}) == [name]
 
 
 def test_a_folder_gives_its_logs_and_not_their_copies(tmp_path):
