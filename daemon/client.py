@@ -1,6 +1,5 @@
 """Asks a running daemon for its JSON."""
 
-import argparse
 import urllib.error
 import urllib.request
 from http.client import HTTPException
@@ -15,14 +14,8 @@ from rollwatch.daemon.errors import Exit, UserError
 Item = TypeVar("Item")
 
 
-def add_address_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--url", "--listen", metavar="URL", help="the daemon's address (default: the config's http.listen)"
-    )
-
-
 def fetch(url: str | None, config: Config, collection: str, shape: type[Item]) -> list[Item]:
-    """The items of `/api/runs` or `/api/jobs`."""
+    """The items of `/api/COLLECTION`."""
     address = url or config.http.listen.replace("0.0.0.0", "127.0.0.1").replace("[::]", "[::1]")
     base = (address if "://" in address else f"http://{'localhost' if address[0] == ':' else ''}{address}").rstrip("/")
     token = read_token(config.http)

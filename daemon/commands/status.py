@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from rollwatch.daemon.client import add_address_argument, fetch
+from rollwatch.daemon.client import fetch
 from rollwatch.daemon.config import load_config
 from rollwatch.daemon.errors import Exit
 from rollwatch.exporters.terminal import overview, show, table
@@ -15,7 +15,9 @@ _JOBS_SHOWN = 5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_address_argument(parser)
+    parser.add_argument(
+        "--url", "--listen", metavar="URL", help="the daemon's address (default: the config's http.listen)"
+    )
     parser.add_argument("--config", type=Path, metavar="FILE", help="take the address and the token from this config")
     parser.add_argument("--json", action="store_true", help="print /api/runs")
 

@@ -19,6 +19,11 @@ PLACEHOLDERS = ("run", "source", "rule", "severity", "step", "checkpoint")
 _PLACEHOLDER = re.compile(r"\{(\{[a-z_]+\})\}|(?<!\$)\{([a-z_]+)\}")
 _SCRIPT_FOLLOWS = re.compile(r"(?:.*/)?(?:(?:ba|da|z|k|fi)?sh|python[\d.]*|perl|ruby|node)")
 _FROM_THE_LOG = ("run", "source", "checkpoint")
+_WHY_UNKNOWN = {
+    "checkpoint": "the log gives no path of a checkpoint from before the fault",
+    "step": "the log shows no step yet",
+    **dict.fromkeys(("rule", "severity"), "only an alert or a crash has one"),
+}
 
 Seconds = Annotated[float, Meta(gt=0, le=1e9)]
 
@@ -147,7 +152,7 @@ def _fill(argument: str, values: Mapping[str, str]) -> str:
         if literal:
             return str(literal)
         if name not in values:
-            raise MissingValueError(f"{{{name}}} is not known for this trigger")
+            raise MissingValueError(f"{{{name}}} is not known: {_WHY_UNKNOWN.get(name, 'the trigger names no run')}")
         return values[name]
 
     filled = _PLACEHOLDER.sub(value, argument)

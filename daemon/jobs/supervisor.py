@@ -67,20 +67,27 @@ class Supervisor:
         return [job.view for job in reversed(self._jobs.values())]
 
     def enqueue(self, spec: JobSpec, trigger: Trigger, values: Values, job_id: str | None = None) -> None:
-        job = self._add(job_id or secrets.token_hex(6), spec.name, spec.kind, values.get("run"), trigger, values)
+        job_id, run = job_id or secrets.token_hex(6), values.get("run")
+        view = JobView(id=job_id, name=spec.name, kind=spec.kind, run=run, trigger=trigger, queued_at=time.time())
+        job = self._jobs[job_id] = Job(view, values)
+        self._store.put("job", job_id, job)
         if len(self._with_status("queued")) > MAX_QUEUED:
             self._finish(job, "failed", f"not run, because {MAX_QUEUED:,} jobs are already waiting")
         else:
             asyncio.get_running_loop().call_soon(self._start_due, time.time())
 
-    def enqueue_request(self, request: Request, values: Values) -> None:
+    def enqueue_request(self, request: Request, values: Values) -> str | None:
+        """Returns why not, if it is refused. A typing mistake is no failure of the job."""
         if request.id in self._jobs:
-            return
-        if request.job in self.specs and (request.run is None or values):
-            self.enqueue(self.specs[request.job], "manual", values, request.id)
-            return
-        fault = f"no run is named {request.run}" if request.job in self.specs else "the daemon's config has no such job"
-        self._finish(self._add(request.id, request.job, "unknown", None, "manual", {}), "could_not_check", fault)
+            return None
+        if (spec := self.specs.get(request.job)) is None:
+            return f"the daemon has no job named {request.job}; it has {', '.join(self.specs) or 'none'}"
+        if request.run is not None and not values:
+            return f"the daemon has no run named {request.run}; `rollwatch status` lists them"
+        if request.run is None and spec.placeholders:
+            return f"{spec.name} speaks of a run; give --run"
+        self.enqueue(spec, "manual", values, request.id)
+        return None
 
     def tick(self, now: float, running_runs: Callable[[], list[Values]]) -> None:
         for spec in self.specs.values():
@@ -101,12 +108,6 @@ class Supervisor:
         for values in per_run if spec.placeholders or spec.runs != "*" else [{}]:
             if values.get("run") not in unfinished:
                 self.enqueue(spec, "interval", values)
-
-    def _add(self, job_id: str, name: str, kind: str, run: str | None, trigger: Trigger, values: Values) -> Job:
-        view = JobView(id=job_id, name=name, kind=kind, run=run, trigger=trigger, queued_at=time.time())
-        job = self._jobs[job_id] = Job(view, values)
-        self._store.put("job", job_id, job)
-        return job
 
     def _with_status(self, *statuses: str) -> list[Job]:
         return [job for job in self._jobs.values() if job.view.status in statuses]

@@ -219,11 +219,11 @@ class Service:
         self._fleet.tick(now)
         if not self._is_restored:
             return
-        for request, done in requests.pending(self._state_dir):
+        for request, path in requests.pending(self._state_dir):
             run = self._fleet.named(request.run)
-            self._supervisor.enqueue_request(request, job_values(run) if run else {})
+            refusal = self._supervisor.enqueue_request(request, job_values(run) if run else {})
             await self._store.commit()
-            done()
+            requests.answer(path, refusal)
         self._supervisor.tick(now, lambda: [job_values(run) for run in runs if run.state.life.state == "running"])
         incidents = Counter(one.severity for run in runs for one in run.state.book.incidents if not one.ending)
         status = f"Runs: {len(runs)}; open incidents: {incidents['critical']} critical, {incidents['warning']} warning"

@@ -44,6 +44,17 @@ def is_locked(folder: Path) -> bool:
     return False
 
 
+def peek(folder: Path, kind: Kind, key: str) -> bytes | None:
+    """One document of a running daemon's state."""
+    with closing(_read_only(folder / FILE_NAME)) as connection:
+        query = "SELECT body FROM documents WHERE kind = ? AND key = ?"
+        return next((body for (body,) in connection.execute(query, (kind, os.fsencode(key)))), None)
+
+
+def _read_only(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)
+
+
 class Database:
     def __init__(self, folder: Path, migrations: tuple[str, ...] = MIGRATIONS) -> None:
         self.path = folder / FILE_NAME
@@ -117,7 +128,7 @@ class Database:
 
     def _inspect(self, newest: int) -> int:
         """The file's version, found without writing to it."""
-        with closing(sqlite3.connect(f"{self.path.absolute().as_uri()}?mode=ro", uri=True)) as connection:
+        with closing(_read_only(self.path)) as connection:
             application, version, verdict, tables = (
                 connection.execute(query).fetchone()[0]
                 for query in (

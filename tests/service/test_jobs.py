@@ -120,8 +120,23 @@ def test_retries_end_in_a_failure_that_a_run_by_hand_resolves(start, tmp_path, l
     (job,) = eventually(lambda: daemon.jobs("failed"))
     assert (job["attempts"], job["summary"]) == (2, "exit status 1: no luck")
     (tmp_path / "mended").touch()
-    done = rollwatch("trigger", "job", "--run", "train", "--wait", "--state-dir", daemon.state_dir, "--url", daemon.url)
+    done = rollwatch("trigger", "job", "--run", "train", "--wait", "--state-dir", daemon.state_dir)
     assert (done.returncode, daemon.metric("rollwatch_alert_firing", rule="job_failed")) == (0, 0)
+
+
+def test_a_mistaken_trigger_is_refused_and_leaves_no_trace(start, log):
+    append(log, trl(1, 2))
+    daemon = start(shell("true", "{source}"))
+    eventually(daemon.runs)
+    for arguments, says in (
+        (["nope"], "no job named nope; it has job"),
+        (["job", "--run", "nope"], "no run named nope"),
+        (["job"], "give --run"),
+    ):
+        done = rollwatch("trigger", *arguments, "--state-dir", daemon.state_dir)
+        assert (done.returncode, done.stdout) == (2, "")
+        assert says in done.stderr
+    assert (daemon.jobs(), list(daemon.state_dir.glob("request-*"))) == ([], [])
 
 
 def test_could_not_check_is_no_failure(start, log):
