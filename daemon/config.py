@@ -141,6 +141,8 @@ def _validated(table: dict[str, Any], kind: type[Struct], place: str) -> Any:
         raise ValueError(f"unknown key `{f'{key}.{unknown[1]}'.lstrip('.')}`; {_suggestion(unknown[1], known)}")
     if isinstance(expected, msgspec.inspect.LiteralType):
         fault = f"use one of {', '.join(map(str, expected.values))}"
+    if isinstance(getattr(expected, "item_type", None), msgspec.inspect.StructType):
+        fault = f"write each one under [[{key}]], with double brackets"
     fault = fault.replace(" | null", "").replace("`object`", "a table").replace("Object missing", "missing")
     raise ValueError(f"`{key}`: {fault[0].lower()}{fault[1:]}")
 

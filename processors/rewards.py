@@ -25,8 +25,8 @@ class RewardWindow(Struct, frozen=True):
     zero_ratios: dict[str, float]  # of samples: a mean cannot give this, so most logs have none
     zero_record_ratios: dict[str, float]
     missing_ratios: dict[str, float]
-    tied_ratio: float | None  # of groups
-    all_tied_record_ratio: float | None  # a lower bound on it, for logs that do not count groups
+    tied_groups_ratio: float | None
+    tied_groups_lower_bound_ratio: float | None  # for logs that do not count groups
     invalid_payload_ratio: float | None
     invalid_action_ratio: float | None
 
@@ -80,8 +80,8 @@ class RewardProcessor(Struct):
             zero_ratios={label: series.mean(last) for label, series in signals.labelled(ZERO_RATE_PREFIX).items()},
             zero_record_ratios=zero_records,
             missing_ratios=missing,
-            tied_ratio=signals.mean("tied", last),
-            all_tied_record_ratio=signals.mean("all_tied", last),
+            tied_groups_ratio=signals.mean("tied", last),
+            tied_groups_lower_bound_ratio=signals.mean("all_tied", last),
             invalid_payload_ratio=signals.mean("invalid_payloads", last),
             invalid_action_ratio=signals.mean("invalid_actions", last),
         )

@@ -13,9 +13,9 @@ from rollwatch.daemon.pipeline import Pipeline, PipelineState
 from rollwatch.exporters.chat import Notification
 from rollwatch.exporters.metrics import DAEMON_METRICS, RUN_METRICS
 from rollwatch.exporters.views import JobView
-from rollwatch.processors import alerts, state, wording
+from rollwatch.processors import state
 from rollwatch.processors.events import Arrival
-from rollwatch.processors.rules import RULES_BY_NAME, base, statistics
+from rollwatch.processors.rules import RULES_BY_NAME, base
 from rollwatch.processors.run import Run
 from rollwatch.processors.snapshot import RunSnapshot
 from rollwatch.processors.verdict import AlertView, IncidentView
@@ -92,9 +92,7 @@ def test_the_custom_formats_read_the_lines_beside_them(tmp_path):
 
 
 def test_the_example_rule_works():
-    names = {
-        name: value for module in (alerts, state, wording, statistics, base) for name, value in vars(module).items()
-    }
+    names = {}
     exec(blocks(page("architecture"), "python")[0], names)
     run = Run(state.RunState(), [names["SlowSteps"]()])
     run.apply(events_of(trl(1, 50, step_time=lambda step: 10.0 if step < 40 else 90.0)))

@@ -63,7 +63,7 @@ groups:
           unless on (instance, run) max_over_time(rollwatch_incident_open{severity="critical"}[15m])
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.run }} failed just before it ended."
+          summary: "{{ $labels.run }} has ended with a critical incident open."
           description: *evidence
 
       # A job that fails is an incident. One that reaches no verdict is not, and would pass unnoticed.

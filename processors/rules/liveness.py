@@ -5,7 +5,7 @@ from rollwatch.processors.events import ErrorKind
 from rollwatch.processors.life import STDOUT_BUFFER_BYTES
 from rollwatch.processors.rules.base import Positive, Rule
 from rollwatch.processors.state import RunState
-from rollwatch.processors.wording import duration, listed, number
+from rollwatch.processors.wording import duration, listed
 
 KNOWN_FORMATS = (
     "TRL, Unsloth, Hugging Face Trainer, trainer_state.json, JSON lines, ms-swift, verl, Agent Lightning, "
@@ -93,7 +93,7 @@ class Unreadable(Rule, frozen=True):
     name = "unreadable"
     fires_when = "The log cannot be read, or it grows but yields no records."
     needs = ()
-    advice = f"rollwatch reads {KNOWN_FORMATS}. For another trainer, add a [[format]] to the config."
+    advice = f"rollwatch reads {KNOWN_FORMATS}. For another trainer, add a [[format]] whose `runs` matches its name."
     topics = ("life",)
     grouping = "standalone"
     clear_records = 0
@@ -114,7 +114,7 @@ class Unreadable(Rule, frozen=True):
         overdue = growing_seconds > patience * self.seconds or life.bytes_read > patience * self.megabytes * 1e6
         if not (overdue or run.input_ended):
             return None
-        size = f"{number(life.bytes_read / 1000)} kB of log" if life.bytes_read else "this empty log"
+        size = f"{life.bytes_read:,} bytes of log" if life.bytes_read else "this empty log"
         return Finding("warning", f"No training records were recognised in {size}", None)
 
 

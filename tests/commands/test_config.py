@@ -9,6 +9,7 @@ from rollwatch.daemon.errors import UserError
     [
         ("source = ['a']", "unknown key `source`; did you mean `sources`?"),
         ("[http]\nport = 1", "unknown key `http.port`; use one of listen, "),
+        ("[webhook]\nurl = 'x'", "`webhook`: write each one under [[webhook]]"),
         ("sources = 'a.log'", "`sources`: expected `array`, got `str`"),
         ("windows.rewards = 0", "`windows.rewards`: expected `int` >= 1"),
         ("rules.stall.secs = 1", "unknown key `rules.stall.secs`; did you mean `seconds`?"),

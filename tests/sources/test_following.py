@@ -161,6 +161,16 @@ def test_a_file_rewritten_whole_gives_only_what_is_new(tail, in_place):
     assert tail.drain() == lines("a") + lines("b")
 
 
+def test_a_half_line_that_a_rename_ends_is_counted_once_its_end_can_no_longer_come(tail):
+    append(tail.path, lines("a") + "step:9 - critic/sc")
+    tail.drain()
+    tail.path.rename(f"{tail.path}.1")
+    tail.path.write_text(lines("b", 3))
+    tail.drain()
+    tail.now += LATE_WRITE_SECONDS
+    assert (tail.drain(), tail.lines_cut) == (lines("a") + lines("b", 3), 1)
+
+
 def test_a_half_line_that_truncation_ends_is_counted_and_glued_to_nothing(tail):
     append(tail.path, lines("a") + "step:9 - critic/sc")
     tail.drain()
