@@ -76,7 +76,7 @@ class Run:
 
     def _reward_batch(self, batch: events.RewardBatch) -> None:
         state, life = self.state, self._life
-        self._is_training()
+        self._note_training()
         # A batch is scored before its step is logged.
         step = life.step + 1 if life.step is not None else state.rewards.batches + 1
         state.rewards.add_batch(batch, step, self._signals)
@@ -99,7 +99,7 @@ class Run:
         self._judge.consider("sample")
 
     def _probe(self, probe: events.Probe) -> None:
-        self._is_training()
+        self._note_training()
         self.state.generation.add_probe(probe, self._signals)
         self._judge.consider("probe")
 
@@ -107,7 +107,7 @@ class Run:
         self.state.routing.add(routing, self._signals)
         self._judge.consider("routing")
 
-    def _is_training(self) -> None:
+    def _note_training(self) -> None:
         self._life.make_progress()
         if self._life.state in ("waiting", "abandoned"):
             self._life.state = "running"

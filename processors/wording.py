@@ -4,9 +4,7 @@ from collections.abc import Sequence
 
 
 def number(value: float) -> str:
-    if 1000 <= abs(value) < 1e6:
-        return f"{value:,.0f}"
-    return f"{value + 0.0:.3g}" if abs(value) < 999.5 or abs(value) >= 1e6 else f"{value:,.0f}"
+    return f"{value:,.0f}" if 999.5 <= abs(value) < 1e6 else f"{value + 0.0:.3g}"
 
 
 def percent(share: float) -> str:
@@ -14,7 +12,7 @@ def percent(share: float) -> str:
 
 
 def counted(count: float, noun: str) -> str:
-    shown = number(count)
+    shown = f"{count:,}" if isinstance(count, int) else number(count)
     return f"{shown} {noun}" if shown == "1" else f"{shown} {noun}s"
 
 

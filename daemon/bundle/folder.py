@@ -12,7 +12,7 @@ import msgspec
 from rollwatch.daemon.bundle.ledger import LEDGER_VERSION, Commit, Ledger, Result, Written, read_commit, read_ledger
 from rollwatch.daemon.bundle.manifest import MANIFEST, TOTALS, Entry, ManifestError, read_included
 from rollwatch.daemon.bundle.output import Output, hash_file
-from rollwatch.daemon.bundle.standin import change_atomically, discard_twin
+from rollwatch.daemon.bundle.twin import change_atomically, discard_twin
 from rollwatch.daemon.errors import UserError
 
 STATE = ".rollwatch-bundle"

@@ -10,6 +10,7 @@ import msgspec
 
 from rollwatch.daemon.bundle.spec import DURASEED_SPEC, Spec, TokenizerRule, load_spec
 from rollwatch.daemon.errors import Exit, UserError
+from rollwatch.processors.wording import counted
 
 # Enough to use a small machine fully, and a small share of a training node.
 _MOST_DEFAULT_WORKERS = 8
@@ -72,10 +73,10 @@ def _build(args: argparse.Namespace) -> dict[str, object]:
         print(f"warning: {warning}", file=sys.stderr)
     totals = report.totals
     summary = (
-        f"Bundled {_count(totals.files, 'file')} and {_count(totals.rows, 'row')}, "
+        f"Bundled {counted(totals.files, 'file')} and {counted(totals.rows, 'row')}, "
         f"{decimal(totals.source_bytes)} -> {decimal(totals.bundle_bytes)} "
         f"({report.built:,} built, {report.unchanged:,} unchanged, {report.removed:,} removed; "
-        f"{_count(report.withheld_rows, 'row')} withheld; {_count(len(report.warnings), 'warning')})."
+        f"{counted(report.withheld_rows, 'row')} withheld; {counted(len(report.warnings), 'warning')})."
     )
     details = msgspec.to_builtins(report)
     return {"ok": True, "summary": summary, **details.pop("totals"), **details}
@@ -89,9 +90,9 @@ def _verify(args: argparse.Namespace) -> dict[str, object]:
     for problem in problems:
         print(f"error: {problem}", file=sys.stderr)
     if problems:
-        summary = f"The bundle does not match its manifest: {_count(len(problems), 'problem')}, first {problems[0]}."
+        summary = f"The bundle does not match its manifest: {counted(len(problems), 'problem')}, first {problems[0]}."
     else:
-        summary = f"The bundle matches its manifest: {_count(verdict.totals.files, 'file')} checked."
+        summary = f"The bundle matches its manifest: {counted(verdict.totals.files, 'file')} checked."
     return {"ok": not problems, "summary": summary, **msgspec.structs.asdict(verdict.totals), "problems": problems}
 
 
@@ -106,7 +107,3 @@ def _chosen_spec(args: argparse.Namespace) -> Spec:
 
 def _usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from rollwatch.daemon.wandb_check.history import Figure, History, Run
 from rollwatch.daemon.wandb_check.verdict import Finding, Level, Verdict
+from rollwatch.processors.wording import counted
 
 MINIMUM_RESPONSE_TOKENS = 1
 BROKEN_STATES = frozenset({"crashed", "failed", "killed"})
@@ -44,15 +45,15 @@ def judge(history: History, limits: Limits) -> Verdict:
         *_validation_findings(history, limits),
     ]
     if errors := [finding for finding in findings if finding.level == "error"]:
-        others = f" (and {_count(len(errors) - 1, 'more error')})" if len(errors) > 1 else ""
+        others = f" (and {counted(len(errors) - 1, 'more error')})" if len(errors) > 1 else ""
         summary = f"Run '{run.name}' failed: {errors[0].message.removesuffix('.')}{others}."
         return Verdict("failed", summary, tuple(findings), history)
 
     # Missing rewards count as 0 in the mean, so the trend means something only once all else has passed.
     findings.append(_reward_trend(_series(history, Figure.REWARD)))
     warnings = sum(finding.level == "warning" for finding in findings)
-    reservation = f", with {_count(warnings, 'warning')}" if warnings else ""
-    summary = f"Run '{run.name}' passed on {_count(len(history.validations), 'validation')}{reservation}."
+    reservation = f", with {counted(warnings, 'warning')}" if warnings else ""
+    summary = f"Run '{run.name}' passed on {counted(len(history.validations), 'validation')}{reservation}."
     return Verdict("passed", summary, tuple(findings), history)
 
 
@@ -127,7 +128,7 @@ def _shortfall(history: History, figure: Figure, limit: int | None) -> Iterator[
     too_many = limit is not None and total - worst.value > limit
     message = (
         f"{_key(history, figure)} is short of val/n_rollouts in {len(short)} of "
-        f"{_count(len(history.validations), 'validation')}, at worst {worst.value:.10g} of {total:.10g} "
+        f"{counted(len(history.validations), 'validation')}, at worst {worst.value:.10g} of {total:.10g} "
         f"at step {worst.step}{f', beyond the allowed shortfall of {limit}' if too_many else ''}."
     )
     yield Finding("error" if too_many else "warning", "shortfall", message, worst.step)
@@ -179,8 +180,4 @@ def _finite(value: float | None) -> float | None:
 
 
 def _again(occurrences: int) -> str:
-    return f", and in {_count(occurrences - 1, 'later validation')}" if occurrences > 1 else ""
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+    return f", and in {counted(occurrences - 1, 'later validation')}" if occurrences > 1 else ""

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pytest
 
-from rollwatch.daemon.bundle.standin import change_atomically
+from rollwatch.daemon.bundle.twin import change_atomically
 from tests.bundle.workspace import GZIP_ALL, Workspace, snapshot
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses /proc and Linux's exchange of folders")
