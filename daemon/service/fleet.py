@@ -57,10 +57,10 @@ class Fleet:
         return next((run for run in self.runs.values() if run.name == name), None)
 
     def marks(self) -> list[Mark]:
-        return [mark for follower in self._followers().values() for mark in follower.marks() if mark.offset]
+        return [mark for follower in self._followers() for mark in follower.marks() if mark.offset]
 
     def note_moves(self, paths: dict[int, str]) -> None:
-        for follower in self._followers().values() if paths else ():
+        for follower in self._followers() if paths else ():
             follower.note_moves(paths)
 
     async def configure(self, config: Config) -> None:
@@ -139,11 +139,12 @@ class Fleet:
         for run in list(self.runs.values()):
             await self._let_go(run)
 
-    def _followers(self) -> dict[str, Follower]:
-        return {key: source.follower for key, (source, _) in self._readers.items() if isinstance(source, FileSource)}
+    def _followers(self) -> list[Follower]:
+        return [source.follower for source, _ in self._readers.values() if isinstance(source, FileSource)]
 
     async def _exists(self, path: str) -> bool:
-        follower = self._followers().get(path) or Follower(path)
+        source, _ = self._readers.get(path, (None, None))
+        follower = source.follower if isinstance(source, FileSource) else Follower(path)
         return await asyncio.get_running_loop().run_in_executor(self.pool, follower.has_file)
 
     def _unused(self, sources_by_path: dict[str, str]) -> list[str]:

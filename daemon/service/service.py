@@ -104,7 +104,7 @@ class Service:
         self._systemd.send("READY=1", "STATUS=Starting")
         if ping_seconds := self._systemd.ping_seconds:
             self._every(lambda: ping_seconds, self._ping)
-        self._every(lambda: 0, lambda: self._fleet.poller.sweep(lambda: self._fleet.config.poll_seconds))
+        self._every(lambda: 0, self._sweep)  # a sweep makes its own pauses
         self._every(lambda: 1.0, self._tick)
         await self._configure(self._settings)
         self._is_restored = True
@@ -213,6 +213,9 @@ class Service:
 
     async def _ping(self) -> None:
         self._systemd.send("WATCHDOG=1")
+
+    async def _sweep(self) -> None:
+        await self._fleet.poller.sweep(lambda: self._fleet.config.poll_seconds)
 
     async def _tick(self) -> None:
         now, runs = time.time(), self._fleet.visible()
