@@ -45,7 +45,8 @@ def notification_of(
 ) -> Notification:
     incident_id, resolved = f"{run_id}-{incident.number}", status == "resolved"
     return Notification(
-        id=f"{incident_id}-{'resolved' if resolved else incident.revision}",
+        # An incident that was sent but never saved leaves its number to the next, which is no repeat of it.
+        id=f"{incident_id}-{incident.rule}-{incident.record}-{'resolved' if resolved else incident.revision}",
         incident=incident_id,
         status=status,
         run=run,

@@ -9,6 +9,7 @@ from pathlib import PurePath
 from rollwatch.daemon.config import Config
 from rollwatch.daemon.formats.mappings import clean_text
 from rollwatch.daemon.logs import Faults, log
+from rollwatch.daemon.service.run_ids import RunIds
 from rollwatch.daemon.service.watched import JournalEntry, RunHeader, StoredRun, WatchedRun
 from rollwatch.daemon.sources.files import FileSource, Poller
 from rollwatch.daemon.sources.follower import Follower
@@ -36,6 +37,7 @@ class Fleet:
         self.poller = Poller(self.pool)
         self._store, self._faults, self._on_change = store, faults, on_change
         self._headers = store.load("run", RunHeader)
+        self._ids = RunIds(store)
         self._readers: dict[str, tuple[Source, asyncio.Task[None]]] = {}
         self._turn, self._adopting = asyncio.Lock(), asyncio.Lock()
         self._reading = 0
@@ -124,7 +126,7 @@ class Fleet:
                 log.info("run_retired", run=run.name)
                 cursor = run.stored.cursor
                 run.stored = self._headers[key] = StoredRun.new(
-                    run.name, clean_text(key), header.pattern, header.active_at
+                    self._ids.of(run.stored.id), run.name, clean_text(key), header.pattern, header.active_at
                 )
                 run.stored.cursor, run.stored.is_retired = cursor, True
                 run.configure(self.config)
@@ -134,6 +136,7 @@ class Fleet:
                     await self._let_go(run)
                 del self._headers[key]
                 self._store.put("run", key, None)
+                self._ids.renew()
 
     async def close(self) -> None:
         for run in list(self.runs.values()):
@@ -152,7 +155,9 @@ class Fleet:
         return name_runs(list(kept_folders), {run.name for run in self.runs.values()}, kept_folders)
 
     def _begin(self, key: str, name: str, pattern: str, *, is_history: bool) -> None:
-        stored = StoredRun.new(name, clean_text(key), os.fsencode(pattern), time.time())
+        can_be_read_again = key not in (STDIN, JOBS_KEY)
+        run_id = self._ids.of(key) if can_be_read_again else self._ids.unrepeatable()
+        stored = StoredRun.new(run_id, name, clean_text(key), os.fsencode(pattern), time.time())
         stored.is_history = is_history
         log.info("watching", run=name, source=stored.pipeline.source)
         self._watch(WatchedRun(key, stored, self.config, self._faults))

@@ -5,7 +5,6 @@ A verdict, or a journal that has grown long, costs a snapshot. So a restart repl
 left to be reached again under different settings.
 """
 
-import secrets
 from functools import partial
 
 from msgspec import Struct, field
@@ -35,14 +34,14 @@ class RunHeader(Struct):
 
 class StoredRun(RunHeader, kw_only=True):
     pipeline: PipelineState
-    id: str = field(default_factory=lambda: secrets.token_hex(6))
+    id: str
     cursor: bytes = b""
     is_history: bool = False  # until we have caught up with a log that was there before us
     announced: Announced = field(default_factory=Announced)
 
     @classmethod
-    def new(cls, name: str, source: str, pattern: bytes, now: float) -> "StoredRun":
-        return cls(name, pattern, now, pipeline=PipelineState(name, source, run=RunState(ledger=Ledger())))
+    def new(cls, run_id: str, name: str, source: str, pattern: bytes, now: float) -> "StoredRun":
+        return cls(name, pattern, now, id=run_id, pipeline=PipelineState(name, source, run=RunState(ledger=Ledger())))
 
 
 class JournalEntry(Struct, frozen=True):

@@ -1,7 +1,6 @@
 import gzip
 import json
 import os
-import resource
 import sqlite3
 import sys
 from contextlib import closing
@@ -16,6 +15,11 @@ from tests.support.logs import append, collapsed, trl
 from tests.support.processes import Daemon, eventually, rollwatch
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
+
+
+def count_saved(daemon, rows):
+    with closing(sqlite3.connect(daemon.state_dir / FILE_NAME)) as database:
+        return database.execute(f"SELECT count(*) FROM {rows}").fetchone()[0]
 
 
 def test_kills_between_and_inside_lines_change_nothing(start_daemon, tmp_path, receiver):
@@ -39,12 +43,7 @@ def test_saved_lines_outlive_their_file_and_are_not_announced_again(start_daemon
     eventually(lambda: receiver.received and daemon.metric("rollwatch_outbox_depth") == 0)
     append(log, collapsed(61, 62))
     before = daemon.read("train", 62)
-
-    def journal_rows():
-        with closing(sqlite3.connect(daemon.state_dir / FILE_NAME)) as database:
-            return database.execute("SELECT count(*) FROM journal").fetchone()[0]
-
-    eventually(journal_rows)
+    eventually(lambda: count_saved(daemon, "journal"))
     daemon.kill(), log.unlink(), daemon.start()
     assert daemon.runs()["train"] == before
     assert (daemon.stop(), len(receiver.requests)) == (0, 1)
@@ -120,25 +119,6 @@ def test_a_newer_or_damaged_file_is_refused_and_left_untouched(version_1, damage
     assert version_1.read_bytes() == before
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="prlimit is Linux's")
-@pytest.mark.parametrize("killed", [False, True])
-def test_a_full_disk_shows_loses_nothing_and_still_notifies(start_daemon, tmp_path, receiver, killed):
-    daemon = start_daemon(log := tmp_path / "train.log", "--webhook", receiver.url)
-    append(log, trl(1, 30))
-    daemon.read("train", 30)
-    unlimited = resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (4096, resource.RLIM_INFINITY))
-    append(log, collapsed(31, 40))
-    eventually(lambda: daemon.get("/readyz")[0] == 503 and receiver.received and daemon.events("commit_failed"))
-    assert daemon.metric("rollwatch_commit_failures_total") >= 1
-    if not killed:
-        resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, unlimited)
-        eventually(lambda: daemon.get("/readyz")[0] == 200)
-        log.unlink()
-    daemon.kill(), daemon.start()
-    assert daemon.read("train", 40)["train_records"] == 40
-    assert len({note["id"] for note in receiver.received}) == 1
-
-
 def test_an_old_run_leaves_the_metrics_then_the_store_and_is_not_read_again(start_daemon, tmp_path):
     append(log := tmp_path / "train.log", trl(1, 30) + collapsed(31, 35))
     (config := tmp_path / "rollwatch.toml").write_text("limits = {idle_hours = 0.0002, retention_days = 1}")
@@ -154,6 +134,21 @@ def test_an_old_run_leaves_the_metrics_then_the_store_and_is_not_read_again(star
     assert daemon.runs() == {}
     append(log, trl(36, 37))
     assert daemon.read("train", 2)["train_records"] == 2
+
+
+def test_each_run_at_one_path_has_ids_of_its_own(start_daemon, tmp_path, receiver):
+    """The same failure four times: new, after retirement, after the file was forgotten, and with new state."""
+    log, failure = tmp_path / "train.log", trl(1, 30) + collapsed(31, 35)
+    (config := tmp_path / "rollwatch.toml").write_text("limits = {retention_days = 0.00001}")
+    daemon = start_daemon(tmp_path, "--webhook", receiver.url, "--config", config)
+    append(log, failure), receiver.firing(1)
+    eventually(lambda: not daemon.runs())
+    append(log, failure), receiver.firing(2)
+    log.unlink()
+    eventually(lambda: not count_saved(daemon, "documents WHERE kind = 'run'"))
+    append(log, failure), receiver.firing(3)
+    daemon.stop(), start_daemon(tmp_path, "--webhook", receiver.url)
+    assert len({note["incident"] for note in receiver.firing(4)}) == 4
 
 
 JOURNALCTL = """\

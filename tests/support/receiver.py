@@ -4,6 +4,8 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.support.processes import eventually
+
 
 class Receiver:
     def __init__(self):
@@ -30,6 +32,11 @@ class Receiver:
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self._server.server_port}/hook/s3cret"
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
+
+    def firing(self, count):
+        """The first `count` notifications that something fires, once they have come."""
+        eventually(lambda: sum(note["status"] == "firing" for note in self.received) >= count)
+        return [note for note in self.received if note["status"] == "firing"][:count]
 
     def close(self):
         self._server.shutdown()
