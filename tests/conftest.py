@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -14,6 +15,9 @@ settings.load_profile("seeded")
 # A developer's own webhook must not hear from the tests.
 for name in ("ROLLWATCH_WEBHOOK_URL", "ROLLWATCH_TOKEN", "NOTIFY_SOCKET"):
     os.environ.pop(name, None)
+
+# A shell's `&` leaves SIGINT ignored, which the processes that we interrupt would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

@@ -17,9 +17,9 @@ from tests.support.processes import Daemon, eventually, rollwatch
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 
 
-def count_saved(daemon, rows):
+def count_saved(daemon, rows, *parameters):
     with closing(sqlite3.connect(daemon.state_dir / FILE_NAME)) as database:
-        return database.execute(f"SELECT count(*) FROM {rows}").fetchone()[0]
+        return database.execute(f"SELECT count(*) FROM {rows}", parameters).fetchone()[0]
 
 
 def test_kills_between_and_inside_lines_change_nothing(start_daemon, tmp_path, receiver):
@@ -43,7 +43,7 @@ def test_saved_lines_outlive_their_file_and_are_not_announced_again(start_daemon
     eventually(lambda: receiver.received and daemon.metric("rollwatch_outbox_depth") == 0)
     append(log, collapsed(61, 62))
     before = daemon.read("train", 62)
-    eventually(lambda: count_saved(daemon, "journal"))
+    eventually(lambda: count_saved(daemon, "journal WHERE instr(entry, ?)", collapsed(62, 62).encode()))
     daemon.kill(), log.unlink(), daemon.start()
     assert daemon.runs()["train"] == before
     assert (daemon.stop(), len(receiver.requests)) == (0, 1)

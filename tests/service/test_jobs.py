@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from rollwatch.daemon.jobs import requests
 from rollwatch.daemon.jobs.spec import JobSpec, MissingValueError
 from tests.support.logs import FINISHED, TRACEBACK, append, collapsed, trl, verl
 from tests.support.processes import eventually, rollwatch
@@ -137,6 +138,21 @@ def test_a_mistaken_trigger_is_refused_and_leaves_no_trace(start, log):
         assert (done.returncode, done.stdout) == (2, "")
         assert says in done.stderr
     assert (daemon.jobs(), list(daemon.state_dir.glob("request-*"))) == ([], [])
+
+
+def test_a_request_is_readable_by_another_user_from_the_moment_it_shows(tmp_path):
+    modes = set()
+
+    def look(*_):
+        modes.update(path.stat().st_mode & 0o777 for _, path in requests.pending(tmp_path))
+
+    umask = os.umask(0o077)
+    sys.setprofile(look)  # at every call and return, as a daemon might
+    try:
+        requests.submit(tmp_path, "job", None)
+    finally:
+        sys.setprofile(None), os.umask(umask)
+    assert modes == {0o644}
 
 
 def test_could_not_check_is_no_failure(start, log):
