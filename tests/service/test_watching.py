@@ -27,7 +27,8 @@ def test_a_growing_log_raises_an_alert_when_it_collapses_and_not_before(start_da
         lambda: daemon.metric("rollwatch_alert_firing", run="train", rule="eos_collapse", severity="critical") == 1
     )
     append(log, trl(36, 60))
-    eventually(lambda: daemon.metric("rollwatch_alert_firing", rule="eos_collapse") == 0)
+    daemon.read("train", 60)
+    assert daemon.metric("rollwatch_alert_firing", rule="eos_collapse") == 0
     assert daemon.metric("rollwatch_train_records_total", run="train") == 60
 
 
