@@ -145,7 +145,7 @@ def test_the_dashboard_file_keeps_foreign_keys_and_follows_the_run(start_daemon,
     output.write_text('{"notes": ["mine"], "training_series": {"old": {"steps": []}}}')
     append(log, '{"message": "training_start", "role": "center", "phase": "grpo"}\n' + trl(1, 4))
     daemon = start_daemon(log, "--dashboard-json", output)
-    eventually(lambda: "any-name" in output.read_text())
+    eventually(lambda: "center_grpo" in output.read_text())
     append(log, trl(5, 6) + FINISHED)
     eventually(lambda: json.loads(output.read_text())["training_summary"]["center"]["steps"] == 6)
     for document in json.loads(output.read_text()), daemon.json("/dashboard.json"):
