@@ -169,12 +169,7 @@ def _write(file: File) -> None:
     # Services run as other users, whatever the umask of the one who installs.
     umask = os.umask(0o022)
     try:
-        file.path.parent.mkdir(parents=True, exist_ok=True)
-        if file.secret_of:
-            os.umask(0o077)
-            with suppress(FileNotFoundError):
-                file.path.chmod(0o600)
-        write_atomically(file.path, file.text.encode())
+        write_atomically(file.path, file.text.encode(), 0o600 if file.secret_of else None)
     finally:
         os.umask(umask)
     if file.secret_of:

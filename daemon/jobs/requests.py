@@ -21,9 +21,7 @@ def submit(state_dir: Path, job: str, run: str | None) -> tuple[Request, Path]:
     """The file stays until the daemon has answered."""
     request = Request(secrets.token_hex(6), job, run)
     path = state_dir / f"request-{time.time_ns()}.json"
-    write_atomically(draft := path.with_suffix(".draft"), msgspec.json.encode(request))
-    draft.chmod(0o644)  # before it shows: root may be asking a daemon that runs as someone else
-    draft.rename(path)
+    write_atomically(path, msgspec.json.encode(request), 0o644)  # root may be asking a daemon that runs as someone else
     return request, path
 
 
