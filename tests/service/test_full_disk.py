@@ -19,30 +19,32 @@ def free_disk(daemon):
     resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
 
 
-def test_it_shows_still_notifies_and_is_made_up_for(start_daemon, tmp_path, receiver):
-    daemon = start_daemon(log := tmp_path / "train.log", "--webhook", receiver.url)
-    fill_disk(daemon)
-    append(log, trl(1, 30) + collapsed(31, 40))
-    daemon.read("train", 40)
-    eventually(lambda: daemon.get("/readyz")[0] == 503 and receiver.received and daemon.events("commit_failed"))
-    eventually(lambda: daemon.metric("rollwatch_outbox_depth") == 0)
-    assert daemon.metric("rollwatch_commit_failures_total") >= 1
-    free_disk(daemon)
-    eventually(lambda: daemon.get("/readyz")[0] == 200)
-    daemon.kill(), log.unlink(), daemon.start()
-    assert daemon.runs()["train"]["train_records"] == 40
-    assert len({note["id"] for note in receiver.received}) == 1
-
-
-@pytest.mark.parametrize("records_saved", [0, 30])
-def test_after_a_kill_what_was_not_saved_is_repeated_under_its_id(start_daemon, tmp_path, receiver, records_saved):
-    daemon = start_daemon(log := tmp_path / "train.log", "--webhook", receiver.url)
+@pytest.fixture(params=[0, 30], ids=["never saved", "saved before"])
+def daemon(request, start_daemon, tmp_path, receiver):
+    """A daemon whose run collapses while its disk is full."""
+    daemon, records_saved = start_daemon(log := tmp_path / "train.log", "--webhook", receiver.url), request.param
     if records_saved:
         append(log, trl(1, records_saved))
         daemon.read("train", records_saved)
         daemon.stop(), daemon.start()
     fill_disk(daemon)
     append(log, trl(records_saved + 1, 30) + collapsed(31, 40))
+    return daemon
+
+
+def test_it_shows_still_notifies_and_is_made_up_for(daemon, tmp_path, receiver):
+    daemon.read("train", 40)
+    eventually(lambda: daemon.get("/readyz")[0] == 503 and receiver.received and daemon.events("commit_failed"))
+    eventually(lambda: daemon.metric("rollwatch_outbox_depth") == 0)
+    assert daemon.metric("rollwatch_commit_failures_total") >= 1
+    free_disk(daemon)
+    eventually(lambda: daemon.get("/readyz")[0] == 200)
+    daemon.kill(), (tmp_path / "train.log").unlink(), daemon.start()
+    assert daemon.runs()["train"]["train_records"] == 40
+    assert len({note["id"] for note in receiver.received}) == 1
+
+
+def test_after_a_kill_what_was_not_saved_is_repeated_under_its_id(daemon, receiver):
     receiver.firing(1)
     daemon.kill(), daemon.start()
     first, repeat = receiver.firing(2)
