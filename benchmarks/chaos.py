@@ -17,7 +17,7 @@ from itertools import count
 from pathlib import Path
 
 from benchmarks.harness import ROLLWATCH, Daemon, wait_for
-from rollwatch.daemon.toy_trainer import toy_steps
+from rollwatch.daemon.cli.toy_trainer import toy_steps
 
 COMPARED = ("train_records", "attempts", "signals", "windows", "totals", "alerts", "checkpoints", "skipped")
 

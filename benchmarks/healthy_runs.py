@@ -12,10 +12,10 @@ from functools import partial
 
 import numpy as np
 
-from rollwatch.daemon.config import Config
-from rollwatch.daemon.pipeline import Pipeline, PipelineState
+from rollwatch.daemon.config.settings import Config
+from rollwatch.daemon.runs.pipeline import Pipeline, PipelineState
 from rollwatch.processors.events import Arrival
-from rollwatch.processors.verdict import AlertView
+from rollwatch.processors.incidents.verdict import AlertView
 
 MOST_CRITICAL_SHARE = 0.01
 BATCHES = (4, 8, 16, 32, 64, 128, 256, 512)

@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from rollwatch.processors.alerts import Ending, Severity
-from rollwatch.processors.verdict import IncidentView, Status
+from rollwatch.processors.incidents.alerts import Ending, Severity
+from rollwatch.processors.incidents.verdict import IncidentView, Status
 
 _ENDINGS: dict[Ending | None, str] = {
     "recovered": "The run has recovered.",

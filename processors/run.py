@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from rollwatch.processors import events, limits
-from rollwatch.processors.judge import Judge, OnRuleError
+from rollwatch.processors.incidents.judge import Judge, OnRuleError
 from rollwatch.processors.rules.base import Rule
 from rollwatch.processors.state import RunState
 

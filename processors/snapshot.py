@@ -7,15 +7,22 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from rollwatch.processors import events, limits
-from rollwatch.processors.generation import GenerationWindow
+from rollwatch.processors.incidents.verdict import (
+    AlertView,
+    Health,
+    IncidentView,
+    judge_health,
+    view_alert,
+    view_incidents,
+)
 from rollwatch.processors.life import State
-from rollwatch.processors.optimisation import OptimisationWindow
-from rollwatch.processors.rewards import PaidSamples, RewardWindow
-from rollwatch.processors.routing import RoutingWindow
-from rollwatch.processors.series import Series
 from rollwatch.processors.state import RunState
-from rollwatch.processors.verdict import AlertView, Health, IncidentView, judge_health, view_alert, view_incidents
+from rollwatch.processors.trimode.routing import RoutingWindow
 from rollwatch.processors.vocabulary import CORE_SIGNALS
+from rollwatch.processors.windows.generation import GenerationWindow
+from rollwatch.processors.windows.optimisation import OptimisationWindow
+from rollwatch.processors.windows.rewards import PaidSamples, RewardWindow
+from rollwatch.processors.windows.series import Series
 
 SPARK_POINTS = 24
 HEALTH_ORDER: tuple[Health, ...] = ("critical", "warning", "unknown", "ok")

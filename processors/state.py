@@ -4,15 +4,15 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from rollwatch.processors.alerts import AlertBook
 from rollwatch.processors.events import Tick
-from rollwatch.processors.generation import GenerationProcessor
+from rollwatch.processors.incidents.alerts import AlertBook
 from rollwatch.processors.ledger import Ledger
 from rollwatch.processors.life import Life
-from rollwatch.processors.optimisation import OptimisationProcessor
-from rollwatch.processors.rewards import RewardProcessor
-from rollwatch.processors.routing import RoutingProcessor
-from rollwatch.processors.signals import SignalSet
+from rollwatch.processors.trimode.routing import RoutingProcessor
+from rollwatch.processors.windows.generation import GenerationProcessor
+from rollwatch.processors.windows.optimisation import OptimisationProcessor
+from rollwatch.processors.windows.rewards import RewardProcessor
+from rollwatch.processors.windows.signals import SignalSet
 
 
 class RunState(Struct):

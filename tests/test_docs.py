@@ -7,18 +7,18 @@ import msgspec
 import pytest
 
 from rollwatch.daemon.cli import COMMANDS
-from rollwatch.daemon.config import Config, load_config
-from rollwatch.daemon.jobs.spec import JobSpec
-from rollwatch.daemon.pipeline import Pipeline, PipelineState
+from rollwatch.daemon.config.jobs import JobSpec
+from rollwatch.daemon.config.settings import Config, load_config
+from rollwatch.daemon.runs.pipeline import Pipeline, PipelineState
 from rollwatch.exporters.chat import Notification
-from rollwatch.exporters.metrics import DAEMON_METRICS, RUN_METRICS
+from rollwatch.exporters.prometheus.metrics import DAEMON_METRICS, RUN_METRICS
 from rollwatch.exporters.views import JobView
 from rollwatch.processors import state
 from rollwatch.processors.events import Arrival
+from rollwatch.processors.incidents.verdict import AlertView, IncidentView
 from rollwatch.processors.rules import RULES_BY_NAME, base
 from rollwatch.processors.run import Run
 from rollwatch.processors.snapshot import RunSnapshot
-from rollwatch.processors.verdict import AlertView, IncidentView
 from rollwatch.processors.vocabulary import RECORD_SIGNALS, VALIDATION_SIGNALS
 from tests.support.logs import events_of, trl
 

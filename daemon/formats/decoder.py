@@ -8,18 +8,21 @@ from itertools import islice
 
 from msgspec import Struct, field
 
-from rollwatch.daemon.formats import completions, mappings, milestones, slime, trainer, trimode_lines, verl
+from rollwatch.daemon.formats import completions, milestones, slime, verl
+from rollwatch.daemon.formats import dicts as trainer
 from rollwatch.daemon.formats.custom import CustomDecoder, CustomFormat
-from rollwatch.daemon.formats.errors import Errors
-from rollwatch.daemon.formats.lines import TOO_LONG
-from rollwatch.daemon.formats.prefixes import NOBODY, Speaker, strip_prefix
 from rollwatch.daemon.formats.sieve import Line, Numbers, Sifted
 from rollwatch.daemon.formats.slime import Slime
 from rollwatch.daemon.formats.state_file import StateFile
-from rollwatch.daemon.formats.steps import Frame, parse_frame
+from rollwatch.daemon.formats.text import mappings
+from rollwatch.daemon.formats.text.bars import Frame, parse_frame
+from rollwatch.daemon.formats.text.errors import Errors
+from rollwatch.daemon.formats.text.prefixes import NOBODY, Speaker, strip_prefix
 from rollwatch.daemon.formats.transcript import Position, Transcript
-from rollwatch.daemon.formats.trimode import TriMode
-from rollwatch.daemon.formats.trimode_ends import Ends
+from rollwatch.daemon.formats.trimode import lines as trimode_lines
+from rollwatch.daemon.formats.trimode.edges import Ends
+from rollwatch.daemon.formats.trimode.format import TriMode
+from rollwatch.daemon.sources.lines import TOO_LONG
 from rollwatch.processors.events import Event, RankRouting, Sample, Skipped
 
 _LINES_AT_ONCE = 128  # so that their events are still in the CPU's cache when they are judged

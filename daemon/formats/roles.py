@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from rollwatch.daemon.formats import mappings
-from rollwatch.daemon.formats.keys import as_number
+from rollwatch.daemon.formats.text import mappings
 from rollwatch.daemon.formats.transcript import Transcript
 from rollwatch.processors import limits
+from rollwatch.processors.assembly.keys import as_number
 from rollwatch.processors.events import Comparison, Identity, RewardBatch
 
 PHASES = ("sft", "grpo")

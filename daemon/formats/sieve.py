@@ -11,10 +11,11 @@ from typing import Any, final
 
 from msgspec import Struct
 
-from rollwatch.daemon.formats import mappings, trimode_lines
-from rollwatch.daemon.formats.steps import Frame, parse_frame
-from rollwatch.daemon.formats.trimode_ends import Ends, ends_of
-from rollwatch.daemon.formats.trimode_lines import MARK, Diagnostic
+from rollwatch.daemon.formats.text import mappings
+from rollwatch.daemon.formats.text.bars import Frame, parse_frame
+from rollwatch.daemon.formats.trimode import lines as trimode_lines
+from rollwatch.daemon.formats.trimode.edges import Ends, ends_of
+from rollwatch.daemon.formats.trimode.lines import MARK, Diagnostic
 
 _COLOURS = re.compile(rb"\x1b\[[0-?]*[ -/]*[@-~]")
 _BRACE, _NEWLINE = b"{\n"

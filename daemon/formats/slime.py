@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from rollwatch.daemon.formats import mappings
+from rollwatch.daemon.formats.text import mappings
 from rollwatch.daemon.formats.transcript import UNPARSABLE, Transcript
 
 LINE = re.compile(r"(step|rollout|perf|eval) (\d{1,12}): (\{'(?:train|rollout|perf|eval)/.*\})")

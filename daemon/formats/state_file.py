@@ -6,7 +6,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from rollwatch.daemon.formats import mappings, trainer
+from rollwatch.daemon.formats import dicts as trainer
+from rollwatch.daemon.formats.text import mappings
 from rollwatch.daemon.formats.transcript import UNPARSABLE, Transcript, as_step
 
 _HEADER_FIELD = re.compile(r'\s*"(global_step|max_steps)": (\d{1,12}),?\s*')

@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from rollwatch.daemon.formats.keys import Translator, as_number, training_signals, validation_signals
-from rollwatch.daemon.formats.steps import StepTracker
+from rollwatch.daemon.formats.text.bars import StepTracker
+from rollwatch.processors.assembly.keys import Translator, as_number, training_signals, validation_signals
 from rollwatch.processors.events import Event, Finished, Progress, Record, Skipped, Started, Validation
 
 UNPARSABLE = Skipped("unparsable")

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from rollwatch.daemon.formats.mappings import MAX_KEYS
+from rollwatch.daemon.formats.text.mappings import MAX_KEYS
 from rollwatch.daemon.formats.transcript import UNPARSABLE, Transcript
 
 _STEP = re.compile(r"step:(\d{1,12}) - ")

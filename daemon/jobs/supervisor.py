@@ -11,11 +11,11 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from rollwatch.daemon.config import Config
+from rollwatch.daemon.config.jobs import JobSpec, MissingValueError, Trigger
+from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.errors import Exit
 from rollwatch.daemon.jobs import worker
 from rollwatch.daemon.jobs.requests import Request
-from rollwatch.daemon.jobs.spec import JobSpec, MissingValueError, Trigger
 from rollwatch.daemon.logs import Faults, log
 from rollwatch.daemon.store.store import Store
 from rollwatch.exporters.views import JobOutcome, JobView

@@ -6,19 +6,19 @@ import time
 from collections.abc import Callable
 from pathlib import PurePath
 
-from rollwatch.daemon.config import Config
-from rollwatch.daemon.formats.mappings import clean_text
+from rollwatch.daemon.config.settings import Config
+from rollwatch.daemon.formats.text.mappings import clean_text
 from rollwatch.daemon.logs import Faults, log
+from rollwatch.daemon.runs.naming import folders_below, name_runs
 from rollwatch.daemon.service.run_ids import RunIds
 from rollwatch.daemon.service.watched import JournalEntry, RunHeader, StoredRun, WatchedRun
 from rollwatch.daemon.sources.files import FileSource, Poller
 from rollwatch.daemon.sources.follower import Follower
-from rollwatch.daemon.sources.naming import folders_below, name_runs
+from rollwatch.daemon.sources.open_file import Fingerprint
+from rollwatch.daemon.sources.pipes import STDIN, JournalSource, StdinSource, stream_name
 from rollwatch.daemon.sources.reading import Source
 from rollwatch.daemon.sources.scanner import Found
-from rollwatch.daemon.sources.streams import STDIN, JournalSource, StdinSource, stream_name
 from rollwatch.daemon.sources.threads import BlockingPool
-from rollwatch.daemon.sources.track import Mark
 from rollwatch.daemon.store.store import Store
 from rollwatch.processors.snapshot import RunSnapshot
 
@@ -58,7 +58,7 @@ class Fleet:
     def named(self, name: str | None) -> WatchedRun | None:
         return next((run for run in self.runs.values() if run.name == name), None)
 
-    def marks(self) -> list[Mark]:
+    def marks(self) -> list[Fingerprint]:
         return [mark for follower in self._followers() for mark in follower.marks() if mark.offset]
 
     def note_moves(self, paths: dict[int, str]) -> None:

@@ -10,11 +10,11 @@ from typing import Protocol
 
 from aiohttp import BasicAuth, web
 
-from rollwatch.daemon.config import TOKEN_VARIABLE, Http
-from rollwatch.daemon.credentials import read_token
+from rollwatch.daemon.config.credentials import read_token
+from rollwatch.daemon.config.settings import TOKEN_VARIABLE, Http
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.logs import Faults
-from rollwatch.exporters import metrics
+from rollwatch.exporters.prometheus import metrics
 from rollwatch.exporters.views import JobView, to_json
 from rollwatch.processors.snapshot import RunSnapshot
 
@@ -114,7 +114,7 @@ def make_app(served: Served, access: Callable[[], Access], faults: Faults) -> we
         return response
 
     async def page(_: web.Request) -> web.Response:
-        from rollwatch.exporters.page import live_page  # Jinja costs memory that most daemons never need
+        from rollwatch.exporters.web.page import live_page  # Jinja costs memory that most daemons never need
 
         return web.Response(text=live_page(), content_type="text/html")
 

@@ -12,22 +12,22 @@ from pathlib import Path
 from aiohttp import web
 
 from rollwatch import __version__
-from rollwatch.daemon.config import Config
+from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.jobs import requests
 from rollwatch.daemon.jobs.supervisor import Supervisor
 from rollwatch.daemon.logs import Faults, log
-from rollwatch.daemon.service.announcer import Announcer, job_values
 from rollwatch.daemon.service.fleet import JOBS_KEY, Fleet
 from rollwatch.daemon.service.http import Access, make_app
 from rollwatch.daemon.service.live_dashboard import LiveDashboard
-from rollwatch.daemon.service.outbox import Outbox
-from rollwatch.daemon.service.scouts import Scouts
+from rollwatch.daemon.service.notify.announcer import Announcer, job_values
+from rollwatch.daemon.service.notify.outbox import Outbox
+from rollwatch.daemon.service.notify.webhooks import Receiver, receivers_of
 from rollwatch.daemon.service.sd_notify import Notifier
+from rollwatch.daemon.service.searches import Searches
 from rollwatch.daemon.service.watched import WatchedRun
-from rollwatch.daemon.service.webhooks import Receiver, receivers_of
 from rollwatch.daemon.store.store import Store
-from rollwatch.exporters.metrics import render_metrics
+from rollwatch.exporters.prometheus.metrics import render_metrics
 from rollwatch.exporters.views import DaemonView, JobView, worst_first
 from rollwatch.processors.events import JobResult
 from rollwatch.processors.snapshot import RunSnapshot
@@ -78,7 +78,7 @@ class Service:
         self._settings, self._store, self._state_dir, self._tasks = settings, store, state_dir, tasks
         self._faults, self._systemd = Faults(), Notifier()
         self._fleet = Fleet(settings.config, store, self._faults, self._run_changed)
-        self._scouts = Scouts(self._fleet, store, tasks)
+        self._searches = Searches(self._fleet, store, tasks)
         self._outbox = Outbox(store, self._spawn)
         self._supervisor = Supervisor(store, self._spawn, state_dir, self._faults, self._job_ended)
         self._announcer = Announcer(self._outbox, self._supervisor)
@@ -125,7 +125,7 @@ class Service:
             await asyncio.wait_for(self._write_dashboard(at_once=True), 2)
         except TimeoutError:
             log.warning("dashboard_not_written", error="the write has hung")
-        self._scouts.save()
+        self._searches.save()
         await self._fleet.close()
         await self._store.commit()
 
@@ -155,7 +155,7 @@ class Service:
             ready=self.why_not_ready() is None,
             behind_bytes={run.name: run.behind_bytes for run in runs},
             runs_refused=len(self._fleet.refused),
-            sources_unreadable=len(self._scouts.faults),
+            sources_unreadable=len(self._searches.faults),
             commit_failures=self._store.failures,
             reload_failures=self._reload_failures,
             internal_errors=dict(self._faults.counts),
@@ -190,7 +190,7 @@ class Service:
         self._outbox.configure(settings.receivers)
         self._supervisor.configure(settings.config)
         await self._fleet.configure(settings.config)
-        await self._scouts.configure(settings.config.sources)
+        await self._searches.configure(settings.config.sources)
         self._dashboard.is_stale = True
         await self._store.commit()
 
@@ -237,7 +237,7 @@ class Service:
             await self._store.commit()
 
     async def _keep_house(self) -> None:
-        self._scouts.save()
+        self._searches.save()
         await self._fleet.retire(time.time())
         await self._store.commit()
 

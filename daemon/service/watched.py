@@ -9,10 +9,10 @@ from functools import partial
 
 from msgspec import Struct, field
 
-from rollwatch.daemon.config import Config
+from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.logs import Faults, log
-from rollwatch.daemon.pipeline import Pipeline, PipelineState
-from rollwatch.daemon.service.news import Announced
+from rollwatch.daemon.runs.pipeline import Pipeline, PipelineState
+from rollwatch.daemon.service.notify.news import Announced
 from rollwatch.daemon.sources.reading import Reading
 from rollwatch.daemon.store.store import Store, encode
 from rollwatch.processors.events import Arrival, EndOfInput, Event, Skipped

@@ -13,8 +13,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rollwatch.daemon.sources import rotation
+from rollwatch.daemon.sources.open_file import (
+    Fingerprint,
+    OpenFile,
+    ReadPosition,
+    TruncatedError,
+    open_if_fits,
+    open_log,
+)
 from rollwatch.daemon.sources.reading import Reading
-from rollwatch.daemon.sources.track import Mark, Place, Track, TruncatedError, open_if_fits, open_log
 
 LATE_WRITE_SECONDS = 60.0
 _REWRITE_SECONDS = 0.5  # a file that is being rewritten in place is short for a moment
@@ -27,17 +34,17 @@ _MARKS_KEPT = 32
 
 
 class Cursor(Struct):
-    current: Place | None = None
-    former: list[Place] = []
-    finished: list[Mark] = []
+    current: ReadPosition | None = None
+    former: list[ReadPosition] = []
+    finished: list[Fingerprint] = []
 
 
 class Follower:
     def __init__(self, path: str, cursor: bytes = b"") -> None:
         self.path = path
         saved = msgspec.msgpack.decode(cursor, type=Cursor) if cursor else Cursor()
-        self._current = Track(saved.current) if saved.current else None
-        self._former = [Track(place) for place in saved.former]
+        self._current = OpenFile(saved.current) if saved.current else None
+        self._former = [OpenFile(place) for place in saved.former]
         self._finished = saved.finished
         self._seen: tuple[int, ...] | None = None
         self._look_again_at = self._reopen_at = 0.0
@@ -47,7 +54,7 @@ class Follower:
         self._moved_to: str | None = None
         self._lines_cut = 0
 
-    def marks(self) -> list[Mark]:
+    def marks(self) -> list[Fingerprint]:
         """Every file that is, or lately was, ours."""
         return [*self._finished, *(track.place.mark for track in self._tracks())]
 
@@ -91,7 +98,7 @@ class Follower:
         for track in self._tracks():
             track.close()
 
-    def _tracks(self) -> list[Track]:
+    def _tracks(self) -> list[OpenFile]:
         return [*self._former, self._current] if self._current else list(self._former)
 
     def _signature(self) -> tuple[int, ...] | None:
@@ -108,7 +115,7 @@ class Follower:
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
     @staticmethod
-    def _has_unfinished_business(track: Track) -> bool:
+    def _has_unfinished_business(track: OpenFile) -> bool:
         return track.awaits_nuls or track.place.splitter.holds_whole_document()
 
     def _read_former(self, most_bytes: int, now: float) -> Reading | None:
@@ -180,7 +187,7 @@ class Follower:
         self._release_if_unused(track, now)
         return Reading(written_at=track.place.modified_ns / 1e9)
 
-    def _read(self, track: Track, fd: int, most_bytes: int, now: float, *, patient: bool) -> Reading | None:
+    def _read(self, track: OpenFile, fd: int, most_bytes: int, now: float, *, patient: bool) -> Reading | None:
         place = track.place
         begins_file = place.mark.offset == 0 and not place.splitter.partial
         if data := track.read(fd, most_bytes, now):
@@ -191,13 +198,13 @@ class Follower:
             return Reading(place.splitter.flush(), written_at=place.modified_ns / 1e9)
         return None
 
-    def _may_grow_back(self, track: Track, now: float) -> bool:
+    def _may_grow_back(self, track: OpenFile, now: float) -> bool:
         if track.fd is None or os.fstat(track.fd).st_size >= track.place.mark.offset:
             return False
         self._short_since = self._short_since or now
         return now - self._short_since < _REWRITE_SECONDS
 
-    def _switch(self, old: Track, at_path: int, now: float) -> Reading:
+    def _switch(self, old: OpenFile, at_path: int, now: float) -> Reading:
         """Another file has taken the path, and the old one is read to its end."""
         mark = old.place.mark
         is_gone = old.fd is None or os.fstat(old.fd).st_nlink == 0
@@ -214,7 +221,7 @@ class Follower:
         self._current, self._searched = _from_the_start(os.dup(at_path), now), False
         return Reading(behind_bytes=1)
 
-    def _start_over(self, old: Track, at_path: int | None, now: float) -> Reading:
+    def _start_over(self, old: OpenFile, at_path: int | None, now: float) -> Reading:
         """What we were reading is gone. Its unread end may survive in a copy."""
         copy = rotation.open_copy(self.path, old.place, [*self._finished, *(one.place.mark for one in self._former)])
         place = replace(old.place, may_be_copy=True, grew_at=now)
@@ -225,21 +232,21 @@ class Follower:
         old.close()
         if copy is None:
             self._lines_cut += bool(place.splitter.partial)
-        self._former += missed if copy is None else [Track(place, copy), *missed]
+        self._former += missed if copy is None else [OpenFile(place, copy), *missed]
         self._current = None if at_path is None else _from_the_start(os.dup(at_path), now)
         self._short_since, self._searched = None, False
         return Reading(behind_bytes=1)
 
-    def _copies_unseen(self, track: Track, fd: int, now: float) -> list[Track]:
+    def _copies_unseen(self, track: OpenFile, fd: int, now: float) -> list[OpenFile]:
         """A file of which we have read nothing shows no sign of having been copied and truncated."""
         paths = rotation.missed_files(self.path, self.marks(), track.place.modified_ns + 1, os.fstat(fd).st_mtime_ns)
         return [_from_the_start(open_log(path), now, may_be_copy=True) for path in paths]
 
-    def _open_missed(self, latest: Place, now: float) -> list[Track]:
+    def _open_missed(self, latest: ReadPosition, now: float) -> list[OpenFile]:
         paths = rotation.missed_files(self.path, [*self.marks(), latest.mark], latest.modified_ns)
         return [_from_the_start(open_log(path), now, may_be_copy=True) for path in paths]
 
-    def _finish(self, track: Track) -> None:
+    def _finish(self, track: OpenFile) -> None:
         position = self._former.index(track)
         del self._former[position]
         place, successor = track.place, next(iter(self._tracks()[position:]), None)
@@ -251,7 +258,7 @@ class Follower:
             self._finished = [*self._finished[1 - _MARKS_KEPT :], place.mark]
         track.close()
 
-    def _release_if_unused(self, track: Track, now: float) -> None:
+    def _release_if_unused(self, track: OpenFile, now: float) -> None:
         """Holding a deleted file would keep its disk space, and on NFS its folder, from being freed."""
         if track.fd is not None:
             is_deleted = os.fstat(track.fd).st_nlink == 0
@@ -259,6 +266,9 @@ class Follower:
                 track.close()
 
 
-def _from_the_start(fd: int, now: float, *, may_be_copy: bool = False) -> Track:
+def _from_the_start(fd: int, now: float, *, may_be_copy: bool = False) -> OpenFile:
     status = os.fstat(fd)
-    return Track(Place(Mark(status.st_ino), modified_ns=status.st_mtime_ns, grew_at=now, may_be_copy=may_be_copy), fd)
+    return OpenFile(
+        ReadPosition(Fingerprint(status.st_ino), modified_ns=status.st_mtime_ns, grew_at=now, may_be_copy=may_be_copy),
+        fd,
+    )

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from rollwatch.daemon.sources.track import Mark, Place, open_if_fits
+from rollwatch.daemon.sources.open_file import Fingerprint, ReadPosition, open_if_fits
 
 
 def _siblings(path: str) -> list[os.DirEntry[str]]:
@@ -23,7 +23,7 @@ def _is_rotated_name(path: str, name: str) -> bool:
     return bool(re.fullmatch(rf"{re.escape(Path(path).name)}[.-](?:\d[\d_-]*|old)", name))
 
 
-def open_moved(path: str, mark: Mark) -> int | None:
+def open_moved(path: str, mark: Fingerprint) -> int | None:
     """The file that we were reading, under whatever name it has now."""
     for entry in _siblings(path):
         if entry.inode() == mark.inode and (fd := open_if_fits(entry.path, mark)) is not None:
@@ -31,7 +31,7 @@ def open_moved(path: str, mark: Mark) -> int | None:
     return None
 
 
-def open_copy(path: str, place: Place, known: Iterable[Mark]) -> int | None:
+def open_copy(path: str, place: ReadPosition, known: Iterable[Fingerprint]) -> int | None:
     """A rotated copy that holds all that we have read, and so perhaps what we have not."""
     for candidate in missed_files(path, known, place.modified_ns) if place.mark.offset else ():
         if (fd := open_if_fits(candidate, place.mark)) is not None:
@@ -39,12 +39,12 @@ def open_copy(path: str, place: Place, known: Iterable[Mark]) -> int | None:
     return None
 
 
-def missed_files(path: str, known: Iterable[Mark], from_ns: int, to_ns: float = math.inf) -> list[str]:
+def missed_files(path: str, known: Iterable[Fingerprint], from_ns: int, to_ns: float = math.inf) -> list[str]:
     """Rotated files that were last written in this time and that we have not opened, oldest first."""
     return [entry.path for entry in _unread_rotations(path, known) if from_ns <= entry.stat().st_mtime_ns <= to_ns]
 
 
-def is_known(path: str, inode: int, known: Iterable[Mark]) -> bool:
+def is_known(path: str, inode: int, known: Iterable[Fingerprint]) -> bool:
     for mark in known:
         if mark.inode == inode and (fd := open_if_fits(path, mark)) is not None:
             os.close(fd)
@@ -52,7 +52,7 @@ def is_known(path: str, inode: int, known: Iterable[Mark]) -> bool:
     return False
 
 
-def _unread_rotations(path: str, known: Iterable[Mark]) -> list[os.DirEntry[str]]:
+def _unread_rotations(path: str, known: Iterable[Fingerprint]) -> list[os.DirEntry[str]]:
     marks = list(known)
     rotated = [entry for entry in _siblings(path) if _is_rotated_name(path, entry.name)]
     unread = [entry for entry in rotated if not is_known(entry.path, entry.inode(), marks)]

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from rollwatch.daemon.sources import rotation
 from rollwatch.daemon.sources.discovery import find_logs
-from rollwatch.daemon.sources.track import Mark
+from rollwatch.daemon.sources.open_file import Fingerprint
 
 
 class Found(Struct, frozen=True):
@@ -27,7 +27,7 @@ class Scan(Struct, frozen=True):
     cpu_seconds: float = 0.0
 
 
-def scan(pattern: str, known: Container[str], watched_until: float, marks: Collection[Mark]) -> Scan:
+def scan(pattern: str, known: Container[str], watched_until: float, marks: Collection[Fingerprint]) -> Scan:
     """The logs that are not `known`, nor one of ours under another name: a link, or a rotated file."""
     began = time.thread_time()
     paths = sorted(set(find_logs(pattern)))

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from rollwatch.daemon.errors import UserError
-from rollwatch.daemon.formats.lines import LineSplitter
 from rollwatch.daemon.formats.sieve import Sifted, sift
+from rollwatch.daemon.sources.lines import LineSplitter
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection

@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
-from rollwatch.processors.alerts import Alert, Finding, Grouping, Severity
+from rollwatch.processors.incidents.alerts import Alert, Finding, Grouping, Severity
 from rollwatch.processors.state import RunState
 
 Topic = Literal["record", "probe", "sample", "routing", "reward_batch", "validation", "life"]

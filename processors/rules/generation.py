@@ -1,7 +1,6 @@
 """Rules about what the model writes."""
 
-from rollwatch.processors.alerts import Alert, Finding, Severity
-from rollwatch.processors.routing import ALL_RANKS_PREFIX, RANK_ZERO_PREFIX
+from rollwatch.processors.incidents.alerts import Alert, Finding, Severity
 from rollwatch.processors.rules.base import Positive, Records, Rule, Share
 from rollwatch.processors.rules.statistics import (
     KNOWN_PAST,
@@ -13,8 +12,9 @@ from rollwatch.processors.rules.statistics import (
     shrunk_below,
     trailing,
 )
-from rollwatch.processors.series import Series
 from rollwatch.processors.state import RunState
+from rollwatch.processors.trimode.routing import ALL_RANKS_PREFIX, RANK_ZERO_PREFIX
+from rollwatch.processors.windows.series import Series
 from rollwatch.processors.wording import counted, number, percent
 
 _EOS_ALONE_TOKENS = 1.5

@@ -1,7 +1,7 @@
 """Rules about whether the run is alive, and whether we can see it."""
 
-from rollwatch.processors.alerts import Alert, Finding
 from rollwatch.processors.events import ErrorKind
+from rollwatch.processors.incidents.alerts import Alert, Finding
 from rollwatch.processors.life import STDOUT_BUFFER_BYTES
 from rollwatch.processors.rules.base import Positive, Rule
 from rollwatch.processors.state import RunState

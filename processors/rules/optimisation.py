@@ -1,10 +1,10 @@
 """Rules about the optimiser, the sampler and validation."""
 
-from rollwatch.processors.alerts import Alert, Finding
+from rollwatch.processors.incidents.alerts import Alert, Finding
 from rollwatch.processors.rules.base import Positive, Records, Rule, Share
 from rollwatch.processors.rules.statistics import baseline, noise, reward_trend, trailing
-from rollwatch.processors.series import Series
 from rollwatch.processors.state import RunState
+from rollwatch.processors.windows.series import Series
 from rollwatch.processors.wording import counted, number
 
 _SPIKE_MEMORY_RECORDS = 50

@@ -1,11 +1,11 @@
 """Rules about what the reward functions return."""
 
-from rollwatch.processors.alerts import Alert, Finding
+from rollwatch.processors.incidents.alerts import Alert, Finding
 from rollwatch.processors.rules.base import Records, Rule, Share
 from rollwatch.processors.rules.statistics import KNOWN_PAST, Streak, fall_below, rate_of, trailing
-from rollwatch.processors.series import Series
 from rollwatch.processors.state import RunState
 from rollwatch.processors.vocabulary import COMPONENT_PREFIX
+from rollwatch.processors.windows.series import Series
 from rollwatch.processors.wording import listed, number, percent
 
 _MATERIAL_SHARE = 0.15  # of the total reward, under which a component is a detail

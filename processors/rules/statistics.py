@@ -9,8 +9,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from rollwatch.processors.series import Level, Series
 from rollwatch.processors.state import RunState
+from rollwatch.processors.windows.series import Level, Series
 
 CHANCE = 1e-6  # a streak is believed once the run's own rate makes it this unlikely
 SIGMAS = 6.0  # and a shift, once it is this many standard errors wide

@@ -2,11 +2,11 @@
 
 import random
 
-from rollwatch.daemon.config import Config
+from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.formats.decoder import Decoder, DecoderState
-from rollwatch.daemon.formats.lines import LineSplitter
 from rollwatch.daemon.formats.sieve import sift
-from rollwatch.daemon.pipeline import Pipeline, PipelineState
+from rollwatch.daemon.runs.pipeline import Pipeline, PipelineState
+from rollwatch.daemon.sources.lines import LineSplitter
 from rollwatch.processors.events import Arrival, EndOfInput
 
 ABSENT = object()

@@ -1,0 +1,67 @@
+"""The `rollwatch` command. Only the chosen subcommand is imported, so that start-up stays quick."""
+
+import argparse
+import gc
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from rollwatch import __version__
+from rollwatch.daemon.errors import Exit, UserError
+
+COMMANDS = {
+    "run": "watch logs; serve metrics, JSON and a page; raise alerts",
+    "demo": "watch a healthy run and a collapsing one, with no input needed",
+    "report": "judge finished or unfinished logs, once",
+    "status": "show a running daemon's overview",
+    "rules": "list the rules, their settings and what they need",
+    "dashboard": "write the training dashboard JSON from logs",
+    "wandb-check": "check a run's validation rollouts, on W&B or offline",
+    "bundle": "build or verify a dataset bundle",
+    "trigger": "queue a configured job by hand",
+    "notify-test": "send a test notification to every webhook",
+    "setup": "print or install the systemd unit, config, Prometheus and Grafana files",
+}
+
+
+def _build_parser(chosen: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="rollwatch",
+        description="Watch LLM post-training runs by reading the logs they already write.",
+        epilog="Exit status: 0 done, 1 a check failed, 2 bad usage or input, 3 could not check.",
+    )
+    parser.add_argument("--version", action="version", version=f"rollwatch {__version__}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        if name == chosen:
+            command = importlib.import_module(f"rollwatch.daemon.cli.{name.replace('-', '_')}")
+            command.add_arguments(subparser)
+            subparser.set_defaults(main=command.main)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    # We share a node with a training job: numpy must not start a thread per core.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if arguments[0] == "run":
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a reload that comes while we start has nothing to do
+    gc.set_threshold(20_000)  # reading makes millions of small objects, and next to no cycles
+    args = _build_parser(arguments[0]).parse_args(arguments)
+    gc.freeze()  # what has been imported lives for ever
+    try:
+        status: int = args.main(args)
+        sys.stdout.flush()
+    except UserError as error:
+        print(f"rollwatch: {error}", file=sys.stderr)
+        return error.status
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # The reader left, as `| head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return Exit.DONE
+    return status

@@ -1,0 +1,38 @@
+"""Asks a running daemon for its JSON."""
+
+import urllib.error
+import urllib.request
+from http.client import HTTPException
+from typing import TypeVar
+
+import msgspec
+
+from rollwatch.daemon.config.credentials import read_token
+from rollwatch.daemon.config.settings import TOKEN_VARIABLE, Config
+from rollwatch.daemon.errors import Exit, UserError
+
+Item = TypeVar("Item")
+
+
+def fetch(url: str | None, config: Config, collection: str, shape: type[Item]) -> list[Item]:
+    """The items of `/api/COLLECTION`."""
+    address = url or config.http.listen.replace("0.0.0.0", "127.0.0.1").replace("[::]", "[::1]")
+    base = (address if "://" in address else f"http://{'localhost' if address[0] == ':' else ''}{address}").rstrip("/")
+    token = read_token(config.http)
+    try:
+        request = urllib.request.Request(f"{base}/api/{collection}")
+        if token:
+            request.add_unredirected_header("Authorization", f"Bearer {token}")
+        # A cluster's proxy is for the internet, and cannot reach a daemon inside.
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=30) as reply:
+            return msgspec.convert(msgspec.json.decode(reply.read())[collection], list[shape])  # type: ignore[valid-type]
+    except urllib.error.HTTPError as error:
+        remedy = f"; set {TOKEN_VARIABLE} to its token" if error.code == 401 else ""
+        raise UserError(f"{base} answered {error.code} {error.reason}{remedy}", Exit.COULD_NOT_CHECK) from None
+    except OSError as error:
+        fault = getattr(error, "reason", error)
+        raise UserError(
+            f"no daemon answers at {base} ({fault}); start one, or give --url", Exit.COULD_NOT_CHECK
+        ) from None
+    except (ValueError, KeyError, TypeError, HTTPException):
+        raise UserError(f"{base} does not answer as rollwatch does; check --url", Exit.COULD_NOT_CHECK) from None

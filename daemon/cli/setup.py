@@ -1,0 +1,229 @@
+"""`rollwatch setup`: prints or installs the files that run rollwatch as a service and monitor it."""
+
+import argparse
+import os
+import pwd
+import re
+import sys
+import tomllib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from rollwatch.daemon.cli import installing
+from rollwatch.daemon.cli.installing import File
+from rollwatch.daemon.config.settings import TOKEN_VARIABLE, Config, Webhook, load_config
+from rollwatch.daemon.errors import Exit, UserError
+from rollwatch.daemon.service.notify.webhooks import receivers_of
+from rollwatch.daemon.sources.discovery import absolute
+from rollwatch.daemon.sources.pipes import STDIN, stream_name
+
+_SYSTEM_STATE = Path("/var/lib/rollwatch")
+_PRIVATE_TO_DYNAMIC_USERS = ("/tmp", "/var/tmp")
+_CONFIG_OPTIONS = ("source", "listen", "state_dir", "token_file")
+
+
+@dataclass(frozen=True)
+class _Plan:
+    files: list[File]  # the first is the one that is printed
+    next_step: str
+    warnings: list[str] = field(default_factory=list)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "what",
+        choices=_PLANS,
+        metavar="WHAT",
+        help="unit (installed with a config), config, prometheus (installed with the rules), rules, alertmanager "
+        "or grafana (the dashboard, installed with its provisioning)",
+    )
+    add("--install", action="store_true", help="write the files, and say what to run next")
+    add("--force", action="store_true", help="replace a file that differs, and keep a copy of it")
+    add("--user", action="store_true", help="without root: a user unit, and files under ~/.config")
+    add("--dir", type=_path, metavar="DIR", help="install into this folder")
+
+    add = parser.add_argument_group("unit and config").add_argument
+    add("--source", action="append", type=_source, help="a file, folder, quoted glob or journald:UNIT; repeatable")
+    add("--listen", type=_address, metavar="HOST:PORT", help="the daemon's address")
+    add("--state-dir", type=_path, metavar="DIR", help="a folder on a local disk")
+    add("--token-file", type=_path, metavar="FILE", help="holds the daemon's token; also for prometheus")
+
+    add = parser.add_argument_group("system unit").add_argument
+    add("--run-as", type=_account, metavar="USER", help="default: you, also under sudo; for root, a dynamic user")
+    add("--writable", action="append", type=_path, metavar="DIR", help="a folder that jobs write to; repeatable")
+
+    add = parser.add_argument_group("prometheus and alertmanager").add_argument
+    add("--target", action="append", type=_address, metavar="HOST:PORT", help="a daemon to scrape; repeatable")
+    add("--webhook", metavar="URL", help="where Alertmanager sends alerts: Slack, Discord or any other")
+
+
+def main(args: argparse.Namespace) -> int:
+    make_plan, options = _PLANS[args.what]
+    for option in sorted({option for _, known in _PLANS.values() for option in known} - set(options)):
+        if getattr(args, option):
+            owners = " and ".join(what for what, (_, known) in _PLANS.items() if option in known)
+            raise UserError(f"--{option.replace('_', '-')} is for {owners}, not for {args.what}")
+    plan = make_plan(args)
+    if args.install:
+        for outcome in installing.install(plan.files, force=args.force):
+            print(outcome)
+        print(f"Next: {plan.next_step}")
+    else:
+        sys.stdout.write(plan.files[0].text)
+    for warning in plan.warnings:
+        print(f"rollwatch: warning: {warning}", file=sys.stderr)
+    return Exit.DONE
+
+
+def _printable(text: str) -> str:
+    if not text or not text.isprintable():
+        raise argparse.ArgumentTypeError(f"{text!a} is empty, or holds a character that these files cannot")
+    return text
+
+
+def _path(text: str) -> Path:
+    return Path(_printable(os.path.normpath(Path(os.path.expanduser(_printable(text))).absolute())))  # noqa: PTH111
+
+
+def _source(text: str) -> str:
+    if text == STDIN:
+        raise argparse.ArgumentTypeError("a service has no standard input; give a file, a folder or journald:UNIT")
+    return _printable(text if stream_name(_printable(text)) else absolute(text))
+
+
+def _address(text: str) -> str:
+    match = re.fullmatch(r"(?:[\w.-]+|\[[\w:.%]+\]):([0-9]{1,5})", text)
+    if not match or not 0 < int(match[1]) < 2**16:
+        raise argparse.ArgumentTypeError(f"write {text!a} as HOST:PORT, such as 127.0.0.1:9466")
+    return text
+
+
+def _account(name: str) -> pwd.struct_passwd:
+    try:
+        return pwd.getpwnam(name)
+    except KeyError:
+        raise argparse.ArgumentTypeError(f"this machine has no user named {name!a}") from None
+
+
+def _invoking_user() -> pwd.struct_passwd | None:
+    """Whoever asks for the service can read their own logs. But it never runs as root unasked."""
+    with_sudo = os.environ.get("SUDO_UID", "")
+    uid = os.getuid() or (int(with_sudo) if with_sudo.isdecimal() else 0)
+    try:
+        return pwd.getpwuid(uid) if uid else None
+    except KeyError:
+        return None
+
+
+def _folder(args: argparse.Namespace, system: str, user: str) -> Path:
+    config_home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    return Path(args.dir or (config_home / user if args.user else system))
+
+
+def _systemctl(args: argparse.Namespace) -> str:
+    return "systemctl --user" if args.user else "sudo systemctl"
+
+
+def _config(args: argparse.Namespace) -> _Plan:
+    path = _folder(args, "/etc/rollwatch", "rollwatch") / "rollwatch.toml"
+    # Naming systemd's folder lets `rollwatch trigger --config` find it.
+    state_dir = args.state_dir or (None if args.user else _SYSTEM_STATE)
+    text = installing.starter_config(args.source or [], args.listen, state_dir, args.token_file)
+    warnings = [] if args.source or not args.install else [f"no --source was given; set `sources` in {path}"]
+    if args.listen and not args.token_file and not re.match(r"127\.|localhost:|\[::1\]", args.listen):
+        secrets = path.with_name("environment")
+        warnings.append(f"{args.listen} needs a token; give --token-file, or set {TOKEN_VARIABLE} in {secrets}")
+    return _Plan([File(path, text)], f"{_systemctl(args)} restart rollwatch", warnings)
+
+
+def _unit(args: argparse.Namespace) -> _Plan:
+    starter = _config(args)
+    config_path = starter.files[0].path
+    if os.access(config_path, os.F_OK) and not any(getattr(args, option) for option in _CONFIG_OPTIONS):
+        config, config_files, warnings = load_config(config_path), [], []
+    else:
+        config = msgspec.convert(tomllib.loads(starter.files[0].text), Config)
+        config_files, warnings = starter.files, starter.warnings
+        if not args.install and any(getattr(args, option) for option in _CONFIG_OPTIONS):
+            warnings.append("sources, address, state and token go in the config; see `rollwatch setup config`")
+    path = _folder(args, "/etc/systemd/system", "systemd/user") / "rollwatch.service"
+    systemctl = _systemctl(args)
+    # Unlike `enable --now`, a restart also brings a running service up to date.
+    steps = [f"{systemctl} {verb}" for verb in ("daemon-reload", f"enable {path if args.dir else 'rollwatch'}")]
+    steps.append(f"{systemctl} restart rollwatch")
+    if args.user:
+        if args.run_as or args.writable:
+            raise UserError("a user unit runs as you and writes wherever you can; leave out --run-as and --writable")
+        text = installing.user_unit(config_path)
+        steps.append("loginctl enable-linger")
+    else:
+        user = args.run_as or _invoking_user()
+        written = {*(args.writable or []), *installing.folders_written(config)}
+        writable = sorted(folder for folder in written if not folder.is_relative_to(_SYSTEM_STATE))
+        reads_journal = any(stream_name(source) for source in config.sources)
+        text = installing.system_unit(config_path, user and user.pw_name, writable, reads_journal=reads_journal)
+        logs = [Path(source) for source in config.sources if source.startswith("/")]
+        warnings += _obstacles([Path(sys.executable), config_path, *logs, *writable], user)
+        warnings += [f"create {one} before the service starts" for one in writable if not os.access(one, os.F_OK)]
+    return _Plan([File(path, text), *config_files], " && ".join(steps), warnings)
+
+
+def _obstacles(paths: list[Path], user: pwd.struct_passwd | None) -> Iterator[str]:
+    who = user.pw_name if user else "a dynamic user"
+    for path in paths:
+        real = Path(os.path.realpath(path))
+        hidden = (top for top in _PRIVATE_TO_DYNAMIC_USERS if user is None and real.is_relative_to(top))
+        if closed := next(hidden, None) or installing.closed_folder(path, user) or installing.closed_folder(real, user):
+            yield f"{who} cannot enter {closed} to reach {path}; move it, or choose another user with --run-as"
+
+
+def _reloading(args: argparse.Namespace, service: str, file: File) -> str:
+    return (
+        f"start {service} with --config.file={file.path}"
+        if args.user or args.dir
+        else f"sudo systemctl reload {service}"
+    )
+
+
+def _rules(args: argparse.Namespace) -> _Plan:
+    path = _folder(args, "/etc/prometheus", "prometheus") / "rollwatch.rules.yml"
+    return _Plan([File(path, installing.monitoring_file(path.name))], "list it under rule_files, and reload Prometheus")
+
+
+def _prometheus(args: argparse.Namespace) -> _Plan:
+    rules = _rules(args).files[0]
+    targets = list(dict.fromkeys(args.target or []))
+    config = File(rules.path.with_name("prometheus.yml"), installing.prometheus_config(targets, args.token_file))
+    return _Plan([config, rules], _reloading(args, "prometheus", config))
+
+
+def _alertmanager(args: argparse.Namespace) -> _Plan:
+    path = _folder(args, "/etc/prometheus", "prometheus") / "alertmanager.yml"
+    if args.webhook:
+        receiver = receivers_of(Config(webhooks=(Webhook(args.webhook),)))[0]
+        config = File(path, installing.alertmanager_config(str(receiver.url), receiver.format), secret_of="prometheus")
+    else:
+        config = File(path, installing.monitoring_file(path.name))
+    warnings = [] if args.webhook or not args.install else [f"no --webhook was given; set the receiver in {path}"]
+    return _Plan([config], _reloading(args, "prometheus-alertmanager", config), warnings)
+
+
+def _grafana(args: argparse.Namespace) -> _Plan:
+    folder = _folder(args, "/etc/grafana", "grafana")
+    by_hand = f"start Grafana with GF_PATHS_PROVISIONING={folder / 'provisioning'}"
+    next_step = by_hand if args.user or args.dir else "sudo systemctl restart grafana-server"
+    return _Plan(installing.grafana_files(folder), next_step)
+
+
+_PLANS: dict[str, tuple[Callable[[argparse.Namespace], _Plan], tuple[str, ...]]] = {
+    "unit": (_unit, (*_CONFIG_OPTIONS, "run_as", "writable")),
+    "config": (_config, _CONFIG_OPTIONS),
+    "prometheus": (_prometheus, ("target", "token_file")),
+    "rules": (_rules, ()),
+    "alertmanager": (_alertmanager, ("webhook",)),
+    "grafana": (_grafana, ()),
+}

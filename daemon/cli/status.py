@@ -1,0 +1,35 @@
+"""`rollwatch status`: a running daemon's overview, worst run first."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from rollwatch.daemon.cli.client import fetch
+from rollwatch.daemon.config.settings import load_config
+from rollwatch.daemon.errors import Exit
+from rollwatch.exporters.terminal.parts import overview, show, table
+from rollwatch.exporters.views import JobView, to_json
+from rollwatch.processors.snapshot import RunSnapshot
+
+_JOBS_SHOWN = 5
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--url", "--listen", metavar="URL", help="the daemon's address (default: the config's http.listen)"
+    )
+    parser.add_argument("--config", type=Path, metavar="FILE", help="take the address and the token from this config")
+    parser.add_argument("--json", action="store_true", help="print /api/runs")
+
+
+def main(args: argparse.Namespace) -> int:
+    config = load_config(args.config)
+    runs = fetch(args.url, config, "runs", RunSnapshot)
+    if args.json:
+        sys.stdout.buffer.write(to_json({"runs": runs}, indent=True))
+        return Exit.DONE
+    show(overview(runs) if runs else "The daemon is up, and has found no logs yet.")
+    if jobs := fetch(args.url, config, "jobs", JobView)[:_JOBS_SHOWN]:
+        rows = ([job.status, job.name, job.run or "-", job.summary] for job in jobs)
+        show("", table("Latest jobs", ("status", "job", "run", "summary"), rows, left=range(4)))
+    return Exit.DONE

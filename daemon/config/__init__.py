@@ -1,0 +1,1 @@
+"""What the user has asked for, validated whole before anything uses it."""

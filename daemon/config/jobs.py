@@ -1,0 +1,161 @@
+"""A `[[job]]` of the config, and the argument list that it becomes."""
+
+import re
+import sys
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from itertools import pairwise
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from rollwatch.processors.incidents.alerts import SEVERITY_RANK
+from rollwatch.processors.rules import RULES_BY_NAME
+
+Trigger = Literal["run_finished", "run_crashed", "alert", "validation", "interval", "manual"]
+
+PLACEHOLDERS = ("run", "source", "rule", "severity", "step", "checkpoint")
+# `${HOME}`, `{}` and JSON are left alone, and `{{run}}` is a literal `{run}`.
+_PLACEHOLDER = re.compile(r"\{(\{[a-z_]+\})\}|(?<!\$)\{([a-z_]+)\}")
+_SCRIPT_FOLLOWS = re.compile(r"(?:.*/)?(?:(?:ba|da|z|k|fi)?sh|python[\d.]*|perl|ruby|node)")
+_FROM_THE_LOG = ("run", "source", "checkpoint")
+_WHY_UNKNOWN = {
+    "checkpoint": "the log gives no path of a checkpoint from before the fault",
+    "step": "the log shows no step yet",
+    **dict.fromkeys(("rule", "severity"), "only an alert or a crash has one"),
+}
+
+Seconds = Annotated[float, Meta(gt=0, le=1e9)]
+
+
+class MissingValueError(Exception):
+    """A placeholder has no value that is safe to use."""
+
+
+class BundleJob(Struct, frozen=True, forbid_unknown_fields=True):
+    out: str
+    duraseed: str | None = None
+    spec: str | None = None
+    tokenizer: str | None = None
+    workers: Annotated[int, Meta(ge=1)] | None = None
+
+    def __post_init__(self) -> None:
+        if (self.duraseed is None) == (self.spec is None):
+            raise ValueError("give exactly one of `duraseed` and `spec`")
+
+
+class WandbCheckJob(Struct, frozen=True, forbid_unknown_fields=True):
+    """With no `project` and no `offline` folder, the check reads the run's own log."""
+
+    project: str | None = None
+    run_name: str = "{run}"
+    entity: str | None = None
+    offline: str | None = None
+    reward_tolerance: Annotated[int, Meta(ge=0)] | None = None
+    trace_tolerance: Annotated[int, Meta(ge=0)] | None = None
+    max_shortfall: Annotated[int, Meta(ge=0)] | None = None
+
+
+class JobSpec(Struct, frozen=True, forbid_unknown_fields=True):
+    name: str
+    on: Trigger | tuple[Trigger, ...] = "manual"
+    runs: str = "*"
+    rules: tuple[str, ...] = ()
+    severity: Literal["warning", "critical"] = "warning"
+    every_seconds: Seconds | None = None
+    command: tuple[str, ...] | None = None
+    bundle: BundleJob | None = None
+    wandb_check: WandbCheckJob | None = None
+    timeout_seconds: Seconds = 3600.0
+    retries: Annotated[int, Meta(ge=0, le=100)] | None = None
+    retry_seconds: Seconds = 10.0
+    dry_run: bool = False
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"\w[\w.-]{0,63}", self.name):
+            raise ValueError("a `name` is up to 64 letters, digits, dots, dashes and underscores")
+        if [self.command, self.bundle, self.wandb_check].count(None) != 2 or self.command == ():
+            raise ValueError("give exactly one of `command`, `bundle` and `wandb_check`")
+        if ("interval" in self.triggers) != (self.every_seconds is not None):
+            raise ValueError('`on = "interval"` and `every_seconds` go together')
+        if unknown := [rule for rule in self.rules if rule not in RULES_BY_NAME]:
+            raise ValueError(f"`rules` names `{unknown[0]}`; use one of {', '.join(RULES_BY_NAME)}")
+        for name in self.placeholders:
+            if name not in PLACEHOLDERS:
+                raise ValueError(f"unknown placeholder {{{name}}}; use {', '.join(PLACEHOLDERS)}, or double the braces")
+        if self.command:
+            _check_no_text_becomes_code(self.command)
+
+    @property
+    def triggers(self) -> tuple[Trigger, ...]:
+        return (self.on,) if isinstance(self.on, str) else self.on
+
+    @property
+    def kind(self) -> str:
+        return "command" if self.command else "bundle" if self.bundle else "wandb_check"
+
+    @property
+    def most_attempts(self) -> int:
+        """Our own workers are safe to repeat. Only its owner knows whether a command is."""
+        return 1 + (self.retries if self.retries is not None else 0 if self.command else 2)
+
+    @property
+    def placeholders(self) -> set[str]:
+        return {name for argument in self._template() for name in _names(argument)}
+
+    def wants(self, trigger: Trigger, run: str) -> bool:
+        return trigger in self.triggers and fnmatchcase(run, self.runs)
+
+    def wants_alert(self, rule: str, severity: str) -> bool:
+        # Unless it is asked for by name, one job's failure must not start the next for ever.
+        listed = rule in self.rules if self.rules else rule != "job_failed"
+        return listed and SEVERITY_RANK[severity] >= SEVERITY_RANK[self.severity]
+
+    def arguments(self, values: Mapping[str, str]) -> list[str]:
+        return [_fill(argument, values) for argument in self._template()]
+
+    def _template(self) -> list[str]:
+        if self.command:
+            return list(self.command)
+        worker = self.bundle or self.wandb_check or WandbCheckJob()
+        options = {name: getattr(worker, name) for name in worker.__struct_fields__}
+        project, run_name = options.pop("project", None), options.pop("run_name", None)
+        flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items() if value is not None]
+        if project is not None:
+            flags += ["--", project, run_name]
+        elif self.wandb_check and self.wandb_check.offline is None:
+            flags.append("--log={source}")
+        return [sys.executable, "-P", "-m", "rollwatch", self.kind.replace("_", "-"), "--json", *flags]
+
+
+def _names(argument: str) -> list[str]:
+    return [name for _, name in _PLACEHOLDER.findall(argument) if name]
+
+
+def _check_no_text_becomes_code(command: tuple[str, ...]) -> None:
+    if _names(command[0]):
+        raise ValueError("the program in `command` cannot be a placeholder")
+    interpreter = False
+    for argument, following in pairwise(command):
+        interpreter |= bool(_SCRIPT_FOLLOWS.fullmatch(argument))
+        is_script = interpreter and re.fullmatch(r"-[a-z]*[ce]", argument)
+        if is_script and (unsafe := [name for name in _names(following) if name in _FROM_THE_LOG]):
+            raise ValueError(
+                f"{{{unsafe[0]}}} inside a script would run text from a log as code; "
+                f'pass it as a further argument, or read "$ROLLWATCH_{unsafe[0].upper()}"'
+            )
+
+
+def _fill(argument: str, values: Mapping[str, str]) -> str:
+    def value(match: re.Match[str]) -> str:
+        literal, name = match.groups()
+        if literal:
+            return str(literal)
+        if name not in values:
+            raise MissingValueError(f"{{{name}}} is not known: {_WHY_UNKNOWN.get(name, 'the trigger names no run')}")
+        return values[name]
+
+    filled = _PLACEHOLDER.sub(value, argument)
+    if filled.startswith("-") and not argument.startswith("-"):
+        raise MissingValueError(f"{argument} would begin with a dash, and be taken for an option")
+    return filled

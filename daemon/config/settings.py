@@ -1,0 +1,166 @@
+"""The config file: optional TOML, validated whole before anything uses it."""
+
+import re
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+import msgspec.inspect
+from msgspec import Meta, Struct, field
+
+from rollwatch.daemon.config.jobs import JobSpec
+from rollwatch.daemon.errors import UserError
+from rollwatch.daemon.formats.custom import CustomFormat
+from rollwatch.processors import limits
+from rollwatch.processors.rules import RULES_BY_NAME, configure
+from rollwatch.processors.rules.base import Rule
+from rollwatch.processors.snapshot import WindowSizes
+
+DEFAULT_LISTEN = "127.0.0.1:9466"
+TOKEN_VARIABLE = "ROLLWATCH_TOKEN"
+WEBHOOK_VARIABLE = "ROLLWATCH_WEBHOOK_URL"
+MAX_CONFIG_BYTES = 2**20
+
+Positive = Annotated[float, Meta(gt=0, le=1e9)]
+RuleSettings = dict[str, dict[str, Any]]
+
+
+class _Section(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Webhook(_Section, frozen=True):
+    url: str | None = None
+    url_env: str | None = None
+    url_file: str | None = None
+    format: Literal["json", "slack", "discord"] | None = None  # by default, as the URL's host suggests
+    severity: Literal["warning", "critical"] = "warning"
+    runs: str = "*"
+
+    def __post_init__(self) -> None:
+        if [self.url, self.url_env, self.url_file].count(None) != 2:
+            raise ValueError("give exactly one of `url`, `url_env` and `url_file`")
+
+
+class Override(_Section, frozen=True):
+    runs: str
+    rules: RuleSettings
+
+
+class Http(_Section, frozen=True):
+    listen: str = DEFAULT_LISTEN
+    token_env: str | None = None
+    token_file: str | None = None
+    allow_unauthenticated: bool = False
+
+
+class Limits(_Section, frozen=True):
+    runs: Annotated[int, Meta(ge=1)] = 2000
+    idle_hours: Positive = 24.0
+    retention_days: Positive = 14.0
+    dashboard_rows: Annotated[int, Meta(ge=2, le=100_000)] = limits.DASHBOARD_ROWS
+    concurrent_jobs: Annotated[int, Meta(ge=1, le=64)] = 2
+
+
+class Config(_Section, frozen=True):
+    sources: tuple[str, ...] = ()
+    state_dir: str | None = None
+    dashboard_json: str | None = None
+    poll_seconds: Annotated[float, Meta(ge=0.01, le=60)] = 0.2
+    http: Http = field(default_factory=Http)
+    windows: WindowSizes = field(default_factory=WindowSizes)
+    limits: Limits = field(default_factory=Limits)
+    rules: RuleSettings = {}
+    overrides: tuple[Override, ...] = field(default=(), name="override")
+    formats: tuple[CustomFormat, ...] = field(default=(), name="format")
+    webhooks: tuple[Webhook, ...] = field(default=(), name="webhook")
+    jobs: tuple[JobSpec, ...] = field(default=(), name="job")
+
+    def rules_for(self, run: str) -> tuple[Rule, ...]:
+        settings = dict(self.rules)
+        for override in self.overrides:
+            if fnmatchcase(run, override.runs):
+                settings |= {name: settings.get(name, {}) | values for name, values in override.rules.items()}
+        return configure(settings)
+
+    def secret_variables(self) -> set[str]:
+        named = [self.http.token_env, *(webhook.url_env for webhook in self.webhooks)]
+        return {TOKEN_VARIABLE, WEBHOOK_VARIABLE, *filter(None, named)}
+
+    def formats_for(self, run: str) -> list[CustomFormat]:
+        return [custom for custom in self.formats if fnmatchcase(run, custom.runs)]
+
+
+def load_config(path: Path | None) -> Config:
+    if path is None:
+        return Config()
+    import tomllib  # most reports have no config, and should not wait for this
+
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_CONFIG_BYTES + 1)
+        if len(data) > MAX_CONFIG_BYTES:
+            raise ValueError("a config is at most 1 MiB; is this the right file?")
+        if re.search(rb"\\(?:u0000|U00000000)", data):
+            raise ValueError("no setting can hold a NUL character")
+        config: Config = _validated(tomllib.loads(data.decode("utf-8-sig")), Config, "")
+        _check_rules(config.rules, "rules")
+        for place, override in enumerate(config.overrides):
+            _check_rules(override.rules, f"override[{place}].rules")
+        names = [job.name for job in config.jobs]
+        if repeated := next((name for name in names if names.count(name) > 1), None):
+            raise ValueError(f"two jobs are named `{repeated}`; give each its own `name`")
+    except OSError as error:
+        raise UserError(f"cannot read the config {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise UserError(f"{path}: TOML must be UTF-8; save the file in that encoding") from None
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path}: {error}") from None
+    return config
+
+
+def _check_rules(settings: RuleSettings, place: str) -> None:
+    for name, values in settings.items():
+        if name not in RULES_BY_NAME:
+            raise ValueError(f"unknown rule `{place}.{name}`; {_suggestion(name, list(RULES_BY_NAME))}")
+        _validated(values, RULES_BY_NAME[name], f"{place}.{name}")
+
+
+def _validated(table: dict[str, Any], kind: type[Struct], place: str) -> Any:
+    """Convert a table, and turn msgspec's complaint into one that names the key and the fix."""
+    try:
+        return msgspec.convert(table, kind)
+    except msgspec.ValidationError as error:
+        fault, _, path = str(error).partition(" - at `$")
+        path = path.rstrip("`")
+    expected = _type_at(kind, path)
+    key = f"{place}{path}".lstrip(".")
+    if (unknown := re.search(r"unknown field `(.*)`", fault)) and isinstance(expected, msgspec.inspect.StructType):
+        known = [one.encode_name for one in expected.fields]
+        raise ValueError(f"unknown key `{f'{key}.{unknown[1]}'.lstrip('.')}`; {_suggestion(unknown[1], known)}")
+    if isinstance(expected, msgspec.inspect.LiteralType):
+        fault = f"use one of {', '.join(map(str, expected.values))}"
+    if isinstance(getattr(expected, "item_type", None), msgspec.inspect.StructType):
+        fault = f"write each one under [[{key}]], with double brackets"
+    fault = fault.replace(" | null", "").replace("`object`", "a table").replace("Object missing", "missing")
+    raise ValueError(f"`{key}`: {fault[0].lower()}{fault[1:]}")
+
+
+def _type_at(kind: type[Struct], path: str) -> msgspec.inspect.Type:
+    found = msgspec.inspect.type_info(kind)
+    for name in [*re.findall(r"\.(\w+)|\[", path), None]:
+        if isinstance(found, msgspec.inspect.UnionType):
+            found = next((one for one in found.types if not isinstance(one, msgspec.inspect.NoneType)), found)
+        if name and isinstance(found, msgspec.inspect.StructType):
+            found = next(one.type for one in found.fields if one.encode_name == name)
+        elif name == "" and isinstance(found, msgspec.inspect.CollectionType):
+            found = found.item_type
+    return found
+
+
+def _suggestion(given: str, known: list[str]) -> str:
+    import difflib
+
+    close = difflib.get_close_matches(given, known, n=1)
+    return f"did you mean `{close[0]}`?" if close else f"use one of {', '.join(known)}"

@@ -1,0 +1,1 @@
+"""What every text format needs: prefixes, progress bars, printed dicts and errors."""

@@ -1,0 +1,1 @@
+"""TriMode's `[OPSD-*]` lines."""

@@ -1,0 +1,1 @@
+"""Tells people and jobs what has happened to a run."""

@@ -1,0 +1,93 @@
+"""Notifications waiting to be delivered: at least once, in order per receiver, through outages and restarts."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Callable, Coroutine
+
+from msgspec import Struct
+
+from rollwatch.daemon.logs import log
+from rollwatch.daemon.service.notify.webhooks import Receiver
+from rollwatch.daemon.store.store import Store
+from rollwatch.exporters.chat import Notification
+
+MAX_WAITING = 10_000
+MAX_AGE_SECONDS = 3 * 86400
+_BACKOFF_SECONDS = (1.0, 60.0)
+_CHAT_PAUSE_SECONDS = 1.0
+
+
+class Letter(Struct, frozen=True):
+    receiver: str
+    note: Notification
+    queued_at: float
+    order: int
+
+
+class Outbox:
+    def __init__(self, store: Store, spawn: Callable[[Coroutine[None, None, None]], None]) -> None:
+        self.outcomes = Counter(dict.fromkeys(("sent", "retried", "dropped"), 0))
+        self.letters = dict(sorted(store.load("notification", Letter).items(), key=lambda item: item[1].order))
+        self._store, self._spawn = store, spawn
+        self._receivers: list[Receiver] = []
+        self._sending: set[str] = set()
+        self._order = max((letter.order for letter in self.letters.values()), default=0)
+
+    def configure(self, receivers: list[Receiver]) -> None:
+        self._receivers = receivers
+        keys = {receiver.key for receiver in receivers}
+        for key, letter in list(self.letters.items()):
+            if letter.receiver not in keys:
+                self._drop(key, "its webhook is no longer configured")
+        for receiver in receivers:
+            self._wake(receiver)
+
+    def post(self, note: Notification, now: float) -> None:
+        for receiver in self._receivers:
+            if receiver.wants(note):
+                self._order += 1
+                key = f"{receiver.key} {note.id}"
+                self.letters[key] = Letter(receiver.key, note, now, self._order)
+                self._store.put("notification", key, self.letters[key])
+                self._wake(receiver)
+        while len(self.letters) > MAX_WAITING:
+            self._drop(next(iter(self.letters)), "the outbox is full")
+
+    def _wake(self, receiver: Receiver) -> None:
+        if receiver.key not in self._sending:
+            self._sending.add(receiver.key)
+            self._spawn(self._send_all(receiver))
+
+    async def _send_all(self, receiver: Receiver) -> None:
+        pause, longest = _BACKOFF_SECONDS
+        while key := next((key for key, letter in self.letters.items() if letter.receiver == receiver.key), None):
+            letter = self.letters[key]
+            receiver = next(one for one in self._receivers if one.key == receiver.key)  # a reload may change its URL
+            # Saved first, so that a restart sends it under the same id. If the disk is full it goes all the same.
+            await self._store.commit()
+            delivery = await receiver.send(letter.note)
+            if delivery.error is None:
+                self._remove(key, "sent")
+                await self._store.commit()
+                pause = _BACKOFF_SECONDS[0]
+                await asyncio.sleep(0 if receiver.format == "json" else _CHAT_PAUSE_SECONDS)
+            elif delivery.may_retry and time.time() - letter.queued_at < MAX_AGE_SECONDS:
+                self.outcomes["retried"] += 1
+                if pause == _BACKOFF_SECONDS[0]:
+                    log.warning("notification_delayed", receiver=receiver.name, error=delivery.error)
+                await asyncio.sleep(max(pause, delivery.retry_after_seconds))
+                pause = min(2 * pause, longest)
+            else:
+                self._drop(key, f"{receiver.name} refused it: {delivery.error}")
+        self._sending.discard(receiver.key)
+
+    def _drop(self, key: str, reason: str) -> None:
+        if letter := self.letters.get(key):
+            log.error("notification_dropped", run=letter.note.run, rule=letter.note.rule, reason=reason)
+            self._remove(key, "dropped")
+
+    def _remove(self, key: str, outcome: str) -> None:
+        self.letters.pop(key, None)
+        self._store.put("notification", key, None)
+        self.outcomes[outcome] += 1

@@ -1,0 +1,75 @@
+"""One task per source that looks for its logs, so that a mount that hangs holds up no other."""
+
+import asyncio
+import os
+import time
+
+from rollwatch.daemon.formats.text.mappings import clean_text
+from rollwatch.daemon.logs import log
+from rollwatch.daemon.service.fleet import Fleet
+from rollwatch.daemon.sources.pipes import stream_name
+from rollwatch.daemon.sources.scanner import Found, Scan, scan
+from rollwatch.daemon.store.store import Store
+
+_SCAN_SECONDS = (0.5, 30.0)
+_SCAN_SHARE_OF_CORE = 0.005
+_FIRST_SCAN_PATIENCE_SECONDS = 2.0
+_LATE_SHOWING_SECONDS = 120.0  # NFS can hide a new file for a minute, and its clock is not ours
+_SETTING = "watched_until"
+
+
+class Searches:
+    def __init__(self, fleet: Fleet, store: Store, tasks: asyncio.TaskGroup) -> None:
+        self.faults: dict[str, str] = {}
+        self._fleet, self._store, self._group = fleet, store, tasks
+        self._tasks: list[asyncio.Task[None]] = []
+        # A log last written before this, and not found by then, is history. One written while we were down is news.
+        self._watched_until = store.setting(_SETTING, dict[bytes, float], {})
+
+    async def configure(self, sources: tuple[str, ...]) -> None:
+        for task in self._tasks:
+            task.cancel()
+        now, patterns = time.time(), [pattern for pattern in sources if not stream_name(pattern)]
+        self._watched_until = {key: self._watched_until.get(key, now) for key in map(os.fsencode, patterns)}
+        self.faults = {}
+        self.save()
+        if first := [self._group.create_task(self._scan(pattern, is_first=True)) for pattern in patterns]:
+            # Logs that are named together can each be told from the others.
+            await asyncio.wait(first, timeout=_FIRST_SCAN_PATIENCE_SECONDS)
+            found: dict[str, Found] = {}
+            for one in (one for task in first if task.done() for one in task.result().found):
+                found.setdefault(one.real_path, one)
+            await self._fleet.adopt(list(found.values()))
+        self._tasks = [self._group.create_task(self._search(pattern)) for pattern in patterns]
+
+    def save(self) -> None:
+        self._store.put("setting", _SETTING, self._watched_until)
+
+    async def _search(self, pattern: str) -> None:
+        pause, longest = _SCAN_SECONDS
+        key = os.fsencode(pattern)
+        while True:
+            await asyncio.sleep(pause)
+            began, result = time.time(), await self._scan(pattern, is_first=False)
+            await self._fleet.adopt(result.found)
+            if pattern not in self.faults:
+                self._watched_until[key] = max(self._watched_until[key], began - _LATE_SHOWING_SECONDS)
+            affordable = min(max(result.cpu_seconds / _SCAN_SHARE_OF_CORE, _SCAN_SECONDS[0]), longest)
+            pause = longest if result.is_one_file else affordable
+
+    async def _scan(self, pattern: str, *, is_first: bool) -> Scan:
+        fleet, since = self._fleet, self._watched_until[os.fsencode(pattern)]
+        try:
+            result = await asyncio.get_running_loop().run_in_executor(
+                fleet.pool, scan, pattern, fleet.runs, since, fleet.marks()
+            )
+        except OSError as error:
+            if self.faults.get(pattern) != str(error.strerror):
+                log.warning("source_unreadable", source=clean_text(pattern), error=error.strerror)
+            self.faults[pattern] = str(error.strerror)
+            return Scan([])
+        self.faults.pop(pattern, None)
+        fleet.note_moves(result.moved)
+        if is_first and result.is_empty:
+            log.info("waiting_for_source", source=clean_text(pattern))
+        return result

@@ -1,0 +1,121 @@
+"""MANIFEST.csv and TOTALS.csv."""
+
+import csv
+import io
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path, PurePosixPath
+
+import msgspec
+
+from rollwatch.daemon.workers.bundle.spec import Grouping
+
+MANIFEST = "MANIFEST.csv"
+TOTALS = "TOTALS.csv"
+_MANIFEST_HEADER = ["path", "rows", "bytes", "sha256", "note"]
+_TOTALS_HEADER = ["group", "files", "rows", "source_bytes", "bundle_bytes"]
+
+
+class ManifestError(Exception):
+    pass
+
+
+class Entry(msgspec.Struct, frozen=True):
+    path: str
+    rows: int | None
+    size_bytes: int | None
+    sha256: str | None
+    note: str = ""
+    source_bytes: int = 0
+
+
+class Totals(msgspec.Struct, frozen=True):
+    files: int
+    rows: int
+    source_bytes: int
+    bundle_bytes: int
+
+
+def add_up(entries: Sequence[Entry]) -> Totals:
+    return Totals(
+        files=len(entries),
+        rows=sum(entry.rows or 0 for entry in entries),
+        source_bytes=sum(entry.source_bytes for entry in entries),
+        bundle_bytes=sum(entry.size_bytes or 0 for entry in entries),
+    )
+
+
+def render_manifest(included: Sequence[Entry], absent: Sequence[Entry]) -> bytes:
+    lines = [(entry.path, entry.rows, entry.size_bytes, entry.sha256, entry.note) for entry in (*included, *absent)]
+    return _render([_MANIFEST_HEADER, *lines])
+
+
+def render_totals(included: Sequence[Entry], grouping: Grouping) -> bytes:
+    groups: dict[str, list[Entry]] = defaultdict(list)
+    for entry in included:
+        folders = PurePosixPath(entry.path).parent.parts[grouping.skip :][: grouping.depth]
+        groups["/".join(folders) or "."].append(entry)
+    named = [*sorted(groups.items()), ("total", included)]
+    return _render([_TOTALS_HEADER, *((name, *msgspec.structs.astuple(add_up(group))) for name, group in named)])
+
+
+def _render(lines: Iterable[Iterable[object]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows([_defuse(cell) if isinstance(cell, str) else cell for cell in line] for line in lines)
+    return text.getvalue().encode()
+
+
+def _defuse(cell: str) -> str:
+    """An apostrophe makes a spreadsheet show the cell as text. One that is already there is doubled, to read back."""
+    is_live = cell.startswith(("'", "\t", "\r")) or cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_live else cell
+
+
+def is_inside(path: str) -> bool:
+    """Whether a path read from a bundle, which may come from anyone, stays within that bundle."""
+    return "\0" not in path and not {"", ".", ".."}.intersection(path.split("/"))
+
+
+def read_included(bundle: Path) -> tuple[list[Entry], Totals]:
+    """The files that the bundle should hold, and its totals.
+
+    No column marks a line as absent. Those lines come last, and TOTALS.csv counts the ones before them.
+    """
+    lines, sums = _read(bundle / MANIFEST, _MANIFEST_HEADER), _read(bundle / TOTALS, _TOTALS_HEADER)
+    try:
+        *groups, total = [Totals(*map(int, line[1:])) for line in sums]
+        included = [
+            Entry(path.removeprefix("'"), int(rows) if rows else None, int(size), sha256, note.removeprefix("'"))
+            for path, rows, size, sha256, note in lines[: total.files]
+        ]
+    except ValueError as error:
+        raise ManifestError(f"{MANIFEST} and {TOTALS} disagree, or one of them is damaged") from error
+    from_manifest = msgspec.structs.replace(add_up(included), source_bytes=total.source_bytes)
+    from_groups = tuple(map(sum, zip(*map(msgspec.structs.astuple, groups), strict=True)))
+    if from_manifest != total or from_groups != msgspec.structs.astuple(total):
+        raise ManifestError(f"{MANIFEST} and {TOTALS} disagree on the number of files, rows or bytes")
+    for entry in included:
+        if not is_inside(entry.path):
+            raise ManifestError(f"{MANIFEST} lists {entry.path!r}, which is outside the bundle")
+    return included, total
+
+
+def _read(file: Path, header: list[str]) -> list[list[str]]:
+    try:
+        with file.open(encoding="utf-8-sig", newline="") as text:
+            lines = [line for line in csv.reader(text) if line]
+    except FileNotFoundError as error:
+        raise ManifestError(f"{file.name} is missing") from error
+    except (UnicodeDecodeError, csv.Error) as error:
+        raise ManifestError(f"{file.name} is not UTF-8 CSV") from error
+    if lines[:1] != [header] or any(len(line) != len(header) for line in lines):
+        raise ManifestError(f"{file.name} does not have the columns {','.join(header)} on every line")
+    return lines[1:]
+
+
+def find_unlisted(bundle: Path, included: list[Entry]) -> list[str]:
+    """Strays in the bundle's own folders. What stands beside those, such as a README or .git, is the user's."""
+    listed = {entry.path for entry in included}
+    folders = {bundle / path.partition("/")[0] for path in listed if "/" in path}
+    files = (file for folder in folders if not folder.is_symlink() for file in folder.rglob("*") if not file.is_dir())
+    return sorted({file.relative_to(bundle).as_posix() for file in files} - listed)

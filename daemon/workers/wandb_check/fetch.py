@@ -1,0 +1,80 @@
+"""The child process that talks to W&B, and the only module that imports wandb.
+
+Takes ENTITY (may be empty), PROJECT and RUN_NAME. Prints one line of JSON: a History, or the reason there is none.
+"""
+
+import json
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import wandb
+from wandb.apis import public
+
+from rollwatch.daemon.workers.wandb_check.history import KEYS, CouldNotCheckError, History, RunInfo, join_on_step
+
+
+def fetch(entity: str, project: str, run_name: str) -> History:
+    api = wandb.Api()
+    owner = entity or api.settings["entity"] or api.default_entity
+    if not owner:
+        raise CouldNotCheckError("this W&B account has no default entity; name one with --entity")
+    path = f"{owner}/{project}"
+    run, matches = _newest_run(api, path, run_name)
+    return History(RunInfo(run.name or run.id, path, run.id, run.state, matches), join_on_step(_rows(run)))
+
+
+def _newest_run(api: wandb.Api, path: str, run_name: str) -> tuple[public.Run, int]:
+    for field in ("displayName", "name"):  # The server calls a run's id its name.
+        runs = api.runs(path, filters={field: run_name}, order="-created_at")
+        for run in runs:
+            return run, len(runs)
+    raise CouldNotCheckError(f"no run in {path} has the name or id '{run_name}'")
+
+
+def _rows(run: public.Run) -> Iterator[dict[str, Any]]:
+    """The full history, one key at a time: `run.history` samples, and a scan drops rows that lack any of its keys."""
+    # A live run grows between scans. A fixed end keeps its next validation from being seen with half its keys.
+    end = run.lastHistoryStep + 1
+
+    def scan(key: str) -> Iterator[dict[str, Any]]:
+        return run.scan_history(keys=["_step", key], max_step=end, use_cache=False)
+
+    # History that W&B has exported to Parquet drops no rows: it answers for every step, with null where the key was
+    # not logged. Asking for a key that nobody logs shows which steps those are. Anywhere else, a null is a fault.
+    exported = {row["_step"] for row in scan("rollwatch/never_logged")}
+    for key in KEYS:
+        yield from (row for row in scan(key) if row.get(key) is not None or row["_step"] not in exported)
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, CouldNotCheckError):
+        return str(error)
+    if isinstance(error, wandb.errors.AuthenticationError):  # raised for an outage too
+        return f"W&B refused the API key or could not be reached ({error})"
+    if isinstance(error, wandb.errors.UsageError):
+        return f"the wandb client is not set up; is WANDB_API_KEY set? {error}"
+    return f"the request to W&B failed ({error})"
+
+
+def _exit_with_parent() -> None:
+    """Our stdin ends when the parent does, even by SIGKILL. Without its deadline, a scan could retry for minutes."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
+def main(entity: str, project: str, run_name: str) -> None:
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    answer: History | str
+    try:
+        answer = fetch(entity, project, run_name)
+    except Exception as error:  # The client's errors share no narrower base class.
+        answer = _explain(error)
+    print(json.dumps(msgspec.to_builtins(answer)), flush=True)  # msgspec's encoder would turn NaN into null.
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

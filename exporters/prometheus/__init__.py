@@ -1,0 +1,1 @@
+"""The metrics, and the Prometheus, Alertmanager and Grafana files that use them."""

@@ -1,0 +1,144 @@
+"""`rollwatch report` for a terminal: the verdict first, then the sections that the log supports."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from rich.console import RenderableType
+from rich.padding import Padding
+from rich.text import Text
+
+from rollwatch.exporters.terminal.parts import badge, figure, overview, progress, safe, sparkline, table
+from rollwatch.exporters.terminal.trimode import trimode_sections
+from rollwatch.processors.snapshot import Detail, RunSnapshot, spark
+from rollwatch.processors.vocabulary import COMPONENT_PREFIX
+from rollwatch.processors.wording import counted, duration
+
+_SIGNAL_ORDER = (
+    *("reward", COMPONENT_PREFIX, "batch_reward", "tied", "all_tied", "reward_missing", "trace_missing"),
+    *("invalid_payloads", "invalid_actions", "length", "truncated", "one_token", "bracket_then_eos", "repetition"),
+    *("loss", "grad_norm", "entropy", "kl", "sampler_gap", "importance_ratio", "validation", "validation_loss"),
+)
+_ENDINGS = {
+    "recovered": "recovered",
+    "run_ended": "still open when the run ended",
+    "run_restarted": "closed by a restart",
+}
+_INCIDENTS_SHOWN = 10
+_SAMPLE_STEPS_SHOWN = 6
+_SAMPLE_CHARS = 160
+
+
+def render_report(runs: Sequence[RunSnapshot]) -> Iterator[RenderableType]:
+    sections = [overview(runs), _side_by_side(runs)] if len(runs) > 1 else []
+    for section in [*sections, *(section for run in runs for section in _sections(run))]:
+        yield Padding(section, (0, 0, 1, 0), expand=False)
+
+
+def _shown_signals(runs: Sequence[RunSnapshot]) -> list[str]:
+    logged = dict.fromkeys(name for run in runs for name in run.signals)
+    return [
+        name for kind in _SIGNAL_ORDER for name in logged if name == kind or (kind[-1] == "/" and name.startswith(kind))
+    ]
+
+
+def _side_by_side(runs: Sequence[RunSnapshot]) -> RenderableType:
+    def change(run: RunSnapshot, name: str) -> str:
+        summary = run.signals.get(name)
+        return f"{figure(summary.first)} → {figure(summary.last)}" if summary else "-"
+
+    names = [name for name in _shown_signals(runs) if "/" not in name]
+    if len(runs) > 4:
+        names = [name for name in names if name in ("reward", "length", "loss", "entropy")]
+        return table(
+            "First → last", ["run", *names], ([run.name, *(change(run, n) for n in names)] for run in runs), [0]
+        )
+    rows = ([name, *(change(run, name) for run in runs)] for name in names)
+    return table("First → last", ["signal", *(run.name for run in runs)], rows, [0])
+
+
+def _sections(run: RunSnapshot) -> Iterator[RenderableType]:
+    yield safe(f"━━ {run.name} ".ljust(80, "━"), "bold")
+    yield Text.assemble(badge(run.health), "  ", safe(run.verdict))
+    yield from _incidents(run)
+    yield _facts(run)
+    if run.detail is None:
+        return
+    if run.signals:
+        yield _signals(run, run.detail)
+    if run.train_records and run.not_logged:
+        yield Text(f"Not logged: {', '.join(run.not_logged)}.", "dim")
+    if run.detail.trimode:
+        yield from trimode_sections(run.detail.trimode, run.totals)
+    if rows := run.detail.comparisons:
+        keys = ["role", "label", *sorted({key for row in rows for key in row} - {"role", "label", "message"})]
+        cells = (
+            [figure(v) if isinstance(v, float) else str(v) for v in (row.get(k, "-") for k in keys)] for row in rows
+        )
+        yield table("Evaluation comparisons", keys, cells, [0, 1])
+    if run.detail.samples:
+        yield _samples(run.detail)
+
+
+def _incidents(run: RunSnapshot) -> Iterator[RenderableType]:
+    if (hidden := len(run.incidents) - _INCIDENTS_SHOWN) > 0:
+        yield Text(f"{counted(hidden, 'earlier incident')} not shown; --json lists them all.", "dim")
+    for incident in run.incidents[-_INCIDENTS_SHOWN:]:
+        status = _ENDINGS.get(incident.ending or "", incident.status)
+        text = Text.assemble(
+            f"Incident {incident.number}  ", badge(incident.severity), f"  {', '.join(incident.rules)}"
+        )
+        text.append(f"  (record {incident.record}, {status})\n", "dim").append(safe(incident.message))
+        if incident.sample is not None:
+            text.append("\nSample: ", "dim").append(safe(_short(incident.sample), "italic"))
+        yield text
+    if notes := [alert for alert in run.alerts if alert.severity == "info"][-_INCIDENTS_SHOWN:]:
+        yield Text("\n").join(safe(f"Note ({note.rule}): {note.message} {note.advice}", "dim") for note in notes)
+
+
+def _facts(run: RunSnapshot) -> RenderableType:
+    state = run.state + (f", about {duration(run.eta_seconds)} left" if run.eta_seconds else "")
+    records = f"{run.train_records:,} training, {run.validation_records:,} validation"
+    facts = {
+        "Log": run.source + (f" ({', '.join(run.formats)})" if run.formats else ""),
+        "State": f"{state}, at step {progress(run)}" + (f", attempt {run.attempts}" if run.attempts > 1 else ""),
+        "Records": records + (f", {batches:,} reward batches" if (batches := run.totals.get("reward_batches")) else ""),
+        "Time range": run.time_range and " → ".join(run.time_range),
+        "Checkpoint": run.checkpoints and (run.checkpoints[-1].path or f"step {run.checkpoints[-1].step}"),
+        "Skipped": ", ".join(f"{count:,} {reason}" for reason, count in run.skipped.items()),
+    }
+    return Text("\n").join(
+        Text.assemble((f"{name:<12}", "dim"), safe(str(fact))) for name, fact in facts.items() if fact
+    )
+
+
+def _signals(run: RunSnapshot, detail: Detail) -> RenderableType:
+    def row(name: str) -> list[str]:
+        summary = run.signals[name]
+        change = summary.last - summary.first
+        figures = map(figure, (summary.first, summary.last))
+        extremes = map(figure, (summary.min, summary.max))
+        return [
+            name,
+            *figures,
+            "+" * (change > 0) + figure(change),
+            *extremes,
+            sparkline(spark(detail.series[name], 18)),
+        ]
+
+    made = table(
+        "", ("signal", "first", "last", "change", "min", "max", "trend"), map(row, _shown_signals([run])), [0, 6]
+    )
+    for column in made.columns[1:]:
+        column.no_wrap = True
+    return made
+
+
+def _samples(detail: Detail) -> RenderableType:
+    steps = [list(group) for _, group in groupby(detail.samples, key=lambda sample: sample.step)]
+    shown = [*steps[: -1 : max(1, -(-len(steps) // _SAMPLE_STEPS_SHOWN))], steps[-1]]
+    rows = ([str(one.step), figure(one.tokens), _short(one.text)] for group in shown for one in group)
+    return table("Sample completions", ("step", "tokens", "text"), rows, [2])
+
+
+def _short(text: str) -> str:
+    return (text if len(text) <= _SAMPLE_CHARS else text[: _SAMPLE_CHARS - 1] + "…") or "(empty)"

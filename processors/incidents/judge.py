@@ -1,0 +1,98 @@
+"""Runs the rules, and turns what they find into alerts that fire, escalate and resolve."""
+
+from collections.abc import Callable, Sequence
+from typing import get_args
+
+from rollwatch.processors.incidents.alerts import SEVERITY_RANK, Alert, Ending, Finding
+from rollwatch.processors.rules.base import Rule, Topic
+from rollwatch.processors.state import RunState
+from rollwatch.processors.vocabulary import COMPONENT_PREFIX
+
+OnRuleError = Callable[[str, Exception], None]
+_Check = Callable[[RunState, Alert | None], Finding | None]
+
+
+class Judge:
+    def __init__(self, state: RunState, rules: Sequence[Rule], on_error: OnRuleError | None) -> None:
+        self._state = state
+        self._rules = {f"{rule.name}/{rule.case}".rstrip("/"): rule for rule in rules if rule.enabled}
+        self._on_error = on_error
+        self._firing = state.book.firing()
+        self._applicable: dict[Topic, list[tuple[str, _Check]]] = {}
+        self._signal_count = -1
+        for key in self._firing.keys() - self._rules.keys():
+            self._close(key, "rule_disabled")
+
+    @property
+    def is_firing(self) -> bool:
+        return bool(self._firing)
+
+    def consider(self, topic: Topic) -> None:
+        state, firing = self._state, self._firing
+        if len(state.signals.series) != self._signal_count:
+            self._find_applicable()
+        for key, check in self._applicable[topic]:
+            alert = firing.get(key) if firing else None
+            try:
+                finding = check(state, alert)
+            except Exception as error:
+                if self._on_error is None:
+                    raise
+                self._on_error(key, error)
+                continue
+            if finding is not None:
+                self._uphold(key, finding, alert)
+            elif alert is not None and state.observations() - alert.last_seen >= self._rules[key].clear_records:
+                self._close(key, "recovered")
+
+    def close_all(self, ending: Ending) -> None:
+        for key in list(self._firing):
+            if ending != "run_ended" or not self._rules[key].outlasts_run:
+                self._close(key, ending)
+
+    def _find_applicable(self) -> None:
+        logged = {"reward" if name.startswith(COMPONENT_PREFIX) else name for name in self._state.signals.series}
+        usable = {key: rule for key, rule in self._rules.items() if not rule.needs or logged.intersection(rule.needs)}
+        self._applicable = {
+            topic: [(key, rule.check) for key, rule in usable.items() if topic in rule.topics]
+            for topic in get_args(Topic)
+        }
+        self._signal_count = len(self._state.signals.series)
+
+    def _uphold(self, key: str, finding: Finding, alert: Alert | None) -> None:
+        state, rule = self._state, self._rules[key]
+        if alert is None and state.life.state in ("finished", "abandoned") and not rule.outlasts_run:
+            return
+        severity = finding.severity if finding.severity == "info" else rule.severity or finding.severity
+        if alert is not None and alert.severity == "info" and severity != "info":
+            self._close(key, "escalated")  # a note was no alarm, so the alarm starts here
+            alert = None
+        if alert is None:
+            life = state.life
+            alert = self._firing[key] = Alert(
+                key=key,
+                rule=rule.name,
+                severity=severity,
+                text=finding.text,
+                advice=finding.advice or rule.advice,
+                record=life.records,
+                step=life.step,
+                step_estimated=life.step_estimated,
+                onset_step=finding.onset_step,
+                attempt=life.attempt,
+                fired_at=life.now or None,
+                baseline=finding.baseline,
+                subject=finding.subject,
+                checkpoint=None if rule.grouping == "standalone" else life.checkpoint_before(finding.onset_step),
+                sample=None if finding.onset_step is None else state.generation.sample_since(finding.onset_step),
+            )
+            state.book.open(alert, rule.grouping)
+        elif SEVERITY_RANK[severity] > SEVERITY_RANK[alert.severity]:
+            state.book.escalate(alert, severity, finding.text)
+        elif rule.grouping == "standalone":
+            alert.text = finding.text
+        alert.last_seen = state.observations()
+
+    def _close(self, key: str, ending: Ending) -> None:
+        life = self._state.life
+        self._state.book.close(self._firing.pop(key), ending, life.records, life.now or None)

@@ -1,0 +1,130 @@
+"""Alerts and incidents in the words that an owner reads."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from rollwatch.processors.events import Checkpoint
+from rollwatch.processors.incidents.alerts import SEVERITY_RANK, Alert, Ending, Incident, Severity
+from rollwatch.processors.rules import RULES_BY_NAME
+from rollwatch.processors.state import RunState
+from rollwatch.processors.wording import counted
+
+Health = Literal["critical", "warning", "unknown", "ok"]
+Status = Literal["firing", "resolved"]
+
+_CAUSE_ORDER = {name: place for place, name in enumerate(RULES_BY_NAME)}
+_CONSEQUENCES_SHOWN = 3
+
+
+class AlertView(Struct, frozen=True):
+    rule: str
+    severity: Severity
+    status: Status
+    record: int
+    step: int | None
+    onset_step: int | None
+    attempt: int
+    message: str
+    advice: str
+    incident: int | None
+    ending: Ending | None
+    ended_record: int | None
+
+
+class IncidentView(Struct, frozen=True):
+    number: int
+    revision: int
+    rule: str  # the leading cause
+    rules: list[str]
+    severity: Severity
+    status: Status
+    headline: str
+    message: str
+    record: int
+    step: int | None
+    onset_step: int | None
+    attempt: int
+    checkpoint: Checkpoint | None
+    sample: str | None
+    opened_at: float | None
+    ending: Ending | None
+    ended_at: float | None
+
+
+def view_alert(alert: Alert) -> AlertView:
+    return AlertView(
+        rule=alert.rule,
+        severity=alert.severity,
+        status="resolved" if alert.ending else "firing",
+        record=alert.record,
+        step=alert.step,
+        onset_step=alert.onset_step,
+        attempt=alert.attempt,
+        message=_sentence(alert),
+        advice=alert.advice,
+        incident=alert.incident,
+        ending=alert.ending,
+        ended_record=alert.ended_record,
+    )
+
+
+def view_incident(incident: Incident, members: list[Alert]) -> IncidentView:
+    lead, *others = sorted(members, key=lambda alert: (-SEVERITY_RANK[alert.severity], _CAUSE_ORDER[alert.rule]))
+    consequences = {alert.rule: alert for alert in reversed(others) if alert.rule != lead.rule}
+    began = min(members, key=lambda alert: (alert.onset_step is None, alert.onset_step or 0))
+    parts = [_sentence(lead), *(_sentence(alert) for alert in [*reversed(consequences.values())][:_CONSEQUENCES_SHOWN])]
+    if began.checkpoint:
+        parts.append(f"Last checkpoint before this: {began.checkpoint.path or f'step {began.checkpoint.step}'}.")
+    return IncidentView(
+        number=incident.number,
+        revision=incident.revision,
+        rule=lead.rule,
+        rules=[lead.rule, *reversed(consequences)],
+        severity=incident.severity,
+        status="resolved" if incident.ending else "firing",
+        headline=parts[0],
+        message=" ".join([*parts, lead.advice]),
+        record=members[0].record,
+        step=members[0].step,
+        onset_step=began.onset_step,
+        attempt=lead.attempt,
+        checkpoint=began.checkpoint,
+        sample=next((alert.sample for alert in (lead, *others) if alert.sample is not None), None),
+        opened_at=members[0].fired_at,
+        ending=incident.ending,
+        ended_at=max((alert.ended_at or 0 for alert in members), default=0) or None if incident.ending else None,
+    )
+
+
+def view_incidents(state: RunState) -> list[IncidentView]:
+    return [view_incident(incident, state.book.members(incident)) for incident in state.book.incidents]
+
+
+def judge_health(state: RunState, incidents: list[IncidentView]) -> tuple[Health, str]:
+    """How the latest attempt stands, in a word and a sentence. Ending a failed run does not make it healthy."""
+    standing = [one for one in incidents if one.ending in (None, "run_ended", "run_abandoned")]
+    standing = [one for one in standing if one.attempt == state.life.attempt]
+    if standing:
+        worst = max(standing, key=lambda one: (SEVERITY_RANK[one.severity], one.rule == "crash", -one.number))
+        if worst.severity == "critical":
+            return "critical", worst.headline
+        return "unknown" if worst.rule == "unreadable" else "warning", worst.headline
+    if not state.observations():
+        return "unknown", "Evaluation results only." if state.comparisons else "No training records yet."
+    if state.life.state == "crashed":
+        return "critical", "The run died."
+    if not state.life.attempt_records and state.life.records:
+        return "unknown", "Restarted, with no training records yet."
+    past = f", after {counted(len(incidents), 'earlier incident')}" if incidents else ""
+    return "ok", f"Nothing wrong{' now' if incidents else ' found'} in {counted(state.observations(), 'record')}{past}."
+
+
+def _sentence(alert: Alert) -> str:
+    about = "about " if alert.step_estimated else ""
+    text = alert.text.rstrip(". ")
+    if alert.onset_step is not None:
+        return f"{text}, from {about}step {alert.onset_step}."
+    if alert.rule in ("crash", "stall") and alert.step is not None:
+        return f"{text}. The last record was {about}step {alert.step}."
+    return f"{text}."

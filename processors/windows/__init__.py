@@ -1,0 +1,1 @@
+"""The recent values of every signal, which rules and metrics read."""

@@ -1,0 +1,261 @@
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from rollwatch.daemon.config.jobs import JobSpec, MissingValueError
+from rollwatch.daemon.jobs import requests
+from tests.daemon.workers.wandb_check.standin import PROJECT, StoredRun, validation, wandb_standin
+from tests.support.logs import FINISHED, TRACEBACK, append, collapsed, trl, verl
+from tests.support.processes import eventually, rollwatch
+
+JOBS_PAGE = Path(__file__).parents[3] / "docs/jobs.md"
+BUNDLE_SPEC = 'root = "data"\n[[files]]\ninclude = ["*.jsonl"]\naction = "gzip"\n'
+
+
+@pytest.fixture
+def log(tmp_path):
+    return tmp_path / "train.log"
+
+
+@pytest.fixture
+def start(start_daemon, tmp_path, log):
+    """A daemon with these jobs, working in the test's folder."""
+
+    def start(*jobs, config="", **options):
+        text = "".join(
+            "[[job]]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in job.items()) for job in jobs
+        )
+        (tmp_path / "rollwatch.toml").write_text(config + "\n" + text)
+        return start_daemon(log, "--config", tmp_path / "rollwatch.toml", cwd=tmp_path, **options)
+
+    return start
+
+
+def shell(script, *arguments, name="job", on="run_finished", **settings):
+    return {"name": name, "on": on, "command": ["sh", "-c", script, "sh", *arguments], **settings}
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
+
+
+def pid_in(path):
+    return int(eventually(lambda: path.exists() and path.read_text().strip()))
+
+
+def test_a_finished_run_starts_both_workers_once(start, tmp_path, log):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/rows.jsonl").write_text('{"text": "hello"}\n')
+    (tmp_path / "bundle.toml").write_text(BUNDLE_SPEC)
+    bundle = {"name": "publish", "on": "run_finished", "bundle.spec": "bundle.toml", "bundle.out": "out"}
+    check = {"name": "check", "on": "run_finished", "wandb_check.project": PROJECT}
+    with wandb_standin([StoredRun("train", [validation(0, 0.1), validation(10, 0.4)])]) as server:
+        daemon = start(bundle, check, env=server.env)
+        append(log, trl(1, 5) + FINISHED)
+        eventually(lambda: sum(bool(job["finished_at"]) for job in daemon.jobs()) == 2)
+    assert [(job["status"], job["attempts"]) for job in daemon.jobs()] == [("ok", 1)] * 2
+    assert (tmp_path / "out/MANIFEST.csv").exists()
+    if sys.platform == "linux":
+        assert not re.search("tokenizers|wandb", Path(f"/proc/{daemon.process.pid}/maps").read_text())
+    daemon.stop(), daemon.start()
+    for name in "publish", "check":
+        assert daemon.metric("rollwatch_job_runs_total", name=name) == 1
+        assert daemon.metric("rollwatch_job_last_outcome", name=name, run="train", outcome="ok") == 1
+    assert len(daemon.json("/dashboard.json")["rollwatch"]["jobs"]) == len(daemon.jobs()) == 2
+
+
+def test_a_job_dies_with_the_daemon_and_completes_after_the_restart(start, tmp_path, log):
+    daemon = start(shell("test -e pid && exit 0; setsid sleep 600 & echo $! > pid; sleep 600"))
+    append(log, trl(1, 2) + FINISHED)
+    escaped = pid_in(tmp_path / "pid")
+    daemon.kill()
+    eventually(lambda: not is_alive(escaped))
+    daemon.start()
+    assert [job["attempts"] for job in eventually(lambda: daemon.jobs("ok"))] == [2]
+
+
+def test_news_that_comes_during_shutdown_is_acted_on_after_the_restart(start, tmp_path, log, receiver):
+    lingering = shell("trap '' TERM; test -e pid && exit 0; echo $$ > pid; sleep 600", name="slow", on="validation")
+    daemon = start(lingering, shell("true"), config=f"[[webhook]]\nurl = '{receiver.url}'")
+    append(log, trl(1, 30) + "{'eval_loss': 1.0}\n")
+    pid_in(tmp_path / "pid")
+    append(log, collapsed(31, 20_000) + FINISHED)
+    assert daemon.stop() == 0
+    daemon.start()
+    eventually(lambda: len(daemon.jobs("ok")) == 2 and len({note["id"] for note in receiver.received}) >= 2)
+
+
+def test_the_deadline_kills_the_whole_tree_and_raises_job_failed(start, tmp_path, log):
+    daemon = start(shell("trap '' TERM; setsid sleep 600 & echo $! > pid; sleep 600", timeout_seconds=1))
+    append(log, trl(1, 2) + FINISHED)
+    (job,) = eventually(lambda: daemon.jobs("failed"))
+    assert "deadline" in job["summary"]
+    assert not is_alive(pid_in(tmp_path / "pid"))
+    assert daemon.metric("rollwatch_alert_firing", run="train", rule="job_failed") == 1
+
+
+def test_a_job_is_kept_out_of_the_trainers_way(start, log):
+    script = (
+        'yes | head -c 3000000; echo "$(nice) [$CUDA_VISIBLE_DEVICES] [$(cat)] [$ROLLWATCH_WEBHOOK_URL] $ROLLWATCH_RUN"'
+    )
+    daemon = start(shell(script), env={"CUDA_VISIBLE_DEVICES": "0,1", "ROLLWATCH_WEBHOOK_URL": "http://127.0.0.1:9/x"})
+    append(log, trl(1, 2) + FINISHED)
+    (job,) = eventually(lambda: daemon.jobs("ok"))
+    assert job["output"].endswith("19 [] [] [] train\n")
+    assert len(job["output"]) == 8000
+
+
+def test_retries_end_in_a_failure_that_a_run_by_hand_resolves(start, tmp_path, log):
+    daemon = start(shell("echo no luck >&2; test -e mended", retries=1, retry_seconds=0.1))
+    append(log, trl(1, 2) + FINISHED)
+    (job,) = eventually(lambda: daemon.jobs("failed"))
+    assert (job["attempts"], job["summary"]) == (2, "exit status 1: no luck")
+    (tmp_path / "mended").touch()
+    done = rollwatch("trigger", "job", "--run", "train", "--wait", "--state-dir", daemon.state_dir)
+    assert (done.returncode, daemon.metric("rollwatch_alert_firing", rule="job_failed")) == (0, 0)
+
+
+def test_a_mistaken_trigger_is_refused_and_leaves_no_trace(start, log):
+    append(log, trl(1, 2))
+    daemon = start(shell("true", "{source}"))
+    eventually(daemon.runs)
+    for arguments, says in (
+        (["nope"], "no job named nope; it has job"),
+        (["job", "--run", "nope"], "no run named nope"),
+        (["job"], "give --run"),
+    ):
+        done = rollwatch("trigger", *arguments, "--state-dir", daemon.state_dir)
+        assert (done.returncode, done.stdout) == (2, "")
+        assert says in done.stderr
+    assert (daemon.jobs(), list(daemon.state_dir.glob("request-*"))) == ([], [])
+
+
+def test_a_request_is_readable_by_another_user_from_the_moment_it_shows(tmp_path):
+    modes = set()
+
+    def look(*_):
+        modes.update(path.stat().st_mode & 0o777 for _, path in requests.pending(tmp_path))
+
+    umask = os.umask(0o077)
+    sys.setprofile(look)  # at every call and return, as a daemon might
+    try:
+        requests.submit(tmp_path, "job", None)
+    finally:
+        sys.setprofile(None), os.umask(umask)
+    assert modes == {0o644}
+
+
+def test_could_not_check_is_no_failure(start, log):
+    daemon = start(
+        {"name": "check", "on": "run_finished", "wandb_check.offline": "nowhere", "retries": 0}, shell("exit 3")
+    )
+    append(log, trl(1, 2) + FINISHED)
+    eventually(lambda: sum(bool(job["finished_at"]) for job in daemon.jobs()) == 2)
+    assert {job["name"]: job["status"] for job in daemon.jobs()}["job"] == "could_not_check"
+    assert all("Job job" not in alert["message"] for alert in daemon.runs()["train"]["alerts"])
+
+
+def test_a_check_of_the_runs_own_log_fails_once_and_is_not_retried(start, log):
+    daemon = start({"name": "check", "on": "validation", "wandb_check.reward_tolerance": 0})
+    counts = {
+        "val/reward": 0.1,
+        "val/n_rollouts_w_reward": 0,
+        "val/n_rollouts_w_trace": 8,
+        "val/mean_response_length": 9,
+    }
+    append(log, verl(1, **counts))
+    assert [(job["attempts"], job["exit_status"]) for job in eventually(lambda: daemon.jobs("failed"))] == [(1, 1)]
+
+
+def test_each_trigger_starts_its_job_once_with_its_values(start, log):
+    triggers = {"alert": {"severity": "critical"}, "validation": {}, "run_crashed": {}, "run_finished": {}}
+    jobs = [shell('echo "$@" $ROLLWATCH_RULE', "{run}", name=on, on=on, **more) for on, more in triggers.items()]
+    daemon = start(*jobs, shell("true", name="elsewhere", on="validation", runs="other"))
+    append(log, trl(1, 30) + "{'eval_loss': 1.0}\n" + collapsed(31, 40))
+    eventually(lambda: len(daemon.jobs("ok")) == 2)
+    append(log, collapsed(41, 42) + TRACEBACK)
+    eventually(lambda: any(job["name"] == "run_crashed" for job in daemon.jobs("ok")))
+    assert {job["name"]: job["output"] for job in daemon.jobs() if job["queued_at"] and job["name"] != "alert"} == {
+        "validation": "train\n",
+        "run_crashed": "train crash\n",
+    }
+    assert [job["output"] for job in daemon.jobs() if job["name"] == "alert"][-1] == "train eos_collapse\n"
+
+
+def test_history_starts_nothing_and_an_interval_does(start, log):
+    append(log, trl(1, 30) + collapsed(31, 40) + FINISHED)
+    os.utime(log, (time.time() - 5,) * 2)
+    daemon = start(
+        shell("true", on=["run_finished", "alert"]), shell("false", name="tick", on="interval", every_seconds=0.5)
+    )
+    eventually(lambda: len(daemon.jobs("failed")) >= 2)
+    assert {job["name"] for job in daemon.jobs()} == {"tick"}
+    assert daemon.metric("rollwatch_alert_firing", run="jobs", rule="job_failed") == 1
+
+
+def test_no_more_jobs_run_at_once_than_the_cap(start, tmp_path, log):
+    jobs = [shell("until test -e go; do sleep 0.05; done", name=f"job{n}") for n in range(3)]
+    daemon = start(*jobs, config="limits.concurrent_jobs = 1")
+    append(log, trl(1, 2) + FINISHED)
+    eventually(lambda: daemon.events("job_started"))
+    assert (len(daemon.jobs("running")), len(daemon.jobs("queued"))) == (1, 2)
+    (tmp_path / "go").touch()
+    eventually(lambda: len(daemon.jobs("ok")) == 3)
+
+
+def recipe(name):
+    return next(
+        block
+        for block in re.findall(r"```toml\n(.*?)```", JOBS_PAGE.read_text(), re.DOTALL)
+        if f'name = "{name}"' in block
+    )
+
+
+@pytest.mark.parametrize("dry_run", [True, False])
+def test_the_documented_recipes_stop_the_trainer_and_keep_its_checkpoint(start, tmp_path, log, dry_run):
+    recipes = recipe("stop-training") + recipe("keep-checkpoint")
+    saved = tmp_path / "out $(touch pwned)/checkpoint-20"
+    saved.mkdir(parents=True)
+    (saved / "weights").write_text("good")
+    with subprocess.Popen(["sleep", "600"]) as trainer:
+        try:
+            log.with_name("train.log.pid").write_text(f"{trainer.pid}\n")
+            daemon = start(config=recipes.replace("dry_run = true", f"dry_run = {json.dumps(dry_run)}"))
+            later = "Saving model checkpoint to out/checkpoint-35\n"
+            append(log, trl(1, 20) + f"Saving model checkpoint to {saved}\n" + trl(21, 30) + collapsed(31, 35) + later)
+            eventually(lambda: len(daemon.jobs("dry_run" if dry_run else "ok")) == 2)
+            assert trainer.poll() is None if dry_run else trainer.wait(60) == -15
+        finally:
+            trainer.kill()
+    assert [path.read_text() for path in tmp_path.glob("kept/train/checkpoint-20/weights")] == (
+        [] if dry_run else ["good"]
+    )
+    assert not (tmp_path / "pwned").exists()
+
+
+def test_text_from_a_log_is_one_argument_and_never_an_option():
+    spec = JobSpec("job", command=("cp", "{checkpoint}", "--to={run}", "{{run}}", "${HOME}", "{}"))
+    values = {"checkpoint": "a b; {run}", "run": "-r"}
+    assert spec.arguments(values) == ["cp", "a b; {run}", "--to=-r", "{run}", "${HOME}", "{}"]
+    with pytest.raises(MissingValueError, match="option"):
+        spec.arguments(values | {"checkpoint": "--remove-source-files"})
+    with pytest.raises(MissingValueError, match="not known"):
+        spec.arguments({"run": "r"})
+
+
+@pytest.mark.parametrize(
+    "command", [["sh", "-c", "cp {checkpoint} x"], ["env", "/bin/bash", "-lc", "echo {run}"], ["{checkpoint}"]]
+)
+def test_a_placeholder_that_would_become_code_is_refused(command):
+    with pytest.raises(msgspec.ValidationError, match=r"as code|cannot be a placeholder"):
+        msgspec.convert({"name": "job", "command": command}, JobSpec)

@@ -1,0 +1,188 @@
+import gzip
+import json
+import os
+import sqlite3
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from rollwatch.daemon.cli.toy_trainer import toy_steps
+from rollwatch.daemon.store.database import FILE_NAME, MIGRATIONS, Database
+from tests.daemon.service.test_watching import refused
+from tests.support.logs import append, collapsed, trl
+from tests.support.processes import Daemon, eventually, rollwatch
+
+FIXTURES = Path(__file__).parents[2] / "fixtures"
+
+
+def count_saved(daemon, rows, *parameters):
+    with closing(sqlite3.connect(daemon.state_dir / FILE_NAME)) as database:
+        return database.execute(f"SELECT count(*) FROM {rows}", parameters).fetchone()[0]
+
+
+def test_kills_between_and_inside_lines_change_nothing(start_daemon, tmp_path, receiver):
+    log, text = tmp_path / "train.log", "".join(toy_steps(60, collapse_step=30))
+    daemon = start_daemon(log, "--webhook", receiver.url)
+    third = len(text) // 3 + 1
+    for start in range(0, len(text), third):
+        append(log, text[start : start + third])
+        daemon.read("train", text[: start + third].count("{'loss'") - 1)
+        daemon.kill(), daemon.start()
+    eventually(lambda: any(note["status"] == "resolved" for note in receiver.received))
+    (unbroken,) = json.loads(rollwatch("report", "--json", log).stdout)["runs"]
+    for key in "train_records", "signals", "windows", "totals", "alerts", "attempts", "state":
+        assert daemon.runs()["train"][key] == unbroken[key]
+    assert sorted({note["id"]: note["status"] for note in receiver.received}.values()) == ["firing", "resolved"]
+
+
+def test_saved_lines_outlive_their_file_and_are_not_announced_again(start_daemon, tmp_path, receiver):
+    daemon = start_daemon(log := tmp_path / "train.log", "--webhook", receiver.url)
+    append(log, trl(1, 30) + collapsed(31, 60))
+    eventually(lambda: receiver.received and daemon.metric("rollwatch_outbox_depth") == 0)
+    append(log, collapsed(61, 62))
+    before = daemon.read("train", 62)
+    eventually(lambda: count_saved(daemon, "journal WHERE instr(entry, ?)", collapsed(62, 62).encode()))
+    daemon.kill(), log.unlink(), daemon.start()
+    assert daemon.runs()["train"] == before
+    assert (daemon.stop(), len(receiver.requests)) == (0, 1)
+
+
+def test_a_second_daemon_is_kept_out(start_daemon, tmp_path):
+    daemon = start_daemon(tmp_path / "a.log")
+    assert "another rollwatch is using" in refused("b.log", "--state-dir", daemon.state_dir, "--listen", "127.0.0.1:0")
+
+
+def test_state_goes_to_systemds_folder_or_else_to_xdg(monkeypatch):
+    from rollwatch.daemon.store.database import default_state_dir
+
+    monkeypatch.delenv("STATE_DIRECTORY", raising=False)
+    monkeypatch.setenv("XDG_STATE_HOME", "/xdg")
+    assert default_state_dir() == Path("/xdg/rollwatch")
+    monkeypatch.setenv("STATE_DIRECTORY", "/var/lib/rollwatch:/other")
+    assert default_state_dir() == Path("/var/lib/rollwatch")
+
+
+@pytest.fixture
+def version_1(tmp_path):
+    """A state file that version 1 wrote: a collapsed run, a journal, an unsent notification and a finished job."""
+    (folder := tmp_path / "state").mkdir()
+    (folder / FILE_NAME).write_bytes(gzip.decompress((FIXTURES / "state-v1.sqlite3.gz").read_bytes()))
+    return folder / FILE_NAME
+
+
+def test_a_state_file_of_version_1_opens_whole(version_1, tmp_path):
+    expected = json.loads((FIXTURES / "state-v1.json").read_text())
+    (config := tmp_path / "rollwatch.toml").write_text(
+        "limits = {idle_hours = 1e6, retention_days = 1e6}\nrules.stall.enabled = false"
+    )
+    daemon = Daemon(tmp_path, expected["run"]["source"], "--config", config)
+    try:
+        run = daemon.runs()["train"]
+        assert {key: run[key] for key in expected["run"]} == expected["run"]
+        assert [job["summary"] for job in daemon.jobs()] == expected["job_summaries"]
+        assert daemon.json("/dashboard.json")["training_summary"]["train"] == expected["dashboard_summary"]
+        assert daemon.events("notification_dropped")[0]["rule"] == "eos_collapse"
+    finally:
+        daemon.kill()
+
+
+def test_a_migration_keeps_the_data_and_a_failed_one_changes_nothing(version_1):
+    with pytest.raises(Exception, match="no such table"):
+        Database(version_1.parent, (*MIGRATIONS, "DELETE FROM documents; DROP TABLE missing;"))
+    with closing(Database(version_1.parent, (*MIGRATIONS, "CREATE TABLE notes (text);"))) as database:
+        assert len(list(database.documents("run"))) == 1
+    with closing(sqlite3.connect(version_1)) as migrated:
+        assert migrated.execute("PRAGMA user_version").fetchone() == (len(MIGRATIONS) + 1,)
+
+
+@pytest.mark.parametrize(
+    ("damage", "says"),
+    [
+        ("PRAGMA user_version = 99", "has version 99"),
+        ("PRAGMA application_id = 7", "some other program"),
+        ("UPDATE documents SET body = x'c1' WHERE kind = 'run'", "is damaged"),
+        ("UPDATE documents SET body = x'c1' WHERE kind = 'job'", "is damaged"),
+        (lambda data: b"not a database" * 400, "is damaged"),
+        (lambda data: data[: len(data) // 2], "is damaged"),
+    ],
+)
+def test_a_newer_or_damaged_file_is_refused_and_left_untouched(version_1, damage, says):
+    if callable(damage):
+        version_1.write_bytes(damage(version_1.read_bytes()))
+    else:
+        with closing(sqlite3.connect(version_1)) as database, database:
+            database.execute(damage)
+    before = version_1.read_bytes()
+    assert says in refused("train.log", "--state-dir", version_1.parent, "--listen", "127.0.0.1:0")
+    assert version_1.read_bytes() == before
+
+
+def test_an_old_run_leaves_the_metrics_then_the_store_and_is_not_read_again(start_daemon, tmp_path):
+    append(log := tmp_path / "train.log", trl(1, 30) + collapsed(31, 35))
+    (config := tmp_path / "rollwatch.toml").write_text("limits = {idle_hours = 0.0002, retention_days = 1}")
+    daemon = start_daemon(tmp_path, "--config", config)
+    daemon.read("train", 35)
+    eventually(lambda: daemon.metric("rollwatch_train_records_total") is None)
+    assert daemon.runs()["train"]["state"] == "abandoned"
+    config.write_text("limits = {retention_days = 0.00001}")
+    daemon.stop(), daemon.start()
+    eventually(lambda: not daemon.runs())
+    config.write_text("")
+    daemon.stop(), daemon.start()
+    assert daemon.runs() == {}
+    append(log, trl(36, 37))
+    assert daemon.read("train", 2)["train_records"] == 2
+
+
+def test_each_run_at_one_path_has_ids_of_its_own(start_daemon, tmp_path, receiver):
+    """The same failure four times: new, after retirement, after the file was forgotten, and with new state."""
+    log, failure = tmp_path / "train.log", trl(1, 30) + collapsed(31, 35)
+    (config := tmp_path / "rollwatch.toml").write_text("limits = {retention_days = 0.00001}")
+    daemon = start_daemon(tmp_path, "--webhook", receiver.url, "--config", config)
+    append(log, failure), receiver.firing(1)
+    eventually(lambda: not daemon.runs())
+    append(log, failure), receiver.firing(2)
+    log.unlink()
+    eventually(lambda: not count_saved(daemon, "documents WHERE kind = 'run'"))
+    append(log, failure), receiver.firing(3)
+    daemon.stop(), start_daemon(tmp_path, "--webhook", receiver.url)
+    assert len({note["incident"] for note in receiver.firing(4)}) == 4
+
+
+JOURNALCTL = """\
+#!{python}
+import json, sys, time
+if "--follow" not in sys.argv:
+    sys.exit()
+after = next((int(one.split("=")[1]) for one in sys.argv if one.startswith("--after-cursor=")), -1)
+assert "--unit=trainer.service" in sys.argv
+while True:
+    for number, entry in enumerate(map(json.loads, open({entries!r}))):
+        if number > after:
+            after = number
+            print(json.dumps({{"__CURSOR": str(number), "__REALTIME_TIMESTAMP": str(time.time_ns() // 1000), **entry}}), flush=True)
+    time.sleep(0.05)
+"""
+
+
+def test_the_journal_is_resumed_by_cursor(start_daemon, tmp_path):
+    """journald needs a booted systemd, so a script stands in for journalctl, and speaks its JSON."""
+    entries, script = tmp_path / "entries", tmp_path / "journalctl"
+    script.write_text(JOURNALCTL.format(python=sys.executable, entries=str(entries)))
+    script.chmod(0o755)
+    one, two, three = trl(1, 3).splitlines()
+    first = [
+        {"MESSAGE": one},
+        {"MESSAGE": list(f"\r{two}".encode())},
+        {"MESSAGE": three[:50], "_LINE_BREAK": "line-max"},
+    ]
+    append(entries, "".join(json.dumps(entry) + "\n" for entry in first))
+    daemon = start_daemon("journald:trainer.service", env={"PATH": f"{tmp_path}:{os.environ['PATH']}"})
+    daemon.read("trainer", 2)
+    daemon.stop()
+    append(entries, json.dumps({"MESSAGE": three[50:]}) + "\n")
+    daemon.start()
+    run = daemon.read("trainer", 3)
+    assert (run["train_records"], run["attempts"], run["skipped"], daemon.stop()) == (3, 1, {}, 0)

@@ -1,0 +1,129 @@
+"""The page at `/`, against a real daemon."""
+
+import json
+import sys
+
+from tests.exporters.web.reading import (
+    MARKUP,
+    MARKUP_NAME,
+    chart,
+    expect,
+    markup_took_effect,
+    point_at,
+    sample,
+    select,
+    selected,
+)
+from tests.support.logs import FINISHED, append, collapsed, trl
+from tests.support.processes import free_port
+
+
+def test_the_empty_page_says_how_to_begin_then_follows_a_run_into_its_collapse(start_daemon, visit, tmp_path):
+    page = visit(start_daemon(tmp_path).url + "/")
+    expect(page.locator("h1")).to_have_text("No runs yet")
+    expect(page.locator("main")).to_contain_text("rollwatch demo")
+    append(tmp_path / "qwen.log", trl(1, 40))
+    expect(page.locator("h1")).to_have_text("The run looks fine")
+    append(tmp_path / "qwen.log", collapsed(41, 60))
+    expect(page.locator(".row.critical .verdict")).to_contain_text("1 token")
+    expect(page).to_have_title("1 critical · rollwatch")
+
+
+def test_markup_in_a_name_a_completion_and_a_job_is_shown_as_text(start_daemon, visit, tmp_path):
+    log, config = tmp_path / "logs" / f"{MARKUP_NAME}.log", tmp_path / "rollwatch.toml"
+    log.parent.mkdir()
+    log.write_text(trl(1, 30) + sample(30, MARKUP))
+    command = json.dumps([sys.executable, "-c", f"print({MARKUP!r})"])
+    config.write_text(f'[[job]]\nname = "echo"\non = "run_finished"\ncommand = {command}\n')
+    daemon = start_daemon(log.parent, "--config", config)
+    daemon.read(MARKUP_NAME, 30)
+    append(log, FINISHED)
+    page = visit(daemon.url + "/")
+    expect(page.locator(".job .summary")).to_have_text(f"exit status 0: {MARKUP}")
+    assert not markup_took_effect(page)
+    page.locator(".row").click()
+    expect(page.locator("h1")).to_have_text(MARKUP_NAME)
+    expect(page.locator(".completion")).to_have_text(MARKUP)
+    page.locator(".job .summary").click()
+    expect(page.locator(".job pre")).to_have_text(MARKUP, use_inner_text=True)
+    assert not markup_took_effect(page)
+
+
+def test_a_reordered_overview_keeps_filter_focus_selection_and_scroll(start_daemon, visit, tmp_path):
+    for name in "other", *(f"seed-{number:02}" for number in range(50)):
+        append(tmp_path / f"{name}.log", trl(1, 40))
+    page = visit(start_daemon(tmp_path).url + "/")
+    names, search = page.locator(".row .name"), page.get_by_label("Filter runs")
+    expect(page.locator("h1")).to_have_text("All 51 runs look fine")
+    search.fill("seed")
+    expect(names).to_have_count(50)
+    moving = page.locator(".row", has_text="seed-30")
+    moving.focus()
+    select(moving.locator(".name"))
+    page.evaluate("scrollTo(0, 300)")
+    in_sight = page.locator(".row", has_text="seed-10")
+    top = in_sight.bounding_box()["y"]
+
+    append(tmp_path / "seed-30.log", collapsed(41, 60))
+    expect(names.first).to_have_text("seed-30")
+    expect(names).to_have_text(["seed-30", *(f"seed-{number:02}" for number in range(50) if number != 30)])
+    expect(search).to_have_value("seed")
+    expect(moving).to_be_focused()
+    assert selected(page) == "seed-30"
+    assert abs(in_sight.bounding_box()["y"] - top) < 50  # at most the one row that came in above it
+
+    scroll = page.evaluate("scrollY")
+    in_sight.click()
+    expect(page.locator("h1")).to_have_text("seed-10")
+    page.go_back()
+    expect(names).to_have_count(50)
+    assert page.evaluate("scrollY") == scroll
+
+
+def test_an_updating_run_keeps_hover_scroll_and_a_selected_completion(start_daemon, visit, tmp_path):
+    log = tmp_path / "qwen.log"
+    append(log, trl(1, 41, length=lambda step: 300 + step) + sample(40, "first") + sample(41, "being copied"))
+    page = visit(start_daemon(tmp_path).url + "/#run=qwen")
+    newest = page.locator(".completion").first
+    expect(newest).to_have_text("being copied")
+    select(newest)
+    point_at(chart(page, "Loss"), 0.5)
+    read_out = chart(page, "Completion length").locator(".entry b")
+    expect(read_out).to_have_text("321")
+    scroll = page.evaluate("scrollY")
+
+    append(log, trl(42, 44) + sample(44, "newer"))
+    expect(page.locator(".facts")).to_contain_text("44")
+    expect(read_out).to_have_text("321")
+    assert (selected(page), page.evaluate("scrollY")) == ("being copied", scroll)
+    page.evaluate("getSelection().empty()")
+    expect(newest).to_have_text("newer")
+
+
+def test_a_lost_daemon_is_announced_and_nothing_looks_healthy_until_it_is_back(start_daemon, visit, tmp_path):
+    append(tmp_path / "qwen.log", trl(1, 40))
+    daemon = start_daemon(tmp_path, listen=f"127.0.0.1:{free_port()}")
+    page = visit(daemon.url + "/")
+    expect(page.locator("h1")).to_have_text("The run looks fine")
+    daemon.kill()
+    expect(page.get_by_role("alert")).to_contain_text("Cannot reach the daemon")
+    expect(page.locator("h1")).to_contain_text("Last known")
+    expect(page.locator(".content")).to_have_css("filter", "grayscale(1)")
+    expect(page).to_have_title("Offline · rollwatch")
+    daemon.start()
+    expect(page.locator(".connection")).to_have_text("Live")
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_the_token_works_as_a_password_and_a_bad_link_or_answer_is_explained(start_daemon, visit, tmp_path):
+    append(tmp_path / "qwen.log", trl(1, 40))
+    token = "a-token-for-this-test-only"
+    daemon = start_daemon(tmp_path, env={"ROLLWATCH_TOKEN": token})
+    page = visit(daemon.url + "/#run=gone", http_credentials={"username": "", "password": token})
+    expect(page.locator("h1")).to_have_text("No run is named gone")
+    page.route("**/readyz", lambda route: route.fulfill(status=503, body="cannot save state: disk full\n"))
+    page.get_by_role("link", name="See all runs").click()
+    expect(page.get_by_role("status")).to_contain_text("disk full")
+    page.route("**/api/runs", lambda route: route.fulfill(status=502))
+    page.locator(".row").click()
+    expect(page.get_by_role("alert")).to_contain_text("HTTP 502")

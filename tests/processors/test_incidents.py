@@ -1,0 +1,89 @@
+import math
+
+from rollwatch.daemon.config.settings import Config, Override
+from tests.support.logs import FINISHED, TRACEBACK, Watch, alerts, collapsed, judged, trl
+
+
+def test_one_failure_is_one_incident_led_by_its_cause():
+    run = judged(trl(1, 40) + collapsed(41, 90))
+    (incident,) = run.incidents
+    assert incident.rule == "eos_collapse"
+    assert {"length_collapse", "reward_collapse", "reward_zero"} < set(incident.rules)
+    assert incident.message.startswith("Answers collapsed to 1 token (baseline 30")
+    assert "from about step 41" in incident.headline
+    assert incident.message.endswith("EOS handling.")
+    assert {alert.incident for alert in run.alerts} == {1}
+
+
+def test_nan_and_the_crash_that_it_causes_are_one_incident():
+    (incident,) = judged(trl(1, 20) + trl(21, 21, grad_norm=math.nan) + TRACEBACK).incidents
+    assert incident.rules == ["non_finite", "crash"]
+
+
+def test_a_crash_long_after_a_collapse_is_news_of_its_own():
+    assert [one.rule for one in judged(trl(1, 40) + collapsed(41, 90) + TRACEBACK).incidents] == [
+        "eos_collapse",
+        "crash",
+    ]
+
+
+def test_a_reward_that_goes_missing_is_not_lost_in_an_older_incident():
+    run = judged(trl(1, 40, truncated=1.0, length=512.0) + trl(41, 50, truncated=1.0, length=512.0, accuracy=None))
+    assert [one.rule for one in run.incidents] == ["truncation", "reward_missing"]
+
+
+def test_a_grave_turn_long_after_the_last_is_announced_again():
+    watch = Watch(trl(1, 20) + trl(21, 90, truncated=1.0, length=512.0))
+    (incident,) = watch.write(trl(91, 95, truncated=1.0, length=512.0, accuracy=0.05, format=0.05)).run.incidents
+    assert (incident.rules, incident.revision) == (["truncation", "reward_collapse"], 2)
+
+
+def test_a_standing_warning_does_not_hide_a_later_failure():
+    run = judged(trl(1, 60, format=0.0) + trl(61, 70, format=0.0, accuracy=0.0))
+    assert [(one.severity, one.record) for one in run.alerts if one.rule == "reward_zero"] == [
+        ("warning", 30),
+        ("critical", 65),
+    ]
+    assert len(run.incidents) == 2
+
+
+def test_an_alert_escalates_and_keeps_the_moment_that_it_first_fired():
+    watch = Watch(trl(1, 40) + trl(41, 45, length=400.0, truncated=0.5))
+    assert watch.firing == {"truncation": "warning"}
+    run = watch.write(trl(46, 50, length=512.0, truncated=1.0)).run
+    assert ([(one.severity, one.record) for one in run.alerts], run.incidents[0].revision) == ([("critical", 43)], 2)
+
+
+def test_an_incident_resolves_only_when_the_recovery_lasts():
+    watch = Watch(trl(1, 40) + collapsed(41, 50) + trl(51, 52) + collapsed(53, 55))
+    assert [one.status for one in watch.run.incidents] == ["firing"]
+    run = watch.write(trl(56, 70)).run
+    assert ([one.ending for one in run.incidents], run.health) == (["recovered"], "ok")
+
+
+def test_a_baseline_does_not_sink_with_a_long_failure():
+    assert Watch(trl(1, 40) + trl(41, 600, entropy=3.0, accuracy=0.05, format=0.05)).firing.keys() == {
+        "entropy_explosion",
+        "reward_collapse",
+    }
+
+
+def test_the_end_closes_an_incident_without_calling_the_run_healthy():
+    run = judged(trl(1, 40) + collapsed(41, 50) + FINISHED)
+    assert (run.incidents[0].ending, run.health) == ("run_ended", "critical")
+
+
+def test_a_new_attempt_is_judged_afresh():
+    run = judged(trl(1, 40) + collapsed(41, 50) + trl(1, 20, length=20.0))
+    assert ([one.ending for one in run.incidents], run.health) == (["run_restarted"], "ok")
+
+
+def test_a_rule_can_be_tuned_softened_or_switched_off_by_run_name():
+    text = trl(1, 40) + trl(41, 50, length=5.0)
+    assert "eos_collapse" not in alerts(text)
+    tuned = {"eos_collapse": {"tokens": 6}}
+    assert alerts(text, Config(rules=tuned))["eos_collapse"].record == 42
+    harsh, off = {"eos_collapse": {"severity": "critical"}}, {"eos_collapse": {"enabled": False}}
+    config = Config(rules=tuned, overrides=(Override("r*", harsh), Override("other", off)))
+    assert alerts(text, config)["eos_collapse"].severity == "critical"
+    assert "eos_collapse" not in alerts(text, Config(rules=tuned, overrides=(Override("r*", off),)))
