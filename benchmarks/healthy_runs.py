@@ -13,8 +13,8 @@ from functools import partial
 import numpy as np
 
 from rollwatch.daemon.config.settings import Config
-from rollwatch.daemon.runs.pipeline import Pipeline, PipelineState
-from rollwatch.processors.events import Arrival
+from rollwatch.daemon.formats.sieve import sift
+from rollwatch.daemon.runs.pipeline import Piece, Pipeline, PipelineState, Stream
 from rollwatch.processors.incidents.verdict import AlertView
 
 MOST_CRITICAL_SHARE = 0.01
@@ -78,8 +78,8 @@ def healthy_log(seed: int, steps: int) -> Iterator[str]:
 
 
 def alerts_of(seed: int, steps: int) -> list[AlertView]:
-    pipeline = Pipeline(PipelineState("healthy", "simulated"), Config())
-    pipeline.feed("".join(line + "\n" for line in healthy_log(seed, steps)).encode(), Arrival(0, 0, live=False))
+    pipeline = Pipeline(PipelineState("healthy", [Stream("simulated")]), Config(), keeps_history=False)
+    pipeline.feed([Piece(0, sift("".join(line + "\n" for line in healthy_log(seed, steps)).encode()))])
     snapshot = pipeline.snapshot()
     assert snapshot.train_records == steps
     return snapshot.alerts

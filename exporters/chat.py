@@ -14,6 +14,7 @@ _ENDINGS: dict[Ending | None, str] = {
     "run_ended": "Closed because the run ended; it had not recovered.",
     "run_restarted": "Closed because the run started again.",
     "run_abandoned": "Closed because the log has been silent for a long time.",
+    "run_joined": "Closed because this log turned out to be part of another run, which reports on it from now on.",
     "rule_disabled": "Closed because its rule was switched off.",
 }
 _COLOURS = {"critical": 0xD92D20, "warning": 0xF79009, "resolved": 0x12B76A}

@@ -1,19 +1,23 @@
 """The training dashboard JSON: `training_series`, `training_summary` and `comparisons`, among keys of others."""
 
 import json
-import math
 import re
+from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
 
 from msgspec import Struct
 
-from rollwatch.processors.ledger import Ledger
+from rollwatch.processors.assembly.keys import as_number
+from rollwatch.processors.history.entries import Entry, History, Table, spread
 from rollwatch.processors.state import RunState
 
 FORMAT_VERSION = 1
 NAMED_ROLES = ("center", "warehouse")
 PHASES = ("sft", "grpo")
+_TABLES: tuple[Table, Table] = ("records", "reward_batches")
+_ALIASES = {"reward": "reward", "completion_length": "length", "clipped_ratio": "truncated"}
+_SUMMARISED = ("reward", "loss", "truncated", "length")
 
 Document = dict[str, Any]
 
@@ -69,36 +73,46 @@ def blank_document() -> Document:
 
 
 def has_series(state: RunState) -> bool:
-    return bool(state.life.records or state.rewards.batches)
+    return bool(state.life.records or state.totals.get("reward_batches"))
 
 
-def series_entry(ledger: Ledger, source: str, identity: SeriesIdentity, most_rows: float = math.inf) -> Document:
-    return {
-        "source_log": source,
-        "role": identity.role,
-        "phase": identity.phase,
-        "steps": [row | {"step": number} for number, row in ledger.steps.numbered(most_rows)],
-        "reward_batches": [row for _, row in ledger.reward_batches.numbered(most_rows)],
-    }
+def read_rows(history: History, counts: Mapping[Table, int], most_rows: float) -> dict[str, list[Document]]:
+    """Evenly thinned, with the first and the last. A live history may have grown past `counts` meanwhile."""
+    records, batches = (history.rows(table, spread(counts.get(table, 0), most_rows)) for table in _TABLES)
+    return {"steps": list(map(_step_row, records)), "reward_batches": [row.fields for row in batches]}
 
 
-def summary_entry(state: RunState, ledger: Ledger) -> Document:
-    """Exact over the whole run, however thinned its series is."""
-    means = {name: mean.value() for name, mean in ledger.means.items()}
-    summary: Document = {
-        "steps": state.life.records,
-        "reward_batches": state.rewards.batches,
-        "invalid_payloads": state.rewards.invalid_payloads,
-        "invalid_actions": state.rewards.invalid_actions,
-    }
-    if ledger.best_reward is not None:
-        summary["first_reward"], summary["last_reward"] = ledger.first.get("reward"), ledger.last.get("reward")
-        summary["best_reward"], summary["mean_reward"] = ledger.best_reward, means["reward"]
+def _step_row(record: Entry) -> Document:
+    aliases = {alias: as_number(record.signals.get(signal)) for alias, signal in _ALIASES.items()}
+    return aliases | record.fields | {"step": record.number}
+
+
+def series_entry(rows: dict[str, Any], source: str, identity: SeriesIdentity) -> Document:
+    return {"source_log": source, "role": identity.role, "phase": identity.phase, **rows}
+
+
+def summary_entry(state: RunState) -> Document:
+    """Exact over the whole run, however thinned its series is. `with_ends` completes it."""
+    summaries = {name: series.summary() for name, series in state.signals.series.items() if name in _SUMMARISED}
+    means = {name: whole.exact_mean() for name, whole in summaries.items() if whole.count}
+    counts = ("reward_batches", "invalid_payloads", "invalid_actions")
+    summary: Document = {"steps": state.life.records} | {name: state.totals.get(name, 0) for name in counts}
+    if "reward" in means:
+        summary["first_reward"] = summary["last_reward"] = None
+        summary["best_reward"], summary["mean_reward"] = summaries["reward"].high, means["reward"]
     if state.life.records:
-        summary["first_loss"], summary["last_loss"] = ledger.first.get("loss"), ledger.last.get("loss")
-        summary["mean_loss"] = means["loss"]
-    optional = {"mean_clipped_ratio": means["truncated"], "mean_completion_length": means["length"]}
+        summary["first_loss"] = summary["last_loss"] = None
+        summary["mean_loss"] = means.get("loss")
+    optional = {"mean_clipped_ratio": means.get("truncated"), "mean_completion_length": means.get("length")}
     return summary | {key: value for key, value in optional.items() if value is not None}
+
+
+def with_ends(summary: Document, history: History) -> Document:
+    """The summary, with the values of the first record and of the last."""
+    rows = [row.signals for row in history.rows("records", spread(summary["steps"], 1))] or [{}]
+    ends = {"first": rows[0], "last": rows[-1]}
+    values = {f"{end}_{name}": as_number(row.get(name)) for end, row in ends.items() for name in ("reward", "loss")}
+    return summary | {key: value for key, value in values.items() if key in summary}
 
 
 def put_series(document: Document, key: str, series: Any, summary: Document) -> None:

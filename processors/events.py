@@ -1,62 +1,86 @@
-"""What a log can tell us. Decoders produce these events, and `Run.apply` consumes them.
+"""What happens to a run. The assembler and the clock produce these events, and `Run.apply` consumes them.
 
 A value that a trainer printed as `None` stays `None`, NaN stays NaN, and a key it did not print is absent.
 """
 
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
-Count = Annotated[int, Meta(ge=0, le=10**9)]
-Signals = dict[str, float | None]
+Fields = dict[str, Any]  # under the trainer's own keys
+Signals = dict[str, float | None]  # in our vocabulary
 ErrorKind = Literal["cuda_oom", "nccl", "signal", "exception", "interrupt"]
 Reach = Literal["process", "main", "unknown", "caught"]
 
 
-class _Event(Struct, frozen=True, gc=False):
+class Event(Struct, frozen=True, gc=False):
     pass
 
 
-class Record(_Event, frozen=True):
-    """One logged training step."""
+class Record(Event, frozen=True):
+    """One training step, as soon as its first row has been read."""
 
     step: int
     estimated: bool
-    signals: Signals  # in our vocabulary
-    fields: dict[str, Any]  # under the trainer's own keys
-    line_bytes: int = 0
+    signals: Signals
+    fields: Fields
+    size_bytes: int = 0
+    is_whole: bool = True  # false while further rows of the step are expected, so an absent signal may yet come
+    predates_error: bool = False  # read after an error in another stream, but written before it
 
 
-class Validation(_Event, frozen=True):
+class Amendment(Event, frozen=True):
+    """More of a step that is already a record: only what is new or has changed."""
+
+    step: int
+    records_back: int | None  # 0 for the latest record, and None for one too old to be found
+    signals: Signals
+    fields: Fields
+    withdrawn: tuple[str, ...] = ()  # signals that were inferred from part of the step, and that the rest belies
+    completes: tuple[str, ...] = ()  # all the step's signals, if it is now whole
+
+
+class Validation(Event, frozen=True):
     step: int
     signals: Signals
-    fields: dict[str, Any]
+    fields: Fields
 
 
-class RewardBatch(_Event, frozen=True):
+class Extra(Event, frozen=True):
+    """Values logged at a step that has no record. They go to the history, and no rule reads them."""
+
+    step: int
+    fields: Fields
+
+
+class RewardBatch(Event, frozen=True):
     """A role log's account of one call to the reward function."""
 
     count: float
     mean_reward: float | None
     invalid_payloads: float
     invalid_actions: float
-    fields: dict[str, Any]
+    fields: Fields
 
 
-class Comparison(_Event, frozen=True):
+class Comparison(Event, frozen=True):
     """A role log's `eval_result`."""
 
-    fields: dict[str, Any]
+    fields: Fields
 
 
-class Identity(_Event, frozen=True):
+class Identity(Event, frozen=True):
     """The role and training phase that a role log claims."""
 
     role: str | None
     phase: str | None
 
 
-class Sample(_Event, frozen=True):
+class Recognised(Event, frozen=True):
+    format: str
+
+
+class Sample(Event, frozen=True):
     """A completion as the log shows it. The text is model output, and is never to be trusted."""
 
     step: int
@@ -64,67 +88,11 @@ class Sample(_Event, frozen=True):
     tokens: int | None = None
 
 
-class Probe(_Event, frozen=True):
-    """TriMode's summary of one generated batch."""
-
-    step: int
-    training: bool = True
-    batch_size: Count | None = None
-    effective_tokens_mean: float | None = None
-    one_token_count: Count | None = None
-    paren_then_eos_count: Count | None = None
-    repeat_loop_count: Count | None = None
-    eos_terminated_rate: float | None = None
+class Restarted(Event, frozen=True):
+    """A new attempt begins."""
 
 
-class Routing(_Event, frozen=True):
-    """Where rank 0 sent the samples of one batch."""
-
-    step: int
-    counts: dict[str, int]
-    mask_ratio: float | None = None
-    has_correct: str | None = None
-
-
-class RankRouting(_Event, frozen=True):
-    """Where one rank, of any, sent its samples. Only debug logs have these."""
-
-    counts: dict[str, int]
-
-
-class RewardStats(_Event, frozen=True):
-    step: int
-    zero_rates: dict[str, float]
-    sums: dict[str, float]
-    weighted_mean: float | None = None
-
-
-class SampleReward(_Event, frozen=True):
-    step: int
-    rewards: dict[str, float]
-
-
-class GenerationStats(_Event, frozen=True):
-    step: int
-    batch_size: Count | None = None
-    effective_tokens_mean: float | None = None
-    eos_terminated_rate: float | None = None
-    at_max_length_rate: float | None = None
-
-
-class Losses(_Event, frozen=True):
-    """TriMode's loss breakdown for one micro-batch."""
-
-    step: int
-    grpo: float | None = None
-    opsd: float | None = None
-
-
-class Started(_Event, frozen=True):
-    """A trainer began, or began again."""
-
-
-class Progress(_Event, frozen=True):
+class Progress(Event, frozen=True):
     """The training bar moved, or the trainer said how far it will go."""
 
     step: int | None
@@ -132,20 +100,20 @@ class Progress(_Event, frozen=True):
     step_seconds: float | None = None
 
 
-class Busy(_Event, frozen=True):
+class Busy(Event, frozen=True):
     """Some other bar moved: evaluation, generation or loading."""
 
 
-class Checkpoint(_Event, frozen=True):
+class Checkpoint(Event, frozen=True):
     step: int
     path: str | None
 
 
-class Finished(_Event, frozen=True):
+class Finished(Event, frozen=True):
     """Training reached its normal end."""
 
 
-class Error(_Event, frozen=True):
+class Error(Event, frozen=True):
     """An error in the log. Whether it killed the run is decided by what follows.
 
     `reach` is how far it is known to have travelled: a launcher reported a dead process (`process`), it
@@ -159,11 +127,11 @@ class Error(_Event, frozen=True):
     where: str | None = None
 
 
-class Skipped(_Event, frozen=True):
+class Skipped(Event, frozen=True):
     reason: str
 
 
-class Arrival(_Event, frozen=True):
+class Arrival(Event, frozen=True):
     """Bytes came in. While we catch up, `live` is false and `time` is when the file was last written."""
 
     time: float
@@ -171,48 +139,18 @@ class Arrival(_Event, frozen=True):
     live: bool
 
 
-class Tick(_Event, frozen=True):
+class Tick(Event, frozen=True):
     """Time has passed, and everything written so far has been read."""
 
     time: float
-    ranks_behind: tuple[int, ...] = ()
-    waiting_at: str | None = None
     read_error: str | None = None
 
 
-class EndOfInput(_Event, frozen=True):
+class EndOfInput(Event, frozen=True):
     """Nothing more will come."""
 
 
-class JobResult(_Event, frozen=True):
+class JobResult(Event, frozen=True):
     job: str
     failed: bool
     summary: str
-
-
-Event = (
-    Record
-    | Validation
-    | RewardBatch
-    | Comparison
-    | Identity
-    | Sample
-    | Probe
-    | Routing
-    | RankRouting
-    | RewardStats
-    | SampleReward
-    | GenerationStats
-    | Losses
-    | Started
-    | Progress
-    | Busy
-    | Checkpoint
-    | Finished
-    | Error
-    | Skipped
-    | Arrival
-    | Tick
-    | EndOfInput
-    | JobResult
-)

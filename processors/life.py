@@ -59,7 +59,7 @@ class Life(Struct):
     longest_pause: float = 0.0
 
     def arrive(self, arrival: Arrival) -> None:
-        self.now = self.last_arrival = arrival.time
+        self.now = self.last_arrival = max(arrival.time, self.last_arrival or 0.0)
         self.live = arrival.live
         self.bytes_read += arrival.size_bytes
         if self.first_arrival is None:
@@ -75,13 +75,13 @@ class Life(Struct):
     def add_record(self, record: Record) -> None:
         self.records += 1
         self.attempt_records += 1
-        self.step, self.step_estimated, self.record_bytes = record.step, record.estimated, record.line_bytes
+        self.step, self.step_estimated, self.record_bytes = record.step, record.estimated, record.size_bytes
         if self.last_record_at != self.now:
             if self.live and self.last_record_at is not None:
                 self.record_gaps = [*self.record_gaps[1 - _GAPS_KEPT :], self.now - self.last_record_at]
             self.last_record_at = self.now
             self.make_progress()
-        if self.suspect is not None:
+        if self.suspect is not None and not record.predates_error:
             self._weigh_against_suspect(self.suspect, record)
         if self.state != "running" and self.suspect is None:
             self.state, self.fatal = "running", None
@@ -161,7 +161,7 @@ class Life(Struct):
         return next((one for one in reversed(self.checkpoints) if step is None or one.step < step), None)
 
     def _weigh_against_suspect(self, suspect: Suspect, record: Record) -> None:
-        suspect.bytes_after += record.line_bytes
+        suspect.bytes_after += record.size_bytes
         error = suspect.error
         if self.bar_step is not None:
             # The bar is not buffered, so it shows which steps were taken before the error.

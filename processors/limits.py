@@ -1,10 +1,11 @@
 """Bounds on what one run keeps, so that memory stays flat however long it lasts."""
 
 WINDOW_VALUES = 128  # recent values of each signal, which rules and rolling windows read
-TRACE_POINTS = 128  # older values of each signal, averaged into this many points
+HISTORY_KEYS = 4000  # verl logs about 100, and a multi-task run some hundreds more
+HISTORY_ROWS = 10_000_000  # in each table
+DETAIL_POINTS = 2000  # of each series in `detail`; more than a chart has pixels
 TABLE_ROWS = 24
 DASHBOARD_ROWS = 1000
-DASHBOARD_LAYOUTS = 64  # distinct sets of keys among the dashboard's rows
 LABELS = 64  # reward components or routing modes
 LABEL_CHARS = 100
 TEXT_CHARS = 1000  # one completion or error line
@@ -12,3 +13,4 @@ SAMPLES_PER_STEP = 4
 CHECKPOINTS = 64
 COMPARISONS = 256
 ALERTS = 500
+RANKS = 4096

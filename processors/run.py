@@ -3,33 +3,45 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from rollwatch.processors import events, limits
+from rollwatch.processors.history.entries import WITHDRAWN, Entry, Recorder, Table
+from rollwatch.processors.incidents.alerts import Ending
 from rollwatch.processors.incidents.judge import Judge, OnRuleError
 from rollwatch.processors.rules.base import Rule
 from rollwatch.processors.state import RunState
+from rollwatch.processors.trimode import events as trimode
+from rollwatch.processors.trimode.diagnostics import Diagnostics
+from rollwatch.processors.windows.generation import loops
 
 
 class Run:
-    def __init__(self, state: RunState, rules: Sequence[Rule], on_rule_error: OnRuleError | None = None) -> None:
+    def __init__(
+        self,
+        state: RunState,
+        rules: Sequence[Rule],
+        on_rule_error: OnRuleError | None = None,
+        *,
+        keeps_history: bool = True,
+    ) -> None:
         self.state = state
         self._life = state.life
         self._signals = state.signals
         self._judge = Judge(state, rules, on_rule_error)
+        self._recorder = Recorder(state.history, state.skipped, is_on=keeps_history)
+        self._trimode = Diagnostics(state.trimode, state.signals, state.totals, self._keep)
         self._handlers: dict[type, Callable[[Any], None]] = {
             events.Record: self._record,
+            events.Amendment: self._amendment,
             events.Validation: self._validation,
+            events.Extra: lambda extra: self._keep("extras", extra.step, extra.fields, {}),
             events.RewardBatch: self._reward_batch,
             events.Comparison: self._comparison,
             events.Identity: self._identity,
+            events.Recognised: self._recognised,
             events.Sample: self._sample,
-            events.Probe: self._probe,
-            events.Routing: self._routing,
-            events.RankRouting: state.routing.add_rank,
-            events.RewardStats: lambda e: state.rewards.add_stats(e, state.generation.batch_size, state.signals),
-            events.SampleReward: state.rewards.add_sample,
-            events.GenerationStats: state.generation.add_stats,
-            events.Losses: lambda e: state.optimisation.add_losses(e, state.signals),
-            events.Started: self._started,
+            events.Restarted: self._restarted,
             events.Progress: self._progress,
             events.Busy: lambda _: state.life.make_progress(),
             events.Checkpoint: state.life.add_checkpoint,
@@ -40,6 +52,14 @@ class Run:
             events.Tick: self._tick,
             events.EndOfInput: self._end_of_input,
             events.JobResult: self._job_result,
+            trimode.Probe: self._probe,
+            trimode.Routing: self._routing,
+            trimode.RankRouting: self._trimode.add_rank_routing,
+            trimode.RewardStats: self._trimode.add_rewards,
+            trimode.SampleReward: self._trimode.add_sample_reward,
+            trimode.GenerationStats: self._trimode.add_generation,
+            trimode.Losses: self._trimode.add_losses,
+            trimode.SyncPoints: self._trimode.add_sync_points,
         }
 
     def apply(self, batch: Iterable[events.Event]) -> None:
@@ -47,41 +67,73 @@ class Run:
         for event in batch:
             handlers[type(event)](event)
 
+    def take_history(self) -> list[Entry]:
+        """The entries made since this was last called."""
+        entries, self._recorder.entries = self._recorder.entries, []
+        return entries
+
     def abandon(self) -> None:
         """The log has been silent for so long that nobody is waiting for it."""
         if self._life.state in ("waiting", "running"):
             self._life.state = "abandoned"
-        self._judge.close_all("run_abandoned")
+        self.close_alerts("run_abandoned")
+
+    def close_alerts(self, ending: Ending) -> None:
+        self._judge.close_all(ending)
+
+    def _keep(
+        self, table: Table, step: int, fields: events.Fields, signals: events.Signals, amends: bool = False
+    ) -> None:
+        if amends:
+            self._recorder.amend(table, 0, self._life.attempt, step, fields, signals)
+        else:
+            self._recorder.add(table, self._life.attempt, step, fields, signals)
 
     def _record(self, record: events.Record) -> None:
-        state = self.state
-        if self._life.state == "finished":
-            self._started(events.Started())
         self._life.add_record(record)
         self._signals.observe(record.signals, record.step)
-        if state.ledger is not None:
-            state.ledger.add_record(record)
-        if state.routing.this_step:
-            state.routing.close_step(record.step, self._signals)
+        if record.is_whole:
+            self._signals.note_absences(record.signals, record.step)
+        self._recorder.add("records", self._life.attempt, record.step, record.fields, record.signals)
+        if self.state.trimode.this_step:
+            self._trimode.close_step(record.step)
             self._judge.consider("routing")
         self._judge.consider("record")
         if self._judge.is_firing:
             self._judge.consider("life")
 
+    def _amendment(self, amendment: events.Amendment) -> None:
+        self._signals.amend(amendment)
+        step, fields = amendment.step, amendment.fields
+        signals: dict[str, Any] = amendment.signals | dict.fromkeys(amendment.withdrawn, WITHDRAWN)
+        if amendment.records_back is None:
+            self._keep("extras", step, fields, signals)
+        elif fields:
+            self._recorder.amend("records", amendment.records_back, self._life.attempt, step, fields, signals)
+        if signals or amendment.completes:
+            self._judge.consider("record")
+
     def _validation(self, validation: events.Validation) -> None:
         self._life.validations += 1
         self._life.make_progress()
         self._signals.observe(validation.signals, validation.step)
+        self._keep("validations", validation.step, validation.fields, validation.signals)
         self._judge.consider("validation")
 
     def _reward_batch(self, batch: events.RewardBatch) -> None:
-        state, life = self.state, self._life
+        totals = self.state.totals
         self._note_training()
+        invalid = {"invalid_payloads": batch.invalid_payloads, "invalid_actions": batch.invalid_actions}
+        for name, count in {"reward_batches": 1, **invalid}.items():
+            totals[name] = totals.get(name, 0) + int(count)
         # A batch is scored before its step is logged.
-        step = life.step + 1 if life.step is not None else state.rewards.batches + 1
-        state.rewards.add_batch(batch, step, self._signals)
-        if state.ledger is not None:
-            state.ledger.reward_batches.add(batch.fields, state.ledger.most_rows)
+        step = totals["reward_batches"] if self._life.step is None else self._life.step + 1
+        signals: events.Signals = {"batch_reward": batch.mean_reward}
+        self._signals.observe(signals, step)
+        if batch.count:
+            shares: events.Signals = {name: count / batch.count for name, count in invalid.items()}
+            signals |= self._signals.observe_shares(shares, batch.count, step)
+        self._keep("reward_batches", step, batch.fields, signals)
         self._judge.consider("reward_batch")
 
     def _comparison(self, comparison: events.Comparison) -> None:
@@ -94,17 +146,33 @@ class Run:
             roles.append(identity.role)
         self.state.phase = self.state.phase or identity.phase
 
+    def _recognised(self, recognised: events.Recognised) -> None:
+        if recognised.format not in self.state.formats:
+            self.state.formats.append(recognised.format)
+
     def _sample(self, sample: events.Sample) -> None:
-        self.state.generation.add_sample(sample, self._signals)
+        state, signals = self.state, self._signals
+        signals["looping_samples"].add(float(loops(sample.text)), sample.step)
+        if len(sample.text) > limits.TEXT_CHARS:
+            sample = replace(sample, text=sample.text[: limits.TEXT_CHARS - 1] + "…")
+        is_same_step = bool(state.samples) and state.samples[0].step == sample.step
+        if not is_same_step:
+            state.samples = [sample]
+        elif len(state.samples) < limits.SAMPLES_PER_STEP and all(sample.text != one.text for one in state.samples):
+            state.samples.append(sample)
+        printed = signals["looping_samples"]
+        looping = printed.mean(printed.steps[-limits.WINDOW_VALUES :].count(sample.step))
+        kept = [(one.text, one.tokens) for one in state.samples]
+        self._keep("samples", sample.step, {"samples": kept}, {"looping_samples": looping}, is_same_step)
         self._judge.consider("sample")
 
-    def _probe(self, probe: events.Probe) -> None:
+    def _probe(self, probe: trimode.Probe) -> None:
         self._note_training()
-        self.state.generation.add_probe(probe, self._signals)
+        self._trimode.add_probe(probe)
         self._judge.consider("probe")
 
-    def _routing(self, routing: events.Routing) -> None:
-        self.state.routing.add(routing, self._signals)
+    def _routing(self, routing: trimode.Routing) -> None:
+        self._trimode.add_routing(routing)
         self._judge.consider("routing")
 
     def _note_training(self) -> None:
@@ -112,16 +180,14 @@ class Run:
         if self._life.state in ("waiting", "abandoned"):
             self._life.state = "running"
 
-    def _started(self, _: events.Started) -> None:
+    def _restarted(self, _: events.Restarted) -> None:
         life = self._life
-        has_died = life.state not in ("waiting", "running") or (life.suspect and life.suspect.error.reach == "main")
-        if not (life.attempt_records or has_died):
-            return  # until it has trained, an attempt may print several banners, and errors that it handles
         life.settle_suspect()
         self._judge.consider("life")
         self._judge.close_all("run_restarted")
         life.begin_attempt()
         self._signals.begin_attempt()
+        self.state.samples = []
 
     def _progress(self, progress: events.Progress) -> None:
         self._life.add_progress(progress)

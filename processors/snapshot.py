@@ -1,6 +1,5 @@
 """A run as the outside sees it. These structs are the public JSON, field for field."""
 
-import math
 from itertools import accumulate, groupby, pairwise
 from typing import Annotated, Any
 
@@ -17,12 +16,14 @@ from rollwatch.processors.incidents.verdict import (
 )
 from rollwatch.processors.life import State
 from rollwatch.processors.state import RunState
-from rollwatch.processors.trimode.routing import RoutingWindow
+from rollwatch.processors.trimode.diagnostics import RoutingWindow, public_totals
+from rollwatch.processors.trimode.tables import TriModeTables
 from rollwatch.processors.vocabulary import CORE_SIGNALS
-from rollwatch.processors.windows.generation import GenerationWindow
-from rollwatch.processors.windows.optimisation import OptimisationWindow
-from rollwatch.processors.windows.rewards import PaidSamples, RewardWindow
+from rollwatch.processors.windows.generation import GenerationWindow, generation_window
+from rollwatch.processors.windows.optimisation import OptimisationWindow, optimisation_window
+from rollwatch.processors.windows.rewards import RewardWindow, reward_window
 from rollwatch.processors.windows.series import Series
+from rollwatch.processors.windows.signals import SPARKED
 
 SPARK_POINTS = 24
 HEALTH_ORDER: tuple[Health, ...] = ("critical", "warning", "unknown", "ok")
@@ -31,11 +32,11 @@ WindowSize = Annotated[int, Meta(ge=1, le=limits.WINDOW_VALUES)]
 
 
 class Origin(Struct, frozen=True):
-    """What the reader knows about a run's log."""
+    """What the reader knows about a run's logs."""
 
     name: str
     source: str
-    formats: tuple[str, ...] = ()
+    sources: list[str]
     time_range: tuple[str, str] | None = None  # as the log prints it, in its own time zone
 
 
@@ -64,23 +65,6 @@ class WindowSizes(Struct, frozen=True, forbid_unknown_fields=True):
     rewards: WindowSize = 20
     generation: WindowSize = 20
     optimisation: WindowSize = 20
-
-
-class TriModeTables(Struct, frozen=True):
-    """Evenly spaced rows, with the first and the last."""
-
-    routing: list[events.Routing]
-    routing_snapshots: int
-    snapshots_with: dict[str, int]
-    first_steps_with: dict[str, list[int]]
-    all_ranks_lines: int
-    rewards: list[events.RewardStats]
-    paid_samples: list[PaidSamples]
-    generation: list[events.GenerationStats]
-    probes: list[events.Probe]
-    early_probes: list[events.Probe]
-    late_probes: list[events.Probe]
-    losses: list[events.Losses]
 
 
 class Detail(Struct, frozen=True):
@@ -116,22 +100,24 @@ class RunSnapshot(Struct, frozen=True, omit_defaults=True):
     incidents: list[IncidentView]
     checkpoints: list[events.Checkpoint]
     skipped: dict[str, int]
+    sources: list[str] = []
     detail: Detail | None = None
 
 
-def take_snapshot(state: RunState, origin: Origin, sizes: WindowSizes, *, detail: bool = False) -> RunSnapshot:
+def take_snapshot(state: RunState, origin: Origin, sizes: WindowSizes) -> RunSnapshot:
     life, signals = state.life, state.signals
-    logged = {name: series for name, series in signals.series.items() if series.count or series.trace.counts}
+    logged = {name: series for name, series in signals.series.items() if series.count or series.past.count}
     incidents = view_incidents(state)
     health, verdict = judge_health(state, incidents)
     dropped = {"too_many_labels": signals.labels_dropped, "too_many_alerts": state.book.alerts_dropped}
     return RunSnapshot(
         name=origin.name,
         source=origin.source,
+        sources=origin.sources,
         state=life.state,
         health=health,
         verdict=verdict,
-        formats=origin.formats,
+        formats=tuple(state.formats),
         train_records=life.records,
         validation_records=life.validations,
         attempts=life.attempt,
@@ -146,19 +132,18 @@ def take_snapshot(state: RunState, origin: Origin, sizes: WindowSizes, *, detail
         not_logged=[
             name for name in CORE_SIGNALS if name not in signals.series and f"all_{name}" not in signals.series
         ],
-        sparks={name: spark(_points(logged[name])) for name in ("reward", "length", "loss") if name in logged},
+        sparks={name: spark(_points(logged[name])) for name in SPARKED if name in logged},
         windows=Windows(
-            state.routing.window(signals, sizes.routing),
-            state.rewards.window(signals, sizes.rewards),
-            state.generation.window(signals, sizes.generation),
-            state.optimisation.window(signals, sizes.optimisation),
+            state.trimode.window(signals, sizes.routing),
+            reward_window(signals, sizes.rewards),
+            generation_window(signals, sizes.generation),
+            optimisation_window(signals, sizes.optimisation),
         ),
         totals=_totals(state),
         alerts=[view_alert(alert) for alert in state.book.alerts],
         incidents=incidents,
         checkpoints=list(life.checkpoints),
         skipped=state.skipped | {reason: count for reason, count in dropped.items() if count},
-        detail=_detail(state, logged) if detail else None,
     )
 
 
@@ -173,20 +158,12 @@ def spark(points: list[tuple[int, float]], most: int = SPARK_POINTS) -> list[flo
 
 
 def _points(series: Series) -> list[tuple[int, float]]:
-    return [*series.trace.points(), *zip(series.steps, series.values, strict=True)]
+    return [*(series.outline.points() if series.outline else ()), *zip(series.steps, series.values, strict=True)]
 
 
 def _summarise(series: Series) -> SignalSummary:
-    trace, values = series.trace, series.values
-    count = sum(trace.counts) + len(values)
-    return SignalSummary(
-        first=values[0] if trace.first is None else trace.first,
-        last=values[-1] if values or trace.last is None else trace.last,
-        min=min(trace.low, min(values, default=math.inf)),
-        max=max(trace.high, max(values, default=-math.inf)),
-        mean=(sum(trace.sums) + sum(values)) / count,
-        count=count,
-    )
+    whole = series.summary()
+    return SignalSummary(whole.first, whole.last, whole.low, whole.high, whole.mean(), whole.count)
 
 
 def _eta_seconds(state: RunState) -> float | None:
@@ -200,43 +177,6 @@ def _eta_seconds(state: RunState) -> float | None:
 
 
 def _totals(state: RunState) -> dict[str, Any]:
-    routing, generation, rewards = state.routing, state.generation, state.rewards
-    totals: dict[str, Any] = {}
-    if routing.table.count:
-        totals["routing"] = dict(routing.totals)
-    if routing.all_ranks_lines:
-        totals["routing_all_ranks"] = routing.all_ranks()
-    if generation.probes.count:
-        totals["probes"] = generation.probes.count
-        totals["one_token"] = generation.one_token
-        totals["paren_then_eos"] = generation.paren_then_eos
-    if rewards.batches:
-        totals["reward_batches"] = rewards.batches
-        totals["invalid_payloads"] = rewards.invalid_payloads
-        totals["invalid_actions"] = rewards.invalid_actions
-    return totals
-
-
-def _detail(state: RunState, logged: dict[str, Series]) -> Detail:
-    routing, generation, rewards = state.routing, state.generation, state.rewards
-    tables = TriModeTables(
-        routing=routing.table.rows(),
-        routing_snapshots=routing.table.count,
-        snapshots_with=dict(routing.snapshots_with),
-        first_steps_with=dict(routing.first_steps_with),
-        all_ranks_lines=routing.all_ranks_lines,
-        rewards=rewards.table.rows(),
-        paid_samples=rewards.paid_samples.rows(),
-        generation=generation.table.rows(),
-        probes=generation.probes.rows(),
-        early_probes=list(generation.early_probes),
-        late_probes=list(generation.late_probes),
-        losses=state.optimisation.table.rows(),
-    )
-    is_trimode = tables.routing or tables.probes or tables.rewards or tables.generation or tables.all_ranks_lines
-    return Detail(
-        series={name: _points(series) for name, series in logged.items()},
-        samples=[sample for step in generation.samples.rows() for sample in step],
-        comparisons=list(state.comparisons),
-        trimode=tables if is_trimode else None,
-    )
+    of_role_logs = ("reward_batches", "invalid_payloads", "invalid_actions")
+    counted = {name: state.totals[name] for name in of_role_logs if name in state.totals}
+    return public_totals(state.totals, state.trimode) | counted

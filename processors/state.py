@@ -1,32 +1,27 @@
 """Everything known about one run, as plain data. It holds observations and verdicts, and never a threshold."""
 
-from typing import Any
-
 from msgspec import Struct, field
 
-from rollwatch.processors.events import Tick
+from rollwatch.processors.events import Fields, Sample, Tick
+from rollwatch.processors.history.entries import Contents
 from rollwatch.processors.incidents.alerts import AlertBook
-from rollwatch.processors.ledger import Ledger
 from rollwatch.processors.life import Life
-from rollwatch.processors.trimode.routing import RoutingProcessor
-from rollwatch.processors.windows.generation import GenerationProcessor
-from rollwatch.processors.windows.optimisation import OptimisationProcessor
-from rollwatch.processors.windows.rewards import RewardProcessor
+from rollwatch.processors.trimode.diagnostics import TriModeState
 from rollwatch.processors.windows.signals import SignalSet
 
 
 class RunState(Struct):
     life: Life = field(default_factory=Life)
     signals: SignalSet = field(default_factory=SignalSet)
-    routing: RoutingProcessor = field(default_factory=RoutingProcessor)
-    rewards: RewardProcessor = field(default_factory=RewardProcessor)
-    generation: GenerationProcessor = field(default_factory=GenerationProcessor)
-    optimisation: OptimisationProcessor = field(default_factory=OptimisationProcessor)
     book: AlertBook = field(default_factory=AlertBook)
-    ledger: Ledger | None = None  # only a dashboard needs one
+    history: Contents = field(default_factory=Contents)
+    trimode: TriModeState = field(default_factory=TriModeState)
+    samples: list[Sample] = []  # of the latest step that printed any
+    totals: dict[str, int] = {}  # whatever the log counts
+    formats: list[str] = []
     roles: list[str] = []
     phase: str | None = None
-    comparisons: list[dict[str, Any]] = []
+    comparisons: list[Fields] = []
     failed_jobs: dict[str, str] = {}
     skipped: dict[str, int] = {}
     tick: Tick | None = None
@@ -34,4 +29,12 @@ class RunState(Struct):
 
     def observations(self) -> int:
         """How much the log has said about training: records or, until there are any, probes and reward batches."""
-        return self.life.records or self.generation.probes.count + self.rewards.batches
+        return self.life.records or self.totals.get("probes", 0) + self.totals.get("reward_batches", 0)
+
+    def names(self) -> tuple[list[str], list[str]]:
+        """The log's keys that hold numbers, and our signals."""
+        return [key for key, is_numeric in self.history.keys.items() if is_numeric], list(self.signals.series)
+
+    def sample_since(self, step: int) -> str | None:
+        """A completion from this step or later. An earlier one would show the run before its fault."""
+        return self.samples[0].text if self.samples and self.samples[0].step >= step else None

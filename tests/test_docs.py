@@ -9,12 +9,12 @@ import pytest
 from rollwatch.daemon.cli import COMMANDS
 from rollwatch.daemon.config.jobs import JobSpec
 from rollwatch.daemon.config.settings import Config, load_config
-from rollwatch.daemon.runs.pipeline import Pipeline, PipelineState
+from rollwatch.daemon.formats.sieve import sift
+from rollwatch.daemon.runs.pipeline import Piece, Pipeline, PipelineState, Stream
 from rollwatch.exporters.chat import Notification
 from rollwatch.exporters.prometheus.metrics import DAEMON_METRICS, RUN_METRICS
 from rollwatch.exporters.views import JobView
 from rollwatch.processors import state
-from rollwatch.processors.events import Arrival
 from rollwatch.processors.incidents.verdict import AlertView, IncidentView
 from rollwatch.processors.rules import RULES_BY_NAME, base
 from rollwatch.processors.run import Run
@@ -86,14 +86,14 @@ def test_every_config_example_loads(name, tmp_path):
 def test_the_custom_formats_read_the_lines_beside_them(tmp_path):
     (path := tmp_path / "example.toml").write_text(blocks(page("formats"), "toml")[0])
     for line in blocks(page("formats"), "text")[0].splitlines():
-        pipeline = Pipeline(PipelineState("lab-1", "lab-1.log"), load_config(path))
-        pipeline.feed(line.encode() + b"\n", Arrival(0, 0, live=False))
+        pipeline = Pipeline(PipelineState("lab-1", [Stream("lab-1.log")]), load_config(path))
+        pipeline.feed([Piece(0, sift(line.encode() + b"\n"))])
         assert sorted(signal.last for signal in pipeline.snapshot().signals.values()) == [0.1, 0.62, 311]
 
 
 def test_the_example_rule_works():
     names = {}
-    exec(blocks(page("architecture"), "python")[0], names)
+    exec(blocks(page("extending"), "python")[0], names)
     run = Run(state.RunState(), [names["SlowSteps"]()])
     run.apply(events_of(trl(1, 50, step_time=lambda step: 10.0 if step < 40 else 90.0)))
     assert [(alert.text, alert.onset_step) for alert in run.state.book.alerts] == [

@@ -11,10 +11,9 @@ from rollwatch.daemon.atomic import write_atomically
 from rollwatch.daemon.config.settings import load_config
 from rollwatch.daemon.errors import Exit, UserError
 from rollwatch.daemon.runs.naming import name_runs
-from rollwatch.daemon.runs.replay import replay
+from rollwatch.daemon.runs.replay import Replayer, one_log
 from rollwatch.exporters import dashboard
 from rollwatch.exporters.views import to_json
-from rollwatch.processors.ledger import Ledger
 from rollwatch.processors.run import latest_comparisons
 
 _RESULTS = Path("results")
@@ -42,24 +41,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    config, document = load_config(args.config), _existing(args.output)
+    replayer, document = Replayer(load_config(args.config)), _existing(args.output)
     logs = list(_named_logs(args)) or [(path, None, None) for path in sorted(_RESULTS.glob("*.log"))]
     written = []
     for (path, role, phase), name in zip(logs, name_runs([log[0] for log in logs]), strict=True):
-        ledger = Ledger(most_rows=math.inf)
-        replayed = replay(path, name, config, ledger=ledger).state
-        if not dashboard.has_series(replayed.run):
+        replayed = replayer.replay(one_log(path, name))
+        state = replayed.pipeline.state
+        if not dashboard.has_series(state.run):
             continue
-        identity = dashboard.identify(replayed.run, name, replayed.source, role, phase)
+        identity = dashboard.identify(state.run, name, state.source, role, phase)
         entries = (
-            dashboard.series_entry(ledger, replayed.source, identity),
-            dashboard.summary_entry(replayed.run, ledger),
+            dashboard.series_entry(
+                dashboard.read_rows(replayed.history, state.run.history.rows, math.inf), state.source, identity
+            ),
+            dashboard.with_ends(dashboard.summary_entry(state.run), replayed.history),
         )
         dashboard.put_series(document, identity.key, *entries)
         if identity.role not in document["training_series"]:
             dashboard.put_series(document, identity.role, *entries)
         written.append(identity.key)
-    if comparisons := [row for path in args.eval_log for row in replay(path, path.stem, config).state.run.comparisons]:
+    evaluated = (replayer.replay(one_log(path, path.stem)).pipeline.state.run for path in args.eval_log)
+    if comparisons := [row for run in evaluated for row in run.comparisons]:
         document["comparisons"] = latest_comparisons(comparisons)
     if args.status:
         document["status"] = args.status

@@ -60,7 +60,8 @@ def main(args: argparse.Namespace) -> int:
 def _settings(args: argparse.Namespace) -> Settings:
     """The config, with the command line's sources and webhooks added, and its other options in charge."""
     config = load_config(args.config)
-    sources = [source if stream_name(source) else absolute(source) for source in (*config.sources, *args.sources)]
+    given = (*config.sources, *args.sources, *(files for entry in config.runs for files in entry.files))
+    sources = [source if stream_name(source) else absolute(source) for source in given]
     if not sources and not config.jobs:
         raise UserError("nothing to watch: give a SOURCE, as in `rollwatch run train.log`, or `sources` in a --config")
     is_open = args.allow_unauthenticated or config.http.allow_unauthenticated

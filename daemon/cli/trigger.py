@@ -8,10 +8,10 @@ import msgspec
 
 from rollwatch.daemon.config.settings import load_config
 from rollwatch.daemon.errors import Exit, UserError
-from rollwatch.daemon.formats.text.mappings import clean_text
 from rollwatch.daemon.jobs import requests
-from rollwatch.daemon.jobs.supervisor import Job
 from rollwatch.daemon.store.database import default_state_dir, is_locked, peek
+from rollwatch.daemon.store.schema import StoredJob
+from rollwatch.daemon.text import clean_text
 from rollwatch.exporters.terminal.parts import safe
 from rollwatch.exporters.views import JobView
 
@@ -56,4 +56,4 @@ def _pause(state_dir: Path) -> None:
 def _saved_job(state_dir: Path, job_id: str) -> JobView:
     if (body := peek(state_dir, "job", job_id)) is None:
         raise UserError("the daemon has not saved the job; see /readyz and /api/jobs", Exit.COULD_NOT_CHECK)
-    return msgspec.msgpack.decode(body, type=Job).view
+    return msgspec.msgpack.decode(body, type=StoredJob).view

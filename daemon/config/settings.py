@@ -48,6 +48,12 @@ class Override(_Section, frozen=True):
     rules: RuleSettings
 
 
+class RunEntry(_Section, frozen=True):
+    name: Annotated[str, Meta(min_length=1, max_length=200)]
+    files: Annotated[tuple[str, ...], Meta(min_length=1)]
+    in_turn: bool = False
+
+
 class Http(_Section, frozen=True):
     listen: str = DEFAULT_LISTEN
     token_env: str | None = None
@@ -72,6 +78,7 @@ class Config(_Section, frozen=True):
     windows: WindowSizes = field(default_factory=WindowSizes)
     limits: Limits = field(default_factory=Limits)
     rules: RuleSettings = {}
+    runs: tuple[RunEntry, ...] = field(default=(), name="run")
     overrides: tuple[Override, ...] = field(default=(), name="override")
     formats: tuple[CustomFormat, ...] = field(default=(), name="format")
     webhooks: tuple[Webhook, ...] = field(default=(), name="webhook")
@@ -108,9 +115,9 @@ def load_config(path: Path | None) -> Config:
         _check_rules(config.rules, "rules")
         for place, override in enumerate(config.overrides):
             _check_rules(override.rules, f"override[{place}].rules")
-        names = [job.name for job in config.jobs]
-        if repeated := next((name for name in names if names.count(name) > 1), None):
-            raise ValueError(f"two jobs are named `{repeated}`; give each its own `name`")
+        for kind, names in ("jobs", [job.name for job in config.jobs]), ("runs", [run.name for run in config.runs]):
+            if repeated := next((name for name in names if names.count(name) > 1), None):
+                raise ValueError(f"two {kind} are named `{repeated}`; give each its own `name`")
     except OSError as error:
         raise UserError(f"cannot read the config {path}: {error.strerror}") from None
     except UnicodeDecodeError:

@@ -4,22 +4,30 @@ import re
 
 from msgspec import Struct
 
+from rollwatch.daemon.formats.base import Said
+from rollwatch.daemon.formats.text.prefixes import Speaker
 from rollwatch.processors import limits
-from rollwatch.processors.events import Sample
+from rollwatch.processors.assembly.items import Completion
 
-BOX_CHARACTERS = "╭│╰"
-RESPONSE_MARK = "[response] "
+_BOX_CHARACTERS = "╭│╰"
+_RESPONSE_MARK = "[response] "
 _TITLE = re.compile(r"╭─+ Step (\d{1,12}) ")
 
 
-class CompletionsTable(Struct):
+class Completions(Struct):
     """Reads the first row of each table. Every other line of it is model output too, and is passed over."""
 
     step: int | None = None
     column: int | None = None
     text: str = ""
 
-    def decode(self, line: str) -> Sample | None:
+    def read(self, line: str, speaker: Speaker) -> Said:
+        if line.startswith(_RESPONSE_MARK):
+            return [Completion(line.removeprefix(_RESPONSE_MARK))]
+        completion = self._from_table(line) if line[0] in _BOX_CHARACTERS else None
+        return None if completion is None else [completion]
+
+    def _from_table(self, line: str) -> Completion | None:
         if title := _TITLE.match(line):
             self.step, self.column, self.text = int(title[1]), None, ""
         elif self.step is None:
@@ -31,6 +39,6 @@ class CompletionsTable(Struct):
             cell = line.split("│")[2:][self.column : self.column + 1]
             self.text = f"{self.text} {''.join(cell).strip()}".strip()[: limits.TEXT_CHARS]
         elif line.startswith(("│ ├", "│ └")) and self.column is not None:
-            sample, self.step = Sample(self.step, self.text), None
-            return sample
+            completion, self.step = Completion(self.text, self.step), None
+            return completion
         return None

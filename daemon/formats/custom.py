@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any
 
 from msgspec import Struct
 
-from rollwatch.daemon.formats.transcript import UNPARSABLE, Transcript, as_step
-from rollwatch.processors.events import Sample
+from rollwatch.daemon.formats.base import UNPARSABLE, Said
+from rollwatch.daemon.formats.text.prefixes import Speaker
+from rollwatch.processors.assembly.items import Completion, Meanings, Row
+from rollwatch.processors.assembly.keys import as_step
 from rollwatch.processors.vocabulary import COMPONENT_PREFIX, RECORD_SIGNALS, VALIDATION_SIGNALS
 
 MAX_PATTERN_LINE_CHARS = 2**16
@@ -41,34 +42,30 @@ def _check_names(names: Iterable[str], others: str) -> None:
             raise ValueError(f"`{name}` is not a signal; use one of {', '.join(_NAMES)}, {others}")
 
 
-class CustomDecoder:
-    def __init__(self, formats: Iterable[CustomFormat]) -> None:
-        self.keys: list[tuple[str, str]] = []  # our name, and the trainer's
-        self.patterns: list[re.Pattern[str]] = []
-        for custom in formats:
-            self.keys += custom.keys.items()
-            if custom.pattern is not None:
-                self.patterns.append(pattern := re.compile(custom.pattern))
-                groups = [group for group in pattern.groupindex if group not in ("step", "completion")]
-                self.keys += [(group.replace(_COMPONENT_GROUP, COMPONENT_PREFIX, 1), group) for group in groups]
+def meanings_of(customs: Iterable[CustomFormat]) -> Meanings:
+    return tuple(pair for custom in customs for pair in custom.keys.items())
 
-    def decode(self, line: str, transcript: Transcript) -> bool:
-        """Whether one of the user's patterns matched."""
-        match = next(filter(None, (pattern.search(line, 0, MAX_PATTERN_LINE_CHARS) for pattern in self.patterns)), None)
-        if match is None:
-            return False
+
+class Pattern:
+    """One of the user's patterns, as a line format. Each match is a row."""
+
+    def __init__(self, pattern: str) -> None:
+        self._pattern = re.compile(pattern)
+        groups = (group for group in self._pattern.groupindex if group != "completion")
+        self._meanings = tuple((group.replace(_COMPONENT_GROUP, COMPONENT_PREFIX, 1), group) for group in groups)
+
+    def read(self, line: str, speaker: Speaker) -> Said:
+        if (match := self._pattern.search(line, 0, MAX_PATTERN_LINE_CHARS)) is None:
+            return None
         texts = {name: text for name, text in match.groupdict().items() if text is not None}
         completion = texts.pop("completion", None)
         try:
-            fields: dict[str, Any] = {name: _value(text) for name, text in texts.items()}
+            fields = {name: _value(text) for name, text in texts.items()}
         except ValueError:
-            transcript.events.append(UNPARSABLE)
-            return True
+            return [UNPARSABLE]
         step = as_step(fields.get("step"))
-        transcript.add_row("custom", fields, step, len(line))
-        if completion is not None:
-            transcript.events.append(Sample(transcript.steps.last if step is None else step, completion))
-        return True
+        rows = [Row("custom", fields, step, speaker.rank, len(line), self._meanings, is_certain=True)] if fields else []
+        return rows if completion is None else [*rows, Completion(completion, step)]
 
 
 def _value(text: str) -> float | None:

@@ -1,10 +1,13 @@
-"""The plain sentences with which trainers announce a start, a plan, a checkpoint or the end."""
+"""The plain sentences with which trainers announce a start, a resume, a plan, a checkpoint or the end."""
 
 import re
 
-from rollwatch.daemon.formats.transcript import Transcript
+from msgspec import Struct
+
+from rollwatch.daemon.formats.base import Said
+from rollwatch.daemon.formats.text.prefixes import Speaker
 from rollwatch.processors import limits
-from rollwatch.processors.events import Checkpoint
+from rollwatch.processors.assembly.items import Ended, Plan, Resumed, Saved, Started
 
 _MILESTONE = re.compile(
     r"""\ *(?:
@@ -17,7 +20,9 @@ _MILESTONE = re.compile(
     | (?P<capped>max_steps\ is\ given)
     | (?:Saving\ (?:model\ )?checkpoint\ to:?|local_global_step_folder:)\ (?P<path>.*?(?P<path_step>\d{1,12})?/?)\s*$
     | successfully\ saved\ checkpoint\ from\ iteration\ +(?P<iteration>\d{1,12})\ to\ (?P<folder>\S+)
-    | (?P<shards>Writing\ model\ shards:\ 100%)
+    | (?:Continuing\ training\ from\ global\ step|Setting\ global\ step\ to)\ (?P<resumed_step>\d{1,12})
+    | (?:Loading\ model\ from|Load\ from\ checkpoint\ folder:|Resuming(?:\ training)?\ from(?:\ checkpoint)?:?)
+      \ (?P<resumed_path>\S*(?:checkpoint-|global_step_?)\d{1,12})
     | (?P<end>\(?["']?Final\ validation\ metrics:)
     )""",
     re.VERBOSE,
@@ -25,31 +30,31 @@ _MILESTONE = re.compile(
 _CHECKPOINT_FOLDER = re.compile(r"(?:checkpoint-|global_step_?)\d+/?$")
 
 
-def decode(line: str, transcript: Transcript) -> bool:
-    """Whether the line was a milestone."""
-    match = _MILESTONE.match(line, 0, limits.TEXT_CHARS)
-    if match is None:
-        return False
-    steps = transcript.steps
-    if match["start"] or match["verl_total"]:
-        transcript.start()
-    if total := match["verl_total"] or match["total"]:
-        transcript.plan(planned := int(total.replace(",", "")))
-        if steps.epochs and not steps.is_capped:
-            steps.epoch_steps = planned / steps.epochs
-    elif match["epoch_steps"]:
-        steps.epoch_steps = float(match["epoch_steps"].replace(",", ""))
-    elif match["capped"]:
-        steps.is_capped = True
-    elif match["epochs"]:
-        steps.epochs = float(match["epochs"])
-    elif match["path"] and _CHECKPOINT_FOLDER.search(match["path"]):
-        transcript.events.append(Checkpoint(int(match["path_step"]), match["path"]))
-    elif match["iteration"]:
-        iteration = int(match["iteration"])
-        transcript.events.append(Checkpoint(steps.last, f"{match['folder']}/iter_{iteration:07}"))
-    elif match["shards"] and steps.bar and not transcript.position.finished:
-        transcript.events.append(Checkpoint(steps.bar, None))
-    elif match["end"] and transcript.position.own_step is not None:
-        transcript.finish()
-    return True
+class Milestones(Struct):
+    def read(self, line: str, speaker: Speaker) -> Said:
+        if (found := _MILESTONE.match(line, 0, limits.TEXT_CHARS)) is None:
+            return None
+        match found.lastgroup:
+            case "start":
+                return [Started(speaker.rank)]
+            case "verl_total":
+                return [Started(speaker.rank), Plan(total_steps=int(found["verl_total"]))]
+            case "total":
+                return [Plan(total_steps=int(found["total"].replace(",", "")))]
+            case "epochs":
+                return [Plan(epochs=float(found["epochs"]))]
+            case "epoch_steps":
+                return [Plan(epoch_steps=float(found["epoch_steps"].replace(",", "")))]
+            case "capped":
+                return [Plan(is_capped=True)]
+            case "path" if _CHECKPOINT_FOLDER.search(found["path"]):
+                return [Saved(int(found["path_step"]), found["path"])]
+            case "folder":
+                return [Saved(path=f"{found['folder']}/iter_{int(found['iteration']):07}")]
+            case "resumed_step":
+                return [Resumed(step=int(found["resumed_step"]))]
+            case "resumed_path":
+                return [Resumed(path=found["resumed_path"])]
+            case "end":
+                return [Ended("after_training")]
+        return ()

@@ -1,5 +1,6 @@
 """Cuts a block into lines, drops those that nobody wants, and reads the commonest of the rest.
 
+It is only a short cut: the decoder makes the same items of `unsifted(block)`, and a test holds it to that.
 It keeps no state, so it can run in another process.
 """
 
@@ -11,15 +12,15 @@ from typing import Any, final
 
 from msgspec import Struct
 
-from rollwatch.daemon.formats.text import mappings
-from rollwatch.daemon.formats.text.bars import Frame, parse_frame
+from rollwatch.daemon.formats.text import bars, mappings
 from rollwatch.daemon.formats.trimode import lines as trimode_lines
-from rollwatch.daemon.formats.trimode.edges import Ends, ends_of
+from rollwatch.daemon.formats.trimode.edges import Edges, edges_of
 from rollwatch.daemon.formats.trimode.lines import MARK, Diagnostic
+from rollwatch.processors.assembly.items import Bar
 
 _COLOURS = re.compile(rb"\x1b\[[0-?]*[ -/]*[@-~]")
 _BRACE, _NEWLINE = b"{\n"
-_LONGEST_FRAME = 1024
+_LONGEST_BAR = 1024
 
 
 @final
@@ -30,13 +31,13 @@ class Numbers(Struct, frozen=True, gc=False):
     fields: dict[str, Any]
 
 
-Line = bytes | Frame | Numbers | Diagnostic  # bytes are still to be read, and end with their newline
+Line = bytes | Bar | Numbers | Diagnostic  # bytes are still to be read, and end with their newline
 
 
 class Sifted(Struct, frozen=True):
     lines: Iterable[Line]
     size_bytes: int
-    ends: Ends | None = None
+    edges: Edges | None = None
 
 
 def sift(block: bytes) -> Sifted:
@@ -52,21 +53,29 @@ def sift(block: bytes) -> Sifted:
         # Two comparisons test a prefix in half the time of `startswith`. The one debug line that we want holds a dict.
         if not b"[OPSD-DEBUG]" < line < b"[OPSD-DEBUG^" or _BRACE in line
     ]
-    return Sifted(filter(None, lines), size_bytes, ends_of(block))
+    return Sifted(filter(None, lines), size_bytes, edges_of(block))
+
+
+def unsifted(block: bytes) -> Sifted:
+    """Every line, left for the decoder."""
+    text = _COLOURS.sub(b"", block)
+    return Sifted(list(BytesIO(text)), len(block), edges_of(text) if MARK in text else None)
 
 
 def _read(line: bytes) -> Line | None:
     first = line[0]
     if first == _BRACE:
         text = line[:-1].decode("utf-8", "replace")
-        return line if (fields := mappings.parse_numbers(text)) is None else Numbers(text, fields)
-    if line[3:5] == b"%|" and len(line) < _LONGEST_FRAME:
-        return _lone_frame(line) or line
+        return (
+            line if not (fields := mappings.parse_numbers(text)) or "log_history" in fields else Numbers(text, fields)
+        )
+    if line[3:5] == b"%|" and len(line) < _LONGEST_BAR:
+        return _lone_bar(line) or line
     return None if first == _NEWLINE else line
 
 
-@lru_cache(maxsize=1)  # every other frame is a redraw of the one before
-def _lone_frame(line: bytes) -> Frame | None:
+@lru_cache(maxsize=1)  # every other bar is a redraw of the one before
+def _lone_bar(line: bytes) -> Bar | None:
     text = line.decode("utf-8", "replace").rstrip(" \n")
-    frame = parse_frame(text)
-    return frame if frame and frame.text == text else None
+    bar = bars.parse(text)
+    return bar if bar and bar.text == text else None

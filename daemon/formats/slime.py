@@ -1,34 +1,34 @@
 """slime and miles, which log a rollout and then the steps that train on it, each on a line of its own."""
 
 import re
-from typing import Any
 
 from msgspec import Struct
 
+from rollwatch.daemon.formats.base import UNPARSABLE, Said
 from rollwatch.daemon.formats.text import mappings
-from rollwatch.daemon.formats.transcript import UNPARSABLE, Transcript
+from rollwatch.daemon.formats.text.prefixes import Speaker
+from rollwatch.processors.assembly.items import Row
+from rollwatch.processors.events import Fields
 
-LINE = re.compile(r"(step|rollout|perf|eval) (\d{1,12}): (\{'(?:train|rollout|perf|eval)/.*\})")
+_LINE = re.compile(r"\s*(step|rollout|perf|eval) (\d{1,12}): (\{'(?:train|rollout|perf|eval)/.*\})")
 
 
 class Slime(Struct):
-    rollout: dict[str, Any] = {}  # joins the record of the first step that trains on it
+    rollout: Fields = {}  # joins the first step that trains on it, since rollouts are counted on an axis of their own
+    step: int | None = None
 
-    def decode(self, match: re.Match[str], transcript: Transcript) -> None:
-        kind, number, text = match.groups()
-        mapping = mappings.parse(text)
-        if not isinstance(mapping, dict):
-            transcript.events.append(UNPARSABLE)
-            return
+    def read(self, line: str, speaker: Speaker) -> Said:
+        if (match := _LINE.match(line)) is None:
+            return None
+        kind, number, text = match[1], int(match[2]), match[3]
+        if not isinstance(mapping := mappings.parse(text), dict):
+            return [UNPARSABLE]
         fields = mappings.plain(mapping)
         if kind == "eval":
-            transcript.add_row(
-                "slime", {key: fields[key] for key in fields if key.startswith("eval/")}, transcript.steps.last
-            )
-        elif kind != "step":
-            self.rollout = mappings.plain(
-                self.rollout | {key: fields[key] for key in fields if key.startswith("rollout/")}
-            )
-        elif int(number) != transcript.position.own_step:
-            transcript.add_row("slime", fields | self.rollout, int(number), len(text))
-            self.rollout = {}
+            return [Row("slime", {key: fields[key] for key in fields if key.startswith("eval/")}, self.step or 0)]
+        if kind != "step":
+            self.rollout = mappings.plain(self.rollout | fields)
+            return ()
+        if number != self.step:
+            fields, self.rollout, self.step = fields | self.rollout, {}, number
+        return [Row("slime", fields, number, speaker.rank, len(text), is_certain=True)]

@@ -1,10 +1,15 @@
 """verl's console logger, which Agent Lightning shares: `step:N - key:value - key:value`."""
 
 import re
-from typing import Any
 
+from msgspec import Struct
+
+from rollwatch.daemon.formats.base import UNPARSABLE, Said
 from rollwatch.daemon.formats.text.mappings import MAX_KEYS
-from rollwatch.daemon.formats.transcript import UNPARSABLE, Transcript
+from rollwatch.daemon.formats.text.prefixes import Speaker
+from rollwatch.processors.assembly.items import Ended, Row
+from rollwatch.processors.assembly.keys import layout_of
+from rollwatch.processors.events import Fields
 
 _STEP = re.compile(r"step:(\d{1,12}) - ")
 # The last value can have another stream's text glued to it.
@@ -15,34 +20,33 @@ _REPEATED = re.compile(r" \[repeated \d+x across cluster\].*")
 _WORDS = {"True": 1.0, "False": 0.0, "None": None}
 
 
-def decode(line: str, transcript: Transcript) -> None:
-    head = _STEP.match(line)
-    position = transcript.position
-    if head is None or (position.epoch is not None and not position.finished):
-        return  # in the middle of a Trainer's run, only the model would print such a line
-    fields: dict[str, Any] = {}
-    for pair in _REPEATED.sub("", line[head.end() :]).split(" - ", MAX_KEYS)[:MAX_KEYS]:
-        if match := _PAIR.match(pair):
-            fields[match[1]] = float(match[2]) if match[2] else _WORDS[match[3]]
-    if not fields:
-        transcript.events.append(UNPARSABLE)
-        return
-    _drop_cut_value(fields, transcript)
-    step, steps = int(head[1]), transcript.steps
-    transcript.add_row("verl", fields, step, len(line))
-    # verl logs a step after validating and saving it, and prints nothing more if there is no validation.
-    if (
-        step == (steps.planned_steps or (steps.total if steps.titled else None))
-        and transcript.position.own_step is not None
-    ):
-        transcript.finish()
+class Verl(Struct):
+    line_endings: list[str] = []  # the keys that its lines have lately ended on
+    whole_line: list[str] = []  # the first keys of such a line
 
+    def read(self, line: str, speaker: Speaker) -> Said:
+        if (head := _STEP.match(line)) is None:
+            return None
+        pairs = _REPEATED.sub("", line[head.end() :]).split(" - ", MAX_KEYS)[:MAX_KEYS]
+        matches = filter(None, map(_PAIR.match, pairs))
+        fields = {match[1]: float(match[2]) if match[2] else _WORDS[match[3]] for match in matches}
+        if not fields:
+            return [UNPARSABLE]
+        cut = [UNPARSABLE] if self._drop_cut_value(fields) else []
+        step = int(head[1])
+        # verl logs a step after validating and saving it, and prints nothing more if there is no validation.
+        return [*cut, Row("verl", fields, step, speaker.rank, len(line)), Ended("at_last_step", step)]
 
-def _drop_cut_value(fields: dict[str, Any], transcript: Transcript) -> None:
-    """A line cut inside `length:1480` would say 1. Whole lines end on the same few keys, and a cut one does not."""
-    last_key, endings = next(reversed(fields)), transcript.position.line_endings
-    training = transcript.translator.layout(fields).training
-    if training and last_key not in endings:
-        if endings and any(key == last_key for _, key in training):
+    def _drop_cut_value(self, fields: Fields) -> bool:
+        """A line cut inside `length:1480` would say 1. Whole lines end on the same few keys, and a cut one does not."""
+        last_key, endings = next(reversed(fields)), self.line_endings
+        if last_key in endings or not (training := layout_of(tuple(fields)).training):
+            return False
+        # A trainer that logs a step in several lines ends each on a key of its own.
+        is_cut = any(key == last_key for _, key in training) and not fields.keys().isdisjoint(self.whole_line)
+        if is_cut:
             del fields[last_key]
+        else:
+            self.whole_line = list(fields)[:8]
         endings[:] = [*endings[-7:], last_key]
+        return is_cut

@@ -17,6 +17,7 @@ from rollwatch.daemon.errors import Exit
 from rollwatch.daemon.jobs import worker
 from rollwatch.daemon.jobs.requests import Request
 from rollwatch.daemon.logs import Faults, log
+from rollwatch.daemon.store.schema import StoredJob
 from rollwatch.daemon.store.store import Store
 from rollwatch.exporters.views import JobOutcome, JobView
 
@@ -27,13 +28,6 @@ _SUMMARY_CHARS = 300
 _LONGEST_BACKOFF_SECONDS = 3600
 
 Values = dict[str, str]
-
-
-class Job(Struct):
-    view: JobView
-    values: Values
-    not_before: float = 0.0
-    failures: int = 0
 
 
 class _Summarised(Struct):
@@ -50,12 +44,12 @@ class Supervisor:
         on_end: Callable[[JobView], None],
     ) -> None:
         self.specs: dict[str, JobSpec] = {}
-        self.outcomes = store.setting("job_outcomes", dict[str, dict[str, int]], {})
+        self.outcomes = store.setting("job_outcomes", dict[str, dict[str, int]]())
         self._store, self._spawn, self._faults, self._on_end = store, spawn, faults, on_end
         self._workers = worker.Workers(state_dir)
         self._config = Config()
-        self._jobs = dict(sorted(store.load("job", Job).items(), key=lambda item: item[1].view.queued_at))
-        self._last_intervals = store.setting("last_intervals", dict[str, float], {})
+        self._jobs = dict(sorted(store.load("job", StoredJob).items(), key=lambda item: item[1].view.queued_at))
+        self._last_intervals = store.setting("last_intervals", dict[str, float]())
         for job in self._with_status("running"):
             job.view.status = "queued"
 
@@ -69,7 +63,7 @@ class Supervisor:
     def enqueue(self, spec: JobSpec, trigger: Trigger, values: Values, job_id: str | None = None) -> None:
         job_id, run = job_id or secrets.token_hex(6), values.get("run")
         view = JobView(id=job_id, name=spec.name, kind=spec.kind, run=run, trigger=trigger, queued_at=time.time())
-        job = self._jobs[job_id] = Job(view, values)
+        job = self._jobs[job_id] = StoredJob(view, values)
         self._store.put("job", job_id, job)
         if len(self._with_status("queued")) > MAX_QUEUED:
             self._finish(job, "failed", f"not run, because {MAX_QUEUED:,} jobs are already waiting")
@@ -109,7 +103,7 @@ class Supervisor:
             if values.get("run") not in unfinished:
                 self.enqueue(spec, "interval", values)
 
-    def _with_status(self, *statuses: str) -> list[Job]:
+    def _with_status(self, *statuses: str) -> list[StoredJob]:
         return [job for job in self._jobs.values() if job.view.status in statuses]
 
     def _start_due(self, now: float) -> None:
@@ -128,7 +122,7 @@ class Supervisor:
                 running.append(job)
                 self._spawn(self._run(job))
 
-    async def _run(self, job: Job) -> None:
+    async def _run(self, job: StoredJob) -> None:
         await self._store.commit()
         try:
             await self._attempt(job)
@@ -140,7 +134,7 @@ class Supervisor:
         await self._store.commit()
         self._start_due(time.time())
 
-    async def _attempt(self, job: Job) -> None:
+    async def _attempt(self, job: StoredJob) -> None:
         if (spec := self.specs.get(job.view.name)) is None:
             return self._finish(job, "could_not_check", "not run: it is no longer in the config")
         arguments = spec.arguments(job.values)
@@ -164,7 +158,7 @@ class Supervisor:
         log.warning("job_will_retry", job=spec.name, run=job.view.run, summary=summary)
         return None
 
-    def _finish(self, job: Job, outcome: JobOutcome, summary: str) -> None:
+    def _finish(self, job: StoredJob, outcome: JobOutcome, summary: str) -> None:
         view = job.view
         view.status, view.summary, view.finished_at = outcome, summary, time.time()
         self._store.put("job", view.id, job)

@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import count, takewhile
 from pathlib import PurePath
 
-from rollwatch.daemon.formats.text.mappings import clean_text
+from rollwatch.daemon.runs.joining import Group
+from rollwatch.daemon.text import clean_text
 
 
 def folders_below(source: str, path: str) -> int:
@@ -15,6 +16,23 @@ def folders_below(source: str, path: str) -> int:
     pairs = zip(PurePath(os.path.normpath(source)).parts, parts, strict=False)
     fixed = list(takewhile(lambda pair: pair[0] in (pair[1], glob.escape(pair[1])), pairs))
     return max(len(parts) - len(fixed) - 1, 0)
+
+
+def name_groups(
+    groups: Sequence[Group], shown: Mapping[str, PurePath], kept_folders: Mapping[str, int], taken: Collection[str] = ()
+) -> list[str]:
+    """A run is named after its first launch: by the path that led to a lone log, or by what several logs share."""
+    paths: list[PurePath] = []
+    folders: dict[PurePath, int] = {}
+    for launch in (group.turns[0][0] for group in groups if group.name is None):
+        first = next(iter(launch.ranks))
+        stem = PurePath(launch.stem)
+        # The suffix keeps a dot in the stem from being taken for one.
+        shared = stem if stem.suffix in (".txt", ".jsonl") else stem.with_name(f"{stem.name or 'run'}.log")
+        paths.append(shown[first] if len(launch.ranks) == 1 else shared)
+        folders[paths[-1]] = max(kept_folders[first] - (len(PurePath(first).parts) - len(stem.parts)), 0)
+    guessed = iter(name_runs(paths, {*taken, *(group.name for group in groups if group.name)}, folders))
+    return [group.name or next(guessed) for group in groups]
 
 
 def name_runs(

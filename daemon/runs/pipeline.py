@@ -1,15 +1,21 @@
-"""One run's whole path from lines to verdicts. `run`, `report` and `dashboard` all go through it."""
+"""One run's whole path from lines to verdicts. The daemon and every command that reads a log go through it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from rollwatch.daemon.config.settings import Config
+from rollwatch.daemon.formats.custom import meanings_of
 from rollwatch.daemon.formats.decoder import Decoder, DecoderState
-from rollwatch.daemon.formats.sieve import Sifted, sift
-from rollwatch.processors.events import Arrival, Event, Tick
+from rollwatch.daemon.formats.sieve import Sifted
+from rollwatch.processors.assembly.assembler import Assembler
+from rollwatch.processors.assembly.attempts import Assembly
+from rollwatch.processors.assembly.items import Item
+from rollwatch.processors.assembly.merge import Lane, in_order
+from rollwatch.processors.assembly.voices import StreamInfo
+from rollwatch.processors.events import Arrival, EndOfInput, Event, Tick
 from rollwatch.processors.run import Run
 from rollwatch.processors.snapshot import Origin, RunSnapshot, take_snapshot
 from rollwatch.processors.state import RunState
@@ -17,45 +23,117 @@ from rollwatch.processors.state import RunState
 OnError = Callable[[str, Exception], None]
 
 
-class PipelineState(Struct):
-    name: str
+@dataclass
+class Stream:
     source: str
+    info: StreamInfo = field(default_factory=StreamInfo)
     decoder: DecoderState = field(default_factory=DecoderState)
+    lane: Lane = field(default_factory=Lane)
+
+
+@dataclass
+class PipelineState:
+    name: str
+    streams: list[Stream]
+    assembly: Assembly = field(default_factory=Assembly)
     run: RunState = field(default_factory=RunState)
+
+    @property
+    def source(self) -> str:
+        """The log that stands for the run: the one that gives its records now, or else its first."""
+        return self.streams[min(self.assembly.attempt.streams_heard, default=0)].source
+
+
+class Piece(Struct, frozen=True):
+    """What one read of one stream gave."""
+
+    stream: int
+    lines: Sifted
+    arrival: Arrival | None = None
+    written_at: float | None = None
+    begins_file: bool = False
+    has_more: bool = False
 
 
 class Pipeline:
-    """With `on_error`, a bug in a decoder or a rule costs one line or one check. Without it, the bug is raised."""
+    """With `on_error`, a bug in a format or a rule costs one line or one check. Without it, the bug is raised."""
 
-    def __init__(self, state: PipelineState, config: Config, on_error: OnError | None = None) -> None:
+    def __init__(
+        self, state: PipelineState, config: Config, on_error: OnError | None = None, *, keeps_history: bool = True
+    ) -> None:
         self.state = state
-        self._windows = config.windows
-        self._decoder = Decoder(
-            state.decoder, config.formats_for(state.name), on_error and partial(on_error, "decoder")
-        )
-        self.run = Run(state.run, config.rules_for(state.name), on_error and (lambda _, error: on_error("rule", error)))
-        self._on_error = on_error
+        self._windows, self._on_error = config.windows, on_error
+        customs, on_format_error = config.formats_for(state.name), on_error and partial(on_error, "decoder")
+        self._decoders = [Decoder(stream.decoder, customs, on_format_error) for stream in state.streams]
+        self._assembler = Assembler(state.assembly, [stream.info for stream in state.streams], meanings_of(customs))
+        on_rule_error = on_error and (lambda _, error: on_error("rule", error))
+        self.run = Run(state.run, config.rules_for(state.name), on_rule_error, keeps_history=keeps_history)
 
-    def feed(self, block: bytes | Sifted, arrival: Arrival, *, begins_file: bool = False) -> None:
-        if begins_file:
-            self._decoder.begin_file()
-        self._apply(chain([arrival], self._decoder.decode(sift(block) if isinstance(block, bytes) else block)))
+    def wanted(self) -> list[int]:
+        """The streams to read next, in order.
+
+        Those that give records come last, so that a record written before an error is never read a round after it.
+        """
+        heard = self.state.assembly.attempt.streams_heard
+        idle = (number for number, stream in enumerate(self.state.streams) if not stream.lane.held)
+        return sorted(idle, key=heard.__contains__)
+
+    def feed(self, pieces: Iterable[Piece]) -> None:
+        """Take one round of reads."""
+        streams = self.state.streams
+        for piece in pieces:
+            stream, decoder = streams[piece.stream], self._decoders[piece.stream]
+            stream.lane.has_more, stream.info.written_at = piece.has_more, piece.written_at or stream.info.written_at
+            if piece.arrival is not None:
+                self.apply(piece.arrival)
+            if piece.begins_file:
+                decoder.begin_file()
+            for items in decoder.decode(piece.lines):
+                if len(streams) == 1:
+                    self._assemble((0, item) for item in items)
+                else:
+                    stream.lane.held += items
+        if len(streams) > 1:
+            self._assemble(in_order([stream.lane for stream in streams], self._assembler))
+        for stream in streams:
+            stream.info.is_backlog &= stream.lane.has_more or bool(stream.lane.held)
 
     def tick(self, now: float, read_error: str | None = None) -> None:
-        self.apply(Tick(now, *self.state.decoder.ends.laggards(), read_error))
+        self.apply(Tick(now, read_error))
+        if self.state.run.life.state in ("crashed", "stopped", "abandoned"):
+            self.state.assembly.attempt.has_died = True
+
+    def end(self) -> None:
+        """Nothing more will come."""
+        self._assembler.flush()
+        self.apply(*self._assembler.take_events(), EndOfInput())
 
     def apply(self, *events: Event) -> None:
-        self._apply(iter(events))
+        remaining = iter(events)
+        self._contained(lambda: self.run.apply(remaining))
 
-    def snapshot(self, *, detail: bool = False) -> RunSnapshot:
+    def snapshot(self) -> RunSnapshot:
         state = self.state
-        origin = Origin(state.name, state.source, tuple(state.decoder.position.formats), state.decoder.time_range())
-        return take_snapshot(state.run, origin, self._windows, detail=detail)
+        in_turn = sorted(state.streams, key=lambda stream: stream.info.turn)
+        ranges = [times for stream in in_turn if (times := stream.decoder.time_range())]
+        time_range = (ranges[0][0], ranges[-1][1]) if ranges else None
+        origin = Origin(state.name, state.source, [stream.source for stream in in_turn], time_range)
+        return take_snapshot(state.run, origin, self._windows)
 
-    def _apply(self, remaining: Iterator[Event]) -> None:
+    def _assemble(self, items: Iterable[tuple[int, Item]]) -> None:
+        remaining, add = iter(items), self._assembler.add
+
+        def add_remaining() -> None:
+            for stream, item in remaining:
+                add(stream, item)
+
+        self._contained(add_remaining)
+        self.apply(*self._assembler.take_events())
+
+    def _contained(self, work_on_the_rest: Callable[[], None]) -> None:
         while True:
             try:
-                return self.run.apply(remaining)
+                return work_on_the_rest()
             except Exception as error:
                 if self._on_error is None:
                     raise

@@ -14,6 +14,7 @@ from rollwatch.daemon.config.credentials import read_token
 from rollwatch.daemon.config.settings import TOKEN_VARIABLE, Http
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.logs import Faults
+from rollwatch.daemon.service.queries import SeriesQuery
 from rollwatch.exporters.prometheus import metrics
 from rollwatch.exporters.views import JobView, to_json
 from rollwatch.processors.snapshot import RunSnapshot
@@ -25,7 +26,8 @@ Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 class Served(Protocol):
     def why_not_ready(self) -> str | None: ...
-    def runs(self, name: str | None, *, detail: bool) -> list[RunSnapshot]: ...
+    async def runs(self, name: str | None, *, detail: bool) -> list[RunSnapshot]: ...
+    async def series_json(self, name: str, query: SeriesQuery) -> bytes | None: ...
     def job_views(self) -> list[JobView]: ...
     async def scrape(self) -> bytes: ...
     async def dashboard_json(self) -> bytes: ...
@@ -107,6 +109,8 @@ def make_app(served: Served, access: Callable[[], Access], faults: Faults) -> we
             response = await handler(request) if response is None else response
         except web.HTTPException:
             raise
+        except UserError as error:
+            response = web.Response(status=500, text=f"{error}\n")
         except Exception as error:
             faults.record("exporter", error)
             response = web.Response(status=500, text="internal error; see the daemon's log\n")
@@ -126,8 +130,18 @@ def make_app(served: Served, access: Callable[[], Access], faults: Faults) -> we
 
     async def runs(request: web.Request) -> web.Response:
         return _json(
-            to_json({"runs": served.runs(request.query.get("name"), detail=request.query.get("detail") == "1")})
+            to_json({"runs": await served.runs(request.query.get("name"), detail=request.query.get("detail") == "1")})
         )
+
+    async def series(request: web.Request) -> web.Response:
+        try:
+            name, query = request.query["name"], SeriesQuery.of(request.query.getall("key", ()), request.query)
+        except KeyError:
+            return web.Response(status=400, text="give a run's name, as in ?name=train\n")
+        except ValueError as error:
+            return web.Response(status=400, text=f"{error}\n")
+        body = await served.series_json(name, query)
+        return _json(body) if body else web.Response(status=404, text="no run has that name; /api/runs lists them\n")
 
     async def jobs(_: web.Request) -> web.Response:
         return _json(to_json({"jobs": served.job_views()}))
@@ -140,8 +154,15 @@ def make_app(served: Served, access: Callable[[], Access], faults: Faults) -> we
         return web.Response(status=503 if fault else 200, text=f"{fault or 'ready'}\n")
 
     app = web.Application(middlewares=[guard])
-    routes = {"/": page, "/metrics": scrape, "/dashboard.json": dashboard, "/api/runs": runs, "/api/jobs": jobs}
-    app.add_routes(
-        web.get(path, handler) for path, handler in (routes | {"/healthz": health, "/readyz": ready}).items()
-    )
+    routes = {
+        "/": page,
+        "/metrics": scrape,
+        "/dashboard.json": dashboard,
+        "/api/runs": runs,
+        "/api/series": series,
+        "/api/jobs": jobs,
+        "/healthz": health,
+        "/readyz": ready,
+    }
+    app.add_routes(web.get(path, handler) for path, handler in routes.items())
     return app

@@ -1,6 +1,5 @@
 """The daemon's dashboard JSON, served and written. Keys that others keep in the file stay as they are."""
 
-import asyncio
 import time
 from datetime import datetime
 from pathlib import Path
@@ -10,11 +9,14 @@ import msgspec
 from aiofiles.os import wrap
 
 from rollwatch.daemon.atomic import write_atomically
+from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.logs import log
 from rollwatch.daemon.service.fleet import Fleet
 from rollwatch.daemon.service.watched import WatchedRun
+from rollwatch.daemon.store.store import Store
 from rollwatch.exporters import dashboard
 from rollwatch.exporters.views import JobView, to_json
+from rollwatch.processors.history.entries import History
 from rollwatch.processors.run import latest_comparisons
 
 MAX_ROWS = 20_000  # over all runs
@@ -22,9 +24,9 @@ _WRITE_SHARE_OF_CORE = 0.02
 
 
 class LiveDashboard:
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, fleet: Fleet, store: Store) -> None:
         self.is_stale = True
-        self._fleet = fleet
+        self._fleet, self._store = fleet, store
         self._foreign = dashboard.blank_document()
         self._next_write = 0.0
         self._fault: str | None = None
@@ -34,9 +36,9 @@ class LiveDashboard:
         runs = self._fleet.visible()
         with_series = [run for run in runs if dashboard.has_series(run.state)]
         taken = {run.name for run in with_series}
+        most_rows = min(self._fleet.config.limits.dashboard_rows, max(MAX_ROWS // max(len(with_series), 1), 2))
         for run in with_series:
-            _add_run(document, run, taken, max(MAX_ROWS // len(with_series), 2))
-            await asyncio.sleep(0)
+            await self._add_run(document, run, taken, most_rows)
         if comparisons := [row for run in runs for row in run.state.comparisons]:
             document["comparisons"] = latest_comparisons(comparisons)
         document["updated_at"] = datetime.now().astimezone().isoformat(timespec="seconds")
@@ -58,7 +60,7 @@ class LiveDashboard:
             self._foreign = await self._read(path)
             await wrap(write_atomically)(path, await self.render(jobs), executor=self._fleet.pool)
             self._fault = None
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, UserError) as error:
             fault = error.strerror if isinstance(error, OSError) else f"{error}, so it was left untouched"
             if fault != self._fault:
                 log.error("dashboard_not_written", path=str(path), error=fault)
@@ -72,20 +74,22 @@ class LiveDashboard:
         except FileNotFoundError:
             return dashboard.blank_document()
 
+    async def _add_run(self, document: dashboard.Document, run: WatchedRun, taken: set[str], most_rows: int) -> None:
+        """Under its own name always, and under its role and phase unless another log has those."""
+        name, source, identity = run.name, run.source, dashboard.identify(run.state, run.name, run.source)
 
-def _add_run(document: dashboard.Document, run: WatchedRun, taken: set[str], most_rows: int) -> None:
-    """Under its own name always, and under its role and phase unless another log has those."""
-    state, source = run.state, run.stored.pipeline.source
-    if state.ledger is None:
-        return
-    identity = dashboard.identify(state, run.name, source)
-    series = msgspec.Raw(to_json(dashboard.series_entry(state.ledger, source, identity, most_rows)).strip())
-    aliases = {identity.key} - taken
-    holder = document["training_series"].get(identity.role)
-    if identity.role not in taken and (
-        holder is None or (isinstance(holder, dict) and holder.get("source_log") == source)
-    ):
-        aliases.add(identity.role)
-    taken |= aliases & {identity.key}
-    for key in run.name, *sorted(aliases):
-        dashboard.put_series(document, key, series, dashboard.summary_entry(state, state.ledger))
+        summary, rows = dashboard.summary_entry(run.state), dict(run.state.history.rows)
+
+        def read(history: History) -> tuple[msgspec.Raw, dashboard.Document]:
+            entry = dashboard.series_entry(dashboard.read_rows(history, rows, most_rows), source, identity)
+            return msgspec.Raw(to_json(entry).strip()), dashboard.with_ends(summary, history)
+
+        series, summary = await self._store.read_history(run.key, read)
+        aliases = {identity.key} - taken
+        holder = document["training_series"].get(identity.role)
+        is_role_free = holder is None or (isinstance(holder, dict) and holder.get("source_log") == source)
+        if is_role_free and identity.role not in taken:
+            aliases.add(identity.role)
+        taken |= aliases & {identity.key}
+        for key in name, *sorted(aliases):
+            dashboard.put_series(document, key, series, summary)

@@ -18,7 +18,7 @@ _ID_BYTES = 6
 class RunIds:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._seed = store.setting(_SETTING, bytes, b"")
+        self._seed = store.setting(_SETTING, b"")
         if not self._seed:
             self.renew()
 

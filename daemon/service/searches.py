@@ -4,12 +4,13 @@ import asyncio
 import os
 import time
 
-from rollwatch.daemon.formats.text.mappings import clean_text
 from rollwatch.daemon.logs import log
 from rollwatch.daemon.service.fleet import Fleet
+from rollwatch.daemon.service.grouping import Grouping
 from rollwatch.daemon.sources.pipes import stream_name
-from rollwatch.daemon.sources.scanner import Found, Scan, scan
+from rollwatch.daemon.sources.scanner import Scan, distinct, scan
 from rollwatch.daemon.store.store import Store
+from rollwatch.daemon.text import clean_text
 
 _SCAN_SECONDS = (0.5, 30.0)
 _SCAN_SHARE_OF_CORE = 0.005
@@ -19,12 +20,13 @@ _SETTING = "watched_until"
 
 
 class Searches:
-    def __init__(self, fleet: Fleet, store: Store, tasks: asyncio.TaskGroup) -> None:
+    def __init__(self, fleet: Fleet, grouping: Grouping, store: Store, tasks: asyncio.TaskGroup) -> None:
         self.faults: dict[str, str] = {}
-        self._fleet, self._store, self._group = fleet, store, tasks
+        self._fleet, self._grouping, self._store, self._group = fleet, grouping, store, tasks
+        self._links: dict[str, dict[str, str]] = {}  # by source, where each link led at the last scan
         self._tasks: list[asyncio.Task[None]] = []
-        # A log last written before this, and not found by then, is history. One written while we were down is news.
-        self._watched_until = store.setting(_SETTING, dict[bytes, float], {})
+        # A log last written before this, and not found by then, is a backlog. One written while we were down is news.
+        self._watched_until = store.setting(_SETTING, dict[bytes, float]())
 
     async def configure(self, sources: tuple[str, ...]) -> None:
         for task in self._tasks:
@@ -36,10 +38,7 @@ class Searches:
         if first := [self._group.create_task(self._scan(pattern, is_first=True)) for pattern in patterns]:
             # Logs that are named together can each be told from the others.
             await asyncio.wait(first, timeout=_FIRST_SCAN_PATIENCE_SECONDS)
-            found: dict[str, Found] = {}
-            for one in (one for task in first if task.done() for one in task.result().found):
-                found.setdefault(one.real_path, one)
-            await self._fleet.adopt(list(found.values()))
+            await self._grouping.adopt(distinct(one for task in first if task.done() for one in task.result().found))
         self._tasks = [self._group.create_task(self._search(pattern)) for pattern in patterns]
 
     def save(self) -> None:
@@ -51,7 +50,7 @@ class Searches:
         while True:
             await asyncio.sleep(pause)
             began, result = time.time(), await self._scan(pattern, is_first=False)
-            await self._fleet.adopt(result.found)
+            await self._grouping.adopt(result.found)
             if pattern not in self.faults:
                 self._watched_until[key] = max(self._watched_until[key], began - _LATE_SHOWING_SECONDS)
             affordable = min(max(result.cpu_seconds / _SCAN_SHARE_OF_CORE, _SCAN_SECONDS[0]), longest)
@@ -61,7 +60,7 @@ class Searches:
         fleet, since = self._fleet, self._watched_until[os.fsencode(pattern)]
         try:
             result = await asyncio.get_running_loop().run_in_executor(
-                fleet.pool, scan, pattern, fleet.runs, since, fleet.marks()
+                fleet.pool, scan, pattern, fleet.by_path, since, fleet.marks()
             )
         except OSError as error:
             if self.faults.get(pattern) != str(error.strerror):
@@ -70,6 +69,9 @@ class Searches:
             return Scan([])
         self.faults.pop(pattern, None)
         fleet.note_moves(result.moved)
+        if result.links != self._links.get(pattern, {}):
+            self._links[pattern] = result.links
+            fleet.note_links({clean_text(source): path for source, path in result.links.items()})
         if is_first and result.is_empty:
             log.info("waiting_for_source", source=clean_text(pattern))
         return result

@@ -17,7 +17,9 @@ from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.jobs import requests
 from rollwatch.daemon.jobs.supervisor import Supervisor
 from rollwatch.daemon.logs import Faults, log
-from rollwatch.daemon.service.fleet import JOBS_KEY, Fleet
+from rollwatch.daemon.service import queries
+from rollwatch.daemon.service.fleet import Fleet
+from rollwatch.daemon.service.grouping import Grouping
 from rollwatch.daemon.service.http import Access, make_app
 from rollwatch.daemon.service.live_dashboard import LiveDashboard
 from rollwatch.daemon.service.notify.announcer import Announcer, job_values
@@ -78,11 +80,12 @@ class Service:
         self._settings, self._store, self._state_dir, self._tasks = settings, store, state_dir, tasks
         self._faults, self._systemd = Faults(), Notifier()
         self._fleet = Fleet(settings.config, store, self._faults, self._run_changed)
-        self._searches = Searches(self._fleet, store, tasks)
+        self._grouping = Grouping(self._fleet)
+        self._searches = Searches(self._fleet, self._grouping, store, tasks)
         self._outbox = Outbox(store, self._spawn)
         self._supervisor = Supervisor(store, self._spawn, state_dir, self._faults, self._job_ended)
         self._announcer = Announcer(self._outbox, self._supervisor)
-        self._dashboard = LiveDashboard(self._fleet)
+        self._dashboard = LiveDashboard(self._fleet, store)
         self._http = web.AppRunner(
             make_app(self, lambda: self._settings.access, self._faults), access_log=None, shutdown_timeout=1
         )
@@ -108,6 +111,7 @@ class Service:
         self._every(lambda: 1.0, self._tick)
         await self._configure(self._settings)
         self._is_restored = True
+        self._every(lambda: 1.0, self._grouping.settle)
         self._every(lambda: 1.0, self._write_dashboard)
         self._every(
             lambda: min(_HOUSEKEEPING_SECONDS, self._fleet.config.limits.retention_days * 86400), self._keep_house
@@ -134,11 +138,15 @@ class Service:
             return f"cannot save state: {self._store.failure}"
         return None if self._is_restored else "restoring state"
 
-    def runs(self, name: str | None, *, detail: bool) -> list[RunSnapshot]:
+    async def runs(self, name: str | None, *, detail: bool) -> list[RunSnapshot]:
         runs = [run for run in self._fleet.visible() if name in (None, run.name)]
         return worst_first(
-            [run.pipeline.snapshot(detail=True) for run in runs] if detail else self._fleet.snapshots(runs)
+            [await queries.with_detail(self._store, run) for run in runs] if detail else self._fleet.snapshots(runs)
         )
+
+    async def series_json(self, name: str, query: queries.SeriesQuery) -> bytes | None:
+        run = next((run for run in self._fleet.visible() if run.name == name), None)
+        return None if run is None else await queries.series_json(self._store, run, query)
 
     def job_views(self) -> list[JobView]:
         return self._supervisor.views()
@@ -148,13 +156,13 @@ class Service:
 
     async def scrape(self) -> bytes:
         oldest = time.time() - self._fleet.config.limits.idle_hours * 3600
-        runs = [run for run in self._fleet.visible() if run.stored.active_at > oldest or run.state.book.firing()]
+        runs = [run for run in self._fleet.visible() if run.header.active_at > oldest or run.state.book.firing()]
         names, letters = {None, *(run.name for run in runs)}, self._outbox.letters.values()
         daemon = DaemonView(
             version=__version__,
             ready=self.why_not_ready() is None,
             behind_bytes={run.name: run.behind_bytes for run in runs},
-            runs_refused=len(self._fleet.refused),
+            runs_refused=len(self._grouping.refused),
             sources_unreadable=len(self._searches.faults),
             commit_failures=self._store.failures,
             reload_failures=self._reload_failures,
@@ -191,6 +199,7 @@ class Service:
         self._supervisor.configure(settings.config)
         await self._fleet.configure(settings.config)
         await self._searches.configure(settings.config.sources)
+        self._grouping.reconsider_named_runs()
         self._dashboard.is_stale = True
         await self._store.commit()
 
@@ -238,6 +247,7 @@ class Service:
 
     async def _keep_house(self) -> None:
         self._searches.save()
+        await self._grouping.forget_refusals()
         await self._fleet.retire(time.time())
         await self._store.commit()
 
@@ -248,19 +258,17 @@ class Service:
     def _run_changed(self, run: WatchedRun) -> None:
         self._announcer.announce(run, time.time())
         if run.is_dirty:
-            self._store.stage_later(run.key, run.stage)
             self._has_live_changes |= run.is_caught_up
             self._dashboard.is_stale = True
             self._has_changes.set()
 
     def _job_ended(self, job: JobView) -> None:
         self._dashboard.is_stale = True
-        run = self._fleet.named(job.run) if job.run else None
-        if job.status == "failed" or (job.status == "ok" and (run or JOBS_KEY in self._fleet.runs)):
-            run = run or self._fleet.jobs_run()
-            run.apply(JobResult(job.name, job.status == "failed", job.summary))
-            run.stored.active_at = time.time()
-            self._run_changed(run)
+        has_failed = job.status == "failed"
+        if has_failed or job.status == "ok":
+            run = self._fleet.named(job.run) or self._fleet.run_of_jobs(may_begin=has_failed)
+            if run is not None:
+                run.note_job(JobResult(job.name, has_failed, job.summary), time.time())
 
     async def _commit_changes(self) -> None:
         while True:

@@ -1,150 +1,256 @@
-"""A run that the daemon watches: its pipeline, and what it takes to bring that back after a crash.
+"""A run that the daemon watches. Every change to a run goes through here, so that none is left unsaved."""
 
-The store holds a snapshot and a journal of the lines read since. A new step costs one small journal entry.
-A verdict, or a journal that has grown long, costs a snapshot. So a restart replays little, and no verdict is
-left to be reached again under different settings.
-"""
-
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 
-from msgspec import Struct, field
+from msgspec.structs import replace
 
 from rollwatch.daemon.config.settings import Config
+from rollwatch.daemon.formats.sieve import sift
 from rollwatch.daemon.logs import Faults, log
-from rollwatch.daemon.runs.pipeline import Pipeline, PipelineState
-from rollwatch.daemon.service.notify.news import Announced
+from rollwatch.daemon.runs import saving
+from rollwatch.daemon.runs.pipeline import Piece, Pipeline, PipelineState, Stream
+from rollwatch.daemon.service.notify.news import News, has_news, take_news
+from rollwatch.daemon.service.unsaved import Unsaved
 from rollwatch.daemon.sources.reading import Reading
-from rollwatch.daemon.store.store import Store, encode
-from rollwatch.processors.events import Arrival, EndOfInput, Event, Skipped
-from rollwatch.processors.ledger import Ledger
+from rollwatch.daemon.store.chunks import Chunk
+from rollwatch.daemon.store.schema import Announced, JournalPart, RunHeader, StoredStream
+from rollwatch.daemon.store.store import Store
+from rollwatch.processors.events import Arrival, JobResult, Skipped
 from rollwatch.processors.snapshot import RunSnapshot
 from rollwatch.processors.state import RunState
 
-_JOURNAL_BYTES = 256 * 2**10
+_EXPECTED_SKIPS = {"repeated", "stray"}  # healthy logs are full of these
 
 
-class RunHeader(Struct):
-    """The part of a stored run that is read without the rest."""
-
-    name: str
-    pattern: bytes  # the source that it was found under
-    active_at: float
-    is_retired: bool = False  # past retention: only the cursor is left, so that the log is not read again as new
-
-
-class StoredRun(RunHeader, kw_only=True):
-    pipeline: PipelineState
-    id: str
-    cursor: bytes = b""
-    is_history: bool = False  # until we have caught up with a log that was there before us
-    announced: Announced = field(default_factory=Announced)
-
-    @classmethod
-    def new(cls, run_id: str, name: str, source: str, pattern: bytes, now: float) -> "StoredRun":
-        return cls(name, pattern, now, id=run_id, pipeline=PipelineState(name, source, run=RunState(ledger=Ledger())))
-
-
-class JournalEntry(Struct, frozen=True):
-    block: bytes
-    arrival: Arrival | None
-    begins_file: bool
-    lines_cut: int
-    cursor: bytes
+@dataclass
+class Surroundings:
+    config: Config
+    store: Store
+    faults: Faults
+    on_change: Callable[["WatchedRun"], None]
 
 
 class WatchedRun:
-    def __init__(self, key: str, stored: StoredRun, config: Config, faults: Faults) -> None:
-        self.key, self.stored = key, stored
-        self.is_caught_up = self.has_been_read = False
+    def __init__(
+        self, key: str, header: RunHeader, announced: Announced, state: PipelineState, around: Surroundings
+    ) -> None:
+        self.key, self.header = key, header
+        self.is_caught_up = False
         self.behind_bytes = 0
         self.read_error: str | None = None
-        self.reading_since: float | None = None
-        self._faults = faults
-        self._entries: list[bytes] = []
-        self._journal_bytes = 0
-        self._needs_snapshot = True
+        self._announced, self._around, self._unsaved = announced, around, Unsaved(around.store, key)
+        self._has_been_read = False
         self._snapshot: RunSnapshot | None = None
-        self._skips_logged = set(self.state.skipped)
-        self.configure(config)
+        self._streams_caught_up: set[int] = set()
+        self._skips_logged = _EXPECTED_SKIPS | set(state.run.skipped)
+        self._build(state)
+
+    @classmethod
+    def begin(cls, header: RunHeader, around: Surroundings) -> "WatchedRun":
+        run = cls(header.id, header, Announced(), PipelineState(header.name, []), around)
+        run._changed()
+        return run
+
+    @classmethod
+    async def resume(cls, key: str, around: Surroundings) -> "WatchedRun":
+        stored, journal = await around.store.load_run(key)
+        state = saving.remembered(stored) or await around.store.read_history(key, partial(saving.recalled, stored))
+        run = cls(key, saving.header_of(stored), stored.announced, state, around)
+        for parts in journal:
+            run._play(parts)
+        entries = run.pipeline.run.take_history()
+        run._unsaved.add_to_history(entries if stored.memory is None else [])
+        run._changed()
+        return run
 
     @property
     def name(self) -> str:
-        return self.stored.name
+        return self.header.name
+
+    @property
+    def source(self) -> str:
+        return self.pipeline.state.source
 
     @property
     def state(self) -> RunState:
-        return self.stored.pipeline.run
+        return self.pipeline.state.run
 
     @property
     def is_dirty(self) -> bool:
-        return self._needs_snapshot or bool(self._entries)
-
-    def configure(self, config: Config) -> None:
-        if self.state.ledger is not None:
-            self.state.ledger.most_rows = config.limits.dashboard_rows
-        self.pipeline = Pipeline(self.stored.pipeline, config, partial(self._faults.record, run=self.name))
-        self.touch()
-
-    def restore(self, entries: list[JournalEntry]) -> None:
-        for entry in entries:
-            self._play(entry)
-        self._needs_snapshot = bool(entries)
-
-    def take(self, reading: Reading, now: float) -> None:
-        self.behind_bytes, was_caught_up = reading.behind_bytes, self.is_caught_up
-        self.is_caught_up = not reading.behind_bytes
-        if reading.error and reading.error != self.read_error:
-            log.warning("read_failed", run=self.name, source=self.stored.pipeline.source, error=reading.error)
-        self.read_error = reading.error
-        self.has_been_read |= reading.written_at is not None
-        arrival = None
-        if reading.size_bytes or reading.block:
-            time = now if was_caught_up else min(reading.written_at or now, now)
-            arrival = Arrival(time, reading.size_bytes, live=was_caught_up)
-        cursor = reading.cursor or self.stored.cursor
-        if arrival or reading.lines_cut or cursor != self.stored.cursor:
-            self._record(JournalEntry(reading.block, arrival, reading.begins_file, reading.lines_cut, cursor))
-        if reading.ended:
-            self.apply(EndOfInput())
-
-    def tick(self, now: float, idle_seconds: float) -> None:
-        state, life = self.state, self.state.life
-        before = state.book.changes, life.state
-        if life.last_arrival is None or now - life.last_arrival < idle_seconds or self.stored.is_history:
-            self.pipeline.tick(now, self.read_error)
-        if life.last_arrival is not None and now - life.last_arrival >= idle_seconds:
-            self.pipeline.run.abandon()
-        if (state.book.changes, life.state) != before:
-            self.touch()
-
-    def apply(self, event: Event) -> None:
-        self.pipeline.apply(event)
-        self.touch()
-
-    def touch(self) -> None:
-        """Something has changed that replaying the journal would not bring back."""
-        self._needs_snapshot, self._snapshot, self._entries = True, None, []
-
-    def stage(self, store: Store) -> None:
-        if self._needs_snapshot or (self._entries and store.failure):
-            store.put("run", self.key, self.stored)
-            self._journal_bytes = 0
-        else:
-            for entry in self._entries:
-                store.append(self.key, entry)
-        self._needs_snapshot, self._entries = False, []
+        return bool(self._unsaved)
 
     def snapshot(self) -> RunSnapshot:
         self._snapshot = self._snapshot or self.pipeline.snapshot()
         return self._snapshot
 
-    def _record(self, entry: JournalEntry) -> None:
-        self._play(entry)
-        self._journal_bytes += len(entry.block) + len(entry.cursor)
-        if self._journal_bytes > _JOURNAL_BYTES:
-            self.touch()
-        elif not self._needs_snapshot:
-            self._entries.append(encode(entry))
+    def take(self, readings: Mapping[int, Reading], now: float) -> None:
+        """Take one round of reads, by stream."""
+        parts = [part for number, reading in readings.items() if (part := self._part(number, reading, now))]
+        error = next((reading.error for reading in readings.values() if reading.error), None)
+        if error and error != self.read_error:
+            log.warning("read_failed", run=self.name, source=self.source, error=error)
+        if parts:
+            self._play(parts)
+            self._unsaved.add_to_journal(parts)
+            self._log_new_skips()
+        if any(reading.ended for reading in readings.values()):
+            self.pipeline.end()
+            self._changed()
+        self._unsaved.add_to_history(self.pipeline.run.take_history())
+        self._has_been_read |= any(reading.written_at is not None for reading in readings.values())
+        self.read_error, self.behind_bytes = error, sum(reading.behind_bytes for reading in readings.values())
+        self.is_caught_up = not any(stream.lane.has_more for stream in self.pipeline.state.streams)
+        if self.is_caught_up and self.header.is_backlog:
+            self.tick(now)
+        self._report()
+
+    def cannot_be_read(self, error: str) -> None:
+        self.read_error, self.is_caught_up = error, True
+
+    def tick(self, now: float) -> None:
+        book, life = self.state.book, self.state.life
+        before = book.changes, life.state
+        is_idle = (
+            life.last_arrival is not None and now - life.last_arrival >= self._around.config.limits.idle_hours * 3600
+        )
+        if not is_idle or self.header.is_backlog:
+            self.pipeline.tick(now, self.read_error)
+        if is_idle:
+            self.pipeline.run.abandon()
+        if (book.changes, life.state) != before:
+            self._changed()
+        self._report()
+
+    def take_news(self, now: float) -> News | None:
+        """A backlog is judged once it has all been read."""
+        ends_backlog = self.header.is_backlog and self._has_been_read
+        if not self.is_caught_up or not (ends_backlog or has_news(self.state, self._announced)):
+            return None
+        self.header.is_backlog &= not ends_backlog
+        self._changed()
+        return take_news(self.state, self._announced, is_backlog=ends_backlog, now=now)
+
+    def claim_job(self, incident: int, job: str) -> bool:
+        """True the first time, since one failure starts a job once."""
+        started = self._announced.alert_jobs.setdefault(incident, [])
+        if job in started:
+            return False
+        started.append(job)
+        self._changed()
+        return True
+
+    def note_job(self, result: JobResult, now: float) -> None:
+        self.pipeline.apply(result)
+        self.header.active_at = now
+        self._changed()
+        self._report()
+
+    def revise(self, **changes: object) -> None:
+        """Change fields of the header, or with none take in a new config. Streams may be added, but never removed."""
+        for name, value in changes.items():
+            setattr(self.header, name, value)
+        self._build(self.pipeline.state)
+        self._changed()
+
+    def absorb(self, other: "WatchedRun") -> None:
+        """Another run's logs will be read as part of this one, and what it has announced is no news here."""
+        for trigger, count in other._announced.counts.items():
+            self._announced.counts[trigger] = self._announced.counts.get(trigger, 0) + count
+        self.revise(is_backlog=self.header.is_backlog or other.header.is_backlog or bool(other._announced.incidents))
+
+    def dissolve(self) -> None:
+        """Its logs are another run's from now on. Whoever was told of an incident hears that it is closed."""
+        self.pipeline.run.close_alerts("run_joined")
+        self.is_caught_up = not self.header.is_backlog
+        self._report()
+        self._around.store.remove_run(self.key)
+
+    def replace_history(self, chunks: list[Chunk] | None) -> None:
+        """Take what reading the logs again has given, if anything."""
+        if chunks is not None:
+            self._unsaved.replace_history(chunks)
+        self.revise(lacks_history=False)
+        self._report()
+
+    def retire(self, new_id: str) -> None:
+        """Forget all but the cursors. Whatever its logs say later is a new run."""
+        self._announced = Announced()
+        self._build(PipelineState(self.name, []))
+        self._unsaved.replace_history([])
+        self.revise(id=new_id, is_retired=True, is_backlog=False, lacks_history=False)
+        self._report()
+
+    def _build(self, state: PipelineState) -> None:
+        stored = self.header.streams
+        state.name = self.name
+        state.streams += (Stream(one.source) for one in stored[len(state.streams) :])
+        for one, stream in zip(stored, state.streams, strict=True):
+            stream.source, stream.info = (
+                one.source,
+                replace(stream.info, launch=one.launch, turn=one.turn, rank=one.rank),
+            )
+            stream.lane.has_more &= not one.is_closed
+        self.pipeline = Pipeline(state, self._around.config, partial(self._around.faults.record, run=self.name))
+        self._snapshot = None
+
+    def _changed(self) -> None:
+        self._snapshot = None
+        self._unsaved.need_document()
+        self._around.store.stage_later(self.key, self._stage)
+
+    def _report(self) -> None:
+        if self._unsaved:
+            self._around.store.stage_later(self.key, self._stage)
+        self._around.on_change(self)
+
+    def _stage(self) -> None:
+        if rows_lost := self._unsaved.stage_history():
+            self.state.skipped["history_not_saved"] = self.state.skipped.get("history_not_saved", 0) + rows_lost
+            self.header.lacks_history, self._snapshot = True, None
+        self._unsaved.stage_state(lambda: saving.as_stored(self.header, self._announced, self.pipeline.state))
+
+    def _part(self, number: int, reading: Reading, now: float) -> JournalPart | None:
+        """None if the read has changed nothing."""
+        is_live, has_more = number in self._streams_caught_up, bool(reading.behind_bytes)
+        (self._streams_caught_up.discard if has_more else self._streams_caught_up.add)(number)
+        has_arrived = bool(reading.size_bytes or reading.block)
+        has_moved = reading.cursor not in (b"", self.header.streams[number].cursor)
+        if not (has_arrived or has_moved or reading.lines_cut or has_more != self._lane_has_more(number)):
+            return None
+        return JournalPart(
+            stream=number,
+            block=reading.block,
+            size_bytes=reading.size_bytes,
+            time=None if not has_arrived else now if is_live else min(reading.written_at or now, now),
+            is_live=is_live,
+            written_at=reading.written_at,
+            begins_file=reading.begins_file,
+            has_more=has_more,
+            lines_cut=reading.lines_cut,
+            cursor=reading.cursor if has_moved else None,
+        )
+
+    def _lane_has_more(self, number: int) -> bool:
+        return self.pipeline.state.streams[number].lane.has_more
+
+    def _play(self, parts: list[JournalPart]) -> None:
+        header, pieces, self._snapshot = self.header, [], None
+        for part in parts:
+            stream, arrival = header.streams[part.stream], None
+            stream.cursor = part.cursor or stream.cursor
+            if part.time is not None:
+                arrival = Arrival(part.time, part.size_bytes, part.is_live)
+                header.active_at, header.is_retired = max(header.active_at, part.time), False
+            pieces.append(
+                Piece(part.stream, sift(part.block), arrival, part.written_at, part.begins_file, part.has_more)
+            )
+        self.pipeline.feed(pieces)
+        self.pipeline.apply(*[Skipped("cut_short")] * sum(part.lines_cut for part in parts))
+
+    def _log_new_skips(self) -> None:
         for reason in self.state.skipped.keys() - self._skips_logged:
             self._skips_logged.add(reason)
             log.warning("line_skipped", run=self.name, reason=reason, note="further ones are only counted")
@@ -152,9 +258,7 @@ class WatchedRun:
             self._skips_logged.add("labels")
             log.warning("label_skipped", run=self.name, reason="too_many_labels", note="further ones are only counted")
 
-    def _play(self, entry: JournalEntry) -> None:
-        self.stored.cursor, self._snapshot = entry.cursor, None
-        if entry.arrival is not None:
-            self.stored.active_at, self.stored.is_retired = max(self.stored.active_at, entry.arrival.time), False
-            self.pipeline.feed(entry.block, entry.arrival, begins_file=entry.begins_file)
-        self.pipeline.apply(*[Skipped("cut_short")] * entry.lines_cut)
+
+def open_streams(header: RunHeader) -> dict[str, StoredStream]:
+    """The streams that are still the run's, by path."""
+    return {os.fsdecode(stream.path): stream for stream in header.streams if not stream.is_closed}

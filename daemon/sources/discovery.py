@@ -4,7 +4,9 @@ import glob
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+from itertools import takewhile
 from pathlib import Path
 
 LOG_SUFFIXES = (".log", ".out", ".err", ".txt", ".jsonl", "trainer_state.json")
@@ -35,6 +37,27 @@ def find_logs(pattern: str, *, archives: bool = False) -> Iterator[str]:
             yield from _walk(os.path.normpath(match), MAX_DEPTH, ".gz" if archives else "")
         elif match == pattern or os.path.isfile(match):
             yield os.path.normpath(match)
+
+
+def is_matched(pattern: str, paths: Iterable[str]) -> bool:
+    """Whether a file, a folder or a glob stands for any of these paths."""
+    wanted = absolute(pattern)
+    parts = (re.escape(part).replace(r"\*", "[^/]*").replace(r"\?", "[^/]") for part in wanted.split("**/"))
+    as_glob = "(?:.*/)?".join(parts)
+    is_literal = "[" not in wanted
+    return any(
+        path == wanted
+        or path.startswith(f"{wanted}/")
+        or bool(re.fullmatch(f"{as_glob}(?:/.*)?", path, re.DOTALL) if is_literal else fnmatchcase(path, wanted))
+        for path in map(os.path.abspath, paths)
+    )
+
+
+def link_depth(source: str, real_path: str) -> int:
+    """How near the end of a path a link lies. Of a file and a link to it, the file's own name is the one that lasts."""
+    given, real = Path(source).absolute().parts, Path(real_path).parts
+    shared_end = takewhile(lambda pair: pair[0] == pair[1], zip(reversed(given), reversed(real), strict=False))
+    return len(real) - len(list(shared_end))
 
 
 def why_unusable(pattern: str) -> str | None:

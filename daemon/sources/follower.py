@@ -33,7 +33,7 @@ _RELEASE_SECONDS = 3600.0
 _MARKS_KEPT = 32
 
 
-class Cursor(Struct):
+class FileCursor(Struct):
     current: ReadPosition | None = None
     former: list[ReadPosition] = []
     finished: list[Fingerprint] = []
@@ -42,7 +42,7 @@ class Cursor(Struct):
 class Follower:
     def __init__(self, path: str, cursor: bytes = b"") -> None:
         self.path = path
-        saved = msgspec.msgpack.decode(cursor, type=Cursor) if cursor else Cursor()
+        saved = msgspec.msgpack.decode(cursor, type=FileCursor) if cursor else FileCursor()
         self._current = OpenFile(saved.current) if saved.current else None
         self._former = [OpenFile(place) for place in saved.former]
         self._finished = saved.finished
@@ -89,7 +89,7 @@ class Follower:
         if self._former or self._short_since or any(map(self._has_unfinished_business, self._tracks())):
             self._look_again_at = now
         current = self._current.place if self._current else None
-        cursor = Cursor(current, [track.place for track in self._former], self._finished)
+        cursor = FileCursor(current, [track.place for track in self._former], self._finished)
         lines_cut, self._lines_cut = self._lines_cut, 0
         return replace(reading, cursor=msgspec.msgpack.encode(cursor), lines_cut=lines_cut)
 

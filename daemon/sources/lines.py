@@ -6,8 +6,9 @@ Lines stay bytes, because most of a debug log is skipped unread and decoding it 
 import codecs
 import json
 import re
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 MAX_LINE_BYTES = 8 * 2**20
 TOO_LONG = b"\0"  # stands in for a line that was dropped; no real line holds a NUL
@@ -20,7 +21,7 @@ _NUL_GAP = re.compile(rb"\0+")
 class LineSplitter(Struct):
     """Chunks must be shorter than the longest line allowed."""
 
-    encoding: str | None = None
+    encoding: Annotated[str, Meta(pattern=r"^utf-(8(-sig)?|(16|32)(-[bl]e)?)$")] | None = None
     codec_state: tuple[bytes, int] | None = None
     partial: bytearray = bytearray()
     dropping: bool = False

@@ -7,9 +7,10 @@ known by a hash of its head together with a hash of the bytes just before our pl
 import errno
 import os
 import stat
+from typing import Annotated
 from zlib import crc32
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from rollwatch.daemon.sources.lines import LineSplitter
 
@@ -20,7 +21,7 @@ _NUL_PATIENCE_SECONDS = 1.0
 
 class Fingerprint(Struct, frozen=True):
     inode: int
-    offset: int = 0
+    offset: Annotated[int, Meta(ge=0, le=2**62)] = 0
     head_hash: int = 0
     tail_hash: int = 0
 

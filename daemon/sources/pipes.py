@@ -59,7 +59,7 @@ class _Entry(Struct):
     line_break: str | None = field(default=None, name="_LINE_BREAK")
 
 
-class _JournalCursor(Struct):
+class JournalCursor(Struct):
     after: str | None = None
     splitter: LineSplitter = field(default_factory=lambda: LineSplitter(encoding="utf-8"))
 
@@ -68,7 +68,7 @@ class JournalSource:
     def __init__(self, pattern: str, cursor: bytes) -> None:
         scheme, _, unit = pattern.partition(":")
         self._unit_option = f"{JOURNAL_SCHEMES[scheme]}={unit}"
-        self._cursor = msgspec.msgpack.decode(cursor, type=_JournalCursor) if cursor else _JournalCursor()
+        self._cursor = msgspec.msgpack.decode(cursor, type=JournalCursor) if cursor else JournalCursor()
         self._process: asyncio.subprocess.Process | None = None
         self._entries = LineSplitter(encoding="utf-8")
         self._started_at = 0.0

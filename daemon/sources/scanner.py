@@ -2,26 +2,31 @@
 
 import os
 import time
-from collections.abc import Collection, Container
+from collections.abc import Callable, Collection, Container, Iterable
+from functools import cache
 
 from msgspec import Struct
 
 from rollwatch.daemon.sources import rotation
-from rollwatch.daemon.sources.discovery import find_logs
+from rollwatch.daemon.sources.discovery import find_logs, link_depth
 from rollwatch.daemon.sources.open_file import Fingerprint
+
+Identity = tuple[int, int]  # a device and an inode
 
 
 class Found(Struct, frozen=True):
-    path: str
-    real_path: str
+    path: str  # of the file itself, with no link in it
+    source: str  # the path that it was found by
     pattern: str
     modified: float
-    is_history: bool  # last written when nobody was watching for it
+    is_backlog: bool  # last written when nobody was watching for it
+    identity: Identity | None = None
 
 
 class Scan(Struct, frozen=True):
     found: list[Found]
     moved: dict[int, str] = {}  # files of ours, by inode, that now have another path
+    links: dict[str, str] = {}  # where each path with a link in it leads
     is_one_file: bool = False  # so there is no need to look again
     is_empty: bool = False
     cpu_seconds: float = 0.0
@@ -29,30 +34,44 @@ class Scan(Struct, frozen=True):
 
 def scan(pattern: str, known: Container[str], watched_until: float, marks: Collection[Fingerprint]) -> Scan:
     """The logs that are not `known`, nor one of ours under another name: a link, or a rotated file."""
-    began = time.thread_time()
-    paths = sorted(set(find_logs(pattern)))
-    unknown = [path for path in paths if path not in known]
+    began, real_folder = time.thread_time(), cache(os.path.realpath)
+    paths = {source: source if source in known else _real(source, real_folder) for source in find_logs(pattern)}
+    unknown = sorted(source for source, path in paths.items() if path not in known)
+    files = {_identity(path) for path in paths.values() if path in known} if unknown else set()
     found, moved = [], {}
-    files = {_identity(path) for path in paths if path in known} if unknown else set()
-    # Of a file and a link to it, the file's own name is the one that lasts.
-    for path in sorted(unknown, key=os.path.islink):
+    for source in unknown:
+        path = paths[source]
         try:
-            status, real_path = os.stat(path), os.path.realpath(path)
-            if (status.st_dev, status.st_ino) in files or real_path in known:
+            status = os.stat(path)
+            if (identity := (status.st_dev, status.st_ino)) in files:
                 continue
             if rotation.is_known(path, status.st_ino, marks):
                 moved[status.st_ino] = path
-                continue
-            files.add((status.st_dev, status.st_ino))
-            found.append(Found(path, real_path, pattern, status.st_mtime, status.st_mtime < watched_until))
+            else:
+                found.append(Found(path, source, pattern, status.st_mtime, status.st_mtime < watched_until, identity))
         except FileNotFoundError:
             continue
         except OSError:
-            found.append(Found(path, path, pattern, 0.0, is_history=True))
-    return Scan(found, moved, paths == [os.path.normpath(pattern)], not paths, time.thread_time() - began)
+            found.append(Found(path, source, pattern, 0.0, is_backlog=True))
+    links = {source: path for source, path in paths.items() if source != path}
+    is_one_file = not links and list(paths) == [os.path.normpath(pattern)]
+    return Scan(distinct(found), moved, links, is_one_file, not paths, time.thread_time() - began)
 
 
-def _identity(path: str) -> tuple[int, int] | None:
+def distinct(found: Iterable[Found]) -> list[Found]:
+    """Each file once. Of a file and a link to it, the file's own name is the one that lasts."""
+    files: dict[Identity | str, Found] = {}
+    for one in sorted(found, key=lambda one: link_depth(one.source, one.path)):
+        files.setdefault(one.identity or one.path, one)
+    return list(files.values())
+
+
+def _real(source: str, real_folder: Callable[[str], str]) -> str:
+    folder, name = os.path.split(source)
+    return os.path.realpath(source) if os.path.islink(source) else os.path.join(real_folder(folder), name)
+
+
+def _identity(path: str) -> Identity | None:
     try:
         status = os.stat(path)
     except OSError:

@@ -1,31 +1,54 @@
-"""The SQLite file: its schema, its migrations, and the lock that keeps a second daemon out."""
+"""The SQLite file: opening it safely, committing to it, and the lock that keeps a second daemon out."""
 
 import fcntl
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
 from rollwatch.daemon.errors import UserError
+from rollwatch.daemon.store import history
+from rollwatch.daemon.store.chunks import DAMAGE, Chunk
+from rollwatch.daemon.store.schema import APPLICATION_ID, Kind
+from rollwatch.daemon.store.upgrades import UPGRADES, Upgrade
+from rollwatch.daemon.store.verify import verify
 
 FILE_NAME = "state.sqlite3"
-_APPLICATION_ID = 0x524F4C4C  # "ROLL"
 
-# Script N takes a file from version N to N + 1. Documents are msgpack maps, so adding a field with a default
-# needs no script; renaming one, or changing what it means, does.
-MIGRATIONS = (
-    f"""
-    PRAGMA application_id = {_APPLICATION_ID};
-    CREATE TABLE documents (kind TEXT NOT NULL, key BLOB NOT NULL, body BLOB NOT NULL, PRIMARY KEY (kind, key));
-    CREATE TABLE journal (id INTEGER PRIMARY KEY, run BLOB NOT NULL, entry BLOB NOT NULL);
-    CREATE INDEX journal_by_run ON journal (run, id);
-    """,
-)
 
-Kind = Literal["run", "notification", "job", "setting"]
-Documents = Mapping[tuple[Kind, str], bytes | None]  # None deletes
+@dataclass
+class Changes:
+    """One transaction. All but the documents are by run."""
+
+    documents: dict[tuple[Kind, str], bytes | None] = field(default_factory=dict)  # None deletes
+    entries: dict[str, list[bytes]] = field(default_factory=dict)
+    histories_removed: set[str] = field(default_factory=set)
+    chunks: dict[str, list[Chunk]] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.documents or self.entries or self.histories_removed or self.chunks)
+
+    def put(self, kind: Kind, key: str, body: bytes | None) -> None:
+        """A run's document replaces its journal, and new entries follow it."""
+        self.documents[kind, key] = body
+        if kind == "run":
+            self.entries.pop(key, None)
+
+    def remove_history(self, run: str) -> None:
+        self.histories_removed.add(run)
+        self.chunks.pop(run, None)
+
+    def extend(self, later: "Changes") -> None:
+        for (kind, key), body in later.documents.items():
+            self.put(kind, key, body)
+        for run in later.histories_removed:
+            self.remove_history(run)
+        for run, entries in later.entries.items():
+            self.entries.setdefault(run, []).extend(entries)
+        for run, chunks in later.chunks.items():
+            self.chunks.setdefault(run, []).extend(chunks)
 
 
 def default_state_dir() -> Path:
@@ -56,7 +79,7 @@ def _read_only(path: Path) -> sqlite3.Connection:
 
 
 class Database:
-    def __init__(self, folder: Path, migrations: tuple[str, ...] = MIGRATIONS) -> None:
+    def __init__(self, folder: Path, upgrades: Sequence[Upgrade] = UPGRADES) -> None:
         self.path = folder / FILE_NAME
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds model output
@@ -67,24 +90,23 @@ class Database:
             ) from None
         with ExitStack() as on_failure:
             on_failure.enter_context(self._lock)
-            self._open(migrations, on_failure)
+            self._open(upgrades, on_failure)
             on_failure.pop_all()
 
     def documents(self, kind: Kind) -> Iterator[tuple[str, bytes]]:
         for key, body in self._connection.execute("SELECT key, body FROM documents WHERE kind = ?", (kind,)):
             yield os.fsdecode(key), body
 
-    def run(self, key: str) -> tuple[bytes, list[bytes]] | None:
-        """A run's latest snapshot, and the journal entries since."""
+    def run(self, key: str) -> tuple[bytes, list[bytes]]:
+        """A run's latest document, and the journal entries since."""
         execute, run = self._connection.execute, (os.fsencode(key),)
-        snapshot = execute("SELECT body FROM documents WHERE kind = 'run' AND key = ?", run).fetchone()
-        entries = execute("SELECT entry FROM journal WHERE run = ? ORDER BY id", run)
-        return (snapshot[0], [entry for (entry,) in entries]) if snapshot else None
+        (body,) = execute("SELECT body FROM documents WHERE kind = 'run' AND key = ?", run).fetchone()
+        return body, [entry for (entry,) in execute("SELECT entry FROM journal WHERE run = ? ORDER BY id", run)]
 
-    def commit(self, documents: Documents, entries: Iterable[tuple[str, bytes]]) -> None:
-        """All of it or none. A run's document replaces its journal, and new entries follow it."""
+    def commit(self, changes: Changes) -> None:
+        """All of it or none."""
         with self._connection as connection:
-            for (kind, name), body in documents.items():
+            for (kind, name), body in changes.documents.items():
                 key = os.fsencode(name)
                 if kind == "run":
                     connection.execute("DELETE FROM journal WHERE run = ?", (key,))
@@ -92,8 +114,19 @@ class Database:
                     connection.execute("DELETE FROM documents WHERE kind = ? AND key = ?", (kind, key))
                 else:
                     connection.execute("REPLACE INTO documents VALUES (?, ?, ?)", (kind, key, body))
-            rows = ((os.fsencode(run), entry) for run, entry in entries)
+            rows = ((os.fsencode(run), entry) for run, entries in changes.entries.items() for entry in entries)
             connection.executemany("INSERT INTO journal (run, entry) VALUES (?, ?)", rows)
+            for run in changes.histories_removed:
+                history.remove(connection, run)
+            for run, chunks in changes.chunks.items():
+                history.append(connection, run, chunks)
+
+    @contextmanager
+    def reading(self) -> Iterator[sqlite3.Connection]:
+        """The file as it is now, on a connection that holds up no commit."""
+        with closing(_read_only(self.path)) as connection:
+            connection.execute("BEGIN")
+            yield connection
 
     def close(self) -> None:
         self._connection.close()
@@ -103,7 +136,7 @@ class Database:
         remedy = "restore it, move it away to start afresh, or choose another --state-dir"
         return UserError(f"the state file {self.path} is damaged ({fault}) and was left untouched; {remedy}")
 
-    def _open(self, migrations: tuple[str, ...], on_failure: ExitStack) -> None:
+    def _open(self, upgrades: Sequence[Upgrade], on_failure: ExitStack) -> None:
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -111,20 +144,28 @@ class Database:
                 f"another rollwatch is using {self.path.parent}; stop it, or give this one its own --state-dir"
             ) from None
         try:
-            version = self._inspect(len(migrations)) if self.path.exists() else 0
+            version = self._inspect(len(upgrades)) if self.path.exists() else 0
             self._connection = sqlite3.connect(self.path, check_same_thread=False, timeout=1)
             on_failure.callback(self._connection.close)
             self._connection.executescript(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16000000;"
             )
-            for number, script in enumerate(migrations[version:], version + 1):
-                self._connection.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT;")
+            self._upgrade(upgrades[version:], len(upgrades))
         except sqlite3.OperationalError as error:
             raise UserError(
                 f"cannot open the state file {self.path}: {error}; it needs a writable local disk"
             ) from None
-        except sqlite3.DatabaseError as error:
+        except (sqlite3.DatabaseError, *DAMAGE) as error:
             raise self.refusal(str(error)) from None
+
+    def _upgrade(self, upgrades: Sequence[Upgrade], newest: int) -> None:
+        """The result is verified before it is committed, so a damaged file stays as it was."""
+        with self._connection as connection:
+            connection.execute("BEGIN")
+            for upgrade in upgrades:
+                upgrade(connection)
+                connection.execute(f"PRAGMA user_version = {newest}")
+            verify(connection)
 
     def _inspect(self, newest: int) -> int:
         """The file's version, found without writing to it."""
@@ -138,7 +179,7 @@ class Database:
                     "PRAGMA schema_version",
                 )
             )
-        if application != _APPLICATION_ID and (application or version or tables):
+        if application != APPLICATION_ID and (application or version or tables):
             raise self.refusal("it is some other program's database")
         if version > newest:
             raise UserError(

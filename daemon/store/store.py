@@ -9,11 +9,17 @@ from typing import Any, TypeVar
 import msgspec
 
 from rollwatch.daemon.logs import log
-from rollwatch.daemon.store.database import Database, Kind
+from rollwatch.daemon.store.chunks import DAMAGE, Chunk
+from rollwatch.daemon.store.database import Changes, Database
+from rollwatch.daemon.store.history import StoredHistory
+from rollwatch.daemon.store.schema import SETTINGS, JournalPart, Kind, StoredRun
+from rollwatch.processors.history.entries import History
 
 Value = TypeVar("Value")
 
-encode = msgspec.msgpack.encode  # unlike JSON and SQLite, msgpack keeps NaN
+MAX_UNSAVED_HISTORY_BYTES = 64 * 2**20
+
+encode, decode = msgspec.msgpack.encode, msgspec.msgpack.decode  # unlike JSON and SQLite, msgpack keeps NaN
 
 
 class Store:
@@ -21,78 +27,99 @@ class Store:
         self.failure: str | None = None
         self.failures = 0
         self._database = database
-        self._thread = ThreadPoolExecutor(1, "store")
+        self._writer, self._reader = ThreadPoolExecutor(1, "store"), ThreadPoolExecutor(1, "history")
         self._committing = asyncio.Lock()
-        self._documents: dict[tuple[Kind, str], bytes | None] = {}
-        self._entries: dict[str, list[bytes]] = {}
-        self._stagers: dict[str, Callable[[Store], None]] = {}
+        self._staged = Changes()
+        self._staged_history_bytes = 0
+        self._stagers: dict[str, Callable[[], None]] = {}
 
     def load(self, kind: Kind, shape: type[Value]) -> dict[str, Value]:
         """Every document of a kind. For start-up only, since it blocks."""
-        return {key: self.decode(body, shape) for key, body in self._database.documents(kind)}
+        return {key: decode(body, type=shape) for key, body in self._database.documents(kind)}
 
-    def setting(self, name: str, shape: type[Value], default: Value) -> Value:
+    def setting(self, name: str, default: Value) -> Value:
         body = dict(self._database.documents("setting")).get(name)
-        return default if body is None else self.decode(body, shape)
+        return default if body is None else decode(body, type=SETTINGS[name])
 
-    async def load_run(self, key: str) -> tuple[bytes, list[bytes]] | None:
+    async def load_run(self, key: str) -> tuple[StoredRun, list[list[JournalPart]]]:
         await self.commit()
-        if ("run", key) in self._documents:
-            staged = self._documents["run", key]
-            return (staged, self._entries.get(key, [])) if staged else None
-        return await self._on_thread(lambda: self._database.run(key))
+        staged, entries = self._staged.documents.get(("run", key)), list(self._staged.entries.get(key, ()))
+        body, saved = (staged, []) if staged else await _on(self._writer, lambda: self._database.run(key))
+        return decode(body, type=StoredRun), [decode(entry, type=list[JournalPart]) for entry in saved + entries]
 
-    def decode(self, body: bytes, shape: type[Value]) -> Value:
+    async def read_history(self, run: str, read: Callable[[History], Value]) -> Value:
+        """Call `read`, off the event loop, on a history that holds all that the run has read so far."""
+        await self.commit()
+        unsaved, is_replaced = list(self._staged.chunks.get(run, ())), run in self._staged.histories_removed
+
+        def read_now() -> Value:
+            with self._database.reading() as connection:
+                return read(StoredHistory(connection, "" if is_replaced else run, unsaved))
+
         try:
-            return msgspec.msgpack.decode(body, type=shape)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise self._database.refusal(str(error)) from None
+            return await _on(self._reader, read_now)
+        except DAMAGE as error:
+            raise self._database.refusal(f"a run's history cannot be read: {error}") from error
 
     def put(self, kind: Kind, key: str, value: Any) -> None:
         """Stage a document, or with None its removal."""
-        self._documents[kind, key] = None if value is None else encode(value)
-        if kind == "run":
-            self._entries.pop(key, None)
+        self._staged.put(kind, key, None if value is None else encode(value))
 
-    def append(self, run: str, entry: bytes) -> None:
-        self._entries.setdefault(run, []).append(entry)
+    def append(self, run: str, entries: list[bytes]) -> None:
+        self._staged.entries.setdefault(run, []).extend(entries)
 
-    def stage_later(self, run: str, stage: Callable[["Store"], None]) -> None:
+    def add_history(self, run: str, chunks: list[Chunk]) -> bool:
+        """False if the disk has been full for so long that there is no room for them in memory either."""
+        if self.failure and self._staged_history_bytes > MAX_UNSAVED_HISTORY_BYTES:
+            return False
+        self._staged_history_bytes += sum(chunk.size_bytes for chunk in chunks)
+        self._staged.chunks.setdefault(run, []).extend(chunks)
+        return True
+
+    def remove_history(self, run: str) -> None:
+        self._staged.remove_history(run)
+
+    def remove_run(self, run: str) -> None:
+        self._stagers.pop(run, None)
+        self.put("run", run, None)
+        self.remove_history(run)
+
+    def stage_later(self, run: str, stage: Callable[[], None]) -> None:
         """Have the very next commit stage a run, so that it is saved with the letters and jobs that its news made."""
         self._stagers[run] = stage
 
     async def commit(self) -> None:
         """What fails to commit stays staged. Cursors are in the same transaction, so none gets ahead of its data."""
-        async with self._committing:
-            while self._stagers:
-                self._stagers.popitem()[1](self)
-            if self._documents or self._entries:
-                await asyncio.shield(self._commit())
+        await asyncio.shield(self._commit())
 
     def close(self) -> None:
-        self._thread.shutdown()
+        self._reader.shutdown(cancel_futures=True)
+        self._writer.shutdown()
         self._database.close()
 
     async def _commit(self) -> None:
-        documents, entries = self._documents, self._entries
-        self._documents, self._entries = {}, {}
-        rows = [(run, entry) for run, staged in entries.items() for entry in staged]
-        try:
-            await self._on_thread(lambda: self._database.commit(documents, rows))
-        except sqlite3.Error as error:
-            for run, staged in entries.items():
-                if ("run", run) not in self._documents:
-                    self._entries[run] = staged + self._entries.get(run, [])
-            self._documents = documents | self._documents
-            if self.failure is None:
-                log.error(
-                    "commit_failed", path=str(self._database.path), error=str(error), remedy="free some disk space"
-                )
-            self.failure, self.failures = str(error), self.failures + 1
-        else:
-            if self.failure is not None:
-                log.info("commit_recovered")
-            self.failure = None
+        async with self._committing:
+            while self._stagers:
+                self._stagers.popitem()[1]()
+            changes, self._staged = self._staged, Changes()
+            if not changes:
+                return
+            try:
+                await _on(self._writer, lambda: self._database.commit(changes))
+            except sqlite3.Error as error:
+                changes.extend(self._staged)
+                self._staged = changes
+                self._note_failure(str(error))
+            else:
+                if self.failure is not None:
+                    log.info("commit_recovered")
+                self.failure, self._staged_history_bytes = None, 0
 
-    async def _on_thread(self, call: Callable[[], Value]) -> Value:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, call)
+    def _note_failure(self, error: str) -> None:
+        if self.failure is None:
+            log.error("commit_failed", path=str(self._database.path), error=error, remedy="free some disk space")
+        self.failure, self.failures = error, self.failures + 1
+
+
+async def _on(thread: ThreadPoolExecutor, call: Callable[[], Value]) -> Value:
+    return await asyncio.get_running_loop().run_in_executor(thread, call)

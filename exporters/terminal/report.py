@@ -11,7 +11,7 @@ from rollwatch.exporters.terminal.parts import badge, figure, overview, progress
 from rollwatch.exporters.terminal.trimode import trimode_sections
 from rollwatch.processors.snapshot import Detail, RunSnapshot, spark
 from rollwatch.processors.vocabulary import COMPONENT_PREFIX
-from rollwatch.processors.wording import counted, duration
+from rollwatch.processors.wording import counted, duration, listed
 
 _SIGNAL_ORDER = (
     *("reward", COMPONENT_PREFIX, "batch_reward", "tied", "all_tied", "reward_missing", "trace_missing"),
@@ -99,7 +99,7 @@ def _facts(run: RunSnapshot) -> RenderableType:
     state = run.state + (f", about {duration(run.eta_seconds)} left" if run.eta_seconds else "")
     records = f"{run.train_records:,} training, {run.validation_records:,} validation"
     facts = {
-        "Log": run.source + (f" ({', '.join(run.formats)})" if run.formats else ""),
+        "Log": listed(run.sources or [run.source]) + (f" ({', '.join(run.formats)})" if run.formats else ""),
         "State": f"{state}, at step {progress(run)}" + (f", attempt {run.attempts}" if run.attempts > 1 else ""),
         "Records": records + (f", {batches:,} reward batches" if (batches := run.totals.get("reward_batches")) else ""),
         "Time range": run.time_range and " → ".join(run.time_range),

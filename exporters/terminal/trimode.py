@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 from rich.console import Group, RenderableType
 
 from rollwatch.exporters.terminal.parts import figure, safe, share, table
-from rollwatch.processors.events import Probe
-from rollwatch.processors.snapshot import TriModeTables
+from rollwatch.processors.trimode.events import Probe
+from rollwatch.processors.trimode.tables import TriModeTables
 
 Row = TypeVar("Row")
 _ROWS_SHOWN = 13

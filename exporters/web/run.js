@@ -105,7 +105,7 @@ function chartNotes(run, lines) {
   return [
     lines.some((line) => line.discarded.length) && "Dotted rules are restarts; dashed curves are discarded steps.",
     lines.some(({ name }) => run.signals[name].count > run.detail.series[name].length) &&
-      "Older points are means of several steps.",
+      "Not every step is drawn, but every peak and dip is.",
     run.step_estimated && "The log prints no step numbers, so these are estimated.",
   ];
 }
@@ -116,7 +116,7 @@ function logView(run) {
   const shortAnswers = { "one-token": totals.one_token, "bracket + EOS": totals.paren_then_eos };
   const checkpoint = run.checkpoints.at(-1);
   const facts = {
-    Source: run.source && h("code.path", null, run.source),
+    Source: run.source && h("code.path", null, (run.sources ?? [run.source]).join(", ")),
     Format: run.formats.join(", "),
     Records: tally({ training: run.train_records, validation: run.validation_records }),
     "Time range": run.time_range?.join(" to "),

@@ -2,12 +2,13 @@
 
 import math
 import re
-from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
 
-from rollwatch.processors.events import Signals
+from rollwatch.processors.assembly.items import Meanings, Row
+from rollwatch.processors.events import Fields, Signals
 from rollwatch.processors.vocabulary import COMPONENT_PREFIX, VALIDATION_SIGNALS
 
 # The first key present wins. A leading `train/` is ignored.
@@ -42,65 +43,69 @@ VALIDATION_KEYS = {
 _IS_VALIDATION = re.compile(r"eval[_/]|val[-/]")
 _COMPONENT = re.compile(r"rewards/(?:(.+)/mean|([^/]+))")
 _PREFERENCE_STATISTICS = {"chosen", "rejected", "margins", "accuracies"}  # DPO logs these; no function returns them
-_MOST_LAYOUTS = 256
+_STEP_KEYS = ("step", "global_step", "train/global_step", "training/global_step", "current_steps")
+_MAKE_A_RECORD = ("loss", "reward", "length", "truncated")
+_ROLLOUT_COUNTS = "training/n_rollouts"
+_LARGEST_STEP = 10**12
 
 
 class Layout(Struct, frozen=True):
     """What to take from rows that have one set of keys."""
 
-    training: tuple[tuple[str, str], ...]
+    step_key: str | None
+    training: Meanings
+    defining: tuple[str, ...]  # the signals that make such a row a training record; none if it is not one
     validation: dict[str, list[str]]
     has_validation: bool
-    is_training: bool
 
 
-class Translator:
-    def __init__(self, user_keys: Sequence[tuple[str, str]]) -> None:
-        self._user_keys = user_keys
-        self._layouts: dict[tuple[str, ...], Layout] = {}
-
-    def layout(self, fields: dict[str, Any]) -> Layout:
-        keys = tuple(fields)
-        layout = self._layouts.get(keys)
-        if layout is None:
-            if len(self._layouts) == _MOST_LAYOUTS:
-                self._layouts.clear()
-            layout = self._layouts[keys] = self._lay_out(keys)
-        return layout
-
-    def _lay_out(self, keys: tuple[str, ...]) -> Layout:
-        by_short_name = {key.removeprefix("train/"): key for key in keys}
-        training = {}
-        for name, candidates in KEYS.items():
-            if found := next((by_short_name[key] for key in candidates if key in by_short_name), None):
-                training[name] = found
-        for short_name, key in by_short_name.items():
-            if (match := _COMPONENT.fullmatch(short_name)) and match[2] not in _PREFERENCE_STATISTICS:
-                training[COMPONENT_PREFIX + (match[1] or match[2])] = key
-        if "reward" not in training and (only := training.get(COMPONENT_PREFIX + "reward_completions")):
-            training["reward"] = only  # role logs' one reward function
-        validation = {}
-        for name, patterns in VALIDATION_KEYS.items():
-            if matched := next(filter(None, (list(filter(pattern.fullmatch, keys)) for pattern in patterns)), None):
-                validation[name] = matched
-        user_keys = {name: key for name, key in self._user_keys if key in keys and name != "step"}
-        validation |= {name: [key] for name, key in user_keys.items() if name in VALIDATION_SIGNALS}
-        training |= (user_training := {name: key for name, key in user_keys.items() if name not in VALIDATION_SIGNALS})
-        return Layout(
-            training=tuple(training.items()),
-            validation=validation,
-            has_validation=bool(validation) or any(map(_IS_VALIDATION.match, keys)),
-            is_training=bool(user_training or training.keys() & {"loss", "reward", "length", "truncated"}),
-        )
+@lru_cache(maxsize=256)
+def layout_of(keys: tuple[str, ...], meanings: Meanings = ()) -> Layout:
+    """`meanings` are the user's or the format's own, and win over the tables."""
+    given = {name: key for name, key in meanings if key in keys}
+    step_key = given.pop("step", None) or next((key for key in _STEP_KEYS if key in keys), None)
+    given_training = {name: key for name, key in given.items() if name not in VALIDATION_SIGNALS}
+    training = _training_keys(keys) | given_training
+    validation = _validation_keys(keys) | {name: [key] for name, key in given.items() if name in VALIDATION_SIGNALS}
+    return Layout(
+        step_key=step_key,
+        training=tuple(training.items()),
+        defining=tuple(name for name in _MAKE_A_RECORD if name in training) or tuple(given_training),
+        validation=validation,
+        has_validation=bool(validation) or any(map(_IS_VALIDATION.match, keys)),
+    )
 
 
-def training_signals(layout: Layout, fields: dict[str, Any], *, all_numbers: bool) -> Signals:
-    signals = {name: fields[key] for name, key in layout.training}
-    if not all_numbers:
-        signals = {name: as_number(value) for name, value in signals.items()}
+def _training_keys(keys: tuple[str, ...]) -> dict[str, str]:
+    by_short_name = {key.removeprefix("train/"): key for key in keys}
+    training = {}
+    for name, candidates in KEYS.items():
+        if found := next((by_short_name[key] for key in candidates if key in by_short_name), None):
+            training[name] = found
+    for short_name, key in by_short_name.items():
+        if (match := _COMPONENT.fullmatch(short_name)) and match[2] not in _PREFERENCE_STATISTICS:
+            training[COMPONENT_PREFIX + (match[1] or match[2])] = key
+    if "reward" not in training and (only := training.get(COMPONENT_PREFIX + "reward_completions")):
+        training["reward"] = only  # role logs' one reward function
+    return training
+
+
+def _validation_keys(keys: tuple[str, ...]) -> dict[str, list[str]]:
+    validation = {}
+    for name, patterns in VALIDATION_KEYS.items():
+        if matched := next(filter(None, (list(filter(pattern.fullmatch, keys)) for pattern in patterns)), None):
+            validation[name] = matched
+    return validation
+
+
+def training_signals(layout: Layout, fields: Fields) -> Signals:
+    signals = {
+        name: value if type(value := fields[key]) is float else as_number(value) for name, key in layout.training
+    }
+    if _ROLLOUT_COUNTS in fields:
         signals |= _missing_rollouts(fields, "training")
-        if (best := signals.get("reward_max")) is not None and "critic/score/min" in fields:
-            signals["all_tied"] = float(best == fields["critic/score/min"])
+    if "critic/score/min" in fields and (best := signals.get("reward_max")) is not None:
+        signals["all_tied"] = float(best == fields["critic/score/min"])
     if (spread := signals.get("reward_std")) is not None:
         if "tied" not in signals:
             signals["all_tied"] = float(spread == 0)
@@ -112,7 +117,7 @@ def training_signals(layout: Layout, fields: dict[str, Any], *, all_numbers: boo
     return signals
 
 
-def validation_signals(layout: Layout, fields: dict[str, Any]) -> Signals:
+def validation_signals(layout: Layout, fields: Fields) -> Signals:
     signals: Signals = {}
     for name, keys in layout.validation.items():
         if values := [value for key in keys if (value := as_number(fields[key])) is not None]:
@@ -122,7 +127,7 @@ def validation_signals(layout: Layout, fields: dict[str, Any]) -> Signals:
     return signals
 
 
-def _missing_rollouts(fields: dict[str, Any], stage: str) -> dict[str, float]:
+def _missing_rollouts(fields: Fields, stage: str) -> dict[str, float]:
     """Agent Lightning scores a missing reward as 0, so only its counts give the loss away."""
     rollouts = as_number(fields.get(f"{stage}/n_rollouts"))
     if not rollouts or not math.isfinite(rollouts):
@@ -133,3 +138,11 @@ def _missing_rollouts(fields: dict[str, Any], stage: str) -> dict[str, float]:
 
 def as_number(value: Any) -> float | None:
     return value if type(value) is float else float(value) if isinstance(value, int | float) else None
+
+
+def step_of(row: Row, layout: Layout) -> int | None:
+    return as_step(row.fields[layout.step_key]) if row.step is None and layout.step_key else row.step
+
+
+def as_step(value: Any) -> int | None:
+    return int(value) if isinstance(value, int | float) and 0 <= value < _LARGEST_STEP else None

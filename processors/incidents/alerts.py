@@ -8,7 +8,7 @@ from rollwatch.processors import limits
 from rollwatch.processors.events import Checkpoint
 
 Severity = Literal["info", "warning", "critical"]
-Ending = Literal["recovered", "escalated", "run_ended", "run_restarted", "run_abandoned", "rule_disabled"]
+Ending = Literal["recovered", "escalated", "run_ended", "run_restarted", "run_abandoned", "run_joined", "rule_disabled"]
 # How an alert relates to others. A `symptom` joins a failure under way. A `cause` is seldom the effect of an older
 # failure, so it joins only one that has just begun; so does a `halt`, which nothing joins. A `standalone` stays apart.
 Grouping = Literal["symptom", "cause", "halt", "standalone"]

@@ -84,7 +84,7 @@ class Judge:
                 baseline=finding.baseline,
                 subject=finding.subject,
                 checkpoint=None if rule.grouping == "standalone" else life.checkpoint_before(finding.onset_step),
-                sample=None if finding.onset_step is None else state.generation.sample_since(finding.onset_step),
+                sample=None if finding.onset_step is None else state.sample_since(finding.onset_step),
             )
             state.book.open(alert, rule.grouping)
         elif SEVERITY_RANK[severity] > SEVERITY_RANK[alert.severity]:

@@ -70,7 +70,7 @@ def view_alert(alert: Alert) -> AlertView:
 
 
 def view_incident(incident: Incident, members: list[Alert]) -> IncidentView:
-    lead, *others = sorted(members, key=lambda alert: (-SEVERITY_RANK[alert.severity], _CAUSE_ORDER[alert.rule]))
+    lead, *others = sorted(members, key=_lead_order)
     consequences = {alert.rule: alert for alert in reversed(others) if alert.rule != lead.rule}
     began = min(members, key=lambda alert: (alert.onset_step is None, alert.onset_step or 0))
     parts = [_sentence(lead), *(_sentence(alert) for alert in [*reversed(consequences.values())][:_CONSEQUENCES_SHOWN])]
@@ -95,6 +95,11 @@ def view_incident(incident: Incident, members: list[Alert]) -> IncidentView:
         ending=incident.ending,
         ended_at=max((alert.ended_at or 0 for alert in members), default=0) or None if incident.ending else None,
     )
+
+
+def _lead_order(alert: Alert) -> tuple[int, int]:
+    """A stored alert may be of a rule that no longer exists."""
+    return -SEVERITY_RANK[alert.severity], _CAUSE_ORDER.get(alert.rule, len(_CAUSE_ORDER))
 
 
 def view_incidents(state: RunState) -> list[IncidentView]:

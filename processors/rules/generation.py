@@ -13,7 +13,7 @@ from rollwatch.processors.rules.statistics import (
     trailing,
 )
 from rollwatch.processors.state import RunState
-from rollwatch.processors.trimode.routing import ALL_RANKS_PREFIX, RANK_ZERO_PREFIX
+from rollwatch.processors.trimode.diagnostics import ALL_RANKS_PREFIX, RANK_ZERO_PREFIX
 from rollwatch.processors.windows.series import Series
 from rollwatch.processors.wording import counted, number, percent
 
@@ -268,8 +268,8 @@ class RoutingCollapse(Rule, frozen=True):
 
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
         limit = self.share - 0.1 if firing else self.share
-        prefix = ALL_RANKS_PREFIX if run.routing.all_ranks_lines else RANK_ZERO_PREFIX
-        for mode in run.routing.totals:
+        prefix = ALL_RANKS_PREFIX if "all_ranks_lines" in run.totals else RANK_ZERO_PREFIX
+        for mode in run.trimode.modes:
             series = run.signals.get(prefix + mode)
             if series is None or series.values[-1] < limit:
                 continue

@@ -69,10 +69,10 @@ class Stall(Rule, frozen=True):
         text = f"No progress for over {duration(silent)}" + (
             f", where {duration(gap)} is usual" if gap and gap >= 1 else ""
         )
-        if tick.ranks_behind:
-            ranks = listed([str(rank) for rank in tick.ranks_behind])
-            behind = f"Rank {ranks} is" if len(tick.ranks_behind) == 1 else f"Ranks {ranks} are"
-            text += f". {behind} behind: the others wait at {tick.waiting_at}"
+        if laggards := run.trimode.laggards():
+            ranks, collective = [str(rank) for rank in laggards[0]], laggards[1]
+            behind = f"Rank {ranks[0]} is" if len(ranks) == 1 else f"Ranks {listed(ranks)} are"
+            text += f". {behind} behind: the others wait at {collective}"
         elif life.suspect:
             text += f". The last error was {life.suspect.error.text}"
         return Finding("critical", text, None)

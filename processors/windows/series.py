@@ -1,4 +1,4 @@
-"""One signal over time: a rolling window for the rules, and behind it a thinned trace for people."""
+"""One signal over time: a rolling window for the rules, and a summary of what has left it."""
 
 import math
 from operator import mul, sub
@@ -6,7 +6,7 @@ from operator import mul, sub
 from msgspec import Struct, field
 
 from rollwatch.processors import limits
-from rollwatch.processors.thinning import Trace
+from rollwatch.processors.windows.summary import Outline, Summary
 
 _EVICTED_AT_ONCE = 64
 _WINDOW_FULL = limits.WINDOW_VALUES + _EVICTED_AT_ONCE
@@ -30,7 +30,7 @@ class Level(Struct, frozen=True):
 
 
 class Series(Struct):
-    """`trace` holds what has left the window, over all attempts. Every other field is of this attempt."""
+    """`past` and `outline` are of what has left the window, in all attempts. Every other field is of this attempt."""
 
     values: list[float] = []  # finite, oldest first
     steps: list[int] = []
@@ -46,7 +46,9 @@ class Series(Struct):
     gap_count: int = 0
     gap_streak: int = 0
     gap_since: int = 0  # the step at which that streak began
-    trace: Trace = field(default_factory=Trace)
+    gap_step: int = 0  # and that of its latest gap
+    past: Summary = field(default_factory=Summary)
+    outline: Outline | None = None
 
     def add(self, value: float, step: int) -> None:
         self.values.append(value)
@@ -58,16 +60,39 @@ class Series(Struct):
     def add_gap(self, step: int) -> None:
         if not self.gap_streak:
             self.gap_since = step
-        self.due = 0
+        self.due, self.gap_step = 0, step
         self.gap_streak += 1
         self.gap_count += 1
         self.gaps.append(self.count + self.gap_count)
         del self.gaps[: -limits.WINDOW_VALUES]
 
+    def latest_step(self) -> int:
+        """Of the latest observation, be it a value or a gap."""
+        return self.gap_step if self.gap_streak else self.steps[-1] if self.steps else -1
+
+    def withdraw(self) -> None:
+        """Forget the latest observation."""
+        if self.gap_streak:
+            del self.gaps[-1]
+            self.gap_count, self.gap_streak, self.gap_step = self.gap_count - 1, self.gap_streak - 1, self.gap_step - 1
+            return
+        del self.values[-1], self.steps[-1]
+        self.count, self.due = self.count - 1, 0
+        observed = self.count + self.gap_count
+        self.gap_streak = sum(position == observed - back for back, position in enumerate(reversed(self.gaps)))
+
+    def correct(self, value: float, step: int) -> None:
+        """Change an earlier value, if the window still holds it."""
+        if step in self.steps:
+            self.values[self.steps.index(step)] = value
+
     def next_attempt(self) -> "Series":
         if self.values:
             self._evict(len(self.values))
-        return Series(tracks_best=self.tracks_best, trace=self.trace)
+        return Series(tracks_best=self.tracks_best, past=self.past, outline=self.outline)
+
+    def summary(self) -> Summary:
+        return self.past.followed_by(Summary.of(self.values))
 
     def mean(self, last: int) -> float:
         """Over the last values. Shares are pooled: a batch of 64 weighs twice a batch of 32."""
@@ -113,10 +138,11 @@ class Series(Struct):
 
     def _evict(self, count: int) -> None:
         old = self.values[:count]
-        in_order = sorted(old)  # quicker than `min` and `max`, since only `sorted` has a fast path for floats
-        low, high = in_order[0], in_order[-1]
-        self.evicted_low, self.evicted_high = min(self.evicted_low, low), max(self.evicted_high, high)
-        self.trace.extend(self.steps[:count], old, low, high)
+        evicted = Summary.of(old)
+        self.evicted_low, self.evicted_high = min(self.evicted_low, evicted.low), max(self.evicted_high, evicted.high)
+        self.past = self.past.followed_by(evicted)
+        if self.outline is not None:
+            self.outline.extend(self.steps[:count], old)
         del self.values[:count], self.steps[:count], self.weights[:count]
 
 

@@ -1,15 +1,19 @@
 """Every series of one run, by name."""
 
+from collections.abc import Collection
+
 from msgspec import Struct
 
 from rollwatch.processors import limits
-from rollwatch.processors.events import Signals
+from rollwatch.processors.events import Amendment, Signals
 from rollwatch.processors.vocabulary import COMPONENT_PREFIX
 from rollwatch.processors.windows.series import Series
+from rollwatch.processors.windows.summary import Outline
 
 # Past this a value is as good as infinite, and sums of squares would overflow.
 _LARGEST = 1e100
 _JUDGED_BY_BEST = ("reward", "reward_std", "length")
+SPARKED = ("reward", "length", "loss")
 
 
 class SignalSet(Struct):
@@ -21,7 +25,8 @@ class SignalSet(Struct):
         series = self.series.get(name)
         if series is None:
             series = self.series[name] = Series(
-                tracks_best=name in _JUDGED_BY_BEST or name.startswith(COMPONENT_PREFIX)
+                tracks_best=name in _JUDGED_BY_BEST or name.startswith(COMPONENT_PREFIX),
+                outline=Outline() if name in SPARKED else None,
             )
         return series
 
@@ -59,19 +64,38 @@ class SignalSet(Struct):
                 series.add(value, step)
             elif value is not None or name in self.rewards:
                 series.add_gap(step)
-        # A record with no rollout in it, as when a batch is reused, says nothing about rewards.
-        if "length" in signals or "reward" in signals:
-            for name in self.rewards:
-                if name not in signals:
-                    known[name].add_gap(step)
 
-    def observe_share(self, name: str, share: float | None, batch_size: float, step: int) -> None:
-        if share is None or not (0 <= share < _LARGEST and 0 < batch_size < _LARGEST):
-            return
-        series = self.series.get(name) or (self[name] if self.admits(name) else None)
-        if series is not None:
-            series.weights.append(batch_size)
-            series.add(share if share < 1 else 1.0, step)
+    def note_absences(self, present: Collection[str], step: int) -> None:
+        """Take a whole record's signals. One with no rollout, as when a batch is reused, says nothing about rewards."""
+        if "length" in present or "reward" in present:
+            for name in self.rewards:
+                if name not in present and (series := self.series[name]).latest_step() < step:
+                    series.add_gap(step)
+
+    def amend(self, amendment: Amendment) -> None:
+        step, current = amendment.step, {}
+        for name in (*amendment.withdrawn, *amendment.signals):
+            if (series := self.series.get(name)) is not None and series.latest_step() == step:
+                series.withdraw()
+        for name, value in amendment.signals.items():
+            if (series := self.series.get(name)) is None or series.latest_step() <= step:
+                current[name] = value
+            elif value is not None and abs(value) < _LARGEST:
+                series.correct(value, step)
+        self.observe(current, step)
+        self.note_absences(amendment.completes, step)
+
+    def observe_shares(self, shares: Signals, batch_size: float, step: int) -> Signals:
+        """Returns those that made sense."""
+        observed: Signals = {}
+        for name, share in shares.items() if 0 < batch_size < _LARGEST else ():
+            if share is not None and 0 <= share < _LARGEST and self.admits(name):
+                series, observed[name] = self[name], min(share, 1.0)
+                series.weights += [batch_size] * (
+                    len(series.values) + 1 - len(series.weights)
+                )  # recalled ones have none
+                series.add(min(share, 1.0), step)
+        return observed
 
     def begin_attempt(self) -> None:
         self.series = {name: series.next_attempt() for name, series in self.series.items()}

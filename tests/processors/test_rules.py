@@ -5,8 +5,8 @@ import random
 import pytest
 
 from benchmarks.healthy_runs import alerts_of
-from tests.daemon.formats.test_trimode import detail, probe
 from tests.support.logs import ABSENT, alerts, judged, trl, verl
+from tests.support.trainers import detail, probe
 
 HEALTHY = trl(1, 40)
 NAN = math.nan

@@ -4,8 +4,8 @@ import msgspec
 import pytest
 
 from rollwatch.daemon.config.settings import Config
+from rollwatch.exporters import dashboard
 from rollwatch.processors import limits
-from rollwatch.processors.ledger import Ledger
 from rollwatch.processors.rules.generation import Truncation
 from rollwatch.processors.snapshot import WindowSizes
 from tests.support.logs import Watch, collapsed, judged, trl, verl
@@ -30,20 +30,19 @@ def test_what_a_log_cannot_give_is_absent():
     assert run.not_logged == ["tied", "loss", "entropy", "kl"]
 
 
-def test_a_long_run_is_thinned_while_its_summary_stays_exact():
-    watch = Watch()
-    ledger = watch.pipeline.state.run.ledger = Ledger(most_rows=100)
-    watch.write(trl(1, 3000, loss=lambda n: 1 / n))
-    size = len(msgspec.msgpack.encode(watch.pipeline.state))
+def test_a_long_run_takes_no_more_memory_and_its_summary_stays_exact():
+    watch = Watch(trl(1, 3000, loss=lambda n: 1 / n))
+    state = watch.pipeline.state
+    size = len(msgspec.msgpack.encode((state.run, state.assembly)))
     run = watch.write(trl(3001, 12_000, loss=lambda n: 1 / n)).run
-    assert len(msgspec.msgpack.encode(watch.pipeline.state)) < 1.2 * size
+    assert len(msgspec.msgpack.encode((state.run, state.assembly))) < 1.2 * size
     exact = statistics.mean(1 / n for n in range(1, 12_001))
     assert msgspec.structs.astuple(run.signals["loss"]) == (1, 1 / 12_000, 1 / 12_000, 1, pytest.approx(exact), 12_000)
-    assert ledger.means["loss"].value() == exact
-    rows = ledger.steps.numbered()
+    assert dashboard.summary_entry(state.run)["mean_loss"] == exact
+    rows = dashboard.read_rows(watch.history, state.run.history.rows, 100)["steps"]
     assert len(rows) <= 101
-    assert all(row["loss"] == 1 / number for number, row in rows)
-    assert (rows[0][0], rows[-1][0]) == (1, 12_000)
+    assert all(row["loss"] == 1 / row["step"] for row in rows)
+    assert (rows[0]["step"], rows[-1]["step"]) == (1, 12_000)
 
 
 def test_components_past_the_limit_are_counted_and_left_out():
@@ -69,7 +68,7 @@ def test_a_bug_in_one_rule_is_reported_and_the_others_go_on(monkeypatch):
 @pytest.mark.parametrize(
     ("part", "target"),
     [
-        ("decoder", "rollwatch.daemon.formats.verl.decode"),
+        ("decoder", "rollwatch.daemon.formats.verl.Verl._drop_cut_value"),
         ("processor", "rollwatch.processors.life.Life.add_checkpoint"),
     ],
 )

@@ -2,12 +2,26 @@
 
 import random
 
+from msgspec import msgpack
+
 from rollwatch.daemon.config.settings import Config
+from rollwatch.daemon.formats.custom import meanings_of
 from rollwatch.daemon.formats.decoder import Decoder, DecoderState
 from rollwatch.daemon.formats.sieve import sift
-from rollwatch.daemon.runs.pipeline import Pipeline, PipelineState
+from rollwatch.daemon.runs import saving
+from rollwatch.daemon.runs.pipeline import Piece, Pipeline, PipelineState, Stream
+from rollwatch.daemon.runs.replay import Replayed
 from rollwatch.daemon.sources.lines import LineSplitter
-from rollwatch.processors.events import Arrival, EndOfInput
+from rollwatch.daemon.store import history
+from rollwatch.daemon.store.chunks import pack
+from rollwatch.daemon.store.schema import Announced, RunHeader, StoredRun, StoredStream
+from rollwatch.processors.assembly.assembler import Assembler
+from rollwatch.processors.assembly.attempts import Assembly
+from rollwatch.processors.assembly.voices import StreamInfo
+from rollwatch.processors.events import Arrival
+from rollwatch.processors.trimode.diagnostics import Diagnostics, TriModeState
+from rollwatch.processors.trimode.events import SyncPoints
+from rollwatch.processors.windows.signals import SignalSet
 
 ABSENT = object()
 FINISHED = "{'train_runtime': 60.0, 'train_loss': 0.01, 'epoch': 1.0}\n"
@@ -78,25 +92,44 @@ def append(path, text):
         file.write(text.encode() if isinstance(text, str) else text)
 
 
-def events_of(*chunks, formats=()):
+def items_of(*chunks, formats=(), sift=sift):
     splitter, decoder = LineSplitter(), Decoder(DecoderState(), formats)
     blocks = [splitter.feed(chunk.encode() if isinstance(chunk, str) else chunk) for chunk in chunks]
-    return [event for block in (*blocks, splitter.flush()) for event in decoder.decode(sift(block))]
+    return [item for block in (*blocks, splitter.flush()) for items in decoder.decode(sift(block)) for item in items]
+
+
+def events_of(*chunks, formats=()):
+    assembler = Assembler(Assembly(), [StreamInfo()], meanings_of(formats))
+    for item in items_of(*chunks, formats=formats):
+        assembler.add(0, item)
+    assembler.flush()
+    events, trimode = assembler.take_events(), TriModeState()
+    # Each block gives the sync points at its end, so only their sum can be compared.
+    diagnostics = Diagnostics(trimode, SignalSet(), {}, None)
+    for points in (event for event in events if isinstance(event, SyncPoints)):
+        diagnostics.add_sync_points(points)
+    return [event for event in events if not isinstance(event, SyncPoints)] + sorted(trimode.sync_points.items())
 
 
 class Watch:
     """A run fed by hand, on a clock driven by hand."""
 
-    def __init__(self, text="", config=None):
+    def __init__(self, text="", config=None, streams=1):
         self.now = 1000.0
-        self.pipeline = Pipeline(PipelineState("run", "run.log"), config or Config())
-        self._splitter = LineSplitter()
+        state = PipelineState("run", [Stream("run.log") for _ in range(streams)])
+        for stream in state.streams:
+            stream.lane.has_more = False
+        self._config = config or Config()
+        self.pipeline = Pipeline(state, self._config)
+        self._splitters = [LineSplitter() for _ in range(streams)]
+        self._database = history.temporary_database()
         self.write(text)
 
-    def write(self, text, after_seconds=0.0):
+    def write(self, text, after_seconds=0.0, stream=0):
         self.now += after_seconds
         data = text.encode() if isinstance(text, str) else text
-        self.pipeline.feed(self._splitter.feed(data), Arrival(self.now, len(data), live=True))
+        lines, arrival = sift(self._splitters[stream].feed(data)), Arrival(self.now, len(data), live=True)
+        self.pipeline.feed([Piece(stream, lines, arrival, self.now)])
         return self
 
     def wait(self, seconds):
@@ -105,12 +138,29 @@ class Watch:
         return self
 
     def end(self):
-        self.write("\n").pipeline.apply(EndOfInput())
+        self.write("\n").pipeline.end()
+        return self
+
+    def restart(self, *, keeps_memory=True):
+        """Go through the stored format. Without the memory, as a later release would."""
+        state = self.pipeline.state
+        streams = [StoredStream(path=b"run.log", source=one.source, pattern=b"") for one in state.streams]
+        header = RunHeader(id="id", name=state.name, streams=streams, active_at=self.now)
+        stored = msgpack.decode(msgpack.encode(saving.as_stored(header, Announced(), state)), type=StoredRun)
+        kept = self.history
+        self.pipeline = Pipeline(
+            saving.remembered(stored) if keeps_memory else saving.recalled(stored, kept), self._config
+        )
         return self
 
     @property
+    def history(self):
+        history.append(self._database, "run", pack(self.pipeline.run.take_history()))
+        return history.StoredHistory(self._database, "run")
+
+    @property
     def run(self):
-        return self.pipeline.snapshot(detail=True)
+        return Replayed(self.pipeline, self.history).snapshot(detail=True)
 
     @property
     def firing(self):

@@ -24,6 +24,13 @@ def rollwatch(*arguments, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
 
 
+def refused(*arguments, **options):
+    """What `rollwatch run` says as it refuses to start."""
+    done = rollwatch("run", *arguments, **options)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    return done.stderr
+
+
 def program(*names):
     """The path of an outside program. The test is skipped without it, which CI counts as a failure."""
     return next(filter(None, map(shutil.which, names)), None) or pytest.skip(f"{names[0]} is not installed")

@@ -66,7 +66,10 @@ class Errors(Struct):
     open: dict[str, _Traceback] = {}  # by speaker, since ranks print theirs all at once
     preamble: Reach | None = None
 
-    def decode(self, line: str, speaker: Speaker) -> Error | None:
+    def read(self, line: str, speaker: Speaker) -> list[Error] | None:
+        return [error] if (error := self._error_in(line, speaker)) else None
+
+    def _error_in(self, line: str, speaker: Speaker) -> Error | None:
         preamble = self.preamble
         self.preamble = preamble if preamble == "main" else None  # Hydra's is followed by other ranks' output
         if _OPENS.match(line):

@@ -8,13 +8,15 @@ from typing import Any
 
 import msgspec
 
+from rollwatch.daemon.text import clean_text
 from rollwatch.processors import limits
 
 MAX_REPR_CHARS = 256 * 2**10  # parsing Python source takes some hundred times its size in memory
 MAX_CONTAINERS = 200_000  # lists and dicts in one line; each costs thirty times its brackets
-MAX_KEYS = 1000
+MAX_KEYS = limits.HISTORY_KEYS + 1  # so that the history can tell, and count, that a line had too many
 MAX_NESTING = 8
 _MAX_NESTED_CHARS = 4096
+_MAX_NESTED_ITEMS = 1000
 _NAMES = {"nan": math.nan, "inf": math.inf}
 
 _decode_numbers = msgspec.json.Decoder(dict[str, float | None], strict=False).decode
@@ -22,7 +24,7 @@ _decode_numbers = msgspec.json.Decoder(dict[str, float | None], strict=False).de
 
 def parse_numbers(text: str) -> dict[str, Any] | None:
     """The usual Trainer dict, whose values are all numbers, at many times the speed of `parse`."""
-    if '"' in text or "\\" in text or len(text) > 20 * MAX_KEYS:
+    if '"' in text or "\\" in text or len(text) > 4 * MAX_KEYS or "'null'" in text.lower():
         return None
     try:
         return _decode_numbers(text.replace("'", '"'))
@@ -92,16 +94,11 @@ def _storable(value: Any, depth: int = 0) -> Any:
         case str():
             return clean_text(value[: limits.TEXT_CHARS])
         case int() if abs(value) >= 2**63:
-            return None
+            return float(value) if abs(value) < 2**1023 else None
         case list() | dict() if depth == MAX_NESTING:
             return None
         case list():
-            return [_storable(item, depth + 1) for item in value[:MAX_KEYS]]
+            return [_storable(item, depth + 1) for item in value[:_MAX_NESTED_ITEMS]]
         case dict():
-            return {_storable(key): _storable(item, depth + 1) for key, item in list(value.items())[:MAX_KEYS]}
+            return {_storable(key): _storable(item, depth + 1) for key, item in list(value.items())[:_MAX_NESTED_ITEMS]}
     return value
-
-
-def clean_text(text: str) -> str:
-    """An escape can spell half a surrogate pair, and so can a file name. No encoder accepts one."""
-    return text.encode(errors="replace").decode()

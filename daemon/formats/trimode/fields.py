@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from rollwatch.daemon.formats.text.mappings import clean_text
+from rollwatch.daemon.text import clean_text
 
 _QUOTED = r"""'[^'\\]*+(?:\\.[^'\\]*+)*+'|"[^"\\]*+(?:\\.[^"\\]*+)*+\""""
 # A long item of a list is cut, and loses its closing quote. A literal first character lets `re` skip ahead in C.

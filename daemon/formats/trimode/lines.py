@@ -5,12 +5,14 @@ from functools import lru_cache
 from typing import Annotated
 
 import msgspec
-from msgspec import Meta
+from msgspec import Meta, Struct
 
-from rollwatch.daemon.formats.transcript import UNPARSABLE
+from rollwatch.daemon.formats.base import UNPARSABLE
 from rollwatch.daemon.formats.trimode.fields import Fields, unquote
 from rollwatch.processors import limits
-from rollwatch.processors.events import (
+from rollwatch.processors.assembly.items import Started
+from rollwatch.processors.events import Sample, Skipped
+from rollwatch.processors.trimode.events import (
     Count,
     GenerationStats,
     Losses,
@@ -18,17 +20,21 @@ from rollwatch.processors.events import (
     RankRouting,
     RewardStats,
     Routing,
-    Sample,
     SampleReward,
-    Skipped,
-    Started,
 )
 
 MARK = b"[OPSD-"
 UNKNOWN_STEP = -1  # the trainer printed a question mark
 
+
+class Unread(Struct, frozen=True, gc=False):
+    """A probe's first sample. Whether it is worth reading depends on the probe before it."""
+
+    line: bytes
+
+
 _OfOneStep = Probe | Routing | RewardStats | SampleReward | GenerationStats | Losses | Sample
-Diagnostic = _OfOneStep | RankRouting | Started | Skipped
+Diagnostic = _OfOneStep | RankRouting | Started | Skipped | Unread
 
 _HEADER = re.compile(
     r"\[OPSD-\w++\]\[[^\]]*+\]\[rank=(\d{1,9})/\d+\]\[(?:global_)?step=(?:(\d{1,12})\])?(\S*+) ([a-zA-Z_ /]*+)"
@@ -47,8 +53,7 @@ _sample_fields = Fields("effective_tokens", "text", "decode_skip_special")
 _loss_fields = Fields("grpo_loss_scalar", "opsd_loss_scalar", "opsd_loss")
 
 
-def parse(line: bytes) -> Diagnostic | bytes | None:
-    """A probe's first sample is handed back unread: whether it is worth reading depends on the probe before it."""
+def parse(line: bytes) -> Diagnostic | None:
     kind = line[6:12]
     if kind == b"DEBUG]":
         match = _RANK_COUNTS.match(line)
@@ -56,7 +61,7 @@ def parse(line: bytes) -> Diagnostic | bytes | None:
     header_end = line.find(b"] ")
     opening = line[header_end + 2 : header_end + 11]
     if kind == b"PROBE]":
-        return read(line) if opening == b"raw gener" else line if opening == b"sample[0]" else None
+        return read(line) if opening == b"raw gener" else Unread(line) if opening == b"sample[0]" else None
     if kind == b"DETAIL" and opening != b"=========":
         return Started() if header_end == 12 and opening == b"periodic " else read(line)
     return None

@@ -4,7 +4,7 @@ import socket
 
 from rollwatch.daemon.jobs.supervisor import Supervisor
 from rollwatch.daemon.logs import log
-from rollwatch.daemon.service.notify.news import News, has_news, take_news
+from rollwatch.daemon.service.notify.news import News
 from rollwatch.daemon.service.notify.outbox import Outbox
 from rollwatch.daemon.service.watched import WatchedRun
 from rollwatch.exporters.chat import notification_of
@@ -17,16 +17,10 @@ class Announcer:
         self._host = socket.gethostname()
 
     def announce(self, run: WatchedRun, now: float) -> None:
-        """A backlog is judged once it has all been read."""
-        stored = run.stored
-        ends_history = stored.is_history and run.has_been_read
-        if not run.is_caught_up or not (ends_history or has_news(run.state, stored.announced)):
+        if (news := run.take_news(now)) is None:
             return
-        news = take_news(run.state, stored.announced, is_history=ends_history, now=now)
-        stored.is_history &= not ends_history
-        run.touch()
         for incident, status in news.incidents:
-            note = notification_of(incident, status, stored.id, run.name, stored.pipeline.source, self._host)
+            note = notification_of(incident, status, run.header.id, run.name, run.source, self._host)
             say = log.info if status == "resolved" else log.error if note.severity == "critical" else log.warning
             say(f"incident_{status}", run=run.name, rule=note.rule, severity=note.severity, message=note.message)
             self._outbox.post(note, now)
@@ -39,11 +33,9 @@ class Announcer:
                     crash = [alert for alert in news.alerts if alert.rule == "crash" and trigger == "run_crashed"]
                     self._supervisor.enqueue(spec, trigger, job_values(run, *crash[-1:]))
             for alert in news.alerts:
-                if alert.incident and spec.wants("alert", run.name) and spec.wants_alert(alert.rule, alert.severity):
-                    started = run.stored.announced.alert_jobs.setdefault(alert.incident, [])
-                    if spec.name not in started:
-                        started.append(spec.name)
-                        self._supervisor.enqueue(spec, "alert", job_values(run, alert))
+                is_wanted = spec.wants("alert", run.name) and spec.wants_alert(alert.rule, alert.severity)
+                if is_wanted and alert.incident and run.claim_job(alert.incident, spec.name):
+                    self._supervisor.enqueue(spec, "alert", job_values(run, alert))
 
 
 def job_values(run: WatchedRun, alert: Alert | None = None) -> dict[str, str]:
@@ -54,7 +46,7 @@ def job_values(run: WatchedRun, alert: Alert | None = None) -> dict[str, str]:
     checkpoint = life.checkpoint_before(min(onsets, default=None))
     values = {
         "run": run.name,
-        "source": run.stored.pipeline.source,
+        "source": run.source,
         "step": alert.step if alert else life.step,
         "rule": alert and alert.rule,
         "severity": alert and alert.severity,

@@ -5,10 +5,9 @@ import time
 from collections import Counter
 from collections.abc import Callable, Coroutine
 
-from msgspec import Struct
-
 from rollwatch.daemon.logs import log
 from rollwatch.daemon.service.notify.webhooks import Receiver
+from rollwatch.daemon.store.schema import StoredLetter
 from rollwatch.daemon.store.store import Store
 from rollwatch.exporters.chat import Notification
 
@@ -18,17 +17,10 @@ _BACKOFF_SECONDS = (1.0, 60.0)
 _CHAT_PAUSE_SECONDS = 1.0
 
 
-class Letter(Struct, frozen=True):
-    receiver: str
-    note: Notification
-    queued_at: float
-    order: int
-
-
 class Outbox:
     def __init__(self, store: Store, spawn: Callable[[Coroutine[None, None, None]], None]) -> None:
         self.outcomes = Counter(dict.fromkeys(("sent", "retried", "dropped"), 0))
-        self.letters = dict(sorted(store.load("notification", Letter).items(), key=lambda item: item[1].order))
+        self.letters = dict(sorted(store.load("notification", StoredLetter).items(), key=lambda item: item[1].order))
         self._store, self._spawn = store, spawn
         self._receivers: list[Receiver] = []
         self._sending: set[str] = set()
@@ -48,7 +40,7 @@ class Outbox:
             if receiver.wants(note):
                 self._order += 1
                 key = f"{receiver.key} {note.id}"
-                self.letters[key] = Letter(receiver.key, note, now, self._order)
+                self.letters[key] = StoredLetter(receiver.key, note, now, self._order)
                 self._store.put("notification", key, self.letters[key])
                 self._wake(receiver)
         while len(self.letters) > MAX_WAITING:

@@ -139,7 +139,8 @@ def test_a_file_large_enough_for_two_processes_reads_as_it_does_in_one(tmp_path,
     (from_file,) = json.loads(rollwatch("report", "--json", log).stdout)["runs"]
     (from_pipe,) = json.loads(rollwatch("report", "--json", "-", input=log.read_bytes().decode()).stdout)["runs"]
     assert from_file["train_records"] == 70
-    assert from_file | {"name": None, "source": None} == from_pipe | {"name": None, "source": None}
+    nameless = dict.fromkeys(("name", "source", "sources"))
+    assert from_file | nameless == from_pipe | nameless
 
 
 def test_a_large_gzip_that_is_cut_short_gets_one_line(tmp_path):

@@ -1,3 +1,5 @@
+import json
+import math
 import re
 from itertools import pairwise
 
@@ -6,13 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rollwatch.daemon.cli.toy_trainer import toy_steps
-from rollwatch.daemon.config.settings import Config
-from rollwatch.daemon.runs.pipeline import Pipeline, PipelineState
-from rollwatch.exporters.dashboard import SeriesIdentity, series_entry, summary_entry
+from rollwatch.daemon.formats.sieve import unsifted
+from rollwatch.exporters import dashboard
 from rollwatch.exporters.views import to_json
-from rollwatch.processors.ledger import Ledger
-from tests.daemon.formats.test_trainers import SLIME, state_file
-from tests.support.logs import FINISHED, TRACEBACK, Watch, bar, events_of, trl, verl
+from tests.support.logs import FINISHED, TRACEBACK, Watch, bar, events_of, items_of, trl, verl
+from tests.support.trainers import SLIME, state_file
 
 PIECES = [
     trl(1, 3),
@@ -80,14 +80,21 @@ def damaged_logs(draw):
 @settings(max_examples=600)
 @given(damaged_logs() | st.binary(max_size=300))
 def test_no_input_makes_anything_raise_or_spoils_the_state(data):
-    watch = Watch()
-    state = watch.pipeline.state
-    state.run.ledger = Ledger()
-    run = watch.write(data * 2).wait(1e4).end().run
-    restored = msgspec.msgpack.decode(msgspec.msgpack.encode(state), type=PipelineState)
-    assert to_json(Pipeline(restored, Config()).snapshot(detail=True)) == to_json(run)
-    entries = (
-        series_entry(state.run.ledger, "log", SeriesIdentity.of("role", None)),
-        summary_entry(state.run, state.run.ledger),
-    )
-    assert msgspec.json.decode(to_json(entries))[1]["steps"] == run.train_records
+    watch = Watch().write(data * 2).wait(1e4).end()
+    run, state = watch.run, watch.pipeline.state.run
+    assert to_json(watch.restart().run) == to_json(run)
+    recalled = watch.restart(keeps_memory=False).run
+    assert (recalled.alerts, recalled.totals.keys(), recalled.verdict) == (run.alerts, run.totals.keys(), run.verdict)
+    rows = dashboard.read_rows(watch.history, state.history.rows, math.inf)
+    summary = dashboard.with_ends(dashboard.summary_entry(state), watch.history)
+    assert len(msgspec.json.decode(to_json(rows))["steps"]) == summary["steps"] == run.train_records
+
+
+@settings(max_examples=500)
+@given(logs | damaged_logs())
+def test_the_fast_path_gives_the_same_rows_as_the_plain_one(log):
+    def comparable(item):
+        """512 is 512.0, and NaN is itself."""
+        return type(item), json.loads(json.dumps(msgspec.to_builtins(item)), parse_int=float, parse_constant=str)
+
+    assert list(map(comparable, items_of(log))) == list(map(comparable, items_of(log, sift=unsifted)))

@@ -7,19 +7,11 @@ from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.formats.custom import CustomFormat
 from rollwatch.processors.events import Record, Validation
 from tests.support.logs import FINISHED, Watch, events_of, judged, trl, verl
+from tests.support.trainers import SLIME, state_file
 
 
 def records(text):
     return [event for event in events_of(text) if isinstance(event, Record)]
-
-
-SLIME = """\
-(RolloutManager pid=1) [2026-04-04 07:38:19] rollout.py:11 - perf 0: {'rollout/repetition_frac': 0.125}
-(Actor pid=2) [2026-04-04 07:39:09] log.py:53 - rollout 0: {'rollout/response_lengths': 80.0, 'rollout/rewards': 0.0, \
-'rollout/raw_reward': 0.25}
-(Actor pid=2) [2026-04-04 07:42:32] log.py:443 - step 0: {'train/loss': 0.5, 'train/entropy_loss': 0.3}
-(Actor pid=2) [2026-04-04 07:42:32] model.py:670 - step 0: {'train/loss': 0.5, 'train/entropy_loss': 0.3}
-"""
 
 
 @pytest.mark.parametrize(
@@ -70,7 +62,7 @@ SLIME = """\
     ],
 )
 def test_each_trainer_is_read_with_no_flag(text, step, signals):
-    (record,) = records(text)
+    (record,) = Watch(text).end().history.rows("records")
     assert (record.step, record.signals) == (step, signals)
 
 
@@ -91,7 +83,7 @@ def test_evaluations_summaries_and_echoes_are_not_training_records():
 
 def test_a_verl_line_can_be_both_training_and_validation():
     scores = {"val-core/a/acc/mean@1": 0.2, "val-core/b/acc/mean@8": 0.4, "val-aux/a/reward/mean@1": 9}
-    record, validation = events_of(verl(5, **scores))
+    _, record, validation = events_of(verl(5, **scores))
     assert (type(record), type(validation)) == (Record, Validation)
     assert validation.signals == {"validation": pytest.approx(0.3)}
 
@@ -107,23 +99,18 @@ def test_a_line_cut_short_is_counted_and_the_next_attempt_is_read():
     assert (run.train_records, run.attempts, run.skipped) == (4, 2, {"unparsable": 1})
 
 
-def state_file(steps, **options):
-    history = [{"loss": 1 / step, "epoch": step / 9, "step": step} for step in range(1, steps + 1)]
-    return json.dumps({"global_step": steps, "log_history": history, "max_steps": 9}, **options)
-
-
 @pytest.mark.parametrize("indent", [None, 2, 4, "\t"])
 def test_a_trainer_state_that_is_rewritten_gives_each_record_once(indent):
     watch = Watch(state_file(4, indent=indent) + "\n")
     assert (watch.run.train_records, watch.run.state) == (4, "running")
-    watch.pipeline._decoder.begin_file()
+    watch.pipeline._decoders[0].begin_file()
     run = watch.write(state_file(9, indent=indent) + "\n").run
     assert (run.train_records, run.step, run.state, run.attempts) == (9, 9, "finished", 1)
 
 
 def test_a_trainer_state_that_another_run_overwrites_is_a_new_attempt():
     watch = Watch(state_file(9, indent=2) + "\n")
-    watch.pipeline._decoder.begin_file()
+    watch.pipeline._decoders[0].begin_file()
     run = watch.write(state_file(9, indent=2).replace('"loss": 1.0', '"loss": 7.0') + "\n").run
     assert (run.train_records, run.attempts) == (18, 2)
 

@@ -2,20 +2,7 @@ import pytest
 
 from rollwatch.daemon.cli.toy_trainer import toy_steps
 from tests.support.logs import Watch, judged, trl
-
-STAMP = "2026-06-10 10:00:00"
-
-
-def probe(fields, step=1, message="raw generate summary", label="train"):
-    return f"[OPSD-PROBE][{STAMP}][rank=0/8][global_step={step}][generate_and_score/{label}][generate] {message} | {fields}\n"
-
-
-def detail(message, fields, step=0, rank=0):
-    return f"[OPSD-DETAIL][{STAMP}][rank={rank}/8][step={step}][every=3][x] {message} | {fields}\n"
-
-
-def debug(rank, message):
-    return f"[OPSD-DEBUG][{STAMP}][rank={rank}/3][step=generate_and_score/train][7:dist] {message}\n"
+from tests.support.trainers import debug, detail, probe
 
 
 def test_probe_fields_are_read_in_any_order_and_pooled():

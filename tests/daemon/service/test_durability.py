@@ -9,12 +9,17 @@ from pathlib import Path
 import pytest
 
 from rollwatch.daemon.cli.toy_trainer import toy_steps
-from rollwatch.daemon.store.database import FILE_NAME, MIGRATIONS, Database
-from tests.daemon.service.test_watching import refused
+from rollwatch.daemon.store.database import FILE_NAME, Database
+from rollwatch.daemon.store.upgrades import UPGRADES
 from tests.support.logs import append, collapsed, trl
-from tests.support.processes import Daemon, eventually, rollwatch
+from tests.support.processes import Daemon, eventually, refused, rollwatch
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
+
+
+def rounded(document):
+    """Means are now summed exactly, which can change their last digit."""
+    return json.loads(json.dumps(document), parse_float=lambda text: float(f"{float(text):.12g}"))
 
 
 def count_saved(daemon, rows, *parameters):
@@ -80,7 +85,7 @@ def test_a_state_file_of_version_1_opens_whole(version_1, tmp_path):
     daemon = Daemon(tmp_path, expected["run"]["source"], "--config", config)
     try:
         run = daemon.runs()["train"]
-        assert {key: run[key] for key in expected["run"]} == expected["run"]
+        assert rounded({key: run[key] for key in expected["run"]}) == rounded(expected["run"])
         assert [job["summary"] for job in daemon.jobs()] == expected["job_summaries"]
         assert daemon.json("/dashboard.json")["training_summary"]["train"] == expected["dashboard_summary"]
         assert daemon.events("notification_dropped")[0]["rule"] == "eos_collapse"
@@ -88,13 +93,17 @@ def test_a_state_file_of_version_1_opens_whole(version_1, tmp_path):
         daemon.kill()
 
 
-def test_a_migration_keeps_the_data_and_a_failed_one_changes_nothing(version_1):
+def test_an_upgrade_keeps_the_data_and_a_failed_one_changes_nothing(version_1):
+    def failing(connection):
+        connection.execute("DELETE FROM documents")
+        connection.execute("DROP TABLE missing")
+
     with pytest.raises(Exception, match="no such table"):
-        Database(version_1.parent, (*MIGRATIONS, "DELETE FROM documents; DROP TABLE missing;"))
-    with closing(Database(version_1.parent, (*MIGRATIONS, "CREATE TABLE notes (text);"))) as database:
+        Database(version_1.parent, (*UPGRADES, failing))
+    with closing(Database(version_1.parent, (*UPGRADES, lambda _: None))) as database:
         assert len(list(database.documents("run"))) == 1
-    with closing(sqlite3.connect(version_1)) as migrated:
-        assert migrated.execute("PRAGMA user_version").fetchone() == (len(MIGRATIONS) + 1,)
+    with closing(sqlite3.connect(version_1)) as upgraded:
+        assert upgraded.execute("PRAGMA user_version").fetchone() == (len(UPGRADES) + 1,)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 
 from rollwatch.daemon.cli.toy_trainer import toy_steps
 from tests.support.logs import FINISHED, TRACEBACK, append, collapsed, trl, verl
-from tests.support.processes import ROLLWATCH, eventually, http_get, rollwatch
+from tests.support.processes import ROLLWATCH, eventually, http_get, refused, rollwatch
 
 
 @pytest.fixture
@@ -176,12 +176,6 @@ def test_sighup_takes_a_new_config_and_refuses_a_bad_one(start_daemon, log):
     daemon.read("other", 2)
     assert daemon.metric("rollwatch_alert_firing", rule="eos_collapse") == 0
     assert daemon.metric("rollwatch_train_records_total", run="train") == 35
-
-
-def refused(*arguments, **options):
-    done = rollwatch("run", *arguments, **options)
-    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
-    return done.stderr
 
 
 def test_mistakes_at_start_get_one_clear_line(tmp_path, log):

@@ -1,0 +1,26 @@
+"""The contract of a format. An instance reads one stream, its fields are all that it remembers, and it shares none."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from rollwatch.daemon.formats.text.prefixes import Speaker
+from rollwatch.processors.assembly.items import Item
+from rollwatch.processors.events import Skipped
+
+UNPARSABLE = Skipped("unparsable")
+
+Said = Sequence[Item] | None  # None if the line is not this format's, so that the next one may try it
+
+
+class LineFormat(Protocol):
+    def read(self, line: str, speaker: Speaker) -> Said:
+        """Take a line without its prefixes and bars. Match only its start: the middle is where logs quote the model."""
+
+
+class DocumentFormat(Protocol):
+    """A format that claims a whole file by its first line."""
+
+    def open(self, line: str) -> Said: ...
+
+    def read(self, line: str) -> Said:
+        """None gives the rest of the file to the line formats."""

@@ -1,0 +1,149 @@
+"""Between a run's working state and its stored document."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from typing import Any, TypeVar, get_args
+
+import msgspec
+from msgspec import Raw, Struct, msgpack
+from msgspec.structs import asdict, replace
+
+from rollwatch.daemon.formats.decoder import DecoderState
+from rollwatch.daemon.runs.pipeline import PipelineState, Stream
+from rollwatch.daemon.store import schema
+from rollwatch.daemon.store.schema import Announced, Memory, RunHeader, StoredRun, StoredStream
+from rollwatch.daemon.store.shapes import shape_of
+from rollwatch.processors.assembly.attempts import Assembly
+from rollwatch.processors.assembly.items import Item
+from rollwatch.processors.assembly.merge import Lane
+from rollwatch.processors.assembly.midway import assembly_midway
+from rollwatch.processors.assembly.voices import StreamInfo
+from rollwatch.processors.events import Sample
+from rollwatch.processors.history.entries import Contents, History
+from rollwatch.processors.history.recall import recall
+from rollwatch.processors.incidents.alerts import AlertBook
+from rollwatch.processors.life import Life
+from rollwatch.processors.state import RunState
+from rollwatch.processors.trimode.diagnostics import TriModeState
+from rollwatch.processors.windows.signals import SignalSet
+from rollwatch.processors.windows.summary import Summary
+
+Value = TypeVar("Value")
+
+_AS_THEY_ARE = ("totals", "skipped", "formats", "roles", "phase", "comparisons", "failed_jobs")
+
+
+class _StreamMemory(Struct):
+    info: StreamInfo
+    decoder: DecoderState
+    held: list[tuple[str, Raw]]  # items, each with the name of its kind
+    has_more: bool
+    step: int | None
+    attempt: int
+
+
+class _RunMemory(Struct):
+    life: Life
+    signals: SignalSet
+    trimode: TriModeState
+    samples: list[Sample]
+    assembly: Assembly
+    streams: list[_StreamMemory]
+
+
+def as_stored(header: RunHeader, announced: Announced, state: PipelineState) -> StoredRun:
+    run = state.run
+    pairs = zip(header.streams, state.streams, strict=True)
+    streams = [replace(stored, time_range=stream.decoder.time_range()) for stored, stream in pairs]
+    memory = _RunMemory(run.life, run.signals, run.trimode, run.samples, state.assembly, [*map(_packed, state.streams)])
+    return StoredRun(
+        **asdict(replace(header, streams=streams)),
+        **{name: getattr(run, name) for name in _AS_THEY_ARE},
+        announced=announced,
+        life=_as(schema.StoredLife, run.life),
+        book=_as(schema.StoredBook, run.book),
+        signals={name: _as(schema.StoredSignal, one.summary()) for name, one in run.signals.series.items()},
+        labels_dropped=run.signals.labels_dropped,
+        history_rows=run.history.rows,
+        history_keys=run.history.keys,
+        memory=Memory(_memory_shape(), msgpack.encode(memory)),
+    )
+
+
+def header_of(stored: StoredRun) -> RunHeader:
+    return RunHeader(**{name: getattr(stored, name) for name in RunHeader.__struct_fields__})
+
+
+def remembered(stored: StoredRun) -> PipelineState | None:
+    """None if this release cannot use the run's memory."""
+    if stored.memory is None or stored.memory.shape != _memory_shape():
+        return None
+    with suppress(msgspec.DecodeError, ValueError, KeyError):
+        memory = msgpack.decode(stored.memory.body, type=_RunMemory)
+        streams = [_unpacked(*pair) for pair in zip(stored.streams, memory.streams, strict=True)]
+        run = replace(
+            _facts(stored), life=memory.life, signals=memory.signals, trimode=memory.trimode, samples=memory.samples
+        )
+        return PipelineState(stored.name, streams, memory.assembly, run)
+    return None
+
+
+def recalled(stored: StoredRun, history: History) -> PipelineState:
+    """The state of a run with no usable memory. It reads the whole history."""
+    run = _facts(stored)
+    last_records = recall(run, {name: _as(Summary, signal) for name, signal in stored.signals.items()}, history)
+    time_field = "trainer_times" if "trimode" in stored.formats else "prefix_times"
+    streams = [
+        Stream(one.source, decoder=replace(DecoderState(at_start_of_file=False), **{time_field: one.time_range}))
+        for one in stored.streams
+    ]
+    turns = [one.turn if one.cursor else 0 for one in stored.streams]
+    assembly = assembly_midway(run.life, last_records, turns.index(max(turns)), max(turns))
+    return PipelineState(stored.name, streams, assembly, run)
+
+
+def _facts(stored: StoredRun) -> RunState:
+    life = _as(Life, stored.life)
+    life.now = life.last_arrival or 0.0
+    return RunState(
+        life=life,
+        signals=SignalSet(labels_dropped=stored.labels_dropped),
+        book=_as(AlertBook, stored.book),
+        history=Contents(stored.history_rows, stored.history_keys),
+        **{name: getattr(stored, name) for name in _AS_THEY_ARE},
+    )
+
+
+def _as(kind: type[Value], twin: Struct) -> Value:
+    return msgspec.convert(twin, kind, from_attributes=True)
+
+
+def _packed(stream: Stream) -> _StreamMemory:
+    lane = stream.lane
+    held = [(type(item).__name__, Raw(msgpack.encode(item))) for item in lane.held]
+    return _StreamMemory(stream.info, stream.decoder, held, lane.has_more, lane.step, lane.attempt)
+
+
+def _unpacked(stored: StoredStream, memory: _StreamMemory) -> Stream:
+    lane = Lane()
+    lane.held += (msgpack.decode(item, type=_item_kinds()[kind]) for kind, item in memory.held)
+    lane.has_more, lane.step, lane.attempt = memory.has_more, memory.step, memory.attempt
+    return Stream(stored.source, memory.info, memory.decoder, lane)
+
+
+@cache
+def _item_kinds() -> dict[str, Any]:
+    def with_subclasses(kind: type[Struct]) -> Iterator[type[Struct]]:
+        yield kind
+        for subclass in kind.__subclasses__():
+            yield from with_subclasses(subclass)
+
+    return {kind.__name__: kind for base in get_args(Item) for kind in with_subclasses(base)}
+
+
+@cache
+def _memory_shape() -> str:
+    shapes = shape_of(_RunMemory), {name: shape_of(kind) for name, kind in sorted(_item_kinds().items())}
+    return hashlib.blake2b(msgpack.encode(shapes), digest_size=8).hexdigest()

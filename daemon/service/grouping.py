@@ -1,0 +1,210 @@
+"""Gives each new log its run, and moves logs between runs as they show what they are.
+
+A run takes further logs as it goes. One that turns out to be part of another is dissolved, and its logs are read
+again there; so that is done only while they are all still on disk.
+"""
+
+import asyncio
+import os
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from pathlib import PurePath
+
+from msgspec.structs import replace
+
+from rollwatch.daemon.logs import log
+from rollwatch.daemon.runs.joining import Group, Joiner, entry_for
+from rollwatch.daemon.runs.launches import launch_key, launches_of
+from rollwatch.daemon.runs.naming import folders_below, name_groups
+from rollwatch.daemon.runs.previews import OPENING_RECORDS
+from rollwatch.daemon.service.fleet import Fleet
+from rollwatch.daemon.service.watched import WatchedRun, open_streams
+from rollwatch.daemon.sources.past import marks_of
+from rollwatch.daemon.sources.scanner import Found
+from rollwatch.daemon.store.schema import StoredStream
+from rollwatch.daemon.text import clean_text
+
+_PATIENCE_SECONDS = 5.0  # after this, new logs are watched first and looked into later
+_ROWS_THAT_SHOW_A_FORK = 2
+
+
+class Grouping:
+    def __init__(self, fleet: Fleet) -> None:
+        self.refused: set[str] = set()
+        self._fleet, self._joiner = fleet, Joiner()
+        self._search: asyncio.Future[list[Group]] | None = None
+
+    async def adopt(self, found: list[Found]) -> None:
+        if not found:
+            return
+        async with self._fleet.changing:
+            await self._fleet.unshelve({one.path: one.pattern for one in found})
+            if not (new := self._admitted([one for one in found if one.path not in self._fleet.by_path])):
+                return
+            groups = None
+            if self._search is None or self._search.done():
+                with suppress(TimeoutError):
+                    groups = await asyncio.wait_for(asyncio.shield(self._look_into(new, new)), _PATIENCE_SECONDS)
+            groups = groups or self._joiner.join(self._sources(new), self._fleet.config, (), self._chains())
+            await self._arrange([group for group in groups if not new.keys().isdisjoint(group.paths)], new)
+
+    def reconsider_named_runs(self) -> None:
+        """The config's `[[run]]` entries may have changed."""
+        for path, source in self._sources({}).items() if self._fleet.config.runs else ():
+            entry, run = entry_for(path, source, self._fleet.config), self._fleet.by_path[path]
+            if entry is not None and entry.name != run.name:
+                run.revise(is_settled=False)
+
+    async def settle(self) -> None:
+        """Look for resumes among the runs that have now shown how they begin, and for forks among the resumes."""
+        fleet = self._fleet
+        ready = [run for run in fleet.visible() if not run.header.is_settled and self._shows_its_start(run)]
+        if ready and (self._search is None or self._search.done()):
+            paths = {path for run in ready for path in open_streams(run.header)}
+            groups = await self._look_into({}, paths)
+            async with fleet.changing:
+                current = (group for group in groups if all(path in fleet.by_path for path in group.paths))
+                await self._arrange([group for group in current if not paths.isdisjoint(group.paths)], {})
+                for run in ready:
+                    if run.key in fleet.runs:
+                        run.revise(is_settled=True)
+        async with fleet.changing:
+            for run in fleet.visible():
+                self._part_with_forked_launch(run)
+
+    async def forget_refusals(self) -> None:
+        ask = asyncio.get_running_loop().run_in_executor
+        self.refused -= await ask(self._fleet.pool, _gone, list(self.refused))
+
+    def _shows_its_start(self, run: WatchedRun) -> bool:
+        config, streams = self._fleet.config, open_streams(run.header).items()
+        entries = (entry_for(path, stream.source, config) for path, stream in streams)
+        return run.state.life.records >= OPENING_RECORDS or any(one and one.name != run.name for one in entries)
+
+    def _admitted(self, found: list[Found]) -> dict[str, Found]:
+        """The newest launches that there is room for, and further logs of those that we watch."""
+        room = self._fleet.config.limits.runs - len(self._fleet.visible())
+        launches = set(map(launch_key, self._sources({})))
+        admitted: dict[str, Found] = {}
+        for one in sorted(found, key=lambda one: -one.modified):
+            if (key := launch_key(one.path)) in launches or room > 0:
+                room -= key not in launches
+                launches.add(key)
+                admitted[one.path] = one
+        if refused := {one.path for one in found} - admitted.keys() - self.refused:
+            log.warning("runs_refused", count=len(refused), remedy="raise limits.runs")
+        self.refused = (self.refused | refused) - admitted.keys()
+        return admitted
+
+    def _sources(self, new: Mapping[str, Found]) -> dict[str, str]:
+        streams = (pair for run in self._fleet.visible() for pair in open_streams(run.header).items())
+        watched = {path: stream.source for path, stream in streams if path.startswith("/")}
+        return watched | {path: one.source for path, one in sorted(new.items())}
+
+    def _chains(self) -> list[list[str]]:
+        """For each run of several turns, a path of each."""
+        by_turn = (
+            {stream.turn: path for path, stream in open_streams(run.header).items()} for run in self._fleet.visible()
+        )
+        return [[paths[turn] for turn in sorted(paths)] for paths in by_turn if len(paths) > 1]
+
+    def _look_into(self, new: Mapping[str, Found], paths: Collection[str]) -> "asyncio.Future[list[Group]]":
+        arguments = self._sources(new), self._fleet.config, set(paths), self._chains()
+        self._search = asyncio.get_running_loop().run_in_executor(self._fleet.pool, self._joiner.join, *arguments)
+        return self._search
+
+    async def _arrange(self, groups: list[Group], new: Mapping[str, Found]) -> None:
+        fleet, beginning = self._fleet, list[tuple[Group, list[StoredStream], bool]]()
+        for group in groups:
+            owners = list(dict.fromkeys(fleet.by_path[path] for path in group.paths if path in fleet.by_path))
+            able = (run for run in owners if _can_take(run, group))
+            heir = max(able, key=lambda run: run.state.life.records, default=None)
+            others = [run for run in owners if run is not heir]
+            if not all(map(_can_be_read_again, others)):
+                group, heir, others = group.only(new), None, []
+            if not group.paths:
+                continue
+            streams = self._streams_of(group, new)
+            is_backlog = all(new[path].is_backlog for path in group.paths if path in new)
+            for run in others:
+                await fleet.dissolve(run)
+            if heir is None:
+                beginning.append((group, streams, is_backlog or bool(others)))
+            else:
+                self._extend(heir, group, streams, others)
+        names = self._names([one[:2] for one in beginning], fleet.names())
+        for name, (_, streams, is_backlog) in zip(names, beginning, strict=True):
+            fleet.begin(name, streams, is_backlog=is_backlog)
+
+    def _streams_of(self, group: Group, new: Mapping[str, Found]) -> list[StoredStream]:
+        """All at their beginning."""
+        streams = []
+        for path, info in group.streams():
+            if (one := new.get(path)) is not None:
+                stream = StoredStream(
+                    path=os.fsencode(path), source=clean_text(one.source), pattern=os.fsencode(one.pattern)
+                )
+            else:
+                stream = open_streams(self._fleet.by_path[path].header)[path]
+            streams.append(replace(stream, cursor=b"", launch=info.launch, turn=info.turn, rank=info.rank))
+        return streams
+
+    def _extend(self, run: WatchedRun, group: Group, streams: list[StoredStream], absorbed: list[WatchedRun]) -> None:
+        wanted, own = {stream.path: stream for stream in streams}, run.header.streams
+        first_turn = min(stream.turn for stream in open_streams(run.header).values())
+        was_alone = sum(stream.turn == first_turn for stream in own) == 1
+        kept = [
+            replace(one, launch=new.launch, rank=new.rank) if (new := wanted.pop(one.path, None)) else one
+            for one in own
+        ]
+        if wanted:
+            log.info("logs_joined", run=run.name, sources=[stream.source for stream in wanted.values()])
+            self._fleet.set_streams(run, kept + [replace(one, turn=one.turn + first_turn) for one in wanted.values()])
+        for other in absorbed:
+            run.absorb(other)
+        if group.name or (was_alone and any(stream.turn == 0 for stream in wanted.values())):
+            run.revise(name=self._names([(group, streams)], self._fleet.names() - {run.name})[0])
+
+    def _part_with_forked_launch(self, run: WatchedRun) -> None:
+        """An earlier launch that trains on was not resumed, but forked or begun anew. It needs its own verdict."""
+        streams, infos = run.header.streams, (stream.info for stream in run.pipeline.state.streams)
+        forked = (
+            one for one, info in zip(streams, infos, strict=True) if info.rows_out_of_turn >= _ROWS_THAT_SHOW_A_FORK
+        )
+        turn = next((one.turn for one in forked if not one.is_closed), None)
+        if turn is None:
+            return
+        leaving = {path: one for path, one in open_streams(run.header).items() if one.turn <= turn}
+        staying = {path: one for path, one in open_streams(run.header).items() if one.turn > turn}
+        if entry_for(*next((path, one.source) for path, one in leaving.items()), self._fleet.config):
+            return
+        name = run.name
+        self._fleet.set_streams(run, [replace(one, is_closed=True) if one.turn <= turn else one for one in streams])
+        first = min(staying.values(), key=lambda one: one.turn).turn
+        group = Group([launches_of(path for path, one in staying.items() if one.turn == first)])
+        run.revise(name=self._names([(group, list(staying.values()))], self._fleet.names())[0])
+        afresh = [replace(one, cursor=b"") for one in leaving.values()]
+        self._fleet.begin(name, afresh, is_backlog=True, is_settled=True)
+
+    @staticmethod
+    def _names(groups: list[tuple[Group, list[StoredStream]]], taken: Collection[str]) -> list[str]:
+        streams = {os.fsdecode(stream.path): stream for _, its_streams in groups for stream in its_streams}
+        shown = {path: PurePath(stream.source) for path, stream in streams.items()}
+        kept_folders = {path: folders_below(os.fsdecode(one.pattern), one.source) for path, one in streams.items()}
+        return name_groups([group for group, _ in groups], shown, kept_folders, taken)
+
+
+def _can_take(run: WatchedRun, group: Group) -> bool:
+    """Whether the group is this run, with more logs beside or after its own."""
+    own = open_streams(run.header).keys()
+    return own <= set(group.paths) and any(not own.isdisjoint(launch.ranks) for launch in group.turns[0])
+
+
+def _can_be_read_again(run: WatchedRun) -> bool:
+    streams = open_streams(run.header).values()
+    in_current_files = sum(mark.offset for stream in streams for mark in marks_of(stream.cursor)[-1:])
+    return not run.header.is_retired and in_current_files >= run.state.life.bytes_read
+
+
+def _gone(paths: list[str]) -> set[str]:
+    return {path for path in paths if not os.path.lexists(path)}

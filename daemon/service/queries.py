@@ -1,0 +1,66 @@
+"""What the HTTP interface asks of a run's history."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Raw, Struct
+from msgspec.structs import asdict, replace
+
+from rollwatch.daemon.service.watched import WatchedRun
+from rollwatch.daemon.store.store import Store
+from rollwatch.exporters.table import strict
+from rollwatch.exporters.views import to_json
+from rollwatch.processors.history.entries import History
+from rollwatch.processors.snapshot import RunSnapshot
+
+MAX_KEYS = 200
+MIN_POINTS = 8  # both ends, the highest, the lowest, and each of four kinds of gap
+_STEPS = range(10**13)
+
+
+class SeriesQuery(Struct, frozen=True):
+    keys: list[str]
+    steps: range | None
+    points: int | None
+
+    @classmethod
+    def of(cls, keys: Sequence[str], given: Mapping[str, str]) -> "SeriesQuery":
+        """Raises ValueError, with a message for the caller."""
+        if not 0 < len(keys) <= MAX_KEYS:
+            raise ValueError(f"give from 1 to {MAX_KEYS} keys, as in &key=reward")
+        first, last, points = (_whole_number(name, given.get(name)) for name in ("from", "to", "points"))
+        if points is not None and points < MIN_POINTS:
+            raise ValueError(f"`points` must be at least {MIN_POINTS}, or no extreme could be promised")
+        steps = range(first or 0, _STEPS.stop if last is None else last + 1)
+        return cls(list(dict.fromkeys(keys)), None if steps == _STEPS else steps, points)
+
+
+def _whole_number(name: str, text: str | None) -> int | None:
+    if text is not None and not (text.isascii() and text.isdecimal() and len(text) <= 12):
+        raise ValueError(f"`{name}` must be a whole number of at most 12 digits")
+    return None if text is None else int(text)
+
+
+async def series_json(store: Store, run: WatchedRun, query: SeriesQuery) -> bytes:
+    signals = set(run.state.signals.series)
+
+    def read(history: History) -> bytes:
+        from rollwatch.processors.history.curves import curves  # numpy costs memory that many daemons never need
+
+        def encoded(key: str) -> Raw:
+            found = curves(history, key, is_signal=key in signals, steps=query.steps, most=query.points)
+            return Raw(to_json([asdict(one) | {"values": list(map(strict, one.values))} for one in found]).strip())
+
+        return to_json({"series": {key: encoded(key) for key in query.keys}})
+
+    return await store.read_history(run.key, read)
+
+
+async def with_detail(store: Store, run: WatchedRun) -> RunSnapshot:
+    snapshot, totals, comparisons = run.snapshot(), dict(run.state.totals), run.state.comparisons
+
+    def read(history: History) -> RunSnapshot:
+        from rollwatch.processors.history.detail import take_detail
+
+        return replace(snapshot, detail=take_detail(history, snapshot.signals, totals, comparisons))
+
+    return await store.read_history(run.key, read)

@@ -1,0 +1,118 @@
+"""Makes one run's events out of the items of all its streams. It alone decides steps, ranks, repeats and attempts."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from rollwatch.processors import events
+from rollwatch.processors.assembly import items
+from rollwatch.processors.assembly.attempts import Assembly, Attempts
+from rollwatch.processors.assembly.rows import Rows
+from rollwatch.processors.assembly.voices import StreamInfo
+
+_BUSY = events.Busy()
+
+
+class Assembler:
+    def __init__(self, state: Assembly, streams: Sequence[StreamInfo], meanings: items.Meanings = ()) -> None:
+        self.state, self.streams = state, streams
+        self._steps = state.steps
+        self._events: list[events.Event] = []
+        self.attempts = Attempts(state, streams, self._events)
+        self.rows = Rows(state, streams, meanings, self.attempts, self._events)
+        self._handlers: dict[type, Callable[[int, Any], None]] = {
+            items.Row: self.rows.add,
+            items.Bar: self._bar,
+            items.Wiped: self._wiped,
+            items.Started: self._started,
+            items.Resumed: self._resumed,
+            items.Plan: self._plan,
+            items.NextStep: self._next_step,
+            items.Saved: self._saved,
+            items.Completion: self._completion,
+            items.Ended: self._ended,
+            events.Error: self._error,
+        }
+
+    def add(self, stream: int, item: items.Item) -> None:
+        if handler := self._handlers.get(type(item)):
+            handler(stream, item)
+        elif isinstance(item, events.Event):
+            self._events.append(item)
+
+    def flush(self) -> None:
+        """No more rows of this attempt will come."""
+        self.rows.settle_doubts()
+        self.state.attempt.records.close(self._events)
+
+    def take_events(self) -> list[events.Event]:
+        taken = self._events.copy()
+        self._events.clear()
+        return taken
+
+    def _started(self, stream: int, started: items.Started) -> None:
+        if self.attempts.is_in_turn(stream):
+            self.rows.settle_doubts()
+            self.attempts.hear_banner(stream, started.rank)
+
+    def _resumed(self, _: int, resumed: items.Resumed) -> None:
+        self.state.resumed_from = resumed.path or self.state.resumed_from
+        if resumed.step is not None and not self.state.attempt.records.count:
+            self._steps.resume(resumed.step)
+
+    def _bar(self, stream: int, bar: items.Bar) -> None:
+        state, steps = self.state, self._steps
+        is_followed = self.attempts.is_in_turn(stream) and state.bar_stream in (None, stream)
+        if not (is_followed and steps.is_training_bar(bar)):
+            steps.wiped &= not is_followed
+            if (position := f"{bar.title}{bar.done}/{bar.total}") != state.other_bar:
+                state.other_bar = position
+                self._events.append(_BUSY)
+            return
+        if steps.begins_again(bar):
+            self.rows.settle_doubts()
+            self.attempts.begin_in(stream)
+        if steps.follow(bar):
+            state.bar_stream = stream
+            self.attempts.voice(stream, None).has_trained |= bar.done > 0
+            self._events.append(events.Progress(bar.done, bar.total, bar.step_seconds))
+
+    def _wiped(self, stream: int, _: items.Wiped) -> None:
+        self._steps.wiped |= self.state.bar_stream in (None, stream)
+
+    def _plan(self, _: int, plan: items.Plan) -> None:
+        if plan.total_steps not in (None, self._steps.planned_steps):
+            self._events.append(events.Progress(None, plan.total_steps))
+        self._steps.plan(plan)
+
+    def _next_step(self, _: int, hint: items.NextStep) -> None:
+        self._steps.hint = hint.step
+
+    def _saved(self, _: int, saved: items.Saved) -> None:
+        if saved.step is not None or saved.path is not None:
+            self._events.append(events.Checkpoint(self._steps.last if saved.step is None else saved.step, saved.path))
+        elif self._steps.bar and not self.state.attempt.has_finished:
+            self._events.append(events.Checkpoint(self._steps.bar, None))
+
+    def _completion(self, _: int, completion: items.Completion) -> None:
+        step = self._steps.last if completion.step is None else completion.step
+        self._events.append(events.Sample(step, completion.text))
+
+    def _ended(self, stream: int, ended: items.Ended) -> None:
+        records = self.state.attempt.records
+        if ended.when != "now" and (records.is_estimated or not records.count):
+            return
+        if (ended.when != "at_last_step" or ended.step == self._steps.last_step) and self.attempts.is_in_turn(stream):
+            self.flush()
+            self.state.attempt.has_finished = True
+            self._events.append(events.Finished())
+
+    def _error(self, stream: int, error: events.Error) -> None:
+        if not self.attempts.is_in_turn(stream):
+            return
+        if error.reach in ("main", "process"):
+            self.flush()
+            self.state.attempt.has_died = self._steps.released = self.attempts.voice(stream, None).has_trained = True
+        self.state.attempt.error_stream, rank = stream, self.streams[stream].rank
+        self._events.append(replace(error, rank=rank) if error.rank is None and rank is not None else error)

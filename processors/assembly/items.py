@@ -1,0 +1,97 @@
+"""The seam: what a format may say. Rows hold values, and marks tell of the run's life.
+
+A format reports what one stream says, and decides nothing: steps, ranks, repeats and attempts are the assembler's.
+An event that needs no placing, such as `Error` or `Skipped`, may be yielded as it is.
+"""
+
+from typing import Literal, final
+
+from msgspec import Struct
+
+from rollwatch.processors.events import Event, Fields
+
+Meanings = tuple[tuple[str, str], ...]  # pairs of a signal's name and the key that holds it
+
+
+class _Item(Struct, frozen=True, gc=False):
+    pass
+
+
+@final
+class Row(_Item, frozen=True):
+    """Values that were logged together: a whole step, a part of one, an evaluation, or none of these."""
+
+    format: str
+    fields: Fields
+    step: int | None = None  # where the format has a place for it; a key such as `global_step` needs no help
+    rank: int | None = None
+    size_bytes: int = 0
+    meanings: Meanings = ()  # keys that this format understands better than the shared tables do
+    is_certain: bool = False  # no model or reward function could have printed it
+
+
+class Started(_Item, frozen=True):
+    """A trainer's start-up banner."""
+
+    rank: int | None = None
+
+
+class Resumed(_Item, frozen=True):
+    """The trainer says where it picks up."""
+
+    step: int | None = None
+    path: str | None = None
+
+
+class Plan(_Item, frozen=True):
+    """Something that the trainer says about how far it will go."""
+
+    total_steps: int | None = None
+    epochs: float | None = None
+    epoch_steps: float | None = None
+    is_capped: bool = False  # by `max_steps`, so the total need not cover the epochs
+
+
+@final
+class Bar(_Item, frozen=True):
+    """One drawing of a progress bar."""
+
+    text: str
+    title: str
+    done: int
+    total: int | None  # None for a bar that counts something other than steps, such as bytes
+    step_seconds: float | None
+
+
+class Wiped(_Item, frozen=True):
+    """A bar was blanked out, as tqdm does before it prints a line."""
+
+
+class NextStep(_Item, frozen=True):
+    """The step of the next row, which will not say so itself."""
+
+    step: int
+
+
+class Saved(_Item, frozen=True):
+    """A checkpoint. With no step it is the bar's if it has no path either, and otherwise the latest record's."""
+
+    step: int | None = None
+    path: str | None = None
+
+
+class Completion(_Item, frozen=True):
+    """A printed completion, of the latest step unless it names another."""
+
+    text: str
+    step: int | None = None
+
+
+class Ended(_Item, frozen=True):
+    """The trainer's normal end. Some lines mean that only once it has trained, or only at its last step."""
+
+    when: Literal["now", "after_training", "at_last_step"] = "now"
+    step: int | None = None  # of the line, where that decides
+
+
+Item = Row | Started | Resumed | Plan | Bar | Wiped | NextStep | Saved | Completion | Ended | Event

@@ -1,0 +1,35 @@
+"""An assembler's state for a run that is picked up midway, with nothing but its life and its last records."""
+
+from rollwatch.processors.assembly.attempts import Assembly, Attempt
+from rollwatch.processors.assembly.items import Row
+from rollwatch.processors.assembly.keys import as_number, layout_of, step_of
+from rollwatch.processors.assembly.steps import StepEstimator
+from rollwatch.processors.assembly.voices import Voice
+from rollwatch.processors.history.entries import Entry
+from rollwatch.processors.life import Life
+
+
+def assembly_midway(life: Life, last_records: list[Entry], stream: int, turn: int) -> Assembly:
+    """`stream` is the one taken to have given the records."""
+    attempt = Attempt(
+        life.attempt,
+        has_unseen_records=bool(life.attempt_records),
+        has_died=life.state in ("crashed", "stopped", "abandoned"),
+        has_finished=life.state == "finished",
+    )
+    steps = StepEstimator(planned_steps=life.total_steps, released=attempt.has_died)
+    if life.bar_step is not None:
+        steps.bar, steps.total = life.bar_step, life.total_steps
+    assembly = Assembly(attempt, steps, turn=turn)
+    if last_records and life.step is not None:
+        steps.last, steps.cadence = life.step, max(last_records[-1].step - last_records[0].step, 1)
+        assembly.voices[stream, None] = _voice_after(last_records[-1], life.step)
+        attempt.streams_heard.append(stream)
+    return assembly
+
+
+def _voice_after(record: Entry, step: int) -> Voice:
+    layout, epoch = layout_of(tuple(record.fields)), as_number(record.fields.get("epoch"))
+    if epoch is not None and step_of(Row("", record.fields), layout) is None:
+        return Voice(epoch=epoch, has_trained=True)
+    return Voice(step=step, reached=dict.fromkeys(layout.defining, step), has_trained=True)

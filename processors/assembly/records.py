@@ -1,0 +1,123 @@
+"""One attempt's records. A step becomes a record with its first training row, and later rows amend it."""
+
+from msgspec import Struct
+
+from rollwatch.processors.assembly.items import Meanings, Row
+from rollwatch.processors.assembly.keys import Layout, layout_of, training_signals
+from rollwatch.processors.events import Amendment, Event, Extra, Fields, Record, Signals, Skipped
+
+REPEATED = Skipped("repeated")
+_RECENT_RECORDS = 64  # ranks wait for each other at every step, and a trainer lags its sampler by a few
+
+
+class Recent(Struct, array_like=True, gc=False):
+    step: int
+    rank: int  # whose values it holds
+    epoch: float | None
+
+
+class Records(Struct):
+    count: int = 0
+    recent: list[Recent] = []
+    is_estimated: bool = False  # the latest record's step
+    reached: dict[str, int] = {}  # the latest step of each signal that makes a record, where steps are given
+    fields: Fields = {}  # of the latest record, merged so far
+    signals: Signals = {}
+    meanings: Meanings = ()
+    is_split: bool = False  # the latest record's signals came in several rows
+    awaited: list[str] = []  # signals that the step before had, if it was split, and that this one lacks so far
+    early: tuple[int, Fields] | None = None  # rows of a step that is not a record yet
+
+    @property
+    def step(self) -> int:
+        return self.recent[-1].step if self.recent else -1
+
+    @property
+    def epoch(self) -> float | None:
+        """Of the latest record, if it gave no step."""
+        return self.recent[-1].epoch if self.recent else None
+
+    def back_to(self, step: int) -> int | None:
+        """How many records ago this step was."""
+        return next((back for back, one in enumerate(reversed(self.recent)) if one.step == step), None)
+
+    def add(
+        self, row: Row, layout: Layout, place: Recent, events: list[Event], *, estimated: bool, predates_error: bool
+    ) -> None:
+        usual = self.signals if self.is_split else ()
+        self.close(events)
+        fields, is_split = row.fields, False
+        if self.early is not None:
+            if self.early[0] == place.step:
+                fields = self.early[1] | fields
+                whole = layout_of(tuple(fields), row.meanings)
+                is_split, layout = whole.training != layout.training, whole
+            self.early = None
+        signals = training_signals(layout, fields)
+        if usual:
+            self.awaited = [name for name in usual if name not in signals]
+        self.count, self.is_estimated, self.is_split = self.count + 1, estimated, is_split
+        self.fields, self.signals, self.meanings = fields, signals, row.meanings
+        self.recent.append(place)
+        if len(self.recent) > _RECENT_RECORDS:
+            del self.recent[0]
+        events.append(Record(place.step, estimated, signals, fields, row.size_bytes, not self.awaited, predates_error))
+
+    def amend_latest(self, row: Row, rank: int, events: list[Event]) -> None:
+        """Where two rows give one key, the lower rank's stands, and else the first. So their order changes nothing."""
+        latest, known = self.recent[-1], self.fields
+        outranks, latest.rank = rank < latest.rank, min(rank, latest.rank)
+        new = {
+            key: value for key, value in row.fields.items() if key not in known or (outranks and value != known[key])
+        }
+        if not new:
+            events.append(REPEATED)
+            return
+        if outranks:
+            events.append(REPEATED)  # the row that it replaces
+        before, self.fields = self.signals, known | new
+        self.meanings = tuple(dict.fromkeys(self.meanings + row.meanings))
+        signals = self.signals = training_signals(layout_of(tuple(self.fields), self.meanings), self.fields)
+        changed = {name: value for name, value in signals.items() if name not in before or before[name] is not value}
+        self.is_split |= not signals.keys() <= before.keys()
+        self.awaited = [name for name in self.awaited if name not in signals]
+        withdrawn = tuple(name for name in before if name not in signals)
+        completes = tuple(signals) if changed and not self.awaited else ()
+        events.append(Amendment(latest.step, 0, changed, new, withdrawn, completes))
+
+    def amend_earlier(
+        self, row: Row, layout: Layout, step: int, back: int | None, rank: int, events: list[Event]
+    ) -> None:
+        """An earlier record's fields are gone, so a late row counts if its signals are news or its rank is lower."""
+        is_news = not self.is_estimated and all(self.reached.get(name, -1) < step for name in layout.defining)
+        earlier = None if back is None else self.recent[-1 - back]
+        outranks = earlier is not None and rank < earlier.rank
+        if earlier is not None and outranks:
+            earlier.rank = rank
+        if not is_news:
+            events.append(REPEATED)
+        if is_news or outranks:
+            events.append(Amendment(step, back, training_signals(layout, row.fields), row.fields))
+
+    def add_other(self, row: Row, step: int, rank: int, events: list[Event], *, is_validation: bool) -> None:
+        """Take a row that makes no record by itself. It may be a part of one."""
+        if step == self.step and not self.is_estimated:
+            if not is_validation or not row.fields.keys() <= self.fields.keys():
+                self.amend_latest(row, max(rank, self.recent[-1].rank), events)
+            return
+        if step > self.step:
+            earlier = self.early[1] if self.early is not None and self.early[0] == step else {}
+            self.early = step, row.fields | earlier
+        if not is_validation:
+            events.append(Extra(step, row.fields))
+
+    def reach(self, step: int, defining: tuple[str, ...]) -> None:
+        for name in defining:
+            if self.reached.get(name, -1) < step:
+                self.reached[name] = step
+
+    def close(self, events: list[Event]) -> None:
+        """No more of the latest step is expected, so what it lacks is absent."""
+        if self.awaited:
+            self.awaited = []
+            events.append(Amendment(self.step, 0, {}, {}, completes=tuple(self.signals)))

@@ -1,0 +1,234 @@
+"""Finds each row its place: a new record, more of a known one, an evaluation, or nothing.
+
+Every row that adds nothing is counted: as `repeated` if its step is known, and as `stray` if it is not the trainer's.
+"""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from rollwatch.processors.assembly.attempts import Assembly, Attempts
+from rollwatch.processors.assembly.items import Meanings, Row
+from rollwatch.processors.assembly.keys import Layout, as_number, layout_of, step_of, validation_signals
+from rollwatch.processors.assembly.records import REPEATED, Recent
+from rollwatch.processors.assembly.voices import SAME_MOMENT_SECONDS, StreamInfo, Voice
+from rollwatch.processors.events import Event, Extra, Fields, Recognised, Skipped, Validation
+
+_STRAY = Skipped("stray")
+_NAMELESS_LAG_RECORDS = 3  # how far a rank with no prefix may lag before it looks like a restart
+
+
+class Rows:
+    def __init__(
+        self,
+        state: Assembly,
+        streams: Sequence[StreamInfo],
+        meanings: Meanings,
+        attempts: Attempts,
+        events: list[Event],
+    ) -> None:
+        self._state, self._streams, self._meanings = state, streams, meanings
+        self._steps, self._attempts, self._events = state.steps, attempts, events
+
+    def read(self, row: Row) -> tuple[Layout, int | None]:
+        """What a row's keys mean, and its own step."""
+        layout = layout_of(tuple(row.fields), row.meanings + self._meanings)
+        return layout, step_of(row, layout)
+
+    def add(self, stream: int, row: Row) -> None:
+        layout, step = self.read(row)
+        if self._meanings:
+            row = replace(row, meanings=row.meanings + self._meanings)
+        if not self._attempts.is_in_turn(stream):
+            self._streams[stream].rows_out_of_turn += bool(layout.defining)
+            self._events.append(_STRAY)
+            return
+        if not layout.defining:
+            self._add_other(stream, row, layout, step)
+        elif step is None:
+            self._add_counted(stream, row, layout)
+        else:
+            self._add_numbered(stream, row, layout, step)
+        if layout.has_validation:
+            self._add_validation(row, layout, step)
+
+    def settle_doubts(self) -> None:
+        """No rank has gone on to show that it merely lagged."""
+        for (stream, _), voice in list(self._state.voices.items()):
+            if voice.doubtful:
+                self._restart_with_doubtful(stream, voice)
+
+    def _add_numbered(self, stream: int, row: Row, layout: Layout, step: int) -> None:
+        voice = self._attempts.voice(stream, row.rank)
+        is_amid_a_trainers_dicts = voice.epoch is not None and not self._state.attempt.has_finished
+        if is_amid_a_trainers_dicts and not (row.is_certain or "epoch" in row.fields):
+            self._events.append(_STRAY)
+        elif not (voice.doubtful and self._prolongs_doubt(stream, voice, row, step)):
+            self._follow_voice(stream, voice, row, layout, step)
+
+    def _follow_voice(self, stream: int, voice: Voice, row: Row, layout: Layout, step: int) -> None:
+        attempts, attempt = self._attempts, self._state.attempt
+        goes_back = voice.goes_back(step, layout.defining)
+        may_lag = goes_back and self._may_be_a_lagging_rank(voice, row, step)
+        if may_lag and not voice.has_echoes:
+            voice.doubtful.append(row)
+            return
+        if may_lag or (not goes_back and attempts.is_straggling(voice, step)):
+            self._events.append(REPEATED)
+            return
+        trains_after_the_end = attempt.has_finished and step > attempt.records.step
+        if goes_back:
+            attempts.go_back(voice)
+        elif trains_after_the_end or (not voice.rows and attempts.takes_over(stream, step, layout.defining)):
+            attempts.begin(voice)
+        self._place_numbered(stream, voice, row, layout, step)
+
+    def _place_numbered(self, stream: int, voice: Voice, row: Row, layout: Layout, step: int) -> None:
+        records, rank = self._state.attempt.records, self._rank(stream, row)
+        if step == voice.step and row.rank is None and row.fields.keys() <= records.fields.keys():
+            voice.has_echoes = True
+        voice.reach(step, layout.defining)
+        if records.is_estimated and voice.rows <= records.count:
+            self._amend_by_count(row, layout, rank, records.count - voice.rows)
+        elif step > records.step or records.is_estimated:
+            self._steps.place(step)
+            self._add_record(stream, voice, row, layout, Recent(step, rank, None), estimated=False)
+        elif step == records.step:
+            records.amend_latest(row, rank, self._events)
+        else:
+            records.amend_earlier(row, layout, step, records.back_to(step), rank, self._events)
+        records.reach(step, layout.defining)
+
+    def _may_be_a_lagging_rank(self, voice: Voice, row: Row, step: int) -> bool:
+        attempt = self._state.attempt
+        if row.rank is not None or voice.owes_restart or attempt.has_ended:
+            return False
+        return any(one.step == step for one in attempt.records.recent[-1 - _NAMELESS_LAG_RECORDS :])
+
+    def _prolongs_doubt(self, stream: int, voice: Voice, row: Row, step: int) -> bool:
+        """A restart takes each step again in order, and a lagging rank does not. True if this row is held too."""
+        records, held, newest = self._state.attempt.records, self.read(voice.doubtful[-1])[1] or 0, voice.step or 0
+        is_next = (back := records.back_to(held)) and records.back_to(step) == back - 1
+        if is_next or (step == held and row.fields.keys().isdisjoint(voice.doubtful[-1].fields.keys() - {"step"})):
+            voice.doubtful.append(row)
+            return True
+        if held == newest < step or not (step > newest or self._may_be_a_lagging_rank(voice, row, step)):
+            self._restart_with_doubtful(stream, voice)
+        else:
+            self._events += [REPEATED] * len(voice.doubtful)
+            voice.doubtful, voice.has_echoes = [], True
+        return False
+
+    def _restart_with_doubtful(self, stream: int, voice: Voice) -> None:
+        rows, voice.doubtful = voice.doubtful, []
+        self._attempts.begin(voice)
+        for row in rows:
+            layout, step = self.read(row)
+            self._place_numbered(stream, voice, row, layout, step or 0)
+
+    def _add_counted(self, stream: int, row: Row, layout: Layout) -> None:
+        """A row with no step is the nth record if it is its voice's nth row."""
+        attempt, voice, fields = self._state.attempt, self._attempts.voice(stream, row.rank), row.fields
+        epoch, rank = as_number(fields.get("epoch")), self._rank(stream, row)
+        if self._continues_latest(voice, fields, epoch):
+            attempt.records.amend_latest(row, rank, self._events)
+            return
+        if refusal := self._refusal(voice, row, layout, epoch):
+            self._events.append(refusal)
+            return
+        if attempt.has_finished and voice.rows >= attempt.records.count:
+            self._attempts.begin_in(stream)
+        elif voice.epoch_goes_back(epoch):
+            self._attempts.go_back(voice)
+        voice.count(fields, epoch)
+        records = self._state.attempt.records
+        if voice.rows > records.count or (epoch is not None and records.epoch is not None and epoch > records.epoch):
+            voice.rows = records.count + 1
+            step, estimated = self._steps.estimate(epoch)
+            self._add_record(stream, voice, row, layout, Recent(step, rank, epoch), estimated=estimated)
+        else:
+            self._amend_by_count(row, layout, rank, records.count - voice.rows, epoch)
+
+    def _continues_latest(self, voice: Voice, fields: Fields, epoch: float | None) -> bool:
+        """Whether a row with no step is more of the latest record: of the same epoch, with none of its keys."""
+        attempt = self._state.attempt
+        is_level = epoch == voice.epoch and voice.step is None and voice.rows == attempt.records.count > 0
+        return is_level and not attempt.has_finished and attempt.records.fields.keys() & fields.keys() <= {"epoch"}
+
+    def _refusal(self, voice: Voice, row: Row, layout: Layout, epoch: float | None) -> Skipped | None:
+        """Why a row with no step is not its voice's next record. Reward functions and models print dicts too."""
+        attempt, fields = self._state.attempt, row.fields
+        if "epoch" not in fields and not row.is_certain:
+            is_bare_reward = len(layout.training) == 1 and layout.defining == ("reward",)
+            trainer_says_more = voice.epoch is not None or voice.step is not None
+            if is_bare_reward or (trainer_says_more and not attempt.has_finished):
+                return _STRAY
+        if attempt.has_finished:
+            return None
+        if voice.repeats_itself(fields):
+            voice.has_echoes = True
+            return REPEATED
+        if voice.has_echoes and voice.epoch_goes_back(epoch) and not attempt.has_died:
+            lately = attempt.records.recent[-1 - _NAMELESS_LAG_RECORDS :]
+            return REPEATED if any(one.epoch == epoch for one in lately) else None
+        return _STRAY if "loss" in fields and voice.lacks_the_usual(fields) else None
+
+    def _amend_by_count(self, row: Row, layout: Layout, rank: int, back: int, epoch: float | None = None) -> None:
+        records = self._state.attempt.records
+        target = records.recent[-1 - back] if back < len(records.recent) else None
+        if target is None or (epoch is not None and target.epoch not in (None, epoch)):
+            self._events.append(REPEATED)
+        elif back == 0:
+            records.amend_latest(row, rank, self._events)
+        else:
+            records.amend_earlier(row, layout, target.step, back, rank, self._events)
+
+    def _add_record(self, stream: int, voice: Voice, row: Row, layout: Layout, at: Recent, *, estimated: bool) -> None:
+        attempt = self._state.attempt
+        self._recognise(row.format)
+        if stream not in attempt.streams_heard:
+            attempt.streams_heard.append(stream)
+            attempt.first_step = at.step if attempt.first_step is None else attempt.first_step
+        predates_error = attempt.error_stream not in (None, stream) and self._predates_error(stream, at.step)
+        attempt.has_died &= predates_error
+        voice.owes_restart = False
+        attempt.records.add(row, layout, at, self._events, estimated=estimated, predates_error=predates_error)
+
+    def _predates_error(self, stream: int, step: int) -> bool:
+        """The order of two streams' lines is lost, so it is told from the bar, or from when each was last written."""
+        error_stream = self._state.attempt.error_stream or 0
+        if self._state.bar_stream == error_stream:
+            return step <= self._steps.bar
+        ours, theirs = self._streams[stream], self._streams[error_stream]
+        return ours.is_backlog and ours.written_at - theirs.written_at < SAME_MOMENT_SECONDS
+
+    def _add_other(self, stream: int, row: Row, layout: Layout, step: int | None) -> None:
+        records, rank = self._state.attempt.records, self._rank(stream, row)
+        if step is not None:
+            records.add_other(row, step, rank, self._events, is_validation=layout.has_validation)
+        elif layout.has_validation:
+            self._steps.skip_evaluation()
+        elif (epoch := as_number(row.fields.get("epoch"))) is None:
+            self._events.append(_STRAY)
+        elif self._continues_latest(self._attempts.voice(stream, row.rank), row.fields, epoch):
+            records.amend_latest(row, rank, self._events)
+        else:
+            self._events.append(Extra(self._steps.last, row.fields))
+
+    def _add_validation(self, row: Row, layout: Layout, step: int | None) -> None:
+        attempt, at = self._state.attempt, self._steps.last if step is None else step
+        this = at, [*row.fields, str(row.fields.get("epoch"))]
+        if this == attempt.last_validation and (step is not None or row.rank is not None or len(self._streams) > 1):
+            self._events += [] if layout.defining else [REPEATED]
+            return
+        attempt.last_validation = this
+        self._recognise(row.format)
+        self._events.append(Validation(at, validation_signals(layout, row.fields), row.fields))
+
+    def _rank(self, stream: int, row: Row) -> int:
+        return (self._streams[stream].rank if row.rank is None else row.rank) or 0
+
+    def _recognise(self, format_name: str) -> None:
+        if format_name != self._state.format:
+            self._state.format = format_name
+            self._events.append(Recognised(format_name))

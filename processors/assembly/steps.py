@@ -1,0 +1,160 @@
+"""The step of a record that does not print one, from progress bars, epochs and the cadence so far.
+
+A Trainer's dicts go to stdout and its bar to stderr, so the nearest bar can be many steps ahead. But the bar
+is wiped and redrawn for each dict that is written, however late that dict arrives: those redraws give the steps.
+"""
+
+from msgspec import Struct
+
+from rollwatch.processors.assembly.items import Bar, Plan
+
+_TRAINING_TITLES = frozenset({"Training Progress:", "Train:", "Training:", "Steps:"})
+_MOST_PENDING = 10_000
+
+
+class Burst(Struct):
+    """Records that came with no redraw, while the bar stood still."""
+
+    first_epoch: float | None
+    last_epoch: float | None = None
+    records: int = 0
+
+
+class StepEstimator(Struct):
+    total: int | None = None  # of the bar that we take for the training bar
+    bar: int = 0
+    titled: bool = False
+    released: bool = False  # its process has died, so any new bar may be a new attempt's
+    wiped: bool = False
+    logged_steps: list[int] = []  # redraws whose dicts have not arrived yet
+    awaiting_redraw: bool = False
+    bars_at_records: tuple[int, int] = (0, 0)
+    burst: Burst | None = None
+    hint: int | None = None
+    last: int = 0
+    cadence: int = 1
+    epochs: float | None = None
+    is_capped: bool = False
+    epoch_steps: float | None = None
+    planned_steps: int | None = None
+    resume_scale: float | None = None  # steps per epoch in the attempt before
+
+    @property
+    def last_step(self) -> int | None:
+        """Where the trainer means to stop. An untitled bar may count something else."""
+        return self.planned_steps or (self.total if self.titled else None)
+
+    def is_training_bar(self, bar: Bar) -> bool:
+        if bar.total is None:
+            return False
+        if bar.title:
+            return bar.title in _TRAINING_TITLES
+        if self.titled:
+            return False
+        if self.total in (None, bar.total) or (self.released and bar.done == 0):
+            return True
+        # Evaluation bars have no title either. The training bar outlasts them, and has dicts written over it.
+        return self.bar == self.total and not self.last and not self.logged_steps
+
+    def begins_again(self, bar: Bar) -> bool:
+        """Whether this drawing of the training bar is a new attempt's."""
+        return (
+            bar.done == 0 and self.total is not None and (self.released or (self.bar > 1 and bar.total == self.total))
+        )
+
+    def follow(self, bar: Bar) -> bool:
+        """Take a drawing of the training bar. True if it has moved."""
+        done, wiped, self.wiped = bar.done, self.wiped, False
+        has_moved = done != self.bar or bar.total != self.total
+        if has_moved:
+            if self.burst is not None:
+                self._catch_up(self.burst)
+            self.total, self.bar, self.titled = bar.total, done, bool(bar.title)
+        if wiped and self.awaiting_redraw:
+            self.last = max(done, 1)  # the frame before the dict may have been stale; this one is not
+        elif wiped and done > (self.logged_steps or [self.last])[-1] and len(self.logged_steps) < _MOST_PENDING:
+            self.logged_steps.append(done)
+        self.awaiting_redraw = False
+        return has_moved
+
+    def plan(self, plan: Plan) -> None:
+        self.epochs, self.is_capped = plan.epochs or self.epochs, plan.is_capped or self.is_capped
+        self.epoch_steps = plan.epoch_steps or self.epoch_steps
+        if plan.total_steps is not None:
+            self.planned_steps = plan.total_steps
+            if self.epochs and not self.is_capped:
+                self.epoch_steps = plan.total_steps / self.epochs
+
+    def expected(self) -> int:
+        """Roughly where the next record will fall."""
+        return self.logged_steps[0] if self.logged_steps else self.last + self.cadence
+
+    def estimate(self, epoch: float | None) -> tuple[int, bool]:
+        """The step of the next record, and whether that is a guess."""
+        hint, self.hint = self.hint, None
+        self.awaiting_redraw = self.wiped and not self.logged_steps
+        pending = self.logged_steps.pop(0) if self.logged_steps else None
+        before_last, at_last = self.bars_at_records
+        self.bars_at_records = at_last, self.bar
+        # A bar that moves between every two records shows that they are not held back in a buffer.
+        keeps_pace = before_last < at_last < self.bar
+        if hint is not None and hint > self.last:
+            step = hint
+        elif pending is not None:
+            step = pending
+        elif self.bar > self.last and (self.wiped or keeps_pace):
+            step = self.bar
+        else:
+            step, self.resume_scale = self._guess(epoch, bar_has_moved=at_last < self.bar), None
+            return step, True
+        # A run's first record may follow a resume, and a leap that mends a wrong guess is no cadence either.
+        if 0 < self.last < step and (self.cadence == 1 or step != self.bar or self.last >= at_last):
+            self.cadence = step - self.last
+        self.last, self.burst, self.resume_scale = step, None, None
+        return step, step != hint
+
+    def place(self, step: int) -> None:
+        """A record has given its own step."""
+        self.last, self.burst = step, None
+        self.logged_steps.clear()
+
+    def skip_evaluation(self) -> None:
+        """An evaluation between two logged steps had a redraw of its own."""
+        if self.logged_steps and self.logged_steps[0] < self.last + self.cadence:
+            del self.logged_steps[0]
+
+    def resume(self, step: int) -> None:
+        self.last, self.resume_scale = step, None
+
+    def restart(self, last_epoch: float | None = None) -> None:
+        """Given the epoch at which the last attempt ended, the next one's first step is worked out from its own."""
+        if last_epoch and last_epoch > 0 and self.last:
+            self.resume_scale = self.last / last_epoch
+        self.total = self.hint = self.burst = None
+        self.bar, self.last, self.logged_steps, self.bars_at_records = 0, 0, [], (0, 0)
+        self.titled = self.released = self.awaiting_redraw = False
+
+    def _guess(self, epoch: float | None, *, bar_has_moved: bool) -> int:
+        if epoch and self.epoch_steps and 0 < epoch * self.epoch_steps < 1e12 and self.total is None:
+            step = max(round(epoch * self.epoch_steps), self.last + 1)
+            self.cadence = step - self.last if self.last else self.cadence
+        elif epoch and self.resume_scale and not self.last and 0 < epoch * self.resume_scale < 1e12:
+            step = max(round(epoch * self.resume_scale), 1)
+        elif bar_has_moved and self.last < self.bar <= self.last + self.cadence + 1 and self.bar != self.total:
+            step = self.bar
+        else:
+            step = self.last + self.cadence
+        if self.total is not None and self.last < self.total:
+            step = min(step, self.total)
+        self.burst = self.burst or Burst(epoch)
+        self.burst.records, self.burst.last_epoch, self.last = self.burst.records + 1, epoch, step
+        return step
+
+    def _catch_up(self, burst: Burst) -> None:
+        """A buffer is emptied by the write of a record, so the last of a burst was logged about where the bar stood."""
+        first, last = burst.first_epoch, burst.last_epoch
+        if self.bar - self.last > self.cadence + 1:
+            self.last = self.bar
+            if first is not None and last is not None and 0 <= first < last < 1e12:
+                self.cadence = max(round(self.bar * (last - first) / last / (burst.records - 1)), 1)
+        self.burst = None
