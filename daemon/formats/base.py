@@ -1,9 +1,10 @@
 """The contract of a format. An instance reads one stream, its fields are all that it remembers, and it shares none."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from rollwatch.daemon.formats.text.prefixes import Speaker
+from rollwatch.daemon.sources.frames import Frames
 from rollwatch.processors.assembly.items import Item
 from rollwatch.processors.events import Skipped
 
@@ -24,3 +25,10 @@ class DocumentFormat(Protocol):
 
     def read(self, line: str) -> Said:
         """None gives the rest of the file to the line formats."""
+
+    def pause(self) -> Sequence[Item]:
+        """The file has ended, or has stopped growing for now. Give whatever was held back for want of a next line."""
+
+
+class FrameFormat(Protocol):
+    def read(self, frames: Frames) -> Iterable[Item]: ...

@@ -1,6 +1,6 @@
 """Turns one stream's lines into rows and marks: it takes off prefixes and bars, and offers the rest to each format."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -9,12 +9,14 @@ from msgspec import Struct, field
 
 from rollwatch.daemon.formats.base import DocumentFormat, LineFormat
 from rollwatch.daemon.formats.custom import CustomFormat, Pattern
+from rollwatch.daemon.formats.files.table import DOCUMENT_FORMATS, FRAME_FORMATS
 from rollwatch.daemon.formats.sieve import Line, Numbers, Sifted
-from rollwatch.daemon.formats.table import DOCUMENT_FORMATS, LINE_FORMATS
+from rollwatch.daemon.formats.table import LINE_FORMATS
 from rollwatch.daemon.formats.text import bars
 from rollwatch.daemon.formats.text.prefixes import NOBODY, Speaker, strip_prefix
 from rollwatch.daemon.formats.trimode.format import TriMode
 from rollwatch.daemon.formats.trimode.lines import MARK
+from rollwatch.daemon.sources.frames import Frames
 from rollwatch.daemon.sources.lines import TOO_LONG
 from rollwatch.processors.assembly.items import Bar, Item, Saved, Wiped
 from rollwatch.processors.events import Skipped
@@ -32,7 +34,10 @@ if TYPE_CHECKING:
 else:
     Formats = msgspec.defstruct(
         "Formats",
-        [(name, kind, field(default_factory=kind)) for name, kind in (DOCUMENT_FORMATS | LINE_FORMATS).items()],
+        [
+            (name, kind, field(default_factory=kind))
+            for name, kind in (DOCUMENT_FORMATS | FRAME_FORMATS | LINE_FORMATS).items()
+        ],
     )
 
 
@@ -69,6 +74,10 @@ class Decoder:
     def begin_file(self) -> None:
         self.state.at_start_of_file, self.state.document = True, None
 
+    def pause(self) -> Sequence[Item]:
+        """The stream has ended, or has stopped growing for now."""
+        return () if self.state.document is None else self._documents[self.state.document].pause()
+
     def decode(self, sifted: Sifted) -> Iterator[list[Item]]:
         """The block's items, a few at a time."""
         lines = iter(sifted.lines)
@@ -88,6 +97,8 @@ class Decoder:
                     items.append(line)
                 elif isinstance(line, bytes):
                     self._decode_line(line[:-1].decode("utf-8", "replace"))
+                elif isinstance(line, Frames):
+                    items += getattr(state.formats, line.kind).read(line)
                 elif type(line) is not Bar and type(line) is not Numbers:
                     items += state.trimode.place(line)
                 elif state.at_start_of_file or state.document or self._patterns:

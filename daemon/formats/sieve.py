@@ -16,6 +16,7 @@ from rollwatch.daemon.formats.text import bars, mappings
 from rollwatch.daemon.formats.trimode import lines as trimode_lines
 from rollwatch.daemon.formats.trimode.edges import Edges, edges_of
 from rollwatch.daemon.formats.trimode.lines import MARK, Diagnostic
+from rollwatch.daemon.sources.frames import Frames, frames_in
 from rollwatch.processors.assembly.items import Bar
 
 _COLOURS = re.compile(rb"\x1b\[[0-?]*[ -/]*[@-~]")
@@ -31,7 +32,7 @@ class Numbers(Struct, frozen=True, gc=False):
     fields: dict[str, Any]
 
 
-Line = bytes | Bar | Numbers | Diagnostic  # bytes are still to be read, and end with their newline
+Line = bytes | Bar | Numbers | Diagnostic | Frames  # bytes are still to be read, and end with their newline
 
 
 class Sifted(Struct, frozen=True):
@@ -42,6 +43,8 @@ class Sifted(Struct, frozen=True):
 
 def sift(block: bytes) -> Sifted:
     size_bytes = len(block)
+    if frames := frames_in(block):
+        return Sifted([frames], size_bytes)
     if b"\x1b" in block:
         block = _COLOURS.sub(b"", block)
     if MARK not in block:
@@ -58,6 +61,8 @@ def sift(block: bytes) -> Sifted:
 
 def unsifted(block: bytes) -> Sifted:
     """Every line, left for the decoder."""
+    if frames := frames_in(block):
+        return Sifted([frames], len(block))
     text = _COLOURS.sub(b"", block)
     return Sifted(list(BytesIO(text)), len(block), edges_of(text) if MARK in text else None)
 

@@ -103,8 +103,15 @@ class Pipeline:
         if self.state.run.life.state in ("crashed", "stopped", "abandoned"):
             self.state.assembly.attempt.has_died = True
 
+    def pause(self) -> bool:
+        """The logs have stopped growing for now. True if a format had held anything back."""
+        held = [(number, item) for number, decoder in enumerate(self._decoders) for item in decoder.pause()]
+        self._assemble(held)
+        return bool(held)
+
     def end(self) -> None:
         """Nothing more will come."""
+        self.pause()
         self._assembler.flush()
         self.apply(*self._assembler.take_events(), EndOfInput())
 

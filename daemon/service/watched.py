@@ -22,6 +22,7 @@ from rollwatch.processors.events import Arrival, JobResult, Skipped
 from rollwatch.processors.snapshot import RunSnapshot
 from rollwatch.processors.state import RunState
 
+_PAUSE_SECONDS = 2.0
 _EXPECTED_SKIPS = {"repeated", "stray"}  # healthy logs are full of these
 
 
@@ -116,6 +117,9 @@ class WatchedRun:
         is_idle = (
             life.last_arrival is not None and now - life.last_arrival >= self._around.config.limits.idle_hours * 3600
         )
+        if now - (life.last_arrival or now) >= _PAUSE_SECONDS and self.pipeline.pause():
+            self._unsaved.add_to_history(self.pipeline.run.take_history())
+            self._changed()
         if not is_idle or self.header.is_backlog:
             self.pipeline.tick(now, self.read_error)
         if is_idle:

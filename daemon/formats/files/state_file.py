@@ -26,6 +26,9 @@ class StateFile(Struct):
     first_entry: int = 0  # its hash
     header: dict[str, int] = {}
 
+    def pause(self) -> list[Item]:
+        return []
+
     def open(self, line: str) -> Said:
         text = line.strip()
         self.in_history, self.entry, self.index = text == "[", "", 0

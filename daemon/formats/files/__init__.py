@@ -1,0 +1,1 @@
+"""Formats that own a whole file: documents, tables and binary records."""
