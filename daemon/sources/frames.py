@@ -1,4 +1,4 @@
-"""Records that are not lines, such as a binary file's. They travel in a block, like lines, and are journalled as one."""
+"""Records that are not lines, such as a binary file's. They travel in a block, as lines do."""
 
 from msgspec import Struct, msgpack
 
