@@ -15,6 +15,8 @@ COMMANDS = {
     "run": "watch logs; serve metrics, JSON and a page; raise alerts",
     "demo": "watch a healthy run and a collapsing one, with no input needed",
     "report": "judge finished or unfinished logs, once",
+    "compare": "say where runs part from the first, and which settings differ",
+    "inspect": "show how a log is read: its format, its keys and what is skipped",
     "export": "print every logged number as CSV or JSON lines",
     "status": "show a running daemon's overview",
     "rules": "list the rules, their settings and what they need",
