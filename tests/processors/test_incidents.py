@@ -61,6 +61,12 @@ def test_an_incident_resolves_only_when_the_recovery_lasts():
     assert ([one.ending for one in run.incidents], run.health) == (["recovered"], "ok")
 
 
+def test_an_alert_resolves_on_the_fifth_clear_record_and_not_before():
+    watch = Watch(trl(1, 40) + trl(41, 50, accuracy=None) + trl(51, 54))
+    assert "reward_missing" in watch.firing
+    assert "reward_missing" not in watch.write(trl(55, 55)).firing
+
+
 def test_a_baseline_does_not_sink_with_a_long_failure():
     assert Watch(trl(1, 40) + trl(41, 600, entropy=3.0, accuracy=0.05, format=0.05)).firing.keys() == {
         "entropy_explosion",

@@ -120,6 +120,11 @@ def test_a_look_alike_gets_a_note_at_most(name):
     assert (run.incidents, run.health) == ([], "ok")
 
 
+@pytest.mark.parametrize(("accuracy", "severity"), [(0.6, "warning"), (0.05, "critical")])
+def test_high_entropy_is_critical_only_once_reward_falls(accuracy, severity):
+    assert alerts(then(entropy=3.0, accuracy=accuracy))["entropy_explosion"].severity == severity
+
+
 def test_clipping_far_below_the_cap_is_explained():
     assert "second EOS id" in alerts(LOOK_ALIKES["second EOS id"])["truncation"].advice
 
