@@ -131,6 +131,12 @@ class Skipped(Event, frozen=True):
     reason: str
 
 
+class Unreadable(Event, frozen=True):
+    """A format knows why this file cannot be read. The reason's first sentence is the cause, and the rest a remedy."""
+
+    reason: str
+
+
 class Arrival(Event, frozen=True):
     """Bytes came in. While we catch up, `live` is false and `time` is when the file was last written."""
 

@@ -10,7 +10,7 @@ from typing import Literal
 from msgspec import Struct
 
 from rollwatch.processors import limits
-from rollwatch.processors.events import Arrival, Checkpoint, Error, Progress, Record
+from rollwatch.processors.events import Arrival, Checkpoint, Error, Progress, Record, Unreadable
 
 State = Literal["waiting", "running", "finished", "crashed", "stopped", "abandoned"]
 
@@ -42,6 +42,7 @@ class Life(Struct):
     bar_step_seconds: float | None = None
     record_bytes: int = 0
     checkpoints: list[Checkpoint] = []
+    why_unreadable: str | None = None
 
     suspect: Suspect | None = None
     errors_outlived: int = 0
@@ -112,6 +113,9 @@ class Life(Struct):
             self.suspect = Suspect(error, self.now)
         if error.reach == "process":
             self._convict(self.suspect.error)
+
+    def note_unreadable(self, unreadable: Unreadable) -> None:
+        self.why_unreadable = unreadable.reason[: limits.TEXT_CHARS]
 
     def finish(self) -> None:
         if self.state == "finished":

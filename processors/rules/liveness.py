@@ -108,6 +108,9 @@ class Unreadable(Rule, frozen=True):
             return Finding("warning", f"The log cannot be read: {run.tick.read_error}", None, advice=advice)
         if run.observations() or run.comparisons or life.state != "waiting" or life.suspect:
             return None
+        if life.why_unreadable:
+            cause, _, remedy = life.why_unreadable.partition(". ")
+            return Finding("warning", cause, None, advice=remedy or "Mend the file, or name another.")
         growing_seconds = (life.last_arrival or 0.0) - (life.first_arrival or 0.0)
         # A bar or a validation shows that training is merely slow to reach its first logged step.
         patience = 6 if life.bar_step is not None or life.validations else 1
