@@ -20,6 +20,17 @@ RECORD_SIGNALS = {
     "kl": "KL divergence from the reference policy",
     "sampler_gap": "mean difference between the sampler's and the trainer's token probabilities",
     "importance_ratio": "mean importance ratio between the trainer and the sampler",
+    "preference_margin": "reward of the chosen answers less that of the rejected ones, in DPO and its kin",
+    "chosen_reward": "implicit reward of the chosen answers",
+    "rejected_reward": "implicit reward of the rejected answers",
+    "preference_accuracy": "share of pairs in which the chosen answer has the higher reward",
+    "value_loss": "loss of PPO's value model",
+    "distillation_loss": "divergence from a teacher; a run that logs it may have a reward of 0 by design",
+    "tool_calls": "mean tool calls in an answer or, where only they are logged, mean turns",
+    "sampling_rounds": "batches that dynamic sampling generated to fill one step",
+    "learning_rate": "learning rate",
+    "host_memory": "host memory in use, in GB",
+    "gpu_memory": "GPU memory in use, in GB",
     "step_seconds": "time that one step takes",
 }
 

@@ -33,7 +33,9 @@ def records(text):
         pytest.param(
             "{'loss': 1.5, 'grad_norm': np.float64(2.0), 'epoch': 0.1}", 1, {"loss": 1.5, "grad_norm": 2}, id="SFT"
         ),
-        pytest.param("{'loss': 0.6, 'rewards/chosen': -1.0, 'epoch': 0.1}", 1, {"loss": 0.6}, id="DPO"),
+        pytest.param(
+            "{'loss': 0.6, 'rewards/chosen': -1.0, 'epoch': 0.1}", 1, {"loss": 0.6, "chosen_reward": -1.0}, id="DPO"
+        ),
         pytest.param(
             "{'loss': 0.5, 'entropy/mean': 0.7, 'global_step/max_steps': '30/90', 'elapsed_time': '1m 3s'}",
             30,
