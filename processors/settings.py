@@ -1,0 +1,65 @@
+"""The settings that a trainer logs: flat, bounded and without secrets."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+MOST_SETTINGS = 1000  # verl prints about 600
+SETTING_CHARS = 160
+HIDDEN = "(hidden)"
+
+_DEEPEST = 8
+# By the name's last word, since `max_tokens` and `eos_token_id` are no secrets. Nor is a tokenizer's `eos_token`.
+_NAMES_A_SECRET = re.compile(
+    r"(?:(?<!eos_)(?<!bos_)(?<!pad_)(?<!unk_)(?<!per_)token|(?:api|access|private|wandb|auth|license)[_-]?keys?|\bkey"
+    r"|auth|authorization|cookie|dsn|pass|pwd)$|secret|passw|credential|webhook",
+    re.IGNORECASE,
+)
+_HOLDS_A_SECRET = re.compile(
+    r"://[^/\s]{0,200}@|\b(?:hf_|sk-|ghp_|xox[bp]-|wandb_v1_)[\w-]{20}|\bbearer\s"
+    r"|(?:token|key|secret|password|sig)['\"]?\s?[=:]",
+    re.IGNORECASE,
+)
+_UNSET = ("None", "True", "False", "")
+
+# Each product is the number of GPUs in the whole job. The first that a run has is used.
+_GPU_COUNTS = (
+    ("n_gpus_per_node", "nnodes"),
+    ("actor_num_gpus_per_node", "actor_num_nodes"),
+    ("gpus_per_node", "num_nodes"),
+    ("global_world_size",),
+    ("world_size",),
+    ("gpu_count",),
+)
+
+
+def remember(settings: dict[str, str], values: Mapping[str, Any]) -> None:
+    """Add to a run's settings. Nested names are joined with dots, and a later value replaces an earlier one."""
+    for name, value in _leaves(values, "", _DEEPEST):
+        if (short := name[-SETTING_CHARS:]) in settings or len(settings) < MOST_SETTINGS:
+            text = _as_text(value)[:SETTING_CHARS]
+            is_secret = text not in _UNSET and (_NAMES_A_SECRET.search(short) or _HOLDS_A_SECRET.search(text))
+            settings[short] = HIDDEN if is_secret else text
+
+
+def _leaves(values: Mapping[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        if isinstance(value, Mapping) and depth:
+            yield from _leaves(value, f"{prefix}{name}.", depth - 1)
+        else:
+            yield f"{prefix}{name}", value
+
+
+def _as_text(value: Any) -> str:
+    """One spelling for a number, since one source has 1.0 where another has 1."""
+    return str(int(value)) if isinstance(value, float) and value.is_integer() and abs(value) < 1e15 else str(value)
+
+
+def gpu_count(settings: Mapping[str, str]) -> int | None:
+    # verl's reward model and rollout have counts of their own, so the trainer's come last, and win.
+    in_order = sorted(settings.items(), key=lambda item: item[0].startswith("trainer."))
+    counts = {name.rpartition(".")[2]: int(text) for name, text in in_order if text.isdecimal() and len(text) < 7}
+    for names in _GPU_COUNTS:
+        if all(counts.get(name) for name in names):
+            return counts[names[0]] * (counts[names[1]] if names[1:] else 1)
+    return None
