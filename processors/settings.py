@@ -1,5 +1,6 @@
 """The settings that a trainer logs: flat, bounded and without secrets."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -61,5 +62,5 @@ def gpu_count(settings: Mapping[str, str]) -> int | None:
     counts = {name.rpartition(".")[2]: int(text) for name, text in in_order if text.isdecimal() and len(text) < 7}
     for names in _GPU_COUNTS:
         if all(counts.get(name) for name in names):
-            return counts[names[0]] * (counts[names[1]] if names[1:] else 1)
+            return math.prod(counts[name] for name in names)
     return None
