@@ -1,0 +1,45 @@
+"""The file in which a worker mirrors a run of the W&B service.
+
+It is JSON lines: `FIRST_LINE`, and then the history's rows, among which are notes of the run's `_total_steps` and
+its `_state`. Every line has the `_step` that W&B had reached, so the last one says where to go on.
+"""
+
+from msgspec import Struct, field
+
+from rollwatch.daemon.formats.base import Said
+from rollwatch.daemon.formats.files.wandb_history import WandbHistory
+from rollwatch.daemon.formats.text import mappings
+from rollwatch.processors.assembly.items import Ended, Item, Plan
+from rollwatch.processors.events import Error, Recognised
+
+FIRST_LINE = '{"_wandb_mirror": 1, "_step": -1}'
+ENDS: dict[str, Item] = {
+    "finished": Ended(),
+    "failed": Error("exception", "process", "W&B says that the run failed, with an exit code other than 0"),
+    "crashed": Error("signal", "process", "W&B says that the run crashed, since its heartbeat stopped"),
+    "killed": Error("interrupt", "process", "W&B says that the run was killed"),
+    "preempted": Error("interrupt", "process", "W&B says that the run was preempted"),
+    "deleted": Error("interrupt", "process", "W&B no longer has the run"),
+}
+
+
+class WandbMirror(Struct):
+    history: WandbHistory = field(default_factory=WandbHistory)
+    last_step: int = -1  # W&B's, so that rows which are fetched again after a power cut count once
+
+    def open(self, line: str) -> Said:
+        return [Recognised("wandb")] if line == FIRST_LINE else None
+
+    def read(self, line: str) -> Said:
+        match mappings.parse(line):
+            case {"_state": str(state), "_step": int(step)} if state in ENDS and step >= self.last_step:
+                return [ENDS[state]]
+            case {"_total_steps": int(total)}:
+                return [Plan(total)]
+            case {"_step": int(step)} as row if step > self.last_step:
+                self.last_step = step
+                return self.history.read(mappings.plain(row), len(line))
+        return ()  # A line that was cut short is followed by the whole of it.
+
+    def pause(self) -> list[Item]:
+        return []
