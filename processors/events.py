@@ -9,8 +9,26 @@ from msgspec import Struct
 
 Fields = dict[str, Any]  # under the trainer's own keys
 Signals = dict[str, float | None]  # in our vocabulary
-ErrorKind = Literal["cuda_oom", "nccl", "signal", "exception", "interrupt"]
-Reach = Literal["process", "main", "unknown", "caught"]
+ErrorKind = Literal[
+    "cuda_oom",
+    "host_oom",
+    "shared_memory",
+    "disk_full",
+    "gpu_fault",
+    "node_failure",
+    "time_limit",
+    "preempted",
+    "requeued",
+    "nccl",
+    "lost_worker",
+    "killed",
+    "terminated",
+    "signal",  # any other than those two, such as a segmentation fault
+    "exception",
+    "unexplained",  # an exit status, or an exception that only wraps another
+    "interrupt",
+]
+Reach = Literal["process", "main", "unknown", "thread", "caught"]
 
 
 class Event(Struct, frozen=True, gc=False):
@@ -76,6 +94,12 @@ class Identity(Event, frozen=True):
     phase: str | None
 
 
+class Settings(Event, frozen=True):
+    """Some of the run's configuration, as the trainer logged it. It may be nested, and may hold secrets."""
+
+    values: Fields
+
+
 class Recognised(Event, frozen=True):
     format: str
 
@@ -105,8 +129,18 @@ class Busy(Event, frozen=True):
 
 
 class Checkpoint(Event, frozen=True):
+    """As an event, it says only that a save has begun."""
+
     step: int
     path: str | None
+
+
+class CheckpointWritten(Event, frozen=True):
+    """The trainer says that the latest save has ended well."""
+
+
+class CheckpointDeleted(Event, frozen=True):
+    step: int
 
 
 class Finished(Event, frozen=True):
@@ -117,7 +151,8 @@ class Error(Event, frozen=True):
     """An error in the log. Whether it killed the run is decided by what follows.
 
     `reach` is how far it is known to have travelled: a launcher reported a dead process (`process`), it
-    unwound the main script (`main`), nothing says (`unknown`), or a logger or worker printed it (`caught`).
+    unwound the main script (`main`), nothing says (`unknown`), it ended a thread, a task or a child process
+    (`thread`), or a logger or worker printed it (`caught`). Its texts are masked.
     """
 
     kind: ErrorKind
@@ -125,6 +160,13 @@ class Error(Event, frozen=True):
     text: str
     rank: int | None = None
     where: str | None = None
+    traceback: str = ""
+
+
+class LastLines(Event, frozen=True):
+    """How the log ends, masked. It is sent only while an error stands."""
+
+    lines: list[str]
 
 
 class Skipped(Event, frozen=True):

@@ -2,15 +2,27 @@
 
 A traceback alone proves nothing: rollout workers, sandboxes and the model itself print them in runs that carry on.
 So an error is only a suspect until training outlives it, or until a launcher, a restart, silence or the end of
-the log confirms it.
+the log confirms it. Nor does a checkpoint's line prove anything, since it is printed before the save.
 """
 
 from typing import Literal
 
 from msgspec import Struct
 
-from rollwatch.processors import limits
-from rollwatch.processors.events import Arrival, Checkpoint, Error, Progress, Record, Unreadable
+from rollwatch.processors import blame, limits
+from rollwatch.processors.events import (
+    Arrival,
+    Checkpoint,
+    CheckpointDeleted,
+    CheckpointWritten,
+    Error,
+    ErrorKind,
+    LastLines,
+    Progress,
+    Record,
+    Unreadable,
+)
+from rollwatch.processors.masking import excerpt
 
 State = Literal["waiting", "running", "finished", "crashed", "stopped", "abandoned"]
 
@@ -18,13 +30,24 @@ STDOUT_BUFFER_BYTES = 8192  # redirected stdout arrives in blocks, so this much 
 _EXIT_SECONDS = 3.0  # a dying process has written its last by then
 _NOISY_EXIT_SECONDS = 30.0  # though engines that it started may chatter on
 _GAPS_KEPT = 16
-_REACH = ("caught", "unknown", "process", "main")  # the main script's own traceback says the most
+_ROUTINE_ERRORS_KEPT = 8
 
 
 class Suspect(Struct):
     error: Error
     time: float
     bytes_after: int = 0
+
+
+class Crash(Struct, frozen=True):
+    """What a dead run has left, as the outside sees it."""
+
+    cause: ErrorKind
+    error: str
+    rank: int | None
+    where: str | None
+    traceback: str
+    last_lines: list[str]
 
 
 class Life(Struct):
@@ -41,12 +64,15 @@ class Life(Struct):
     total_steps: int | None = None
     bar_step_seconds: float | None = None
     record_bytes: int = 0
-    checkpoints: list[Checkpoint] = []
+    checkpoints: list[Checkpoint] = []  # those known to be whole
+    saving: Checkpoint | None = None  # begun, and not yet known to have ended
     why_unreadable: str | None = None
 
     suspect: Suspect | None = None
     errors_outlived: int = 0
+    routine_errors: list[str] = []  # the classes of the latest of those
     fatal: Error | None = None
+    last_lines: list[str] = []
     crashed_at: float | None = None
 
     now: float = 0.0
@@ -86,6 +112,8 @@ class Life(Struct):
             self._weigh_against_suspect(self.suspect, record)
         if self.state != "running" and self.suspect is None:
             self.state, self.fatal = "running", None
+        if self.saving is not None and self._was_logged_after_saving(record, self.saving):
+            self._keep_save()
 
     def add_progress(self, progress: Progress) -> None:
         self.total_steps = progress.total_steps or self.total_steps
@@ -95,27 +123,47 @@ class Life(Struct):
             self._acquit()  # one step more proves nothing: a closing bar shows a step that it had held back
         if self.suspect is None:
             self.bar_step = progress.step
+            if self.saving is not None and progress.step > self.saving.step:
+                self._keep_save()
         self.bar_step_seconds = progress.step_seconds or self.bar_step_seconds
         self.make_progress()
 
     def add_checkpoint(self, checkpoint: Checkpoint) -> None:
-        """A save at or before an earlier one's step has replaced it."""
+        """A save at or before an earlier one's step replaces it."""
         self.make_progress()
-        if checkpoint.path is None and any(known.step == checkpoint.step for known in self.checkpoints):
+        if checkpoint.path is None and any(known.step == checkpoint.step for known in self.saves()):
             return
-        earlier = [known for known in self.checkpoints if known.step < checkpoint.step]
-        self.checkpoints = [*earlier[1 - limits.CHECKPOINTS :], checkpoint]
+        if self.saving is not None and self.saving.step < checkpoint.step and self.attempt_records:
+            self._keep_save()
+        self.checkpoints = [known for known in self.checkpoints if known.step < checkpoint.step]
+        self.saving = checkpoint
+
+    def note_checkpoint_written(self, _: CheckpointWritten) -> None:
+        self._keep_save()
+
+    def note_checkpoint_deleted(self, deleted: CheckpointDeleted) -> None:
+        """Trainers make room for a save before or after it, so this proves nothing about that save."""
+        self.checkpoints = [known for known in self.checkpoints if known.step != deleted.step]
 
     def add_error(self, error: Error) -> None:
-        if self.fatal is not None or self.state == "stopped":
-            return  # what follows a fatal error is the noise of shutting down
-        if self.suspect is None or _tells_more(error, self.suspect.error):
-            self.suspect = Suspect(error, self.now)
+        if self.fatal is not None:
+            if blame.explains(error, self.fatal):
+                self.fatal = blame.blamed(self.fatal, error)
+            return
+        if self.state == "stopped" and not blame.is_schedulers_doing(error):
+            return
+        standing = None if self.suspect is None or self._is_routine(self.suspect.error) else self.suspect.error
+        cause = error if standing is None else blame.blamed(standing, error)
+        if cause != standing:
+            self.suspect = Suspect(cause, self.now)
         if error.reach == "process":
-            self._convict(self.suspect.error)
+            self._convict(cause)
+
+    def note_last_lines(self, last: LastLines) -> None:
+        self.last_lines = last.lines
 
     def note_unreadable(self, unreadable: Unreadable) -> None:
-        self.why_unreadable = unreadable.reason[: limits.TEXT_CHARS]
+        self.why_unreadable = excerpt(unreadable.reason, limits.TEXT_CHARS)
 
     def finish(self) -> None:
         if self.state == "finished":
@@ -123,7 +171,8 @@ class Life(Struct):
         # Buffered stdout can put the closing summary after the traceback of a script that failed later on.
         failed_later = self.suspect is not None and self.suspect.error.reach == "main" and self.bar_is_full()
         if not failed_later:
-            self.suspect = self.fatal = None
+            self._forget_errors()
+        self._keep_save()
         self.state = "finished"
         self.finishes += 1
 
@@ -144,16 +193,17 @@ class Life(Struct):
         if self.suspect is None or self.fatal is not None:
             return
         error = self.suspect.error
-        grave = error.kind != "exception"
-        if error.reach == "main" or (grave if self.errors_outlived or error.reach == "caught" else True):
+        is_likely_handled = bool(self.errors_outlived) or blame.was_caught(error)
+        if error.reach == "main" or blame.is_grave(error) or not is_likely_handled:
             self._convict(error)
 
     def begin_attempt(self) -> None:
         self.attempt += 1
         self.attempt_records = self.errors_outlived = 0
         self.state = "waiting"
-        self.suspect = self.fatal = self.bar_step = self.last_record_at = None
-        self.record_gaps, self.longest_pause = [], 0.0
+        self._forget_errors()
+        self.saving = self.bar_step = self.last_record_at = None
+        self.routine_errors, self.record_gaps, self.longest_pause = [], [], 0.0
 
     def bar_is_full(self) -> bool:
         return self.bar_step is not None and self.bar_step == self.total_steps
@@ -164,12 +214,46 @@ class Life(Struct):
     def checkpoint_before(self, step: int | None) -> Checkpoint | None:
         return next((one for one in reversed(self.checkpoints) if step is None or one.step < step), None)
 
+    def saves(self) -> list[Checkpoint]:
+        """Every checkpoint that may be on the disk."""
+        return [*self.checkpoints, self.saving] if self.saving else self.checkpoints
+
+    def doubt(self) -> str | None:
+        """Why a run that is not known to be dead cannot be called well."""
+        if self.suspect is None or self.state not in ("waiting", "running") or self._is_routine(self.suspect.error):
+            return None
+        error = self.suspect.error
+        what = "A thread or child process died" if error.reach == "thread" else "The log shows an error"
+        return f"{what}, and no training has been logged since: {error.text.rstrip('. ')}."
+
+    def crash(self) -> Crash | None:
+        if (error := self.fatal) is None:
+            return None
+        return Crash(error.kind, error.text, error.rank, error.where, error.traceback, self.last_lines)
+
+    def _was_logged_after_saving(self, record: Record, saving: Checkpoint) -> bool:
+        """verl logs a step after saving it. A Trainer logs it before, but a buffer or another file may hold it back."""
+        if self.suspect is not None or record.predates_error:
+            return False
+        return self.bar_step is None if record.estimated else record.step >= saving.step
+
+    def _keep_save(self) -> None:
+        if self.saving is not None:
+            self.checkpoints, self.saving = self.saves()[-limits.CHECKPOINTS :], None
+
+    def _is_routine(self, error: Error) -> bool:
+        """Whether training has already outlived a caught error of this class."""
+        return error.reach == "caught" and not blame.is_grave(error) and _class_of(error) in self.routine_errors
+
+    def _forget_errors(self) -> None:
+        self.suspect, self.fatal, self.last_lines = None, None, []
+
     def _weigh_against_suspect(self, suspect: Suspect, record: Record) -> None:
         suspect.bytes_after += record.size_bytes
         error = suspect.error
         if self.bar_step is not None:
             # The bar is not buffered, so it shows which steps were taken before the error.
-            came_before = error.reach != "caught" and record.step <= self.bar_step + record.estimated
+            came_before = not blame.was_caught(error) and record.step <= self.bar_step + record.estimated
         else:
             came_before = error.reach in ("main", "process") and record.estimated
         is_late = self.live and self.now - suspect.time > _NOISY_EXIT_SECONDS
@@ -178,7 +262,9 @@ class Life(Struct):
 
     def _acquit(self) -> None:
         self.errors_outlived += 1
-        self.suspect = self.fatal = None
+        if self.suspect is not None and (name := _class_of(self.suspect.error)) not in self.routine_errors:
+            self.routine_errors = [*self.routine_errors[1 - _ROUTINE_ERRORS_KEPT :], name]
+        self._forget_errors()
         if self.state == "crashed":
             self.crashed_at = None  # it had not crashed after all
         if self.state in ("crashed", "stopped"):
@@ -190,16 +276,9 @@ class Life(Struct):
         elif self.state != "finished":
             self.state, self.fatal, self.crashed_at = "crashed", error, self.now
             self.crashes += 1
-        elif error.reach in ("main", "process"):
+        elif error.reach in ("main", "process") and error.kind != "terminated":  # which is a launcher's clean-up
             self.fatal = error
 
 
-def _tells_more(new: Error, old: Error) -> bool:
-    """Of errors with no progress between them the first is the cause, unless a later one is plainly graver."""
-    if old.text.startswith("ray.exceptions.RayTaskError") and new.reach == old.reach:
-        return True  # the wrapper names only the type, and the error itself follows
-    if old.kind != "exception" and old.reach != "caught":
-        return new.reach == "main" and old.reach == "unknown" and new.kind == old.kind
-    if old.reach == "unknown" and new.reach == "process":
-        return False
-    return _REACH.index(new.reach) > _REACH.index(old.reach) or (new.reach == old.reach and new.kind != old.kind)
+def _class_of(error: Error) -> str:
+    return error.text.partition(":")[0][: limits.LABEL_CHARS]

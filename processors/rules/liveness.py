@@ -1,9 +1,11 @@
 """Rules about whether the run is alive, and whether we can see it."""
 
-from rollwatch.processors.events import ErrorKind
+from collections.abc import Iterator
+
 from rollwatch.processors.incidents.alerts import Alert, Finding
-from rollwatch.processors.life import STDOUT_BUFFER_BYTES
+from rollwatch.processors.life import STDOUT_BUFFER_BYTES, Life
 from rollwatch.processors.rules.base import Positive, Rule
+from rollwatch.processors.rules.causes import CAUSES
 from rollwatch.processors.state import RunState
 from rollwatch.processors.wording import duration, listed
 
@@ -11,12 +13,7 @@ KNOWN_FORMATS = (
     "TRL, Unsloth, Hugging Face Trainer, trainer_state.json, JSON lines, ms-swift, verl, Agent Lightning, "
     "slime, miles, TriMode and role logs"
 )
-_CAUSES: dict[ErrorKind, tuple[str, str]] = {
-    "cuda_oom": ("CUDA out of memory", "Lower the batch size, the length cap or the sampler's share of GPU memory."),
-    "nccl": ("an NCCL timeout or failure", "One rank died or hung: look for the first error of any rank."),
-    "signal": ("a signal", "Check the node's memory, the scheduler's limits and the kernel log."),
-    "exception": ("an exception", "Read the traceback in the log."),
-}
+NO_CHECKPOINT = "The log shows no good checkpoint from before this."
 
 
 class Crash(Rule, frozen=True):
@@ -33,12 +30,20 @@ class Crash(Rule, frozen=True):
         error = run.life.fatal
         if error is None:
             return None
-        cause, advice = _CAUSES[error.kind]
+        cause = CAUSES[error.kind]
         place = ("" if error.rank is None else f" on rank {error.rank}") + (f" at {error.where}" if error.where else "")
+        what = f"{cause.fate}{place}: {error.text}"
         if run.life.state == "finished":
-            text = f"Training finished, but the script then died of {cause}{place}: {error.text}"
-            return Finding("warning", text, None, advice="Check that the model and the results were saved.")
-        return Finding("critical", f"The run died of {cause}{place}: {error.text}", None, advice=advice)
+            advice = "Check that the model and the results were saved."
+            return Finding("warning", f"Training finished, but the script then {what}", None, advice=advice)
+        return Finding("critical", f"The run {what}", None, advice=" ".join([cause.advice, *_on_resuming(run.life)]))
+
+
+def _on_resuming(life: Life) -> Iterator[str]:
+    if life.saving is not None:
+        yield f"The save at step {life.saving.step} is not known to have ended, so check it before you resume from it."
+    if life.records and not life.checkpoints:
+        yield NO_CHECKPOINT
 
 
 class Stall(Rule, frozen=True):
