@@ -9,7 +9,9 @@ from rollwatch.processors import events, limits
 from rollwatch.processors.history.entries import WITHDRAWN, Entry, Recorder, Table
 from rollwatch.processors.incidents.alerts import Ending
 from rollwatch.processors.incidents.judge import Judge, OnRuleError
+from rollwatch.processors.masking import excerpt
 from rollwatch.processors.rules.base import Rule
+from rollwatch.processors.settings import remember
 from rollwatch.processors.state import RunState
 from rollwatch.processors.trimode import events as trimode
 from rollwatch.processors.trimode.diagnostics import Diagnostics
@@ -45,6 +47,11 @@ class Run:
             events.Progress: self._progress,
             events.Busy: lambda _: state.life.make_progress(),
             events.Checkpoint: state.life.add_checkpoint,
+            events.CheckpointWritten: state.life.note_checkpoint_written,
+            events.CheckpointDeleted: state.life.note_checkpoint_deleted,
+            events.LastLines: state.life.note_last_lines,
+            events.Unreadable: self._unreadable,
+            events.Settings: lambda logged: remember(state.settings, logged.values),
             events.Finished: self._finished,
             events.Error: self._error,
             events.Skipped: self._skipped,
@@ -153,8 +160,7 @@ class Run:
     def _sample(self, sample: events.Sample) -> None:
         state, signals = self.state, self._signals
         signals["looping_samples"].add(float(loops(sample.text)), sample.step)
-        if len(sample.text) > limits.TEXT_CHARS:
-            sample = replace(sample, text=sample.text[: limits.TEXT_CHARS - 1] + "…")
+        sample = replace(sample, text=excerpt(sample.text, limits.TEXT_CHARS))
         is_same_step = bool(state.samples) and state.samples[0].step == sample.step
         if not is_same_step:
             state.samples = [sample]
@@ -203,6 +209,10 @@ class Run:
         self._life.add_error(error)
         self._review_life()
 
+    def _unreadable(self, unreadable: events.Unreadable) -> None:
+        self._life.note_unreadable(unreadable)
+        self._judge.consider("life")
+
     def _skipped(self, skipped: events.Skipped) -> None:
         self.state.skipped[skipped.reason] = self.state.skipped.get(skipped.reason, 0) + 1
 
@@ -222,7 +232,7 @@ class Run:
 
     def _job_result(self, result: events.JobResult) -> None:
         if result.failed:
-            self.state.failed_jobs[result.job] = result.summary[: limits.TEXT_CHARS]
+            self.state.failed_jobs[result.job] = excerpt(result.summary, limits.TEXT_CHARS)
         else:
             self.state.failed_jobs.pop(result.job, None)
         self._judge.consider("life")

@@ -14,7 +14,7 @@ from rollwatch.processors.incidents.verdict import (
     view_alert,
     view_incidents,
 )
-from rollwatch.processors.life import State
+from rollwatch.processors.life import Crash, State
 from rollwatch.processors.state import RunState
 from rollwatch.processors.trimode.diagnostics import RoutingWindow, public_totals
 from rollwatch.processors.trimode.tables import TriModeTables
@@ -101,6 +101,7 @@ class RunSnapshot(Struct, frozen=True, omit_defaults=True):
     checkpoints: list[events.Checkpoint]
     skipped: dict[str, int]
     sources: list[str] = []
+    crash: Crash | None = None
     detail: Detail | None = None
 
 
@@ -142,6 +143,7 @@ def take_snapshot(state: RunState, origin: Origin, sizes: WindowSizes) -> RunSna
         totals=_totals(state),
         alerts=[view_alert(alert) for alert in state.book.alerts],
         incidents=incidents,
+        crash=life.crash(),
         checkpoints=list(life.checkpoints),
         skipped=state.skipped | {reason: count for reason, count in dropped.items() if count},
     )
@@ -170,7 +172,7 @@ def _eta_seconds(state: RunState) -> float | None:
     life = state.life
     step_seconds = life.bar_step_seconds or state.signals.mean("step_seconds", 20)
     done = max(life.step or 0, life.bar_step or 0)
-    is_moving = life.state == "running" and "stall" not in state.book.firing()
+    is_moving = life.state == "running" and "stall" not in state.book.firing() and not life.doubt()
     if not is_moving or not step_seconds or not life.total_steps or done > life.total_steps:
         return None
     return (life.total_steps - done) * step_seconds

@@ -24,6 +24,7 @@ class RunState(Struct):
     comparisons: list[Fields] = []
     failed_jobs: dict[str, str] = {}
     skipped: dict[str, int] = {}
+    settings: dict[str, str] = {}  # as the trainer logged them, with secrets masked
     tick: Tick | None = None
     input_ended: bool = False
 

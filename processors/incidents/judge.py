@@ -89,6 +89,9 @@ class Judge:
             state.book.open(alert, rule.grouping)
         elif SEVERITY_RANK[severity] > SEVERITY_RANK[alert.severity]:
             state.book.escalate(alert, severity, finding.text)
+        elif rule.name == "crash" and (alert.text, alert.advice) != (finding.text, finding.advice or rule.advice):
+            alert.text, alert.advice = finding.text, finding.advice or rule.advice  # its cause is often printed later
+            state.book.changes += 1
         elif rule.grouping == "standalone":
             alert.text = finding.text
         alert.last_seen = state.observations()

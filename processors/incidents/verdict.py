@@ -7,6 +7,7 @@ from msgspec import Struct
 from rollwatch.processors.events import Checkpoint
 from rollwatch.processors.incidents.alerts import SEVERITY_RANK, Alert, Ending, Incident, Severity
 from rollwatch.processors.rules import RULES_BY_NAME
+from rollwatch.processors.rules.liveness import NO_CHECKPOINT
 from rollwatch.processors.state import RunState
 from rollwatch.processors.wording import counted
 
@@ -76,6 +77,8 @@ def view_incident(incident: Incident, members: list[Alert]) -> IncidentView:
     parts = [_sentence(lead), *(_sentence(alert) for alert in [*reversed(consequences.values())][:_CONSEQUENCES_SHOWN])]
     if began.checkpoint:
         parts.append(f"Last checkpoint before this: {began.checkpoint.path or f'step {began.checkpoint.step}'}.")
+    elif incident.severity == "critical" and incident.grouping != "standalone" and NO_CHECKPOINT not in lead.advice:
+        parts.append(NO_CHECKPOINT)
     return IncidentView(
         number=incident.number,
         revision=incident.revision,
@@ -115,6 +118,8 @@ def judge_health(state: RunState, incidents: list[IncidentView]) -> tuple[Health
         if worst.severity == "critical":
             return "critical", worst.headline
         return "unknown" if worst.rule == "unreadable" else "warning", worst.headline
+    if doubt := state.life.doubt():
+        return "unknown", doubt
     if not state.observations():
         return "unknown", "Evaluation results only." if state.comparisons else "No training records yet."
     if state.life.state == "crashed":
