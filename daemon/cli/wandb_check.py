@@ -12,6 +12,7 @@ from rollwatch.daemon.workers.wandb_check.offline import read_offline
 from rollwatch.daemon.workers.wandb_check.online import read_online
 from rollwatch.daemon.workers.wandb_check.output import as_json, as_text
 from rollwatch.daemon.workers.wandb_check.result import CheckResult, Outcome
+from rollwatch.daemon.workers.wandb_client import ClientError
 
 _STATUSES: dict[Outcome, Exit] = {
     "passed": Exit.DONE,
@@ -59,7 +60,7 @@ def main(args: argparse.Namespace) -> int:
             history = _read(args)
     except UserError:
         raise
-    except CouldNotCheckError as error:
+    except (CouldNotCheckError, ClientError) as error:
         result = CheckResult.could_not_check(str(error))
     except Exception as error:  # A traceback would exit with 1, which blames the run.
         result = CheckResult.could_not_check(f"{type(error).__name__}: {error}")

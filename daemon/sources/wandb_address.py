@@ -20,6 +20,9 @@ class WandbAddress(Struct, frozen=True):
             raise UserError(f"cannot read {source}: write wandb:ENTITY/PROJECT or wandb:ENTITY/PROJECT/RUN")
         return cls(f"{match[1]}/{match[2]}", match[3])
 
+    def __str__(self) -> str:
+        return f"{_SCHEME}{self.project}" if self.run is None else self.source_of(self.run)
+
     def source_of(self, run_id: str) -> str:
         return f"{_SCHEME}{self.project}/{run_id}"
 

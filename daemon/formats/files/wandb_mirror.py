@@ -15,10 +15,10 @@ from rollwatch.processors.events import Error, Recognised
 FIRST_LINE = '{"_wandb_mirror": 1, "_step": -1}'
 ENDS: dict[str, Item] = {
     "finished": Ended(),
-    "failed": Error("exception", "process", "W&B says that the run failed, with an exit code other than 0"),
-    "crashed": Error("signal", "process", "W&B says that the run crashed, since its heartbeat stopped"),
+    "failed": Error("unexplained", "process", "W&B says that the run failed, with an exit code other than 0"),
+    "crashed": Error("unexplained", "process", "W&B says that the run crashed, since its heartbeat stopped"),
     "killed": Error("interrupt", "process", "W&B says that the run was killed"),
-    "preempted": Error("interrupt", "process", "W&B says that the run was preempted"),
+    "preempted": Error("preempted", "process", "W&B says that the run was preempted"),
     "deleted": Error("interrupt", "process", "W&B no longer has the run"),
 }
 

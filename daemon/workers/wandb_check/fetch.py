@@ -1,4 +1,4 @@
-"""The child process that talks to W&B, and the only module that imports wandb.
+"""The child process that talks to W&B.
 
 Takes ENTITY (may be empty), PROJECT and RUN_NAME. Prints one line of JSON: a History, or the reason there is none.
 """
@@ -15,6 +15,7 @@ import wandb
 from wandb.apis import public
 
 from rollwatch.daemon.workers.wandb_check.history import KEYS, CouldNotCheckError, History, RunInfo, join_on_step
+from rollwatch.daemon.workers.wandb_errors import explain
 
 
 def fetch(entity: str, project: str, run_name: str) -> History:
@@ -50,16 +51,6 @@ def _rows(run: public.Run) -> Iterator[dict[str, Any]]:
         yield from (row for row in scan(key) if row.get(key) is not None or row["_step"] not in exported)
 
 
-def _explain(error: Exception) -> str:
-    if isinstance(error, CouldNotCheckError):
-        return str(error)
-    if isinstance(error, wandb.errors.AuthenticationError):  # raised for an outage too
-        return f"W&B refused the API key or could not be reached ({error})"
-    if isinstance(error, wandb.errors.UsageError):
-        return f"the wandb client is not set up; is WANDB_API_KEY set? {error}"
-    return f"the request to W&B failed ({error})"
-
-
 def _exit_with_parent() -> None:
     """Our stdin ends when the parent does, even by SIGKILL. Without its deadline, a scan could retry for minutes."""
     os.read(sys.stdin.fileno(), 1)
@@ -71,8 +62,10 @@ def main(entity: str, project: str, run_name: str) -> None:
     answer: History | str
     try:
         answer = fetch(entity, project, run_name)
+    except CouldNotCheckError as error:
+        answer = str(error)
     except Exception as error:  # The client's errors share no narrower base class.
-        answer = _explain(error)
+        answer = explain(error)
     print(json.dumps(msgspec.to_builtins(answer)), flush=True)  # msgspec's encoder would turn NaN into null.
 
 

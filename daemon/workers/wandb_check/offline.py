@@ -6,8 +6,8 @@ from pathlib import Path
 import msgspec
 
 from rollwatch.daemon.errors import UserError
-from rollwatch.daemon.workers.wandb_check.client_process import client_process
 from rollwatch.daemon.workers.wandb_check.history import CouldNotCheckError, History, RunInfo, join_on_step
+from rollwatch.daemon.workers.wandb_client import client_process
 
 _EVERY_RUN = "1000000"  # `leet runs` would stop at 200.
 

@@ -4,8 +4,8 @@ import json
 
 import msgspec
 
-from rollwatch.daemon.workers.wandb_check.client_process import client_process
 from rollwatch.daemon.workers.wandb_check.history import CouldNotCheckError, History
+from rollwatch.daemon.workers.wandb_client import client_process
 
 
 def read_online(entity: str | None, project: str, run_name: str) -> History:

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ class Command:
             folder.mkdir()
         self.mark = f"STARTED_BY={root}".encode()
         self.env = {**server.env, "STARTED_BY": str(root), "TMPDIR": str(root / "tmp"), "NETRC": str(root / "netrc")}
+        self.env["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
 
     def start(self, *arguments: str | Path) -> subprocess.Popen[str]:
         return subprocess.Popen(

@@ -13,13 +13,14 @@ import json
 import math
 import re
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 API_KEY = "0" * 40
 ENTITY = "team"
@@ -41,7 +42,17 @@ def validation(step: int, reward: object, rollouts: int = 8, changes: Row | None
     }
 
 
-class StoredRun(Struct, frozen=True):
+def trl_history(first: int, last: int, reward: Callable[[int], float] = lambda step: 0.5 + step % 5 / 100) -> list[Row]:
+    """What TRL's GRPO sends for these steps: two rows that time it, and then one of metrics."""
+    rows: list[Row] = []
+    for step in range(first, last + 1):
+        rows += [{"_step": 3 * step + part, "profiling/Time taken: GRPOTrainer.compute_loss": 0.1} for part in (0, 1)]
+        metrics = {"loss": 0.01, "reward": reward(step), "completions/mean_length": 200.0, "global_step": step}
+        rows.append({"_step": 3 * step + 2, **{f"train/{key}": value for key, value in metrics.items()}})
+    return rows
+
+
+class StoredRun(Struct):
     name: str
     rows: Sequence[Row]
     id: str = "run0"
@@ -49,6 +60,9 @@ class StoredRun(Struct, frozen=True):
     entity: str = ENTITY
     project: str = PROJECT
     parquet: bytes | None = None  # the history as W&B exports it, served in place of the rows
+    config: Row = {}
+    created_at: float = field(default_factory=time.time)
+    heartbeat: float = field(default_factory=time.time)
 
 
 class StandIn(ThreadingHTTPServer):
@@ -63,6 +77,8 @@ class StandIn(ThreadingHTTPServer):
         self.fell_silent = threading.Event()
         self.on_request: Callable[[str], None] = lambda operation: None
         self.operations: list[str] = []  # every request so far
+        self.rows_served: list[tuple[str, int]] = []  # by scans of every key, as a run's id and a step
+        self.broken_runs: set[str] = set()  # ids whose history is refused
         self.closing = threading.Event()
 
     @property
@@ -93,7 +109,12 @@ class StandIn(ThreadingHTTPServer):
         if operation == "RunParquetHistory":
             urls = [f"{self.url}/{run.id}"] if run.parquet else []
             return {"project": {"run": {"parquetHistory": {"parquetUrls": urls, "liveData": []}}}}
-        return {"project": {"run": _history(operation, run.rows, variables)}}
+        if operation == "Run":
+            config = {key: {"value": value} for key, value in run.config.items()}
+            return {"project": {"run": {**_node(run), "config": json.dumps(config)}}}
+        history = _history(operation, run.rows, variables)
+        self.rows_served += [(run.id, json.loads(row)["_step"]) for row in history.get("history", ())]
+        return {"project": {"run": history}}
 
 
 @contextmanager
@@ -107,9 +128,39 @@ def wandb_standin(runs: Sequence[StoredRun] = ()) -> Iterator[StandIn]:
             server.shutdown()
 
 
+def _node(run: StoredRun) -> Row:
+    created, heartbeat = (
+        time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(at)) for at in (run.created_at, run.heartbeat)
+    )
+    return {
+        "id": f"node-{run.id}",
+        "name": run.id,
+        "displayName": run.name,
+        "state": run.state,
+        "createdAt": created,
+        "heartbeatAt": heartbeat,
+        "historyLineCount": len(run.rows),
+    }
+
+
+def _passes(node: Row, filters: Row) -> bool:
+    def holds(key: str, wanted: Any) -> bool:
+        match key, wanted:
+            case "$and", _:
+                return all(_passes(node, one) for one in wanted)
+            case "$or", _:
+                return any(_passes(node, one) for one in wanted)
+            case _, {"$gt": bound}:
+                return node[key] > bound
+            case _, {"$in": values}:
+                return node[key] in values
+        return node[key] == wanted
+
+    return all(holds(key, wanted) for key, wanted in filters.items())
+
+
 def _page_of_runs(runs: list[StoredRun], variables: Row) -> Row:
-    nodes = [{"id": f"node-{run.id}", "name": run.id, "displayName": run.name, "state": run.state} for run in runs]
-    nodes = [node for node in nodes if json.loads(variables["filters"]).items() <= node.items()]
+    nodes = [node for node in map(_node, runs) if _passes(node, json.loads(variables["filters"]))]
     if variables["order"] == "-created_at":
         nodes.reverse()
     start = int(variables.get("cursor") or 0)
@@ -158,6 +209,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._reply(HTTPStatus.UNAUTHORIZED, {"errors": [{"message": "user is not logged in"}]})
         elif status := self.server.refusals.get(operation):
             self._reply(status, {"errors": [{"message": status.phrase}]})
+        elif operation == "RunHistoryKeys" and request["variables"]["name"] in self.server.broken_runs:
+            self._reply(HTTPStatus.FORBIDDEN, {"errors": [{"message": "not this run"}]})
         elif operation == self.server.silent_on:
             self.server.fell_silent.set()
             self.server.closing.wait()

@@ -15,13 +15,16 @@ from typing import IO
 
 from msgspec import Struct
 
-from rollwatch.daemon.workers.wandb_check.history import CouldNotCheckError
-
 _FOLDER_VARIABLES = ("WANDB_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR", "TMPDIR")
 _CORE_EXIT_SECONDS = 5  # wandb-core notices within about 2 s that its parent has gone.
 
 
+class ClientError(Exception):
+    """The child failed."""
+
+
 class ClientProcess(Struct, frozen=True):
+    child: "subprocess.Popen[bytes]"
     stdout: IO[bytes]
     stderr_path: Path
 
@@ -31,12 +34,12 @@ class ClientProcess(Struct, frozen=True):
 
 
 @contextmanager
-def client_process(module: str, arguments: Sequence[str]) -> Iterator[ClientProcess]:
-    """Run `python -m module`. The caller reads stdout to its end; a failure then raises CouldNotCheckError.
+def client_process(module: str, arguments: Sequence[str], scratch_in: Path | None = None) -> Iterator[ClientProcess]:
+    """Run `python -m module`. The caller reads stdout to its end; a failure then raises ClientError.
 
-    The child's stdin stays open and empty for as long as this process lives.
+    The child's stdin stays open for as long as this process lives.
     """
-    with TemporaryDirectory(prefix="rollwatch-", ignore_cleanup_errors=True) as scratch:
+    with TemporaryDirectory(prefix="rollwatch-", dir=scratch_in, ignore_cleanup_errors=True) as scratch:
         stderr_path = Path(scratch, "stderr")
         with stderr_path.open("wb") as stderr:
             child = subprocess.Popen(
@@ -47,11 +50,11 @@ def client_process(module: str, arguments: Sequence[str]) -> Iterator[ClientProc
                 env=_environment(scratch),
             )
         assert child.stdout is not None
-        process = ClientProcess(child.stdout, stderr_path)
+        process = ClientProcess(child, child.stdout, stderr_path)
         try:
             yield process
             if status := child.wait():
-                raise CouldNotCheckError(f"the wandb client ended with status {status}: {process.last_complaint()}")
+                raise ClientError(f"the wandb client ended with status {status}: {process.last_complaint()}")
         finally:
             child.kill()
             # wandb-core inherited the child's stdout, so the end of that pipe is the end of both.

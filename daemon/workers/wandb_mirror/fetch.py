@@ -1,0 +1,157 @@
+"""The child process that talks to W&B. It takes the mirrors' folder, and then answers each request on its stdin."""
+
+import os
+import queue
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import wandb
+from wandb.apis import public
+
+from rollwatch.daemon.formats.files.wandb_history import total_steps
+from rollwatch.daemon.formats.files.wandb_mirror import ENDS
+from rollwatch.daemon.workers.wandb_errors import explain
+from rollwatch.daemon.workers.wandb_mirror.messages import Answer, Done, Failed, Fetching, Mirrored, Request
+from rollwatch.daemon.workers.wandb_mirror.mirror import Mirror, open_mirror, path_of
+from rollwatch.daemon.workers.wandb_mirror.pace import Pace, deadline
+
+_RUNS_A_PAGE = 200
+_STEPS_A_PAGE = 1000
+_TRUST_SECONDS = 240.0  # how long an unchanged count of rows is believed: well short of a stall
+_SETTLED_SECONDS = 300.0  # a run's last rows may show later than its end
+
+
+class Fetcher:
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._pace = folder, Pace()
+        self._api: wandb.Api | None = None
+        self._counted: dict[Path, tuple[int, float]] = {}  # a live run's count of rows at its last scan, and when
+
+    def answer(self, request: Request) -> Iterator[Answer]:
+        runs = {run.id: run for run in self._listed(request) if run.state != "pending"}
+        paths = {id_: path_of(self._folder, request.address.project, id_) for id_ in (*runs, *request.awaited)}
+        known = [id_ for id_ in runs if paths[id_].exists()]
+        new = sorted((id_ for id_ in runs if not paths[id_].exists()), key=lambda id_: runs[id_].state in ENDS)
+        chosen = [*known, *new[: request.most_new]]
+        for id_ in sorted(chosen, key=request.troubled.__contains__):
+            run, path = runs[id_], paths[id_]
+            yield Fetching(id_)
+            self._update(run, path, request)
+            times = _seconds(run.created_at), _heartbeat(run)
+            yield Mirrored(id_, run.name or id_, os.fsencode(path), path.stat().st_size, *times)
+        for id_ in set(request.awaited) - runs.keys():
+            with open_mirror(paths[id_], now := time.time()) as mirror:
+                if mirror.state not in ENDS:
+                    mirror.note_state("deleted", now)
+        yield Done(left_out=len(runs) - len(chosen))
+
+    def _listed(self, request: Request) -> Iterator[public.Run]:
+        """Newest first."""
+        settings = request.settings
+        with self._pace.requests(1 if self._api else 2, settings):
+            self._api = self._api or wandb.Api(timeout=settings.timeout_seconds)
+            self._api.flush()  # type: ignore[no-untyped-call]
+            runs = iter(self._api.runs(request.address.project, _filters(request), "-created_at", _RUNS_A_PAGE))
+            page = list(islice(runs, _RUNS_A_PAGE))
+        yield from page
+        while len(page) == _RUNS_A_PAGE:
+            with self._pace.requests(1, settings):
+                page = list(islice(runs, _RUNS_A_PAGE))
+            yield from page
+
+    def _update(self, run: public.Run, path: Path, request: Request) -> None:
+        now, has_ended, heartbeat = time.time(), run.state in ENDS, _heartbeat(run)
+        with open_mirror(path, min(heartbeat, now)) as mirror:
+            if (mirror.state, mirror.heartbeat) == (run.state, heartbeat) or self._is_unchanged(run, path, now):
+                return
+            step_before = mirror.step
+            self._scan(run, mirror, request)
+            if has_ended:
+                self._counted.pop(path, None)
+                if not request.is_polling or mirror.step == step_before or now - heartbeat > _SETTLED_SECONDS:
+                    mirror.note_state(run.state, heartbeat)
+            else:
+                self._counted[path] = run.history_line_count, now
+                if mirror.state in ENDS:  # It has been resumed, or its heartbeat has come back.
+                    mirror.note_state(run.state, heartbeat)
+
+    def _is_unchanged(self, run: public.Run, path: Path, now: float) -> bool:
+        count, counted_at = self._counted.get(path, (0, 0.0))
+        return run.state not in ENDS and run.history_line_count == count and now - counted_at < _TRUST_SECONDS
+
+    def _scan(self, run: public.Run, mirror: Mirror, request: Request) -> None:
+        settings, first = request.settings, mirror.step + 1
+        with self._pace.requests(2, settings):
+            scan = run.scan_history(page_size=_STEPS_A_PAGE, min_step=first, use_cache=False)
+        if first == 0 <= scan.max_step:  # a trainer has filled in its config by its first row
+            with self._pace.requests(1, settings):
+                total = total_steps(run.config)
+            if total:
+                mirror.note_total(total)
+        # The client asks for a page whenever it runs out of rows, so each is paid for once it shows.
+        rows, pages_paid = iter(scan), 0
+        while True:
+            with deadline(settings):
+                row = next(rows, None)
+            if row is None:
+                return
+            mirror.add_row(row)
+            pages = (mirror.step - first) // _STEPS_A_PAGE + 1
+            self._pace.pay(pages - pages_paid, settings)
+            pages_paid = pages
+
+
+def _filters(request: Request) -> dict[str, Any]:
+    wanted: list[dict[str, Any]] = []
+    if (run := request.address.run) is not None:
+        wanted.append({"$or": [{"name": run}, {"displayName": run}]})  # The server calls a run's id its name.
+    if request.alive_since is not None:
+        since = datetime.fromtimestamp(max(request.alive_since, 0), UTC)
+        wanted.append({"heartbeatAt": {"$gt": f"{since:%Y-%m-%dT%H:%M:%SZ}"}})
+    filters = {"$and": wanted} if wanted else {}
+    return {"$or": [filters, {"name": {"$in": request.awaited}}]} if request.awaited else filters
+
+
+def _heartbeat(run: public.Run) -> float:
+    return _seconds(run.heartbeat_at or run.created_at)
+
+
+def _seconds(stamp: str) -> float:
+    moment = datetime.fromisoformat(stamp)
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def _take_requests(requests: queue.SimpleQueue[bytes]) -> None:
+    """Our stdin ends when the parent does, even by SIGKILL, and then we stop whatever we are in the middle of."""
+    for line in sys.stdin.buffer:
+        requests.put(line)
+    os._exit(0)
+
+
+def _say(answer: Answer) -> None:
+    os.write(sys.stdout.fileno(), msgspec.json.encode(answer) + b"\n")
+
+
+def main(folder: str) -> None:
+    fetcher, requests = Fetcher(Path(folder)), queue.SimpleQueue[bytes]()
+    threading.Thread(target=_take_requests, args=(requests,), daemon=True).start()
+    while True:
+        request = msgspec.json.decode(requests.get(), type=Request)
+        try:
+            for answer in fetcher.answer(request):
+                _say(answer)
+        except OSError as error:
+            _say(Failed(f"the copy of W&B's history in {folder} cannot be written ({error.strerror})"))
+        except Exception as error:  # The client's errors share no narrower base class.
+            _say(Failed(explain(error)))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,74 @@
+import math
+
+import pytest
+
+from rollwatch.daemon.config.wandb import WandbSettings
+from rollwatch.daemon.formats.files.wandb_mirror import WandbMirror
+from rollwatch.daemon.workers.wandb_mirror import pace
+from rollwatch.daemon.workers.wandb_mirror.mirror import open_mirror, path_of
+from rollwatch.processors.assembly.items import Ended, Row
+
+HEARTBEAT = 1_700_000_000.0
+ROWS = [{"_step": step, "reward": step / 10} for step in range(4)]
+
+
+def mirror_all(path):
+    with open_mirror(path, HEARTBEAT) as mirror:
+        for row in ROWS[mirror.step + 1 :]:
+            mirror.add_row(row)
+        if mirror.state != "finished":
+            mirror.note_state("finished", HEARTBEAT)
+
+
+def items_in(path):
+    first, *lines = path.read_text().splitlines()
+    reader = WandbMirror()
+    assert reader.open(first) is not None
+    return [item for line in lines for item in reader.read(line)]
+
+
+def test_a_mirror_that_was_cut_at_any_byte_only_grows_and_gives_each_row_once(tmp_path):
+    mirror_all(path := tmp_path / "run.mirror")
+    whole = path.read_bytes()
+    for size in range(whole.index(b"\n") + 1, len(whole) + 1):
+        path.write_bytes(whole[:size])
+        mirror_all(path)
+        assert path.read_bytes().startswith(whole[:size])
+        *rows, end = items_in(path)
+        assert ([(row.step, row.fields["reward"]) for row in rows], end) == (
+            [tuple(row.values()) for row in ROWS],
+            Ended(),
+        )
+
+
+def test_only_numbers_are_kept_and_the_file_is_dated_by_the_heartbeat(tmp_path):
+    row = {"loss": "NaN", "kl": None, "text": "hi", "reward": {"mean": 0.5}, "table": {"_type": "table", "nrows": 8}}
+    with open_mirror(path := tmp_path / "run.mirror", HEARTBEAT) as mirror:
+        mirror.add_row({"_step": 0, **row})
+    [read] = items_in(path)
+    assert isinstance(read, Row)
+    assert read.fields == {"loss": pytest.approx(math.nan, nan_ok=True), "reward.mean": 0.5}
+    assert path.stat().st_mtime == HEARTBEAT
+
+
+def test_no_name_from_the_server_leads_out_of_the_folder(tmp_path):
+    assert path_of(tmp_path, "../..", "../../x").resolve().parent.parent == tmp_path.resolve()
+
+
+def test_no_minute_holds_more_than_its_allowance(monkeypatch):
+    class Clock:
+        now = 0.0
+
+        def monotonic(self):
+            return self.now
+
+        def sleep(self, seconds):
+            self.now += seconds
+
+    monkeypatch.setattr(pace, "time", clock := Clock())
+    pacer, times = pace.Pace(), []
+    for _ in range(12):
+        pacer.pay(1, WandbSettings(requests_per_minute=5))
+        times.append(clock.now)
+        clock.now += 1
+    assert times == [0, 1, 2, 3, 4, 60, 61, 62, 63, 64, 120, 121]
