@@ -2,6 +2,7 @@
 
 from msgspec import Struct, msgpack
 
+MAX_RECORD_BYTES = 8 * 2**20  # only pictures and sound come near it, and a torn record waits in the cursor
 _MARK = b"\0\0"  # no block of lines begins so
 
 
@@ -13,11 +14,16 @@ class Frames(Struct, frozen=True, array_like=True):
     damaged: int = 0  # records that were passed over
 
 
+def refusal(reason: str) -> Frames:
+    """Says why a file has no records for us, and what to do about it."""
+    return Frames("refusal", [reason.encode()])
+
+
 _decode = msgpack.Decoder(Frames).decode
 
 
-def as_block(frames: Frames) -> bytes:
-    return _MARK + msgpack.encode(frames)
+def as_block(frames: Frames | None) -> bytes:
+    return _MARK + msgpack.encode(frames) if frames and (frames.payloads or frames.damaged) else b""
 
 
 def frames_in(block: bytes) -> Frames | None:

@@ -8,40 +8,56 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from rollwatch.processors.assembly.items import Item, Row
+from rollwatch.daemon.formats.files.tracked import TrackedRows
+from rollwatch.processors import limits
+from rollwatch.processors.assembly.items import Item
 from rollwatch.processors.assembly.keys import as_step
 from rollwatch.processors.events import Fields
 
 _STEP_KEYS = ("train/global_step", "training/global_step", "trainer/global_step", "global_step", "step")
 _OWN_AXIS = re.compile(r"(?:rollout|train|training|grpo|ppo|rl|sft|update|optim|optimizer)[_/]step")
+_SLIMES_AXIS = "train/step"
+_COUNTS_STEPS = re.compile(r"step|iter|update|batch|episode", re.IGNORECASE)
+_OF_EVALUATION = re.compile(r"eval|test|(?<![a-z])val", re.IGNORECASE)
 _NOT_TRAINING = ("_", "profiling/")
 _TOTAL_STEPS = (
     ("max_steps",),
     ("trainer", "total_training_steps"),
     ("actor_rollout_ref", "actor", "optim", "total_training_steps"),
-    ("num_rollout",),
 )
 
 
 class WandbHistory(Struct):
     axis: str | None = None  # the key that holds the trainer's step
     step: int | None = None  # its latest value
+    declared_axes: list[str] = []
+    rows: TrackedRows = field(default_factory=TrackedRows)
+
+    def declare_axis(self, key: str) -> None:
+        """The run has told W&B to chart some metric against this key."""
+        is_new = key not in self.declared_axes and len(self.declared_axes) < limits.LABELS
+        if is_new and len(key) <= limits.LABEL_CHARS and _COUNTS_STEPS.search(key) and not _OF_EVALUATION.search(key):
+            self.declared_axes.append(key)
 
     def read(self, row: Fields, size_bytes: int = 0) -> list[Item]:
         """Take a flat row with W&B's own keys in it. One that has no axis belongs to the latest step."""
         fields = {key: value for key, value in row.items() if not key.startswith(_NOT_TRAINING)}
-        if self.axis not in _STEP_KEYS:
-            self.axis = _named_axis(fields) or self.axis or _own_axis(fields)
+        if self.rows.is_slime:
+            self.axis = _SLIMES_AXIS
+        elif self.axis not in _STEP_KEYS:
+            self.axis = _named_axis(fields) or self.axis or self._own_axis(fields)
         if self.axis is not None and (step := as_step(fields.get(self.axis))) is not None:
             self.step = step
-        if not fields.keys() - {self.axis}:
+        step = as_step(row.get("_step")) if self.step is None else self.step
+        if step is None or not fields.keys() - {self.axis}:
             return []
-        return [Row("wandb", fields, self._step_of(row), size_bytes=size_bytes, is_certain=True)]
+        return self.rows.read("wandb", step, fields, size_bytes)
 
-    def _step_of(self, row: Fields) -> int | None:
-        return as_step(row.get("_step")) if self.step is None else self.step
+    def _own_axis(self, fields: Fields) -> str | None:
+        axes = (key for key in fields if key in self.declared_axes or _OWN_AXIS.fullmatch(key))
+        return next((key for key in axes if _is_whole(fields[key])), None)
 
 
 def total_steps(config: Mapping[str, Any]) -> int | None:
@@ -57,10 +73,6 @@ def total_steps(config: Mapping[str, Any]) -> int | None:
 
 def _named_axis(fields: Fields) -> str | None:
     return next((key for key in _STEP_KEYS if _is_whole(fields.get(key))), None)
-
-
-def _own_axis(fields: Fields) -> str | None:
-    return next((key for key in fields if _OWN_AXIS.fullmatch(key) and _is_whole(fields[key])), None)
 
 
 def _is_whole(value: object) -> bool:

@@ -18,9 +18,9 @@ def test_a_trainer_that_logs_no_step_has_that_of_wandb():
     assert steps_of({"critic/score/mean": 0.1, "tokens_this_step": 900}, {"timing_s/step": 40}) == [0, 1]
 
 
-def test_rows_on_another_axis_belong_to_the_latest_step_of_the_first():
+def test_slime_is_counted_by_its_optimiser_steps_as_on_its_console():
     rollout, update = {"rollout/raw_reward": 0.1, "rollout/step": 100}, {"train/loss": 0.2, "train/step": 200}
-    assert steps_of(rollout, update, {"eval/score": 0.3, "eval_step": 1}) == [100, 100, 100]
+    assert steps_of(rollout, update, {"eval/score": 0.3, "eval_step": 1}) == [200, 200]
 
 
 def test_the_keys_of_wandb_itself_are_left_out():

@@ -1,0 +1,11 @@
+"""A file that the splitter knows we cannot read."""
+
+from msgspec import Struct
+
+from rollwatch.daemon.sources.frames import Frames
+from rollwatch.processors.events import Unreadable
+
+
+class Refusal(Struct):
+    def read(self, frames: Frames) -> list[Unreadable]:
+        return [Unreadable(reason.decode()) for reason in frames.payloads]

@@ -1,0 +1,93 @@
+"""TensorBoard event files. Each scalar is an event of its own, so those of one step are gathered into a row."""
+
+import struct
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from typing import Any
+
+from msgspec import Struct, field
+
+from rollwatch.daemon.formats.files.messages import DAMAGED, Parser, Schema, messages_in, parser_for
+from rollwatch.daemon.formats.files.run_config import described_by
+from rollwatch.daemon.formats.files.tracked import TrackedRows
+from rollwatch.daemon.formats.text import mappings
+from rollwatch.daemon.sources.frames import Frames
+from rollwatch.processors import limits
+from rollwatch.processors.assembly.items import Item
+from rollwatch.processors.assembly.keys import as_step
+from rollwatch.processors.events import Fields
+
+_SCHEMA: Schema = {
+    "Event": {"step": (2, "int64"), "summary": (5, "Summary")},
+    "Summary": {"values": (1, "Value[]")},
+    "Value": {"tag": (1, "bytes"), "simple_value": (2, "float"), "tensor": (8, "Tensor")},
+    "Tensor": {
+        "dtype": (1, "int32"),
+        "content": (4, "bytes"),
+        "floats": (5, "float[]"),
+        "doubles": (6, "double[]"),
+        "ints": (7, "int32[]"),
+        "texts": (8, "bytes[]"),
+        "longs": (10, "int64[]"),
+        "bools": (11, "bool[]"),
+        "halves": (13, "uint32[]"),
+    },
+}
+_BFLOAT16 = 14  # the upper half of a float32
+_LAYOUTS = {1: "<f", 2: "<d", 3: "<i", 4: "<B", 5: "<h", 6: "<b", 9: "<q", 10: "<?", _BFLOAT16: "<f", 19: "<e"}
+_TRAINER_ARGUMENTS = b"args/text_summary"
+_HPARAMS = b"_hparams_/"  # its tensor is a placeholder
+
+
+class TensorBoard(Struct):
+    rows: TrackedRows = field(default_factory=TrackedRows)
+
+    def read(self, frames: Frames) -> Iterator[Item]:
+        step, fields = 0, Fields()
+        for event in messages_in(frames, _parser()):
+            if event is None:
+                yield DAMAGED
+                continue
+            for value in event.summary.values:
+                number = value.simple_value if value.HasField("simple_value") else _scalar_in(value)
+                if number is None:
+                    yield from _described_in(value)
+                    continue
+                key = _key_of(value.tag)
+                if event.step != step or key in fields or len(fields) == mappings.MAX_KEYS:
+                    yield from self._row(step, fields)
+                    step, fields = event.step, {}
+                fields[key] = number
+        yield from self._row(step, fields)
+
+    def _row(self, step: int, fields: Fields) -> list[Item]:
+        return self.rows.read("tensorboard", step, fields) if fields and as_step(step) is not None else []
+
+
+@cache
+def _parser() -> Parser:
+    return parser_for(_SCHEMA)
+
+
+@lru_cache(maxsize=1024)
+def _key_of(tag: bytes) -> str:
+    return tag[: limits.TEXT_CHARS].decode(errors="replace")
+
+
+def _scalar_in(value: Any) -> float | None:
+    """The one number in a tensor. Histograms, text and pictures have none."""
+    tensor = value.tensor
+    if (layout := _LAYOUTS.get(tensor.dtype)) is None or value.tag.startswith(_HPARAMS):
+        return None
+    if listed := tensor.floats or tensor.doubles or tensor.ints or tensor.longs or tensor.bools:
+        return float(listed[0]) if len(listed) == 1 else None
+    packed = struct.pack("<H", tensor.halves[0] & 0xFFFF) if len(tensor.halves) == 1 else tensor.content
+    packed = b"\0\0" + packed if tensor.dtype == _BFLOAT16 else packed
+    return float(struct.unpack(layout, packed)[0]) if len(packed) == struct.calcsize(layout) else None
+
+
+def _described_in(value: Any) -> list[Item]:
+    if value.tag != _TRAINER_ARGUMENTS or not value.tensor.texts:
+        return []
+    arguments = mappings.parse(value.tensor.texts[0].decode(errors="replace"))
+    return described_by(arguments) if isinstance(arguments, dict) else []

@@ -1,0 +1,54 @@
+"""What is common to the rows of every tracker: a Trainer's closing summary, and slime's two step axes."""
+
+from msgspec import Struct
+
+from rollwatch.processors.assembly.items import Ended, Item, Row
+from rollwatch.processors.events import Fields
+from rollwatch.processors.limits import HISTORY_KEYS
+
+_RUNTIME_KEYS = frozenset({"train/train_runtime", "train_runtime"})
+_SUMMARY_KEYS = frozenset(
+    prefix + name
+    for prefix in ("", "train/")
+    for name in ("train_runtime", "train_loss", "train_samples_per_second", "train_steps_per_second", "total_flos")
+)
+_SLIME_KEYS = frozenset({"rollout/raw_reward", "rollout/response_lengths"})
+_AFTER_SLIMES_TRAINING = ("perf/", "eval/")
+
+
+class TrackedRows(Struct):
+    """slime counts rollouts and optimiser steps apart. As on its console, a rollout joins the step that follows it."""
+
+    is_slime: bool = False
+    rollout: Fields = {}  # that no step has trained on yet
+    rollout_number: int = 0
+    trained_step: int | None = None
+    end_step: int | None = None  # the rest of the summary may come in another part
+
+    def read(self, format_name: str, step: int, fields: Fields, size_bytes: int = 0) -> list[Item]:
+        """Take values that were logged together, or a part of them, in the order in which they were logged."""
+        self.is_slime = self.is_slime or not _SLIME_KEYS.isdisjoint(fields)
+        has_ended = not _RUNTIME_KEYS.isdisjoint(fields)
+        self.end_step = step if has_ended or step == self.end_step else None
+        if self.end_step is not None:
+            fields = {key: value for key, value in fields.items() if key not in _SUMMARY_KEYS}
+        by_step = self._on_slimes_training_axis(step, fields) if self.is_slime else {step: fields}
+        items: list[Item] = [
+            Row(format_name, part, at, size_bytes=size_bytes, is_certain=True) for at, part in by_step.items() if part
+        ]
+        return [*items, Ended()] if has_ended else items
+
+    def _on_slimes_training_axis(self, step: int, fields: Fields) -> dict[int, Fields]:
+        by_step: dict[int, Fields] = {}
+        for key, value in fields.items():
+            if key.startswith("train/"):
+                by_step.setdefault(step, {}).update(self.rollout, **{key: value})
+                self.rollout, self.trained_step = {}, step
+            elif key.startswith(_AFTER_SLIMES_TRAINING):
+                by_step.setdefault(step if self.trained_step is None else self.trained_step, {})[key] = value
+            elif len(self.rollout) < HISTORY_KEYS:
+                if key in self.rollout and self.trained_step is None:  # nothing trains, so there is only this axis
+                    by_step.setdefault(self.rollout_number, {}).update(self.rollout)
+                    self.rollout = {}
+                self.rollout[key], self.rollout_number = value, step
+        return by_step

@@ -1,0 +1,104 @@
+"""W&B's `run-*.wandb` files: the history, the config, the errors on the console, and the exit code."""
+
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import Any
+
+from msgspec import Struct, field
+
+from rollwatch.daemon.formats.files.console import ConsoleErrors
+from rollwatch.daemon.formats.files.messages import DAMAGED, Parser, Schema, messages_in, parser_for
+from rollwatch.daemon.formats.files.run_config import described_by
+from rollwatch.daemon.formats.files.wandb_history import WandbHistory
+from rollwatch.daemon.formats.text import mappings
+from rollwatch.daemon.sources.frames import Frames
+from rollwatch.processors import limits
+from rollwatch.processors.assembly.items import Ended, Item
+from rollwatch.processors.events import Error, Fields
+
+_SCHEMA: Schema = {
+    "Record": {
+        "history": (2, "History"),
+        "summary": (3, "Update"),
+        "output": (4, "Output"),
+        "config": (5, "Update"),
+        "metric": (12, "Metric"),
+        "output_raw": (13, "Output"),
+        "run": (17, "Run"),
+        "exit": (18, "Exit"),
+    },
+    "History": {"items": (1, "Item[]"), "step": (2, "Step")},
+    "Step": {"number": (1, "int64")},
+    "Update": {"items": (1, "Item[]")},
+    "Item": {"key": (1, "bytes"), "nested_key": (2, "bytes[]"), "json": (16, "bytes")},
+    "Output": {"stream": (1, "int32"), "text": (3, "bytes")},
+    "Metric": {"step_metric": (4, "bytes")},
+    "Run": {"config": (4, "Update")},
+    "Exit": {"code": (1, "int32")},
+}
+_STDERR = 0
+_TRAINERS_SUMMARY = "train_runtime"  # which newer Trainers keep out of the history
+
+
+class WandbFile(Struct):
+    history: WandbHistory = field(default_factory=WandbHistory)
+    stderr: ConsoleErrors = field(default_factory=ConsoleErrors)
+    has_unwound: bool = False  # an exception has left the main script since the latest row
+
+    def read(self, frames: Frames) -> Iterator[Item]:
+        for record in messages_in(frames, _parser()):
+            if record is None:
+                yield DAMAGED
+                continue
+            for part, content in record.ListFields():
+                yield from self._read(part.name, content)
+
+    def _read(self, part: str, content: Any) -> Iterable[Item]:
+        match part:
+            case "history":
+                self.has_unwound = False
+                return self.history.read({"_step": content.step.number} | _numbers_in(content.items))
+            case "metric":
+                self.history.declare_axis(content.step_metric.decode(errors="replace"))
+            case "summary" if any(_key_of(item) == _TRAINERS_SUMMARY for item in content.items):
+                return [Ended("after_training")]
+            case "config" | "run":
+                items = content.config.items if part == "run" else content.items
+                config = {_key_of(item): mappings.parse(item.json.decode(errors="replace")) for item in items}
+                return described_by({key: value for key, value in config.items() if not key.startswith("_wandb")})
+            case "output" | "output_raw" if content.stream == _STDERR:
+                errors = self.stderr.read(content.text.decode(errors="replace"))
+                self.has_unwound |= any(error.reach == "main" for error in errors)
+                return errors
+            case "exit":
+                return [*self.stderr.read("\n"), self._exit(content.code)]
+        return ()
+
+    def _exit(self, code: int) -> Item:
+        """verl reports 0 from a destructor, however it ended."""
+        if code == 0 and not self.has_unwound:
+            return Ended()
+        return Error("unexplained", "process", f"W&B recorded exit code {code}")
+
+
+@cache
+def _parser() -> Parser:
+    return parser_for(_SCHEMA)
+
+
+def _key_of(item: Any) -> str:
+    key: bytes = item.key or b"/".join(item.nested_key)
+    return key[: limits.TEXT_CHARS].decode(errors="replace")
+
+
+def _numbers_in(items: Any) -> Fields:
+    """In the order of their keys, since W&B shuffles them. A table's or a picture's own figures are left out."""
+    media = {item.nested_key[0] for item in items if item.nested_key and item.nested_key[-1] == b"_type"}
+    fields: Fields = {}
+    for item in items[: mappings.MAX_KEYS]:
+        if not (media and item.nested_key and item.nested_key[0] in media):
+            try:
+                fields[_key_of(item)] = None if item.json == b"null" else float(item.json.strip(b'"'))
+            except ValueError:
+                continue
+    return dict(sorted(fields.items()))
