@@ -37,13 +37,15 @@ _SCHEMA: Schema = {
     "Exit": {"code": (1, "int32")},
 }
 _STDERR = 0
+_ERRORS_KEPT = 8
 _TRAINERS_SUMMARY = "train_runtime"  # which newer Trainers keep out of the history
 
 
 class WandbFile(Struct):
     history: WandbHistory = field(default_factory=WandbHistory)
     stderr: ConsoleErrors = field(default_factory=ConsoleErrors)
-    has_unwound: bool = False  # an exception has left the main script since the latest row
+    errors: list[Error] = []  # that came together most recently, and may be what ends the run
+    rows_since_error: int = 0
 
     def read(self, frames: Frames) -> Iterator[Item]:
         for record in messages_in(frames, _parser()):
@@ -56,7 +58,7 @@ class WandbFile(Struct):
     def _read(self, part: str, content: Any) -> Iterable[Item]:
         match part:
             case "history":
-                self.has_unwound = False
+                self.rows_since_error += 1
                 return self.history.read({"_step": content.step.number} | _numbers_in(content.items))
             case "metric":
                 self.history.declare_axis(content.step_metric.decode(errors="replace"))
@@ -67,18 +69,24 @@ class WandbFile(Struct):
                 config = {_key_of(item): mappings.parse(item.json.decode(errors="replace")) for item in items}
                 return described_by({key: value for key, value in config.items() if not key.startswith("_wandb")})
             case "output" | "output_raw" if content.stream == _STDERR:
-                errors = self.stderr.read(content.text.decode(errors="replace"))
-                self.has_unwound |= any(error.reach == "main" for error in errors)
-                return errors
+                return self._errors_in(content.text.decode(errors="replace"))
             case "exit":
-                return [*self.stderr.read("\n"), self._exit(content.code)]
+                return [*self._errors_in("\n"), *self._exit(content.code)]
         return ()
 
-    def _exit(self, code: int) -> Item:
-        """verl reports 0 from a destructor, however it ended."""
-        if code == 0 and not self.has_unwound:
-            return Ended()
-        return Error("unexplained", "process", f"W&B recorded exit code {code}")
+    def _errors_in(self, text: str) -> list[Error]:
+        if errors := self.stderr.read(text):
+            earlier = [] if self.rows_since_error else self.errors
+            self.errors, self.rows_since_error = (earlier + errors)[:_ERRORS_KEPT], 0
+        return errors
+
+    def _exit(self, code: int) -> list[Item]:
+        """W&B holds a step back until the next begins, so the last row follows the error that ended the run."""
+        causes = self.errors if self.rows_since_error <= 1 else []
+        # verl reports 0 from a destructor, however it ended.
+        if code == 0 and not any(error.reach == "main" for error in causes):
+            return [Ended()]
+        return [*causes, Error("unexplained", "process", f"W&B recorded exit code {code}")]
 
 
 @cache
