@@ -33,7 +33,11 @@ def blamed(earlier: Error, later: Error) -> Error:
 
 def explains(later: Error, fatal: Error) -> bool:
     """Whether an error that follows a death gives its cause. Most that follow are the noise of shutting down."""
-    is_noise = later.kind == "interrupt" or (later.kind == "exception" and fatal.kind != "unexplained")
+    is_noise = (
+        later.kind in ("interrupt", "terminated")
+        or _weight(later) < _Weight.SYMPTOM
+        or (later.kind == "exception" and fatal.kind != "unexplained")
+    )
     return _completes(later, fatal) or (not is_noise and _tells_more(later, fatal))
 
 
@@ -54,6 +58,8 @@ def was_caught(error: Error) -> bool:
 def _tells_more(later: Error, earlier: Error) -> bool:
     if earlier.kind == "interrupt":
         return is_schedulers_doing(later)
+    if later.kind == earlier.kind in _EXHAUSTED and later.traceback and not earlier.traceback:
+        return True
     return _completes(later, earlier) or (earlier.kind not in _SCHEDULED and _weight(later) > _weight(earlier))
 
 

@@ -131,8 +131,9 @@ class Life(Struct):
     def add_checkpoint(self, checkpoint: Checkpoint) -> None:
         """A save at or before an earlier one's step replaces it."""
         self.make_progress()
-        if checkpoint.path is None and any(known.step == checkpoint.step for known in self.saves()):
-            return
+        is_known = any(known.step == checkpoint.step for known in self.saves())
+        if is_known and (checkpoint.path is None or not self.attempt_records):
+            return  # another line about the same save, or the one that this attempt resumes from
         if self.saving is not None and self.saving.step < checkpoint.step and self.attempt_records:
             self._keep_save()
         self.checkpoints = [known for known in self.checkpoints if known.step < checkpoint.step]

@@ -8,6 +8,8 @@ from rollwatch.daemon.formats.base import Said
 from rollwatch.daemon.formats.text.prefixes import Speaker
 from rollwatch.processors import limits
 from rollwatch.processors.assembly.items import Ended, Plan, Resumed, Saved, Started
+from rollwatch.processors.events import CheckpointDeleted
+from rollwatch.processors.masking import mask
 
 _MILESTONE = re.compile(
     r"""\ *(?:
@@ -18,8 +20,11 @@ _MILESTONE = re.compile(
     | Num\ Epochs\ =\ (?P<epochs>\d{1,6})
     | Num\ update\ steps\ per\ epoch\ =\ (?P<epoch_steps>\d[\d,]{0,14})
     | (?P<capped>max_steps\ is\ given)
-    | (?:Saving\ (?:model\ )?checkpoint\ to:?|local_global_step_folder:)\ (?P<path>.*?(?P<path_step>\d{1,12})?/?)\s*$
+    | (?:Saving\ (?:model\ )?checkpoint\ to:?|local_global_step_folder:)\ (?P<saving>.+)
+    | Saving\ checkpoint\ (?:for|at)\ step\ (?P<saving_step>\d{1,12})
+    | (?:(?:Saved\ checkpoints?|Checkpoint\ saved)(?::|\ to:?|\ at:?)\ (?:\{'state_path':\ ')?)(?P<saved>[^\s']++)
     | successfully\ saved\ checkpoint\ from\ iteration\ +(?P<iteration>\d{1,12})\ to\ (?P<folder>\S+)
+    | (?:Deleting\ older\ checkpoint\ \[|Checkpoint\ manager\ remove\ previous\ save\ local\ path:\ )(?P<deleted>.+)
     | (?:Continuing\ training\ from\ global\ step|Setting\ global\ step\ to)\ (?P<resumed_step>\d{1,12})
     | (?:Loading\ model\ from|Load\ from\ checkpoint\ folder:|Resuming(?:\ training)?\ from(?:\ checkpoint)?:?)
       \ (?P<resumed_path>\S*(?:checkpoint-|global_step_?)\d{1,12})
@@ -27,7 +32,8 @@ _MILESTONE = re.compile(
     )""",
     re.VERBOSE,
 )
-_CHECKPOINT_FOLDER = re.compile(r"(?:checkpoint-|global_step_?)\d+/?$")
+_NUMBERED_FOLDER = re.compile(r"(?:checkpoint-|global_step_?)(\d{1,12})(?:/actor)?/?(?:$|\])")
+_NUMBERED_PATH = re.compile(r"(?:checkpoint|ckpt|step|iter)[-_]?(\d{1,12})(?:\.\w{1,12})?/?$")
 
 
 class Milestones(Struct):
@@ -47,14 +53,21 @@ class Milestones(Struct):
                 return [Plan(epoch_steps=float(found["epoch_steps"].replace(",", "")))]
             case "capped":
                 return [Plan(is_capped=True)]
-            case "path" if _CHECKPOINT_FOLDER.search(found["path"]):
-                return [Saved(int(found["path_step"]), found["path"])]
+            case "saving" if folder := _NUMBERED_FOLDER.search(path := found["saving"].rstrip()):
+                return [Saved(int(folder[1]), mask(path))]
+            case "saving_step":
+                return [Saved(int(found["saving_step"]))]
+            case "saved" if "/" in (path := found["saved"].rstrip(".,")):
+                numbered = _NUMBERED_PATH.search(path)
+                return [Saved(int(numbered[1]) if numbered else None, mask(path), is_whole=True)]
             case "folder":
-                return [Saved(path=f"{found['folder']}/iter_{int(found['iteration']):07}")]
+                return [Saved(path=mask(f"{found['folder']}/iter_{int(found['iteration']):07}"), is_whole=True)]
+            case "deleted" if folder := _NUMBERED_FOLDER.search(found["deleted"].rstrip()):
+                return [CheckpointDeleted(int(folder[1]))]
             case "resumed_step":
                 return [Resumed(step=int(found["resumed_step"]))]
             case "resumed_path":
-                return [Resumed(path=found["resumed_path"])]
+                return [Resumed(path=mask(found["resumed_path"]))]
             case "end":
                 return [Ended("after_training")]
         return ()

@@ -8,6 +8,8 @@ from msgspec.structs import replace
 from rollwatch.processors import events
 from rollwatch.processors.assembly import items
 from rollwatch.processors.assembly.attempts import Assembly, Attempts
+from rollwatch.processors.assembly.records import REPEATED
+from rollwatch.processors.assembly.reprints import Reprinting
 from rollwatch.processors.assembly.rows import Rows
 from rollwatch.processors.assembly.voices import StreamInfo
 
@@ -19,6 +21,7 @@ class Assembler:
         self.state, self.streams = state, streams
         self._steps = state.steps
         self._events: list[events.Event] = []
+        self._reprinting: Reprinting | None = None
         self.attempts = Attempts(state, streams, self._events)
         self.rows = Rows(state, streams, meanings, self.attempts, self._events)
         self._handlers: dict[type, Callable[[int, Any], None]] = {
@@ -30,13 +33,16 @@ class Assembler:
             items.Plan: self._plan,
             items.NextStep: self._next_step,
             items.Saved: self._saved,
+            items.Reprint: self._reprint,
             items.Completion: self._completion,
             items.Ended: self._ended,
             events.Error: self._error,
         }
 
     def add(self, stream: int, item: items.Item) -> None:
-        if handler := self._handlers.get(type(item)):
+        if self._reprinting is not None and self._is_reprinted(stream, item, self._reprinting):
+            self._events += [REPEATED] if isinstance(item, items.Row) else []
+        elif handler := self._handlers.get(type(item)):
             handler(stream, item)
         elif isinstance(item, events.Event):
             self._events.append(item)
@@ -60,6 +66,10 @@ class Assembler:
         self.state.resumed_from = resumed.path or self.state.resumed_from
         if resumed.step is not None and not self.state.attempt.records.count:
             self._steps.resume(resumed.step)
+            path = self.state.resumed_from
+            if resumed.step:  # it is a place to go back to, like any other
+                is_of_this_step = path is not None and path.rstrip("/").endswith(str(resumed.step))
+                self._events.append(events.Checkpoint(resumed.step, path if is_of_this_step else None))
 
     def _bar(self, stream: int, bar: items.Bar) -> None:
         state, steps = self.state, self._steps
@@ -94,6 +104,24 @@ class Assembler:
             self._events.append(events.Checkpoint(self._steps.last if saved.step is None else saved.step, saved.path))
         elif self._steps.bar and not self.state.attempt.has_finished:
             self._events.append(events.Checkpoint(self._steps.bar, None))
+        if saved.is_whole:
+            self._events.append(events.CheckpointWritten())
+
+    def _reprint(self, stream: int, reprint: items.Reprint) -> None:
+        self._reprinting = Reprinting(stream, reprint.lines) if reprint.lines else None
+
+    def _is_reprinted(self, stream: int, item: items.Item, reprinting: Reprinting) -> bool:
+        if stream != reprinting.stream or isinstance(item, events.Error | items.Reprint):
+            return False
+        records, is_reprinted = self.state.attempt.records, True
+        if isinstance(item, items.Row):
+            layout, step = self.rows.read(item)
+            is_reprinted = not layout.defining or reprinting.takes(item, step, records)
+        elif isinstance(item, items.Started):
+            is_reprinted = records.count < reprinting.lines
+        if not is_reprinted:
+            self._reprinting = None
+        return is_reprinted
 
     def _completion(self, _: int, completion: items.Completion) -> None:
         step = self._steps.last if completion.step is None else completion.step

@@ -78,6 +78,13 @@ class Saved(_Item, frozen=True):
 
     step: int | None = None
     path: str | None = None
+    is_whole: bool = False  # the line is printed after the save, where most are printed before it
+
+
+class Reprint(_Item, frozen=True):
+    """Up to this many of the lines that follow are the log's last ones again. With 0, a reprint is over."""
+
+    lines: int
 
 
 class Completion(_Item, frozen=True):
@@ -94,4 +101,4 @@ class Ended(_Item, frozen=True):
     step: int | None = None  # of the line, where that decides
 
 
-Item = Row | Started | Resumed | Plan | Bar | Wiped | NextStep | Saved | Completion | Ended | Event
+Item = Row | Started | Resumed | Plan | Bar | Wiped | NextStep | Saved | Reprint | Completion | Ended | Event

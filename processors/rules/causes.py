@@ -23,7 +23,7 @@ CAUSES: dict[ErrorKind, Cause] = {
         "ran out of shared memory", "Enlarge /dev/shm, as Docker's --shm-size does, or use fewer data workers."
     ),
     "disk_full": Cause(
-        "died of a failed write, which mostly means a full disk",
+        "died of a full disk or a failed write",
         "Free some space or raise the quota, and keep fewer checkpoints.",
     ),
     "gpu_fault": Cause(
