@@ -1,9 +1,12 @@
 """`rollwatch wandb-check`: judge a run's validation rollouts, from W&B, an offline run folder or a console log."""
 
 import argparse
+from collections.abc import Iterator
 from pathlib import Path
 
+from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.errors import Exit, UserError
+from rollwatch.daemon.runs.replay import Replayer, logged_rows, one_log
 from rollwatch.daemon.workers.wandb_check.checks import Limits, judge
 from rollwatch.daemon.workers.wandb_check.console import history_of_log
 from rollwatch.daemon.workers.wandb_check.deadline import deadline
@@ -13,6 +16,8 @@ from rollwatch.daemon.workers.wandb_check.online import read_online
 from rollwatch.daemon.workers.wandb_check.output import as_json, as_text
 from rollwatch.daemon.workers.wandb_check.result import CheckResult, Outcome
 from rollwatch.daemon.workers.wandb_client import ClientError
+from rollwatch.processors.events import Fields
+from rollwatch.processors.history.steps import each_step
 
 _STATUSES: dict[Outcome, Exit] = {
     "passed": Exit.DONE,
@@ -72,11 +77,7 @@ def main(args: argparse.Namespace) -> int:
 
 def _read(args: argparse.Namespace) -> History:
     if args.log:
-        from rollwatch.daemon.runs.replay import (
-            logged_rows,  # Loads every decoder, which the other sources do not need.
-        )
-
-        return history_of_log(args.log, args.run_name, logged_rows(args.log))
+        return history_of_log(args.log, args.run_name, logged_rows(args.log), _assembled(args.log))
 
     entity, _, project = (args.project or "").rpartition("/")
     if args.offline:
@@ -86,6 +87,12 @@ def _read(args: argparse.Namespace) -> History:
     if entity and args.entity and entity != args.entity:
         raise UserError(f"{args.project} and --entity {args.entity} name different entities; give only one")
     return read_online(entity or args.entity, project, args.run_name)
+
+
+def _assembled(log: Path) -> Iterator[tuple[int, Fields]]:
+    if log.is_file():  # a pipe cannot be read again
+        replayed = Replayer(Config()).replay(one_log(log, log.name))
+        yield from ((step.step, step.fields) for step in each_step(replayed.history))
 
 
 def _rollouts(text: str) -> int:

@@ -4,7 +4,7 @@ Each check reports its worst or first case and counts the rest, so a long run gi
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import accumulate
 
 from msgspec import Struct
@@ -40,11 +40,13 @@ def judge(history: History, limits: Limits) -> CheckResult:
         return CheckResult.could_not_check(
             f"'{run.name}' has logged no validation yet; its state is {run.state}", history
         )
+    if history.score is not None and run.state not in BROKEN_STATES and (obstacle := _obstacle(history, limits)):
+        return CheckResult.could_not_check(f"'{run.name}' is not a run of Agent Lightning, and {obstacle}", history)
 
     findings = [
         *_run_findings(run),
         *(Remark("warning", "partial_history", caveat) for caveat in history.caveats),
-        *_validation_findings(history, limits),
+        *(_validation_findings(history, limits) if history.score is None else _score_findings(history)),
     ]
     if errors := [finding for finding in findings if finding.level == "error"]:
         others = f" (and {counted(len(errors) - 1, 'more error')})" if len(errors) > 1 else ""
@@ -52,11 +54,26 @@ def judge(history: History, limits: Limits) -> CheckResult:
         return CheckResult("failed", summary, tuple(findings), history)
 
     # Missing rewards count as 0 in the mean, so the trend means something only once all else has passed.
-    findings.append(_reward_trend(_series(history, Figure.REWARD)))
+    findings.append(_trend(history))
     warnings = sum(finding.level == "warning" for finding in findings)
     reservation = f", with {counted(warnings, 'warning')}" if warnings else ""
     summary = f"Run '{run.name}' passed on {counted(len(history.validations), 'validation')}{reservation}."
     return CheckResult("passed", summary, tuple(findings), history)
+
+
+def _obstacle(history: History, limits: Limits) -> str | None:
+    if not history.validations:
+        return "logged no evaluation reward or loss; `rollwatch report` judges its training"
+    return None if limits.max_shortfall is None else "logs no counts of rollouts for --max-shortfall"
+
+
+def _score_findings(history: History) -> Iterator[Remark]:
+    if not history.validations:
+        return
+    name = history.validations[-1].name_of_mean()
+    message = f"This is not a run of Agent Lightning, so it has no counts of rollouts, and only {name} was checked."
+    yield Remark("notice", "other_trainer", message)
+    yield from _non_finite(name, {validation.step: validation.mean() for validation in history.validations})
 
 
 def _run_findings(run: RunInfo) -> Iterator[Remark]:
@@ -92,9 +109,12 @@ def _absences(history: History, figure: Figure) -> Iterator[Remark]:
         else:
             yield Remark("error", "missing_key", f"{key} was never logged.")
         return
-    unusable = [validation for validation in history.validations if _finite(validation.value(figure)) is None]
-    if unusable:
-        step, value = unusable[0].step, unusable[0].value(figure)
+    yield from _non_finite(key, {validation.step: validation.value(figure) for validation in history.validations})
+
+
+def _non_finite(key: str, values: Mapping[int, float | None]) -> Iterator[Remark]:
+    if unusable := [(step, value) for step, value in values.items() if _finite(value) is None]:
+        step, value = unusable[0]
         fault = "null or not a number" if value is None else "NaN" if math.isnan(value) else "infinite"
         yield Remark("error", "non_finite", f"{key} is {fault} at step {step}{_again(len(unusable))}.", step)
 
@@ -148,15 +168,22 @@ def _short_responses(history: History) -> Iterator[Remark]:
         yield Remark("warning", "short_responses", f"{message}, but later recovered.", short[-1].step)
 
 
-def _reward_trend(rewards: list[_Point]) -> Remark:
-    first, last = rewards[0], rewards[-1]
-    if len(rewards) == 1:
-        message = f"There is only one validation, so val/reward ({last}) has nothing to be compared with."
+def _trend(history: History) -> Remark:
+    if history.score is None:
+        name, is_loss, points = "val/reward", False, _series(history, Figure.REWARD)
+    else:
+        name, is_loss = history.validations[-1].name_of_mean(), history.score.is_loss
+        points = [_Point(one.step, mean) for one in history.validations if (mean := one.mean()) is not None]
+    first, last = points[0], points[-1]
+    if len(points) == 1:
+        message = f"There is only one validation, so {name} ({last}) has nothing to be compared with."
         return Remark("warning", "one_validation", message, last.step)
     change = f"from {first.value:.4f} at step {first.step} to {last.value:.4f} at step {last.step}"
-    if last.value > first.value:
-        return Remark("notice", "reward_improved", f"val/reward improved {change}.", last.step)
-    return Remark("warning", "no_improvement", f"No improvement: val/reward went {change}.", last.step)
+    if last.value < first.value if is_loss else last.value > first.value:
+        return Remark(
+            "notice", "loss_improved" if is_loss else "reward_improved", f"{name} improved {change}.", last.step
+        )
+    return Remark("warning", "no_improvement", f"No improvement: {name} went {change}.", last.step)
 
 
 def _series(history: History, figure: Figure) -> list[_Point]:

@@ -10,17 +10,20 @@ from rollwatch.daemon.workers.wandb_check.history import (
     Validation,
     validation_values,
 )
+from rollwatch.daemon.workers.wandb_check.other_trainers import Rows, may_be_another_trainers, with_other_evaluations
 
 _FIRST_TRAINING_STEP = 1
 
 
 def history_of_log(
-    path: Path, run_name: str | None, rows: Iterable[tuple[int | None, Mapping[str, object]]]
+    path: Path, run_name: str | None, rows: Iterable[tuple[int | None, Mapping[str, object]]], assembled: Rows = ()
 ) -> History:
     """Keep the validations that led to the end of the log.
 
     When the step goes back, the run was restarted. What it had logged from that step on describes weights that were
     thrown away; so does all of it, if training began again from the start.
+
+    Other trainers may print no steps, so theirs are read from the `assembled` run.
     """
     kept: dict[int, Validation] = {}
     abandoned = 0
@@ -37,9 +40,12 @@ def history_of_log(
         if values := validation_values(row):
             kept[step] = Validation(step, values)
 
-    if previous_step is None:
-        raise CouldNotCheckError(f"{path} has no `step:N - key:value` lines; is the trainer's console logger on?")
     caveats = (
         (f"The run was restarted; validations of abandoned steps were left out: {abandoned}.",) if abandoned else ()
     )
-    return History(RunInfo(run_name or path.name, str(path)), tuple(kept.values()), caveats)
+    history = History(RunInfo(run_name or path.name, str(path)), tuple(kept.values()), caveats)
+    if may_be_another_trainers(history):
+        history = with_other_evaluations(history, assembled)
+    if previous_step is None and history.score is None:
+        raise CouldNotCheckError(f"{path} has no metrics that we can read; is the trainer's console logger on?")
+    return history

@@ -15,6 +15,11 @@ import wandb
 from wandb.apis import public
 
 from rollwatch.daemon.workers.wandb_check.history import KEYS, CouldNotCheckError, History, RunInfo, join_on_step
+from rollwatch.daemon.workers.wandb_check.other_trainers import (
+    by_own_step,
+    may_be_another_trainers,
+    with_other_evaluations,
+)
 from rollwatch.daemon.workers.wandb_errors import explain
 
 
@@ -25,7 +30,10 @@ def fetch(entity: str, project: str, run_name: str) -> History:
         raise CouldNotCheckError("this W&B account has no default entity; name one with --entity")
     path = f"{owner}/{project}"
     run, matches = _newest_run(api, path, run_name)
-    return History(RunInfo(run.name or run.id, path, run.id, run.state, matches), join_on_step(_rows(run)))
+    history = History(RunInfo(run.name or run.id, path, run.id, run.state, matches), join_on_step(_rows(run)))
+    if may_be_another_trainers(history):
+        return with_other_evaluations(history, by_own_step(run.scan_history(use_cache=False)))
+    return history
 
 
 def _newest_run(api: wandb.Api, path: str, run_name: str) -> tuple[public.Run, int]:

@@ -35,6 +35,14 @@ class Validation(Struct, frozen=True):
         key = self.key(figure)
         return None if key is None else self.values[key]
 
+    def mean(self) -> float | None:
+        numbers = [value for value in self.values.values() if value is not None]
+        return sum(numbers) / len(numbers) if numbers else None
+
+    def name_of_mean(self) -> str:
+        first, *others = self.values
+        return f"the mean of {first} and {len(others)} more" if others else first
+
 
 class RunInfo(Struct, frozen=True):
     name: str
@@ -44,10 +52,17 @@ class RunInfo(Struct, frozen=True):
     matches: int = 1  # how many runs fitted the request; this is the newest
 
 
+class Score(Struct, frozen=True):
+    """What another trainer's validations hold: a reward or a loss, as the mean of whatever keys they have."""
+
+    is_loss: bool
+
+
 class History(Struct, frozen=True):
     run: RunInfo
     validations: tuple[Validation, ...]  # in step order
     caveats: tuple[str, ...] = ()  # what the reader had to leave out, as sentences
+    score: Score | None = None  # None for a run of Agent Lightning
 
 
 def validation_values(row: Mapping[str, object]) -> dict[str, float | None]:

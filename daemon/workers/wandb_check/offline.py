@@ -1,13 +1,21 @@
 """Reads a run from the files that wandb keeps on disk, through the package's own `wandb leet` command."""
 
 import json
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.workers.wandb_check.history import CouldNotCheckError, History, RunInfo, join_on_step
-from rollwatch.daemon.workers.wandb_client import client_process
+from rollwatch.daemon.workers.wandb_check.other_trainers import (
+    by_own_step,
+    may_be_another_trainers,
+    with_other_evaluations,
+)
+from rollwatch.daemon.workers.wandb_client import ClientProcess, client_process
 
 _EVERY_RUN = "1000000"  # `leet runs` would stop at 200.
 
@@ -39,13 +47,24 @@ def read_offline(path: Path, project: str | None, run_name: str | None) -> Histo
     # Start times are whole seconds; the last write breaks a tie.
     newest = max(matches, key=lambda run: (run.start_time or "", Path(run.file).stat().st_mtime_ns))
 
-    # `leet history` would drop nulls, which must fail the check. `inspect` gives each record as it was logged.
-    with client_process("wandb", ["leet", "inspect", "--json", newest.file]) as client:
-        records = (json.loads(line) for line in client.stdout if b'"history"' in line)
-        validations = join_on_step(record["history"].get("item", {}) for record in records if "history" in record)
-        damage = client.last_complaint()
     run = RunInfo(newest.name or newest.run_id or path.name, newest.file, newest.run_id, newest.state, len(matches))
-    return History(run, validations, (f"The run's file was read only in part ({damage}).",) if damage else ())
+    with _inspection_of(newest) as client:
+        validations, damage = join_on_step(_rows(client)), client.last_complaint()
+    history = History(run, validations, (f"The run's file was read only in part ({damage}).",) if damage else ())
+    if may_be_another_trainers(history):
+        with _inspection_of(newest) as client:
+            return with_other_evaluations(history, by_own_step(_rows(client)))
+    return history
+
+
+def _inspection_of(run: _StoredRun) -> AbstractContextManager[ClientProcess]:
+    """`leet history` would drop nulls, which must fail the check. `inspect` gives each record as it was logged."""
+    return client_process("wandb", ["leet", "inspect", "--json", run.file])
+
+
+def _rows(client: ClientProcess) -> Iterator[dict[str, Any]]:
+    records = (json.loads(line) for line in client.stdout if b'"history"' in line)
+    return (record["history"].get("item", {}) for record in records if "history" in record)
 
 
 def _list_runs(path: Path) -> list[_StoredRun]:

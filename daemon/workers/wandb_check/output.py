@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import msgspec
 
@@ -10,7 +10,11 @@ from rollwatch.daemon.workers.wandb_check.history import Figure, History, Valida
 from rollwatch.daemon.workers.wandb_check.result import CheckResult, Remark
 
 _ROWS_AT_EACH_END = 10
-_TITLES = {"reward_improved": "Training completed", "no_improvement": "Training no improvement"}
+_TITLES = {
+    "reward_improved": "Training completed",
+    "loss_improved": "Training completed",
+    "no_improvement": "Training no improvement",
+}
 
 
 def as_text(result: CheckResult) -> str:
@@ -52,20 +56,24 @@ def _describe(history: History) -> Iterator[str]:
     details = f" (id {run.id}, {run.state})" if run.id else ""
     yield _plain(f"Run '{run.name}'{details} in {run.source}")
     if history.validations:
-        yield from _table(history.validations)
+        yield from _table(history)
 
 
-def _table(validations: Sequence[Validation]) -> list[str]:
-    rows = [[str(validation.step), *(_cell(validation, figure) for figure in Figure)] for validation in validations]
+def _table(history: History) -> list[str]:
+    if history.score is None:
+        headings = [figure.name.lower().replace("_", " ") for figure in Figure]
+        rows = [[str(one.step), *(_cell(one.value(figure)) for figure in Figure)] for one in history.validations]
+    else:
+        headings = ["loss" if history.score.is_loss else "reward"]
+        rows = [[str(one.step), _cell(one.mean())] for one in history.validations]
     if len(rows) > 2 * _ROWS_AT_EACH_END + 1:
         rows[_ROWS_AT_EACH_END:-_ROWS_AT_EACH_END] = [["..."] * len(rows[0])]
-    rows.insert(0, ["step", *(figure.name.lower().replace("_", " ") for figure in Figure)])
+    rows.insert(0, ["step", *headings])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.rjust, row, widths)) for row in rows]
 
 
-def _cell(validation: Validation, figure: Figure) -> str:
-    value = validation.value(figure)
+def _cell(value: float | None) -> str:
     return "-" if value is None else f"{value:.6g}"
 
 

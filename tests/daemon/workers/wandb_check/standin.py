@@ -52,6 +52,14 @@ def trl_history(first: int, last: int, reward: Callable[[int], float] = lambda s
     return rows
 
 
+def trl_evaluations(key: str, *values: object) -> list[Row]:
+    """The history of a TRL run that logs one of these values after every tenth step."""
+    rows: list[Row] = []
+    for number, value in enumerate(values, 1):
+        rows += [*trl_history(10 * number - 9, 10 * number), {key: value, "train/global_step": 10 * number}]
+    return [{**row, "_step": step} for step, row in enumerate(rows)]
+
+
 class StoredRun(Struct):
     name: str
     rows: Sequence[Row]

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.daemon.workers.wandb_check.conftest import Command
-from tests.daemon.workers.wandb_check.standin import PROJECT, StandIn, validation, wandb_standin
+from tests.daemon.workers.wandb_check.standin import PROJECT, StandIn, trl_evaluations, validation, wandb_standin
 
 TRAINER = """
 import json, sys, wandb
@@ -23,6 +23,7 @@ for run_id, project, name, exit_code, rows in json.load(sys.stdin):
 """
 LONG = [validation(step, step / 300) for step in range(300)]
 RUNS = [
+    ("trl", "grpo", "grpo", 0, trl_evaluations("eval/reward", 0.1, 0.4)),
     ("older", PROJECT, "nightly", 0, [validation(0, 0.1), validation(10, math.nan), validation(20, None)]),
     ("newer", PROJECT, "nightly", 0, [*LONG, {"_step": 300, "history": "a key, not a record type"}]),
     ("newest", "elsewhere", "nightly", 1, LONG[:2]),
@@ -51,6 +52,11 @@ def test_the_newest_matching_run_is_read_in_full_without_a_request(
 def test_with_no_name_the_newest_run_is_judged_and_its_exit_code_counts(folder: Path, command: Command) -> None:
     verdict = command.verdict("--offline", folder)
     assert (verdict["run"]["id"], verdict["run"]["state"], verdict["outcome"]) == ("newest", "failed", "failed")
+
+
+def test_another_trainers_run_is_checked_on_its_own_steps(folder: Path, command: Command) -> None:
+    verdict = command.verdict("--offline", folder, "grpo")
+    assert (verdict["outcome"], verdict["last"]) == ("passed", {"step": 20, "eval/reward": 0.4})
 
 
 def test_nan_and_null_in_a_run_folder_fail(folder: Path, command: Command) -> None:
