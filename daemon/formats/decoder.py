@@ -10,6 +10,7 @@ from msgspec import Struct, field
 from rollwatch.daemon.formats.base import DocumentFormat, LineFormat
 from rollwatch.daemon.formats.custom import CustomFormat, Pattern
 from rollwatch.daemon.formats.files.table import DOCUMENT_FORMATS, FRAME_FORMATS
+from rollwatch.daemon.formats.loops.format import Loop
 from rollwatch.daemon.formats.sieve import Line, Numbers, Sifted
 from rollwatch.daemon.formats.table import LINE_FORMATS
 from rollwatch.daemon.formats.text import bars
@@ -44,6 +45,7 @@ else:
 class DecoderState(Struct):
     formats: Formats = field(default_factory=Formats)
     trimode: TriMode = field(default_factory=TriMode)
+    loop: Loop = field(default_factory=Loop)
     at_start_of_file: bool = True
     document: str | None = None  # the format that has claimed this file
     prefix_times: tuple[str, str] | None = None
@@ -68,6 +70,7 @@ class Decoder:
         self._patterns = [Pattern(custom.pattern) for custom in customs if custom.pattern is not None]
         formats: list[LineFormat] = [*self._patterns, *(getattr(state.formats, name) for name in LINE_FORMATS)]
         self._readers = [one.read for one in formats]
+        self._reads_loops = not self._patterns  # a user's pattern says which lines are records
         self._bar: Bar | None = None
         self._items: list[Item] = []
 
@@ -76,7 +79,8 @@ class Decoder:
 
     def pause(self) -> Sequence[Item]:
         """The stream has ended, or has stopped growing for now."""
-        return () if self.state.document is None else self._documents[self.state.document].pause()
+        state = self.state
+        return state.loop.pause() if state.document is None else self._documents[state.document].pause()
 
     def decode(self, sifted: Sifted) -> Iterator[list[Item]]:
         """The block's items, a few at a time."""
@@ -106,7 +110,7 @@ class Decoder:
                 elif type(line) is Bar:
                     self._add_bar(line)
                 else:
-                    items += state.formats.dicts.read_fields(line.fields, "trainer", None, len(line.text))
+                    self._add(state.formats.dicts.read_fields(line.fields, "trainer", None, len(line.text)))
             except Exception as error:
                 if self._on_error is None:
                     raise
@@ -132,8 +136,15 @@ class Decoder:
             return
         for read in self._readers:
             if (said := read(line, speaker)) is not None:
-                self._items += said
+                self._add(said)
                 return
+        if self._reads_loops and state.loop.trainer_gives != "reward":
+            self._items += state.loop.read(line, speaker)
+
+    def _add(self, said: Sequence[Item]) -> None:
+        if self.state.loop.trainer_gives != "reward":
+            self._items += self.state.loop.hear(said)
+        self._items += said
 
     def _bare(self, line: str) -> tuple[str, Speaker]:
         """The line without the prefixes and bars in front of it, and who printed it."""
@@ -162,6 +173,8 @@ class Decoder:
 
     def _add_bar(self, bar: Bar) -> None:
         self._items += (Saved(), bar) if bar.title and bars.has_saved_the_model(bar) else (bar,)
+        if self.state.loop.trainer_gives != "reward" and self._reads_loops and "=" in bar.text:
+            self._items += self.state.loop.read_bar(bar)
 
     def _as_document(self, line: str) -> bool:
         """Whether the line belongs to a file that is one document."""

@@ -1,31 +1,41 @@
 """Dicts on a line of their own: Hugging Face Trainer, TRL, Unsloth, ms-swift, JSON-lines files and role logs."""
 
+import math
 import re
 from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
 
-from rollwatch.daemon.formats import roles
+from rollwatch.daemon.formats import progress, roles
 from rollwatch.daemon.formats.base import UNPARSABLE, Said
+from rollwatch.daemon.formats.loops.frames import opens_a_dict
 from rollwatch.daemon.formats.text import mappings
+from rollwatch.daemon.formats.text.metrics import as_metrics
 from rollwatch.daemon.formats.text.prefixes import Speaker
 from rollwatch.processors.assembly.items import Ended, Item, Plan, Row
+from rollwatch.processors.assembly.keys import layout_of
 from rollwatch.processors.events import Fields, Recognised, Skipped
+from rollwatch.processors.naming.known import is_known
+from rollwatch.processors.naming.senses import guess
+from rollwatch.processors.naming.words import is_of_validation
 
 _MEANT_FOR_US = re.compile(r"""['"](?:loss|reward|message|train_runtime|eval_loss|step)['"]\s*:""")
 _STEP_OF_TOTAL = re.compile(r"(\d{1,12})/(\d{1,12})")
-_SWIFT_STEP = "global_step/max_steps"
-_WRAPPERS = ("data", "logs", "metrics")
+_SWIFT_STEP, _MEGATRON_SWIFT_STEP = "global_step/max_steps", "iteration"
 _ROLLOUT_KEYS = frozenset({"prompt", "completion", "response", "input", "output", "messages"})
+_STRAY = (Skipped("stray"),)
+_MOST_VALUED_KEYS = 256
 
 
 class Dicts(Struct):
     logs_learning_rate: bool = False
+    valued: set[str] = set()  # keys that can be training signals, and have held a number in JSON
+    total_steps: int | None = None
 
     def read(self, line: str, speaker: Speaker) -> Said:
         text = line.lstrip()
-        if not text.startswith("{"):
+        if not text.startswith("{") or opens_a_dict(text.rstrip()):
             return None
         if (mapping := _find_dict(text)) is None:
             return [UNPARSABLE] if _MEANT_FOR_US.search(text, 0, 4096) else ()
@@ -33,9 +43,20 @@ class Dicts(Struct):
             return [Skipped("repeated")]  # ms-swift ends its logs with every record again
         identity = roles.identity_of(mapping)
         if (said := roles.read(mapping, speaker.rank)) is None:
-            name = "jsonl" if text[1:].lstrip().startswith('"') else "trainer"
-            said = self.read_fields(_unwrap(mapping), name, speaker.rank, len(text))
+            if text[1:].lstrip().startswith('"'):
+                said = self.read_json(mapping, "jsonl", speaker.rank, len(text))
+            else:
+                said = self.read_fields(as_metrics(mapping), "trainer", speaker.rank, len(text))
         return [*identity, *said]
+
+    def read_json(self, mapping: dict[str, Any], format_name: str, rank: int | None, size_bytes: int) -> Sequence[Item]:
+        """Take one object of a file, and what it says of the run's length."""
+        fields = self._with_nulls_read(as_metrics(mapping), is_verls=mapping.keys() == {"step", "data"})
+        items = list(self.read_fields(fields, format_name, rank, size_bytes))
+        if (total := progress.total_steps(fields)) and total != self.total_steps:
+            self.total_steps = total
+            items.insert(0, Plan(total))
+        return [*items, Ended("after_training")] if progress.is_complete(fields) else items
 
     def read_fields(self, fields: Fields, format_name: str, rank: int | None, size_bytes: int) -> Sequence[Item]:
         # A Trainer's summary has several figures, so a lone one in its log is some other program's.
@@ -43,11 +64,43 @@ class Dicts(Struct):
             return Recognised(format_name), Ended()
         if "learning_rate" in fields:
             self.logs_learning_rate = True
-        if _SWIFT_STEP in fields and (swift := _STEP_OF_TOTAL.fullmatch(str(fields[_SWIFT_STEP]))):
+        position = fields.get(_SWIFT_STEP) or fields.get(_MEGATRON_SWIFT_STEP)
+        if position and (swift := _STEP_OF_TOTAL.fullmatch(str(position))):
             return Plan(int(swift[2])), Row("ms-swift", fields, int(swift[1]), rank, size_bytes)
-        if "epoch" not in fields and not _ROLLOUT_KEYS.isdisjoint(fields):
-            return (Skipped("stray"),)
+        if "epoch" not in fields and _is_of_one_sample(fields):
+            return _STRAY
         return (Row(format_name, fields, None, rank, size_bytes),)
+
+    def _with_nulls_read(self, fields: Fields, *, is_verls: bool) -> Fields:
+        """JSON has no NaN, so verl writes null for it. Others write null for whatever a row does not have."""
+        if is_verls:
+            return {key: math.nan if value is None else value for key, value in fields.items()}
+        if len(self.valued) < _MOST_VALUED_KEYS:
+            new = (key for key in fields.keys() - self.valued if fields[key] is not None)
+            self.valued.update(key for key in new if _is_read(key) and not is_of_validation(key))
+        if None not in fields.values():
+            return fields
+        present = {key: value for key, value in fields.items() if value is not None}
+        layout = layout_of(tuple(present))
+        is_aside = not layout.defining and (layout.has_validation or not layout.training)  # an evaluation, a summary
+        missing = () if is_aside else self.valued
+        return {key: value for key, value in fields.items() if key in present or key in missing or not _is_read(key)}
+
+
+def _is_read(key: str) -> bool:
+    return is_known(key) or guess(key) is not None
+
+
+def _is_of_one_sample(fields: Fields) -> bool:
+    """Reward functions print dicts too: with the model's text, or with scores and nothing else that a step has."""
+    if not _ROLLOUT_KEYS.isdisjoint(fields):
+        return True
+    layout = layout_of(tuple(fields))
+    return (
+        bool(layout.guessed)
+        and not layout.step_key
+        and {name.partition("/")[0] for name, _ in layout.training} == {"reward"}
+    )
 
 
 def _find_dict(line: str) -> dict[str, Any] | None:
@@ -60,11 +113,3 @@ def _find_dict(line: str) -> dict[str, Any] | None:
         if isinstance(mapping := mappings.parse(candidate), dict):
             return mapping
     return None
-
-
-def _unwrap(mapping: dict[str, Any]) -> dict[str, Any]:
-    """verl's file logger and many callbacks nest the metrics beside the step."""
-    for key in _WRAPPERS:
-        if isinstance(inner := mapping.get(key), dict):
-            return mappings.plain({name: value for name, value in mapping.items() if name != key} | inner)
-    return mappings.plain(mapping)

@@ -3,6 +3,7 @@
 from rollwatch.daemon.formats.base import LineFormat
 from rollwatch.daemon.formats.completions import Completions
 from rollwatch.daemon.formats.dicts import Dicts
+from rollwatch.daemon.formats.farewells import Farewells
 from rollwatch.daemon.formats.milestones import Milestones
 from rollwatch.daemon.formats.slime import Slime
 from rollwatch.daemon.formats.text.errors import Errors
@@ -13,6 +14,7 @@ LINE_FORMATS: dict[str, type[LineFormat]] = {
     "verl": Verl,
     "slime": Slime,
     "completions": Completions,
+    "farewells": Farewells,
     "milestones": Milestones,
     "errors": Errors,  # last, since it follows a traceback through whatever no other format wants
 }

@@ -32,9 +32,10 @@ _PREFIX = re.compile(
       \[(?:default|trainer|rank|R(?:ANK|ank)\ )?(?P<rank>\d+)\]:?\ ?(?:(?<=[:\ ]))    # torchrun
     | \[\d+,(?P<mpi_rank>\d+)\]<std(?:out|err)>:\ ?                   # mpirun
     | \ *(?P<slurm_rank>\d{{1,5}}):(?:\ |$)                           # srun --label
-    | \((?P<worker>[^()]*\bpid=\d+)[^()]*\)(?:\ |$)                   # Ray
+    | \((?P<worker>[^()]{{0,200}}?\bpid=\d++)[^()]{{0,200}}+\)(?:\ |$)  # Ray
     | \[transformers\]\                                               # its own logger, since version 5
     | I\d{{4}}\ {_TIME}\ +\d+\ \S+:\d+\]\                             # glog and absl
+    | [\w.]{{1,100}}+:\d++\ \[{_LEVEL}\](?:\ |$)                        # Tinker's cookbook
     | \[pod/[^\]]+\]\                                                 # kubectl --prefix
     | [\w.-]+[-_]\d+\ +\|(?:\ |$)                                     # docker compose
     | (?:(?:node|worker|gpu|host|ip)[\w.-]*\d|\d+(?:\.\d+){{3}}):\    # pdsh, as DeepSpeed uses it

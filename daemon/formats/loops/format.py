@@ -1,0 +1,232 @@
+"""Reads whatever lines no other format wants, until a trainer that we know has given a reward."""
+
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from rollwatch.daemon.formats.loops import frames, lines
+from rollwatch.daemon.formats.loops.course import IN_A_BAR, UNCOUNTED, Course, Found
+from rollwatch.daemon.formats.loops.frames import Frame
+from rollwatch.daemon.formats.loops.lines import BARE, Counter, Reading
+from rollwatch.daemon.formats.text import mappings
+from rollwatch.daemon.formats.text.prefixes import Speaker
+from rollwatch.processors.assembly.items import Bar, Ended, Item, Row, Saved, Started
+from rollwatch.processors.assembly.keys import as_step, layout_of, step_of
+from rollwatch.processors.events import Error, Fields
+from rollwatch.processors.naming.senses import guess
+from rollwatch.processors.naming.words import is_of_validation, words_in
+
+_NO_COUNTER = Counter(UNCOUNTED, 0)
+_MAY_MATTER = re.compile(r"step|iter|\bit\b|update|round|batch|rollout|ep|\d ?/ ?\d|rew|loss|val|test|奖励|损失")
+_LONGEST_HEADING = 60
+_TREE_NODE = re.compile(r"( *+)([\w@./-]{1,100}+):(?: (\S{1,40}+))?")
+_MOST_TREE_LEVELS = 8
+_OWN_END = re.compile(
+    r"[\W_]{0,20}+(?:\w++ )?(?:training (?:is )?(?:completed?|finished|done)|(?:finished|done) training)\b"
+    r"(?! (?:for|on|step|iter|epoch|batch|round))",
+    re.IGNORECASE,
+)
+# Bars that start again within every step, and show one micro-batch or a running mean.
+_INNER_BAR = re.compile(r"\s*(?:Train epoch|gather|make_experience)|.*?(?i:eval|valid|test|generat|rollout|sampl)")
+_BAR_EPOCH = re.compile(r"(?:epoch|episode) ?\[?(\d{1,9})(?:/(\d{1,9}))?", re.IGNORECASE)
+
+
+class Block(Struct):
+    """The latest step that was named, and what has been printed for it and not yet given."""
+
+    counter: Counter = _NO_COUNTER
+    rank: int | None = None
+    is_open: bool = False  # lines without a counter belong to it
+    ends_at_a_gap: bool = False  # it began with values, so only the lines right after can add to them
+    is_evaluation: bool = False
+    has_record: bool = False
+    has_validation: bool = False
+    fields: Fields = {}
+    size_bytes: int = 0
+    path: list[tuple[int, str]] = []  # the indentation and name of each level of a YAML tree
+
+
+class Loop(Struct):
+    trainer_gives: Literal["nothing", "loss", "reward"] = "nothing"
+    course: Course = field(default_factory=Course)
+    block: Block = field(default_factory=Block)
+    frame: Frame = field(default_factory=Frame)
+    last_bar: tuple[int, str] = (-1, "")
+    trusts_its_end: bool = True  # "Training finished" may be a phase of every step, or a script's word after a crash
+    has_said_end: bool = False
+
+    def hear(self, said: Sequence[Item]) -> list[Item]:
+        """Take what another format said of a line. Returns what must come before that."""
+        items: list[Item] = []
+        for item in said:
+            if type(item) is Row:
+                self._hear_row(item)
+            elif isinstance(item, Error | Ended | Saved | Started):
+                items += self.pause() if self.course.standing or not isinstance(item, Started) else ()
+                self.has_said_end |= isinstance(item, Error) and item.reach != "caught"
+        return items
+
+    def pause(self) -> list[Item]:
+        return self._flush() + self.course.release()
+
+    def read(self, line: str, speaker: Speaker) -> list[Item]:
+        text = line.strip()
+        if self.frame.kind and self.frame.holds(text):
+            return [] if (fields := self.frame.add(line)) is None else self._whole(fields, speaker)
+        if self.frame.opens(text):
+            return []
+        if self.block.is_open and (items := self._in_block(line, text)) is not None:
+            return items
+        reading = lines.read(text) if self.block.is_open or _MAY_MATTER.search(text[:300].lower()) else None
+        if reading is not None and (reading := _with_own_step(reading)).counter is not None:
+            return self._counted(reading, reading.counter, speaker, len(line))
+        if reading is not None and reading.fields and reading.is_bare:
+            return self._uncounted(reading, speaker, len(line))
+        return self._remark(text)
+
+    def read_bar(self, bar: Bar) -> list[Item]:
+        """A loop sets a bar's postfix once a step. tqdm draws it then, and again when it moves on."""
+        postfix = bar.text[bar.text.rfind("[", 0, bar.text.find("=", len(bar.title))) :].split(", ", 2)[-1].rstrip("]")
+        (last_done, last_postfix), self.last_bar = self.last_bar, (bar.done, postfix)
+        is_news = postfix != last_postfix or (bar.done == last_done and bar.done != bar.total)
+        if not is_news or _INNER_BAR.match(bar.title) or (reading := lines.read(postfix)) is None:
+            return []
+        outer = _BAR_EPOCH.search(bar.title)
+        epochs = (int(outer[1]), int(outer[2]) if outer[2] else None) if outer else (None, None)
+        found = Found(Counter(IN_A_BAR, bar.done, bar.total, *epochs), reading.fields, None, len(bar.text))
+        return self._take(found) if "reward" in found.defining else []
+
+    def _hear_row(self, row: Row) -> None:
+        layout = layout_of(tuple(row.fields), row.meanings)
+        if self.trainer_gives == "loss" and "reward" not in layout.defining:
+            return
+        is_a_trainers = "epoch" in row.fields or step_of(row, layout) is not None or len(layout.training) > 3
+        if layout.defining and is_a_trainers:
+            self.trainer_gives = "reward" if "reward" in layout.defining else "loss"
+            self.course.held, self.block, self.frame = [], Block(), Frame()
+
+    def _in_block(self, line: str, text: str) -> list[Item] | None:
+        """Take a line of a table or of a YAML tree."""
+        block = self.block
+        if (cells := frames.table_cells(text)) is not None:
+            self._add(cells, len(line))
+        elif frames.is_table_bottom(text):
+            return self._flush()
+        elif (node := _TREE_NODE.fullmatch(line.rstrip())) and not block.ends_at_a_gap:
+            return self._in_tree(len(node[1]), node[2], node[3], len(line))
+        elif not frames.is_table_rule(text):
+            return None
+        return []
+
+    def _in_tree(self, indent: int, name: str, text: str | None, size_bytes: int) -> list[Item] | None:
+        block = self.block
+        block.path = [level for level in block.path if level[0] < indent][:_MOST_TREE_LEVELS]
+        if text is None:
+            block.path.append((indent, name))
+        elif not block.path:
+            return None
+        elif type(value := mappings.plain({name: text.replace(".nan", "nan").replace(".inf", "inf")})[name]) is float:
+            self._add({"/".join([*(level[1] for level in block.path), name]): value}, size_bytes)
+        return []
+
+    def _counted(self, reading: Reading, counter: Counter, speaker: Speaker, size_bytes: int) -> list[Item]:
+        items, block = self._flush(), self.block
+        has_signals = any(map(guess, reading.fields)) or bool(layout_of(tuple(reading.fields)).training)
+        if counter.axis == BARE and (reading.is_evaluation or not has_signals):
+            return items  # it counts samples or files
+        if (counter.axis, counter.value, counter.outer) != (
+            block.counter.axis,
+            block.counter.value,
+            block.counter.outer,
+        ):
+            if reading.fields and not has_signals and block.is_open and not block.ends_at_a_gap:
+                return items  # a worker's own counter, between a heading and its values
+            block = self.block = Block(counter)
+        elif counter.total:
+            block.counter = counter
+        block.rank, block.is_open, block.path = speaker.rank, True, []
+        block.ends_at_a_gap, block.is_evaluation = has_signals, reading.is_evaluation
+        if reading.has_decimals or len(reading.fields) > 1:
+            self._add(reading.fields, size_bytes)
+        return items + self._flush()
+
+    def _uncounted(self, reading: Reading, speaker: Speaker, size_bytes: int) -> list[Item]:
+        if reading.is_evaluation or all(map(is_of_validation, reading.fields)):
+            items = self._flush()
+            self._add(_as_evaluation(reading.fields), size_bytes)
+            return items + self._flush()
+        if self.block.is_open:
+            self._add(reading.fields if reading.has_decimals or self.block.fields else {}, size_bytes)
+            return self._flush() if self.block.ends_at_a_gap else []
+        found = Found(_NO_COUNTER, reading.fields, speaker.rank, size_bytes)
+        return self._take(found) if {"reward", "loss"} <= {*found.defining} else []
+
+    def _whole(self, fields: Fields, speaker: Speaker) -> list[Item]:
+        """Take a dict or a panel."""
+        reading = _with_own_step(Reading(None, fields, is_bare=True))
+        if reading.counter is None:
+            return self._uncounted(reading, speaker, 0) + self._flush() if fields else []
+        return self._counted(reading, reading.counter, speaker, 0)
+
+    def _remark(self, text: str) -> list[Item]:
+        """Take a line without values. It may be a heading, or the loop's last word."""
+        items, block = self._flush(), self.block
+        if _OWN_END.match(text):
+            items += self.course.release()
+            if self.trusts_its_end and self.course.may_be_done and not self.has_said_end:
+                items.append(Ended("after_training"))
+            self.has_said_end = True
+        elif block.is_open and block.ends_at_a_gap:
+            block.is_open = False
+        elif block.is_open and len(text) <= _LONGEST_HEADING and not text.startswith(("│", "|")):
+            words = words_in(text)
+            block.is_evaluation = "eval" in words or (block.is_evaluation and "train" not in words)
+        return items
+
+    def _add(self, fields: Fields, size_bytes: int) -> None:
+        block = self.block
+        if len(block.fields) < mappings.MAX_KEYS:
+            for key, value in (_as_evaluation(fields) if block.is_evaluation else fields).items():
+                block.fields.setdefault(key, value)
+            block.size_bytes += size_bytes
+
+    def _flush(self) -> list[Item]:
+        """Values that make no record are kept for the one that may follow, or added to the one before."""
+        block = self.block
+        if not block.fields:
+            return []
+        layout = layout_of(tuple(block.fields))
+        found = Found(block.counter, block.fields, block.rank, block.size_bytes)
+        if layout.validation and not layout.defining and block.has_validation:
+            block.fields = {key: value for key, value in block.fields.items() if not is_of_validation(key)}
+            return []
+        if not (layout.defining or layout.validation or block.has_record):
+            return []
+        block.fields, block.size_bytes = {}, 0
+        block.has_record |= bool(layout.defining)
+        block.has_validation |= bool(layout.validation)
+        if layout.has_validation and not layout.validation:
+            found = replace(found, fields={key: one for key, one in found.fields.items() if not is_of_validation(key)})
+        return self._take(found) if found.fields else []
+
+    def _take(self, found: Found) -> list[Item]:
+        if self.trainer_gives == "loss" and "reward" not in found.defining:
+            return []
+        items = self.course.take(found)
+        if found.defining and self.has_said_end:
+            self.trusts_its_end, self.has_said_end = False, False
+        return items + self.course.release() if self.trainer_gives == "loss" else items
+
+
+def _with_own_step(reading: Reading) -> Reading:
+    """A printed dict may hold its step among its keys."""
+    key = layout_of(tuple(reading.fields)).step_key if reading.counter is None and reading.is_bare else None
+    step = as_step(reading.fields[key]) if key else None
+    return reading if step is None else replace(reading, counter=Counter("step", step))
+
+
+def _as_evaluation(fields: Fields) -> Fields:
+    return {key if is_of_validation(key) else f"eval/{key}": value for key, value in fields.items()}

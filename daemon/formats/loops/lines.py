@@ -1,0 +1,164 @@
+"""What one line of a loop says by itself: its counter, its values, and whether they are an evaluation's."""
+
+import re
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from rollwatch.daemon.formats.loops.pairs import Pair, pairs_in
+from rollwatch.daemon.formats.text import mappings
+from rollwatch.daemon.formats.text.metrics import as_metrics
+from rollwatch.processors.assembly.keys import as_step
+from rollwatch.processors.events import Fields
+from rollwatch.processors.naming.senses import COUNTERS, counter_in, guess
+from rollwatch.processors.naming.words import word_set, words_in
+
+BARE = "bare"  # a counter with no name, as in `[7/100]`
+AXES = (*COUNTERS[:-2], BARE, *COUNTERS[-2:])  # the best to count steps by comes first
+
+_LONGEST_LINE = 2**14
+_LONGEST_LABEL = 200
+_MOST_LABEL_WORDS = 8
+_MOST_STRAY_WORDS = 3
+_MODEL_TEXT = re.compile(
+    r"\b(?:prompt|completion|response|output|answer|text|question|action)\ ?[:=](?!\ *+[-+]?\.?\d)", re.IGNORECASE
+)
+_QUOTED_TEXT = re.compile(r"""(?<=[=:])\ ?(?:'[^']{0,2000}+'|"[^"]{0,2000}+")""")
+_WORDY_PAIR = re.compile(r"(?<![\w./-])[\w./-]++=(?!nan|inf|tensor|array|np\.)[^\W\d][\w./-]*+", re.IGNORECASE)
+_WORD = re.compile(r"[^\W\d_]{2,}+")
+_NO_RECORD = word_set(
+    "response answer prompt question text sample example micro mini minibatch microbatch inner attempt debug best "
+    "checkpoint ckpt saving saved save resume resumed resuming loading loaded final the wandb"
+)
+_OF_ONE_SAMPLE = re.compile(r"(?:sample|example|micro|mini|attempt|candidate)(?:[ _-]?(?:step|batch|id|idx))?", re.I)
+
+
+class Counter(Struct, frozen=True, array_like=True):
+    axis: str
+    value: int
+    total: int | None = None
+    outer: int | None = None  # the epoch or iteration that it may start again in
+    outer_total: int | None = None
+
+
+class Reading(Struct, frozen=True):
+    counter: Counter | None
+    fields: Fields
+    is_evaluation: bool = False
+    is_bare: bool = False  # it holds values and next to nothing else, as the lines of a block do
+    has_decimals: bool = True  # a model's sums are mostly in whole numbers, and a loop's means are not
+
+
+OF_ONE_SAMPLE = Reading(None, {})
+
+
+def read(line: str) -> Reading | None:
+    """None if the line is prose, or a remark that merely mentions a step."""
+    head, printed = _split_off_dict(line)
+    if len(head) > _LONGEST_LINE:
+        return None
+    head = _without_text(head)
+    pairs = list(pairs_in(head))
+    if any(pair.is_whole and _OF_ONE_SAMPLE.fullmatch(pair.key) for pair in pairs):
+        return OF_ONE_SAMPLE
+    tail = head[pairs[-1].end :] if pairs else head
+    counters = _counters(pairs)
+    first = min(counters, default=0)
+    remarks = [pair.before for pair in pairs[first + 1 :]] + [tail] * bool(pairs)
+    label = (
+        " ".join([*(pair.before for pair in pairs[: first + 1]), pairs[first].key * bool(counters)]) if pairs else head
+    )
+    values = {
+        place: pair
+        for place, pair in enumerate(pairs)
+        if pair.key and place not in counters and (place >= first or guess(pair.key))
+    }
+    stray_words = sum(len(_WORD.findall(remark)) for remark in remarks)
+    if not _is_a_label(label) or stray_words > _MOST_STRAY_WORDS + len(values):
+        return None
+    if printed and len(_WORD.findall(tail)) > _MOST_STRAY_WORDS:
+        return None
+    fields: Fields = {}
+    for pair in values.values():
+        fields.setdefault(pair.key, pair.value / pair.total if pair.total else pair.value)
+    after_counter = tail if not values else pairs[next(iter(values))].before
+    if counters and not values and not printed and not _NO_RECORD.isdisjoint(words_in(tail)):
+        return None
+    return Reading(
+        counter=_chosen(pairs, counters),
+        fields=mappings.plain(fields) | _scoped(printed, tail),
+        is_evaluation=_names_an_evaluation(f"{label} {after_counter}"),
+        is_bare=(stray_words <= 1 and any(pair.is_assigned for pair in values.values())) or bool(printed),
+        has_decimals=bool(printed) or not all(pair.is_whole for pair in values.values()),
+    )
+
+
+def _split_off_dict(line: str) -> tuple[str, Fields]:
+    start, end = line.find("{", 0, _LONGEST_LINE), line.rfind("}")
+    if 0 <= start < end and isinstance(mapping := mappings.parse(line[start : end + 1]), dict):
+        return line[:start], as_metrics(mapping)
+    return line, {}
+
+
+def _scoped(printed: Fields, tail: str) -> Fields:
+    """`rewards={'format': 1.0}` is one more pair, and `metrics: {'loss': 0.2}` is the line's whole content."""
+    name = (_WORD.findall(tail) or [""])[-1] if tail.endswith("=") else ""
+    return {f"{name}/{key}": value for key, value in printed.items()} if name and name != "metrics" else printed
+
+
+def _without_text(head: str) -> str:
+    """Nothing is read in quotes, or after the place where a line begins to quote the model."""
+    if quoting := _MODEL_TEXT.search(head):
+        head = head[: quoting.start()]
+    return _WORDY_PAIR.sub(_if_a_stage, _QUOTED_TEXT.sub("=text", head).replace("==text", "=text"))
+
+
+def _if_a_stage(pair: re.Match[str]) -> str:
+    """`status=ok` says nothing to us, but `split=val` does."""
+    return ",eval," if words_in(pair[0].partition("=")[2]) in (["eval"], ["test"]) else ","
+
+
+def _counters(pairs: Sequence[Pair]) -> dict[int, str]:
+    """The axis of each pair that counts, by its place. The first may have anything in front, as in `myrun step 7`."""
+    counters: dict[int, str] = {}
+    has_values = False
+    for place, pair in enumerate(pairs):
+        axis = counter_in(pair.key)
+        if not (axis or counters or has_values):
+            axis = counter_in(pair.key.replace("_", " ").rpartition(" ")[2])
+        if not (axis or has_values) and pair.total and not pair.is_assigned and not guess(pair.key):
+            axis = BARE
+        if axis and pair.is_whole and as_step(pair.value) is not None:
+            counters[place] = axis
+        has_values |= not axis and bool(pair.key) and bool(counters or guess(pair.key))
+    return counters
+
+
+def _chosen(pairs: Sequence[Pair], counters: dict[int, str]) -> Counter | None:
+    if not counters:
+        return None
+    best = min(counters, key=lambda place: (AXES.index(counters[place]), not _is_global(pairs[place]), place))
+    pair, first = pairs[best], min(counters)
+    if first == best or _is_global(pair):
+        return Counter(counters[best], int(pair.value), pair.total)
+    return Counter(counters[best], int(pair.value), pair.total, int(pairs[first].value), pairs[first].total)
+
+
+def _is_global(pair: Pair) -> bool:
+    return not {"global", "train"}.isdisjoint(words_in(pair.key))
+
+
+def _is_a_label(label: str) -> bool:
+    """What may stand in front of the first number: a logger's prefix and a tag, but no sentence and no quotation."""
+    if len(label) > _LONGEST_LABEL or any(mark in label for mark in "\"'`$\\{"):
+        return False
+    return len(label.split()) <= _MOST_LABEL_WORDS + label.count(" - ") + label.count("|") and _NO_RECORD.isdisjoint(
+        words_in(label)
+    )
+
+
+def _names_an_evaluation(label: str) -> bool:
+    words = words_in(label)
+    return "eval" in words or not {"test", "testing", "valid"}.isdisjoint(
+        re.findall(r"(?<![\w./-])\w++(?![./-]\w)", label.lower())
+    )

@@ -1,0 +1,1 @@
+"""What a log's keys mean: by a table for known trainers, and by their words for everyone else."""
