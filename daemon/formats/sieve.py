@@ -22,6 +22,7 @@ from rollwatch.processors.assembly.items import Bar
 _COLOURS = re.compile(rb"\x1b\[[0-?]*[ -/]*[@-~]")
 _BRACE, _NEWLINE = b"{\n"
 _LONGEST_BAR = 1024
+TAIL_BYTES = 8192
 
 
 @final
@@ -39,6 +40,7 @@ class Sifted(Struct, frozen=True):
     lines: Iterable[Line]
     size_bytes: int
     edges: Edges | None = None
+    tail: bytes = b""  # the end of the block, without colours, to show after a crash
 
 
 def sift(block: bytes) -> Sifted:
@@ -48,7 +50,7 @@ def sift(block: bytes) -> Sifted:
     if b"\x1b" in block:
         block = _COLOURS.sub(b"", block)
     if MARK not in block:
-        return Sifted(filter(None, map(_read, BytesIO(block))), size_bytes)
+        return Sifted(filter(None, map(_read, BytesIO(block))), size_bytes, tail=block[-TAIL_BYTES:])
     # TriMode's own lines are work enough for one core, so the rest of its log is left to the decoder.
     lines = [
         trimode_lines.parse(line) if line[:6] == MARK else line if line != b"\n" else None
@@ -56,7 +58,7 @@ def sift(block: bytes) -> Sifted:
         # Two comparisons test a prefix in half the time of `startswith`. The one debug line that we want holds a dict.
         if not b"[OPSD-DEBUG]" < line < b"[OPSD-DEBUG^" or _BRACE in line
     ]
-    return Sifted(filter(None, lines), size_bytes, edges_of(block))
+    return Sifted(filter(None, lines), size_bytes, edges_of(block), block[-TAIL_BYTES:])
 
 
 def unsifted(block: bytes) -> Sifted:
@@ -64,7 +66,7 @@ def unsifted(block: bytes) -> Sifted:
     if frames := frames_in(block):
         return Sifted([frames], len(block))
     text = _COLOURS.sub(b"", block)
-    return Sifted(list(BytesIO(text)), len(block), edges_of(text) if MARK in text else None)
+    return Sifted(list(BytesIO(text)), len(block), edges_of(text) if MARK in text else None, text[-TAIL_BYTES:])
 
 
 def _read(line: bytes) -> Line | None:
