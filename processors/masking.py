@@ -5,11 +5,15 @@ Every pattern either cannot fail once it has begun a long scan, or bounds that s
 
 import re
 from collections.abc import Iterable
+from typing import Any
 
 MASK = "[masked]"
 SHORTEST_SECRET = 8  # anything shorter is likelier to be a word or a number
 
 _LONGEST_SECRET = 512
+_NAME_CHARS = 24
+_DEEPEST = 32
+_NO_TEXT = {float, int, bool, type(None)}
 _START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt]))"  # a repr spells a line break with a letter
 _KEY_PREFIXES = (
     *("sk-", "sk_live_", "xai-", "gsk_", "nvapi-", "tml-", "wandb_v1_", "hf_oauth_"),
@@ -53,6 +57,7 @@ _NAMED = [
         rf"""--[\w.-]{{0,40}}?(?P<name>{_NAME}|(?<=--)key)(?:\\?["'],\ ?|\ {{1,8}}+)(?!["']?--){_VALUE}""",
     )
 ]
+_NAME_AT_THE_END = re.compile(rf"(?:{_NAME})$", re.IGNORECASE)
 _OF_A_TOKENIZER = re.compile(r"(?:[be]os|pad|unk|sep|cls|mask|stop|start|end|image|video|special|per)[-_ ]$", re.I)
 _NO_SECRET = re.compile(r"(?:None|null|true|false)$|[<$*{(\[]|[\w.]++\(", re.IGNORECASE)  # a placeholder, or code
 _NUMBER = re.compile(r"-?\d{1,12}+(?:\.\d++)?(?:e[-+]?\d++)?$")
@@ -80,6 +85,30 @@ def excerpt(text: str, most_chars: int) -> str:
     if len(text) > read_chars:
         masked = masked[:-_LONGEST_SECRET] + "…"
     return masked if len(masked) <= most_chars else masked[: most_chars - 1] + "…"
+
+
+def masked_fields(fields: dict[str, Any], depth: int = 0) -> dict[str, Any]:
+    """Logged values, with their text masked. Most rows hold only numbers, and are returned as they are."""
+    if _NO_TEXT.issuperset(map(type, fields.values())):
+        return fields
+    return {key: _masked_value(str(key), value, depth) for key, value in fields.items()}
+
+
+def _masked_value(key: str, value: Any, depth: int) -> Any:
+    if isinstance(value, str):
+        return MASK if _is_named_a_secret(key, value) else mask(value)
+    if not isinstance(value, dict | list | tuple):
+        return value
+    if depth == _DEEPEST:
+        return MASK
+    if isinstance(value, dict):
+        return masked_fields(value, depth + 1)
+    return type(value)(_masked_value(key, one, depth + 1) for one in value)
+
+
+def _is_named_a_secret(key: str, value: str) -> bool:
+    name = f"{key[-_NAME_CHARS:]}='"
+    return bool(_NAME_AT_THE_END.search(key[-_NAME_CHARS:])) and mask(name + value).startswith(name + MASK)
 
 
 def _without_secret(found: re.Match[str]) -> str:

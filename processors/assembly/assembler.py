@@ -12,6 +12,7 @@ from rollwatch.processors.assembly.records import REPEATED
 from rollwatch.processors.assembly.reprints import Reprinting
 from rollwatch.processors.assembly.rows import Rows
 from rollwatch.processors.assembly.voices import StreamInfo
+from rollwatch.processors.masking import masked_fields
 
 _BUSY = events.Busy()
 
@@ -25,7 +26,7 @@ class Assembler:
         self.attempts = Attempts(state, streams, self._events)
         self.rows = Rows(state, streams, meanings, self.attempts, self._events)
         self._handlers: dict[type, Callable[[int, Any], None]] = {
-            items.Row: self.rows.add,
+            items.Row: self._row,
             items.Bar: self._bar,
             items.Wiped: self._wiped,
             items.Started: self._started,
@@ -37,6 +38,8 @@ class Assembler:
             items.Completion: self._completion,
             items.Ended: self._ended,
             events.Error: self._error,
+            events.RewardBatch: self._role_report,
+            events.Comparison: self._role_report,
         }
 
     def add(self, stream: int, item: items.Item) -> None:
@@ -56,6 +59,13 @@ class Assembler:
         taken = self._events.copy()
         self._events.clear()
         return taken
+
+    def _row(self, stream: int, row: items.Row) -> None:
+        fields = masked_fields(row.fields)
+        self.rows.add(stream, row if fields is row.fields else replace(row, fields=fields))
+
+    def _role_report(self, _: int, report: events.RewardBatch | events.Comparison) -> None:
+        self._events.append(replace(report, fields=masked_fields(report.fields)))
 
     def _started(self, stream: int, started: items.Started) -> None:
         if self.attempts.is_in_turn(stream):
