@@ -1,5 +1,6 @@
 import os
 import signal
+import socket
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -15,6 +16,11 @@ settings.load_profile("seeded")
 # A developer's own webhook must not hear from the tests.
 for name in ("ROLLWATCH_WEBHOOK_URL", "ROLLWATCH_TOKEN", "NOTIFY_SOCKET"):
     os.environ.pop(name, None)
+
+# Nor may a test reach W&B, if it forgets the stand-in. This port is ours, and refuses every connection.
+_no_wandb = socket.socket()
+_no_wandb.bind(("127.0.0.1", 0))
+os.environ["WANDB_BASE_URL"] = f"http://127.0.0.1:{_no_wandb.getsockname()[1]}"
 
 # A shell's `&` leaves SIGINT ignored, which the processes that we interrupt would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)

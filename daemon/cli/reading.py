@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from rollwatch.daemon.cli.wandb_runs import with_wandb_runs
 from rollwatch.daemon.config.settings import load_config
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.runs.replay import Replayed, Replayer, find_runs
+from rollwatch.daemon.sources.wandb_address import is_wandb
 
 _PROGRESS_BAR_BYTES = 20 * 2**20
 
@@ -26,7 +28,12 @@ class Bugs:
 
 
 def add_log_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("logs", nargs="+", metavar="LOG", help="a file (plain or gzip), a folder, a quoted glob or -")
+    parser.add_argument(
+        "logs",
+        nargs="+",
+        metavar="LOG",
+        help="a file (plain or gzip), a folder, a quoted glob, wandb:ENTITY/PROJECT[/RUN] or -",
+    )
     parser.add_argument("--config", type=Path, metavar="FILE", help="take runs, formats and rules from this config")
 
 
@@ -34,10 +41,14 @@ def replay_logs(
     args: argparse.Namespace, bugs: Bugs, *, keeps_history: bool, output: Path | None = None
 ) -> list[Replayed]:
     config = load_config(args.config)
-    runs, replayer = find_runs(args.logs, config), Replayer(config, bugs.note, keeps_history=keeps_history)
+    replayer = Replayer(config, bugs.note, keeps_history=keeps_history)
+    runs = find_runs([log for log in args.logs if not is_wandb(log)], config)
     if output and str(output.resolve()) in {path for run in runs for path in run.paths}:
         raise UserError(f"--html {output} is one of the logs; choose another file")
-    with _progress([Path(path) for run in runs for path in run.paths]) as on_read:
+    with (
+        with_wandb_runs(args.logs, runs, config.wandb) as runs,
+        _progress([Path(path) for run in runs for path in run.paths]) as on_read,
+    ):
         return [replayer.replay(run, on_read) for run in runs]
 
 

@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "sources",
         nargs="*",
         metavar="SOURCE",
-        help="a file, a folder, a quoted glob, journald:UNIT or -; it need not exist yet",
+        help="a file, a folder, a quoted glob, journald:UNIT, wandb:ENTITY/PROJECT[/RUN] or -; it need not exist yet",
     )
     add("--config", type=Path, metavar="FILE", help="a TOML config; SIGHUP reloads it")
     add("--listen", metavar="HOST:PORT", help=f"default: {DEFAULT_LISTEN}")

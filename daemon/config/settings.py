@@ -10,6 +10,7 @@ import msgspec.inspect
 from msgspec import Meta, Struct, field
 
 from rollwatch.daemon.config.jobs import JobSpec
+from rollwatch.daemon.config.wandb import WandbSettings
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.formats.custom import CustomFormat
 from rollwatch.processors import limits
@@ -77,6 +78,7 @@ class Config(_Section, frozen=True):
     http: Http = field(default_factory=Http)
     windows: WindowSizes = field(default_factory=WindowSizes)
     limits: Limits = field(default_factory=Limits)
+    wandb: WandbSettings = field(default_factory=WandbSettings)
     rules: RuleSettings = {}
     runs: tuple[RunEntry, ...] = field(default=(), name="run")
     overrides: tuple[Override, ...] = field(default=(), name="override")

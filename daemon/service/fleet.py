@@ -19,6 +19,7 @@ from rollwatch.daemon.sources.follower import Follower
 from rollwatch.daemon.sources.open_file import Fingerprint
 from rollwatch.daemon.sources.pipes import STDIN, stream_name
 from rollwatch.daemon.sources.threads import BlockingPool
+from rollwatch.daemon.sources.wandb_address import is_wandb
 from rollwatch.daemon.store.schema import RunHeader, StoredStream
 from rollwatch.daemon.store.store import Store
 from rollwatch.daemon.text import clean_text
@@ -147,7 +148,7 @@ class Fleet:
         for reader in self._readers.values():
             reader.check(now)
         for run in self.runs.values():
-            if run.is_caught_up and not run.header.is_retired:
+            if run.is_caught_up and not run.header.is_retired and not is_wandb(run.source):  # see wandb_sources.py
                 run.tick(now)
 
     async def retire(self, now: float) -> None:

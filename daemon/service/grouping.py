@@ -21,6 +21,7 @@ from rollwatch.daemon.service.fleet import Fleet
 from rollwatch.daemon.service.watched import WatchedRun, open_streams
 from rollwatch.daemon.sources.past import marks_of
 from rollwatch.daemon.sources.scanner import Found
+from rollwatch.daemon.sources.wandb_address import is_wandb
 from rollwatch.daemon.store.schema import StoredStream
 from rollwatch.daemon.text import clean_text
 
@@ -98,7 +99,9 @@ class Grouping:
 
     def _sources(self, new: Mapping[str, Found]) -> dict[str, str]:
         streams = (pair for run in self._fleet.visible() for pair in open_streams(run.header).items())
-        watched = {path: stream.source for path, stream in streams if path.startswith("/")}
+        watched = {
+            path: stream.source for path, stream in streams if path.startswith("/") and not is_wandb(stream.source)
+        }
         return watched | {path: one.source for path, one in sorted(new.items())}
 
     def _chains(self) -> list[list[str]]:

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
+from itertools import filterfalse
 from pathlib import Path
 
 from aiohttp import web
@@ -27,7 +28,9 @@ from rollwatch.daemon.service.notify.outbox import Outbox
 from rollwatch.daemon.service.notify.webhooks import Receiver, receivers_of
 from rollwatch.daemon.service.sd_notify import Notifier
 from rollwatch.daemon.service.searches import Searches
+from rollwatch.daemon.service.wandb_sources import WandbSources
 from rollwatch.daemon.service.watched import WatchedRun
+from rollwatch.daemon.sources.wandb_address import is_wandb
 from rollwatch.daemon.store.store import Store
 from rollwatch.exporters.prometheus.metrics import render_metrics
 from rollwatch.exporters.views import DaemonView, JobView, worst_first
@@ -82,6 +85,7 @@ class Service:
         self._fleet = Fleet(settings.config, store, self._faults, self._run_changed)
         self._grouping = Grouping(self._fleet)
         self._searches = Searches(self._fleet, self._grouping, store, tasks)
+        self._wandb = WandbSources(self._fleet, store, state_dir)
         self._outbox = Outbox(store, self._spawn)
         self._supervisor = Supervisor(store, self._spawn, state_dir, self._faults, self._job_ended)
         self._announcer = Announcer(self._outbox, self._supervisor)
@@ -112,6 +116,7 @@ class Service:
         await self._configure(self._settings)
         self._is_restored = True
         self._every(lambda: 1.0, self._grouping.settle)
+        self._every(lambda: 0.5, self._wandb.poll)
         self._every(lambda: 1.0, self._write_dashboard)
         self._every(
             lambda: min(_HOUSEKEEPING_SECONDS, self._fleet.config.limits.retention_days * 86400), self._keep_house
@@ -130,6 +135,7 @@ class Service:
         except TimeoutError:
             log.warning("dashboard_not_written", error="the write has hung")
         self._searches.save()
+        await self._wandb.close()
         await self._fleet.close()
         await self._store.commit()
 
@@ -163,7 +169,7 @@ class Service:
             ready=self.why_not_ready() is None,
             behind_bytes={run.name: run.behind_bytes for run in runs},
             runs_refused=len(self._grouping.refused),
-            sources_unreadable=len(self._searches.faults),
+            sources_unreadable=len(self._searches.faults) + self._wandb.faults,
             commit_failures=self._store.failures,
             reload_failures=self._reload_failures,
             internal_errors=dict(self._faults.counts),
@@ -198,7 +204,8 @@ class Service:
         self._outbox.configure(settings.receivers)
         self._supervisor.configure(settings.config)
         await self._fleet.configure(settings.config)
-        await self._searches.configure(settings.config.sources)
+        self._wandb.configure(settings.config.sources)
+        await self._searches.configure(tuple(filterfalse(is_wandb, settings.config.sources)))
         self._grouping.reconsider_named_runs()
         self._dashboard.is_stale = True
         await self._store.commit()
@@ -229,6 +236,7 @@ class Service:
     async def _tick(self) -> None:
         now, runs = time.time(), self._fleet.visible()
         self._fleet.tick(now)
+        self._wandb.tick(now)
         if not self._is_restored:
             return
         for request, path in requests.pending(self._state_dir):
@@ -249,6 +257,7 @@ class Service:
         self._searches.save()
         await self._grouping.forget_refusals()
         await self._fleet.retire(time.time())
+        await self._wandb.remove_old_mirrors(time.time())
         await self._store.commit()
 
     async def _write_dashboard(self, *, at_once: bool = False) -> None:

@@ -40,6 +40,7 @@ class WatchedRun:
     ) -> None:
         self.key, self.header = key, header
         self.is_caught_up = False
+        self.is_delayed = False  # whatever its log says next may have happened long before
         self.behind_bytes = 0
         self.read_error: str | None = None
         self._announced, self._around, self._unsaved = announced, around, Unsaved(around.store, key)
@@ -111,7 +112,7 @@ class WatchedRun:
     def cannot_be_read(self, error: str) -> None:
         self.read_error, self.is_caught_up = error, True
 
-    def tick(self, now: float) -> None:
+    def tick(self, now: float, outage: str | None = None) -> None:
         book, life = self.state.book, self.state.life
         before = book.changes, life.state
         is_idle = (
@@ -121,7 +122,7 @@ class WatchedRun:
             self._unsaved.add_to_history(self.pipeline.run.take_history())
             self._changed()
         if not is_idle or self.header.is_backlog:
-            self.pipeline.tick(now, self.read_error)
+            self.pipeline.tick(now, self.read_error or outage)
         if is_idle:
             self.pipeline.run.abandon()
         if (book.changes, life.state) != before:
@@ -218,7 +219,7 @@ class WatchedRun:
 
     def _part(self, number: int, reading: Reading, now: float) -> JournalPart | None:
         """None if the read has changed nothing."""
-        is_live, has_more = number in self._streams_caught_up, bool(reading.behind_bytes)
+        is_live, has_more = number in self._streams_caught_up and not self.is_delayed, bool(reading.behind_bytes)
         (self._streams_caught_up.discard if has_more else self._streams_caught_up.add)(number)
         has_arrived = bool(reading.size_bytes or reading.block)
         has_moved = reading.cursor not in (b"", self.header.streams[number].cursor)

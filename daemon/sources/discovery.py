@@ -9,6 +9,8 @@ from fnmatch import fnmatchcase
 from itertools import takewhile
 from pathlib import Path
 
+from rollwatch.daemon.sources.wandb_address import WandbAddress, is_wandb
+
 LOG_SUFFIXES = (".log", ".out", ".err", ".txt", ".jsonl", "trainer_state.json")
 MAX_DEPTH = 6
 # These hold copies of logs that we already read.
@@ -19,6 +21,8 @@ _ROTATED = re.compile(r".*(?:\.(?:log|out|err|txt|jsonl)[.-]\d[\d_-]*|\.gz|\.zst
 
 def absolute(pattern: str) -> str:
     """The same source, whatever the working folder is later."""
+    if is_wandb(pattern):
+        return str(WandbAddress.of(pattern))
     pattern = os.path.expanduser(pattern)
     if os.path.isabs(pattern):
         return os.path.normpath(pattern)

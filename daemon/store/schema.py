@@ -217,6 +217,7 @@ class StoredJob(Struct):
 
 SETTINGS: dict[str, Any] = {
     "watched_until": dict[bytes, float],  # by source
+    "wandb_watched_since": dict[str, float],  # by source
     "run_id_seed": bytes,
     "job_outcomes": dict[str, dict[str, int]],
     "last_intervals": dict[str, float],

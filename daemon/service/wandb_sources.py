@@ -1,0 +1,217 @@
+"""The W&B service as a source: a worker is asked to mirror its runs, and each mirror is followed as a run's only log.
+
+Silence in a mirror means something only as of the last poll that reached its run. So these runs are told the time
+from here, and neither an outage nor our own downtime can look like a stall.
+"""
+
+import asyncio
+import os
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from rollwatch.daemon.logs import log
+from rollwatch.daemon.service.fleet import Fleet
+from rollwatch.daemon.service.watched import WatchedRun
+from rollwatch.daemon.sources.past import marks_of
+from rollwatch.daemon.sources.wandb_address import WandbAddress, is_wandb
+from rollwatch.daemon.store.schema import StoredStream
+from rollwatch.daemon.store.store import Store
+from rollwatch.daemon.workers.wandb_mirror.messages import Done, Failed, Fetching, Mirrored, Request
+from rollwatch.daemon.workers.wandb_mirror.mirror import SUFFIX
+from rollwatch.daemon.workers.wandb_mirror.worker import Worker, name_of
+
+_SETTING = "wandb_watched_since"
+_NEW_RUNS_A_POLL = 10  # so that the first look at a large project does not keep its live runs waiting
+_OVERLAP_SECONDS = 600.0  # W&B's clock is not ours, and a heartbeat can be slow to show
+_FAILURES_OF_AN_OUTAGE = 2
+_LONGEST_BACKOFF = 8  # in polls
+_OUT_OF_TOUCH_SECONDS = 300.0
+_NOT_ENDED = ("waiting", "running", "abandoned")
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class _Mirror:
+    size_bytes: int = 0
+    polled_at: float = 0.0  # when that was all that W&B had
+    heartbeat: float = 0.0
+
+
+@dataclass
+class _Source:
+    pattern: str
+    address: WandbAddress
+    due_at: float = 0.0
+    polled_at: float = 0.0  # when the last poll that reached all its runs began
+    complete_at: float | None = None  # the same, for a poll that also left out no new run
+    failures: int = 0  # in a row
+    fault: str | None = None
+    troubled: list[str] = field(default_factory=list)
+    reached: set[str] = field(default_factory=set)  # paths of the mirrors that the latest poll brought up to date
+    is_over_limit: bool = False
+
+
+class WandbSources:
+    def __init__(self, fleet: Fleet, store: Store, state_dir: Path) -> None:
+        self._fleet, self._store = fleet, store
+        self._folder = state_dir.resolve() / "wandb"
+        self._scratch = self._folder / ".client"
+        self._worker = Worker(self._folder, self._scratch)
+        self._sources: dict[str, _Source] = {}
+        self._mirrors: dict[str, _Mirror] = {}  # by path
+        # A run made before this is a backlog. One made while we were down is news.
+        self._watched_since = store.setting(_SETTING, dict[str, float]())
+        shutil.rmtree(self._scratch, ignore_errors=True)  # left by a daemon that was killed
+
+    @property
+    def faults(self) -> int:
+        return sum(source.fault is not None for source in self._sources.values())
+
+    def configure(self, sources: tuple[str, ...]) -> None:
+        patterns, before = list(filter(is_wandb, sources)), self._watched_since
+        self._sources = {one: self._sources.get(one) or _Source(one, WandbAddress.of(one)) for one in patterns}
+        self._watched_since = {one: before.get(one, time.time()) for one in patterns}
+        if self._watched_since != before:
+            self._store.put("setting", _SETTING, self._watched_since)
+
+    async def poll(self) -> None:
+        """Poll the sources that are due."""
+        for source in list(self._sources.values()):
+            if source.due_at <= time.monotonic():
+                await self._poll(source)
+        if not self._sources and self._worker.is_running:
+            await self._in_thread(self._worker.close)
+
+    def tick(self, now: float) -> None:
+        for source in self._sources.values():
+            for path, run in self._runs_of(source).items():
+                mirror = self._mirrors.get(path) or _Mirror()
+                if not run.is_caught_up or _bytes_read(run) < mirror.size_bytes:
+                    continue
+                known_until = max(mirror.polled_at, source.polled_at)
+                run.is_delayed = now - known_until > _OUT_OF_TOUCH_SECONDS
+                is_cut_off = source.failures >= _FAILURES_OF_AN_OUTAGE and path not in source.reached
+                if is_cut_off and run.state.life.state in _NOT_ENDED:
+                    run.is_delayed = True
+                    run.tick(now, source.fault)
+                elif known_until:
+                    run.tick(known_until)
+
+    async def remove_old_mirrors(self, now: float) -> None:
+        """A mirror goes only once its run's heartbeat is too old to be listed, so that it is not fetched again."""
+        if not all(source.polled_at or source.fault for source in self._sources.values()):
+            return
+        oldest = now - self._retention_seconds
+        in_use = {path for path, run in self._fleet.by_path.items() if not run.header.is_retired}
+        in_use |= {path for path, mirror in self._mirrors.items() if mirror.heartbeat >= oldest}
+        for path in await self._in_thread(lambda: _remove_unused(self._folder, in_use, oldest)):
+            self._mirrors.pop(path, None)
+
+    async def close(self) -> None:
+        if self._worker.is_running:
+            await self._in_thread(self._worker.close)
+
+    @property
+    def _retention_seconds(self) -> float:
+        return self._fleet.config.limits.retention_days * 86400
+
+    def _runs_of(self, source: _Source) -> dict[str, WatchedRun]:
+        pattern = os.fsencode(source.pattern)
+        runs = self._fleet.by_path.items()
+        return {
+            path: run for path, run in runs if run.header.streams[0].pattern == pattern and not run.header.is_retired
+        }
+
+    def _room(self) -> int:
+        return max(self._fleet.config.limits.runs - len(self._fleet.visible()), 0)
+
+    def _request(self, source: _Source, now: float) -> Request:
+        live = (run for run in self._runs_of(source).values() if run.state.life.state in _NOT_ENDED)
+        return Request(
+            source.address,
+            self._fleet.config.wandb,
+            is_polling=True,
+            alive_since=max(now - self._retention_seconds, (source.complete_at or 0.0) - _OVERLAP_SECONDS),
+            awaited=[run.source.rpartition("/")[2] for run in live],
+            most_new=min(self._room(), _NEW_RUNS_A_POLL),
+            troubled=source.troubled,
+        )
+
+    async def _poll(self, source: _Source) -> None:
+        began, reached, fetching = time.time(), set[str](), None
+        source.due_at = time.monotonic() + self._fleet.config.wandb.poll_seconds
+        answers = self._worker.ask(self._request(source, began))
+        while (answer := await self._in_thread(lambda: next(answers, None))) is not None:
+            match answer:
+                case Fetching():
+                    fetching = answer.id
+                case Mirrored():
+                    reached.add(path := os.fsdecode(answer.path))
+                    self._mirrors[path] = _Mirror(answer.size_bytes, began, answer.heartbeat)
+                    await self._adopt(source, path, answer)
+                case Done():
+                    self._succeed(source, began, answer.left_out)
+                case Failed():
+                    self._fail(source, answer.reason, fetching, backs_off=not reached)
+        source.reached = reached
+
+    def _succeed(self, source: _Source, began: float, left_out: int) -> None:
+        if source.fault is not None:
+            log.info("source_readable", source=source.pattern)
+        if not (source.polled_at or self._runs_of(source)):
+            log.info("waiting_for_source", source=source.pattern)
+        source.polled_at, source.failures, source.fault, source.troubled = began, 0, None, []
+        is_over_limit = bool(left_out) and not self._room()
+        if is_over_limit and not source.is_over_limit:
+            log.warning("runs_refused", count=left_out, remedy="raise limits.runs")
+        source.is_over_limit = is_over_limit
+        if not left_out:
+            source.complete_at = began
+        elif not is_over_limit:
+            source.due_at = 0.0
+
+    def _fail(self, source: _Source, reason: str, run_id: str | None, *, backs_off: bool) -> None:
+        if source.fault is None:
+            log.warning("source_unreadable", source=source.pattern, error=reason)
+        source.failures, source.fault = source.failures + 1, reason
+        if run_id is not None:
+            source.troubled = [*(one for one in source.troubled if one != run_id), run_id]
+        polls = min(2 ** min(source.failures - 1, 8), _LONGEST_BACKOFF) if backs_off else 1
+        source.due_at = time.monotonic() + polls * self._fleet.config.wandb.poll_seconds
+
+    async def _adopt(self, source: _Source, path: str, run: Mirrored) -> None:
+        fleet = self._fleet
+        if path in fleet.by_path or source.pattern not in self._sources:
+            return
+        async with fleet.changing:
+            await fleet.unshelve({path: source.pattern})
+            if path not in fleet.by_path and self._room():
+                shown, pattern = source.address.source_of(run.id), os.fsencode(source.pattern)
+                news_since = max(self._watched_since.get(source.pattern, 0.0), time.time() - self._retention_seconds)
+                stream = StoredStream(path=run.path, source=shown, pattern=pattern)
+                fleet.begin(
+                    name_of(run, fleet.names()), [stream], is_backlog=run.created_at < news_since, is_settled=True
+                )
+
+    async def _in_thread(self, call: Callable[[], Result]) -> Result:
+        return await asyncio.get_running_loop().run_in_executor(self._fleet.pool, call)
+
+
+def _bytes_read(run: WatchedRun) -> int:
+    return sum(mark.offset for mark in marks_of(run.header.streams[0].cursor)[-1:])
+
+
+def _remove_unused(folder: Path, in_use: set[str], oldest: float) -> list[str]:
+    removed = []
+    for path in folder.glob(f"*/*{SUFFIX}"):
+        with suppress(OSError):
+            if str(path) not in in_use and path.stat().st_mtime < oldest:
+                path.unlink()
+                removed.append(str(path))
+    return removed

@@ -1,0 +1,157 @@
+"""The daemon on the W&B service, with the real client and a stand-in for the server."""
+
+import os
+import signal
+import time
+from http import HTTPStatus
+from pathlib import Path
+
+import pytest
+
+from tests.daemon.workers.wandb_check.standin import StoredRun, trl_history, wandb_standin
+from tests.support.processes import eventually, refused
+
+HOUR = 3600
+
+
+@pytest.fixture
+def server():
+    with wandb_standin() as server:
+        yield server
+
+
+@pytest.fixture
+def watch(server, start_daemon, receiver, tmp_path):
+    def start(*settings):
+        lines = ["wandb.poll_seconds = 0.2", "wandb.requests_per_minute = 100000", *settings]
+        (config := tmp_path / "config.toml").write_text("\n".join(lines))
+        return start_daemon("wandb:team/agents", "--config", config, "--webhook", receiver.url, env=server.env)
+
+    return start
+
+
+def after_polls(server, count):
+    wanted = server.operations.count("Runs") + count
+    eventually(lambda: server.operations.count("Runs") >= wanted)
+
+
+def firing(run):
+    return [alert["rule"] for alert in run["alerts"] if alert["ending"] is None]
+
+
+def children_of(daemon):
+    tasks = Path(f"/proc/{daemon.process.pid}/task")
+    return [int(pid) for task in tasks.iterdir() for pid in (task / "children").read_text().split()]
+
+
+def test_only_what_is_new_is_fetched_and_only_what_is_news_is_sent(server, watch, receiver):
+    yesterday = time.time() - 20 * HOUR
+    old = StoredRun(
+        "old", trl_history(1, 30), id="a", state="crashed", created_at=yesterday - HOUR, heartbeat=yesterday
+    )
+    resumed = StoredRun("live", trl_history(31, 40), id="b", state="running", created_at=yesterday)
+    ancient = StoredRun("ancient", trl_history(1, 5), id="c", created_at=1e9, heartbeat=1e9)
+    server.runs = [ancient, old, resumed]
+    daemon = watch()
+    assert daemon.read("old", 30)["last_event_at"] == int(yesterday)
+    assert daemon.read("live", 10)["sources"] == ["wandb:team/agents/b"]
+
+    after_polls(server, 1)
+    asked = len(server.operations)
+    after_polls(server, 3)
+    assert set(server.operations[asked:]) == {"Runs"}
+
+    resumed.rows, resumed.state = trl_history(31, 45), "failed"
+    server.runs.append(StoredRun("live", trl_history(1, 3), id="d", state="running", created_at=time.time() + 1))
+    daemon.read("live-d", 3)
+    eventually(lambda: receiver.received)
+    server.runs.pop()
+    eventually(lambda: daemon.runs()["live-d"]["state"] == "stopped")
+    assert [(one["run"], one["rule"]) for one in receiver.received] == [("live", "crash")]
+    assert {name: run["train_records"] for name, run in daemon.runs().items()} == {"old": 30, "live": 15, "live-d": 3}
+    assert len(server.rows_served) == len(set(server.rows_served))
+    workers = children_of(daemon)
+    assert (daemon.stop(), [pid for pid in workers if Path(f"/proc/{pid}").exists()]) == (0, [])
+
+
+def test_an_outage_is_unreadable_and_only_silence_that_wandb_confirms_is_a_stall(server, watch):
+    run = StoredRun("live", trl_history(1, 10), state="running")
+    server.runs = [run, StoredRun("done", trl_history(1, 10), id="done")]
+
+    def train(_):
+        run.rows, run.heartbeat = trl_history(1, len(run.rows) // 3 + 1), time.time()
+
+    server.on_request = train
+    daemon = watch("rules.stall.seconds = 4")
+    daemon.read("live", 20)
+
+    server.on_request, server.refusals = lambda _: None, {"Runs": HTTPStatus.FORBIDDEN}
+    eventually(lambda: firing(daemon.runs()["live"]) == ["unreadable"])
+    eventually(lambda: time.time() - daemon.runs()["live"]["last_event_at"] > 6)
+    assert "W&B" in daemon.runs()["live"]["verdict"]
+    assert (daemon.metric("rollwatch_sources_unreadable"), daemon.runs()["done"]["alerts"]) == (1, [])
+
+    daemon.kill()
+    server.on_request, server.refusals = train, {}
+    daemon.start()
+    eventually(lambda: firing(daemon.runs()["live"]) == [])
+    assert [alert["rule"] for alert in daemon.runs()["live"]["alerts"]] == ["unreadable"]
+
+    server.on_request = lambda _: None
+    eventually(lambda: firing(daemon.runs()["live"]) == ["stall"])
+
+
+def test_a_kill_of_either_process_in_mid_fetch_loses_and_doubles_nothing(server, watch):
+    server.runs = [StoredRun("long", trl_history(1, 1500))]
+
+    def fall_silent_at(page):
+        def count(operation):
+            server.silent_on = "HistoryPage" if server.operations.count("HistoryPage") == page else None
+
+        server.fell_silent.clear()
+        server.on_request = count
+
+    fall_silent_at(2)
+    daemon = watch()
+    assert server.fell_silent.wait(60)
+    fall_silent_at(4)
+    [worker] = children_of(daemon)
+    os.kill(worker, signal.SIGKILL)
+    assert server.fell_silent.wait(60)
+    daemon.kill()
+    daemon.start()
+
+    eventually(lambda: daemon.runs().get("long", {}).get("state") == "finished")
+    [series] = daemon.json("/api/series?name=long&key=reward")["series"]["reward"]
+    assert (series["steps"], daemon.runs()["long"]["skipped"]) == (list(range(1, 1501)), {})
+
+
+def test_one_run_that_cannot_be_fetched_holds_up_no_other_and_the_limit_is_kept(server, watch):
+    server.runs = [StoredRun(f"run{n}", trl_history(1, 2), id=f"id{n}", state="running") for n in range(14)]
+    daemon = watch("limits.runs = 12")
+    eventually(lambda: daemon.events("runs_refused"))
+    assert daemon.runs().keys() == {f"run{n}" for n in range(2, 14)}
+
+    server.broken_runs = {"id13"}
+    for run in server.runs:
+        run.rows = trl_history(1, 3)
+    daemon.read("run2", 3)
+    eventually(lambda: firing(daemon.runs()["run13"]) == ["unreadable"])
+    assert [name for name, run in daemon.runs().items() if run["alerts"]] == ["run13"]
+
+
+def test_a_mirror_goes_with_its_run_and_is_not_fetched_again(server, watch):
+    run = StoredRun("run", trl_history(1, 5), heartbeat=time.time() + HOUR)
+    server.runs = [run]
+    server.on_request = lambda operation: (
+        operation == "Runs" and not server.rows_served and setattr(run, "heartbeat", time.time())
+    )
+    daemon = watch(f"limits.retention_days = {4 / 86400:.8f}")
+    eventually(lambda: daemon.events("run_retired"))
+    eventually(lambda: not list(daemon.state_dir.rglob("*.mirror")))
+    after_polls(server, 3)
+    assert (daemon.runs(), len(server.rows_served)) == ({}, 15)
+
+
+def test_a_source_that_is_no_address_is_refused():
+    assert "write wandb:ENTITY/PROJECT" in refused("wandb:agents")
