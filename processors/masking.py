@@ -87,6 +87,11 @@ def excerpt(text: str, most_chars: int) -> str:
     return masked if len(masked) <= most_chars else masked[: most_chars - 1] + "…"
 
 
+def holds_a_secret(lines: bytes) -> bool:
+    text = lines.decode(errors="replace")
+    return mask(text) != text
+
+
 def masked_fields(fields: dict[str, Any], depth: int = 0) -> dict[str, Any]:
     """Logged values, with their text masked. Most rows hold only numbers, and are returned as they are."""
     if _NO_TEXT.issuperset(map(type, fields.values())):

@@ -27,11 +27,12 @@ class Tail:
             joined = joined[-_KEPT_BYTES:].partition(b"\n")[2]  # half a line may begin inside a secret
         self._bytes = joined
 
-    def last_lines(self, unfinished: bytes = b"") -> LastLines:
+    def last_lines(self, unfinished: bytes = b"") -> list[LastLines]:
         """Of a bar that was drawn several times running, only the last drawing."""
         lines = [line for line in (self._bytes + unfinished).decode(errors="replace").split("\n") if line.strip()]
         shown = [line for line, after in pairwise([*lines, ""]) if not ("%|" in line and "%|" in after)]
-        return LastLines([excerpt(line.rstrip(), _SHOWN_CHARS) for line in shown[-_SHOWN_LINES:]])
+        masked = [excerpt(line.rstrip(), _SHOWN_CHARS) for line in shown[-_SHOWN_LINES:]]
+        return [LastLines(masked)] if masked else []  # after a restart of ours, those that were saved stand
 
     def broken_traceback(self, decoder: DecoderState) -> list[Error]:
         """A kill or a full disk can end a log amid the frames."""

@@ -109,7 +109,7 @@ class Unreadable(Rule, frozen=True):
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
         life = run.life
         if run.tick and run.tick.read_error:
-            advice = "Check that the log's file, mount or service is within our reach and permissions. Reading resumes by itself."
+            advice = "Check the log's permissions, and its mount or service. Reading resumes by itself."
             return Finding("warning", f"The log cannot be read: {run.tick.read_error}", None, advice=advice)
         if run.observations() or run.comparisons or life.state != "waiting" or life.suspect:
             return None
