@@ -1,6 +1,6 @@
 """The file in which a worker mirrors a run of the W&B service.
 
-It is JSON lines: `FIRST_LINE`, and then the history's rows, among which are notes of the run's `_total_steps` and
+It is JSON lines: `FIRST_LINE`, and then the history's rows, among which are notes of the run's `_settings` and
 its `_state`. Every line has the `_step` that W&B had reached, so the last one says where to go on.
 """
 
@@ -10,7 +10,7 @@ from rollwatch.daemon.formats.base import Said
 from rollwatch.daemon.formats.files.wandb_history import WandbHistory
 from rollwatch.daemon.formats.text import mappings
 from rollwatch.processors.assembly.items import Ended, Item, Plan
-from rollwatch.processors.events import Error, Recognised
+from rollwatch.processors.events import Error, Recognised, Settings
 
 FIRST_LINE = '{"_wandb_mirror": 1, "_step": -1}'
 ENDS: dict[str, Item] = {
@@ -34,8 +34,8 @@ class WandbMirror(Struct):
         match mappings.parse(line):
             case {"_state": str(state), "_step": int(step)} if state in ENDS and step >= self.last_step:
                 return [ENDS[state]]
-            case {"_total_steps": int(total)}:
-                return [Plan(total)]
+            case {"_settings": dict(settings), "_total_steps": int() | None as total}:
+                return [Settings(settings), Plan(total)]
             case {"_step": int(step)} as row if step > self.last_step:
                 self.last_step = step
                 return self.history.read(mappings.plain(row), len(line))

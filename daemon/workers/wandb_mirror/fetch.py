@@ -15,7 +15,6 @@ import msgspec
 import wandb
 from wandb.apis import public
 
-from rollwatch.daemon.formats.files.wandb_history import total_steps
 from rollwatch.daemon.formats.files.wandb_mirror import ENDS
 from rollwatch.daemon.workers.wandb_errors import explain
 from rollwatch.daemon.workers.wandb_mirror.messages import Answer, Done, Failed, Fetching, Mirrored, Request
@@ -92,9 +91,8 @@ class Fetcher:
             scan = run.scan_history(page_size=_STEPS_A_PAGE, min_step=first, use_cache=False)
         if first == 0 <= scan.max_step:  # a trainer has filled in its config by its first row
             with self._pace.requests(1, settings):
-                total = total_steps(run.config)
-            if total:
-                mirror.note_total(total)
+                config = run.config
+            mirror.note_config(config)
         # The client asks for a page whenever it runs out of rows, so each is paid for once it shows.
         rows, pages_paid = iter(scan), 0
         while True:

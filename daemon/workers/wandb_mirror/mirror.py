@@ -11,7 +11,9 @@ from typing import Any, BinaryIO
 from urllib.parse import quote
 
 from rollwatch.daemon.atomic import write_atomically
+from rollwatch.daemon.formats.files.wandb_history import total_steps
 from rollwatch.daemon.formats.files.wandb_mirror import FIRST_LINE
+from rollwatch.processors.settings import remember
 
 SUFFIX = ".mirror"  # which no search for logs takes up, should the state folder lie under a source
 _NON_FINITE = ("NaN", "Infinity", "-Infinity")  # the server may spell them as strings
@@ -34,8 +36,9 @@ class Mirror:
             self.step, self.state = step, "running"
             self._append(dict(_numbers(row)))
 
-    def note_total(self, steps: int) -> None:
-        self._append({"_total_steps": steps})
+    def note_config(self, config: Mapping[str, Any]) -> None:
+        remember(settings := dict[str, str](), config)  # so that no secret reaches the disk
+        self._append({"_settings": settings, "_total_steps": total_steps(config)})
 
     def note_state(self, state: str, heartbeat: float) -> None:
         self.state, self.heartbeat = state, heartbeat

@@ -6,7 +6,8 @@ from rollwatch.daemon.config.wandb import WandbSettings
 from rollwatch.daemon.formats.files.wandb_mirror import WandbMirror
 from rollwatch.daemon.workers.wandb_mirror import pace
 from rollwatch.daemon.workers.wandb_mirror.mirror import open_mirror, path_of
-from rollwatch.processors.assembly.items import Ended, Row
+from rollwatch.processors.assembly.items import Ended, Plan, Row
+from rollwatch.processors.events import Settings
 
 HEARTBEAT = 1_700_000_000.0
 ROWS = [{"_step": step, "reward": step / 10} for step in range(4)]
@@ -49,6 +50,13 @@ def test_only_numbers_are_kept_and_the_file_is_dated_by_the_heartbeat(tmp_path):
     assert isinstance(read, Row)
     assert read.fields == {"loss": pytest.approx(math.nan, nan_ok=True), "reward.mean": 0.5}
     assert path.stat().st_mtime == HEARTBEAT
+
+
+def test_a_config_gives_the_settings_and_the_total_but_no_secret(tmp_path):
+    with open_mirror(path := tmp_path / "run.mirror", HEARTBEAT) as mirror:
+        mirror.note_config({"max_steps": 150, "hub": {"token": "s3cret"}})
+    assert items_in(path) == [Settings({"max_steps": "150", "hub.token": "(hidden)"}), Plan(150)]
+    assert "s3cret" not in path.read_text()
 
 
 def test_no_name_from_the_server_leads_out_of_the_folder(tmp_path):
