@@ -46,13 +46,21 @@ def meanings_of(customs: Iterable[CustomFormat]) -> Meanings:
     return tuple(pair for custom in customs for pair in custom.keys.items())
 
 
+def pattern_meanings(customs: Iterable[CustomFormat]) -> Meanings:
+    return tuple(pair for custom in customs if custom.pattern is not None for pair in _group_meanings(custom.pattern))
+
+
+def _group_meanings(pattern: str) -> Meanings:
+    groups = (group for group in re.compile(pattern).groupindex if group != "completion")
+    return tuple((group.replace(_COMPONENT_GROUP, COMPONENT_PREFIX, 1), group) for group in groups)
+
+
 class Pattern:
     """One of the user's patterns, as a line format. Each match is a row."""
 
     def __init__(self, pattern: str) -> None:
         self._pattern = re.compile(pattern)
-        groups = (group for group in self._pattern.groupindex if group != "completion")
-        self._meanings = tuple((group.replace(_COMPONENT_GROUP, COMPONENT_PREFIX, 1), group) for group in groups)
+        self._meanings = _group_meanings(pattern)
 
     def read(self, line: str, speaker: Speaker) -> Said:
         if (match := self._pattern.search(line, 0, MAX_PATTERN_LINE_CHARS)) is None:

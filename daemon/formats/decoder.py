@@ -1,6 +1,6 @@
 """Turns one stream's lines into rows and marks: it takes off prefixes and bars, and offers the rest to each format."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct, field
 
 from rollwatch.daemon.formats.base import DocumentFormat, LineFormat
-from rollwatch.daemon.formats.custom import CustomFormat, Pattern
+from rollwatch.daemon.formats.custom import CustomFormat, Pattern, meanings_of
 from rollwatch.daemon.formats.files.table import DOCUMENT_FORMATS, FRAME_FORMATS
 from rollwatch.daemon.formats.loops.format import Loop
 from rollwatch.daemon.formats.sieve import Line, Numbers, Sifted
@@ -61,10 +61,11 @@ class Decoder:
     def __init__(
         self,
         state: DecoderState,
-        customs: Iterable[CustomFormat] = (),
+        customs: Sequence[CustomFormat] = (),
         on_error: Callable[[Exception], None] | None = None,
     ) -> None:
         self.state = state
+        state.loop.meanings = state.formats.dicts.meanings = meanings_of(customs)
         self._on_error = on_error
         self._documents: dict[str, DocumentFormat] = {name: getattr(state.formats, name) for name in DOCUMENT_FORMATS}
         self._patterns = [Pattern(custom.pattern) for custom in customs if custom.pattern is not None]

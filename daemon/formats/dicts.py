@@ -13,7 +13,7 @@ from rollwatch.daemon.formats.loops.frames import opens_a_dict
 from rollwatch.daemon.formats.text import mappings
 from rollwatch.daemon.formats.text.metrics import as_metrics
 from rollwatch.daemon.formats.text.prefixes import Speaker
-from rollwatch.processors.assembly.items import Ended, Item, Plan, Row
+from rollwatch.processors.assembly.items import Ended, Item, Meanings, Plan, Row
 from rollwatch.processors.assembly.keys import layout_of
 from rollwatch.processors.events import Fields, Recognised, Skipped
 from rollwatch.processors.naming.known import is_known
@@ -29,6 +29,7 @@ _MOST_VALUED_KEYS = 256
 
 
 class Dicts(Struct):
+    meanings: Meanings = ()  # the user's
     logs_learning_rate: bool = False
     valued: set[str] = set()  # keys that can be training signals, and have held a number in JSON
     total_steps: int | None = None
@@ -67,7 +68,7 @@ class Dicts(Struct):
         position = fields.get(_SWIFT_STEP) or fields.get(_MEGATRON_SWIFT_STEP)
         if position and (swift := _STEP_OF_TOTAL.fullmatch(str(position))):
             return Plan(int(swift[2])), Row("ms-swift", fields, int(swift[1]), rank, size_bytes)
-        if "epoch" not in fields and _is_of_one_sample(fields):
+        if "epoch" not in fields and _is_of_one_sample(fields, self.meanings):
             return _STRAY
         return (Row(format_name, fields, None, rank, size_bytes),)
 
@@ -81,7 +82,7 @@ class Dicts(Struct):
         if None not in fields.values():
             return fields
         present = {key: value for key, value in fields.items() if value is not None}
-        layout = layout_of(tuple(present))
+        layout = layout_of(tuple(present), self.meanings)
         is_aside = not layout.defining and (layout.has_validation or not layout.training)  # an evaluation, a summary
         missing = () if is_aside else self.valued
         return {key: value for key, value in fields.items() if key in present or key in missing or not _is_read(key)}
@@ -91,11 +92,11 @@ def _is_read(key: str) -> bool:
     return is_known(key) or guess(key) is not None
 
 
-def _is_of_one_sample(fields: Fields) -> bool:
+def _is_of_one_sample(fields: Fields, meanings: Meanings) -> bool:
     """Reward functions print dicts too: with the model's text, or with scores and nothing else that a step has."""
     if not _ROLLOUT_KEYS.isdisjoint(fields):
         return True
-    layout = layout_of(tuple(fields))
+    layout = layout_of(tuple(fields), meanings)
     return (
         bool(layout.guessed)
         and not layout.step_key

@@ -39,7 +39,9 @@ def training_keys(keys: Iterable[str], known: Collection[str]) -> dict[str, str]
     """Signals that are not among the `known`, each with its likeliest key."""
     ranked = _ranked(keys)
     found = {name: best[0][0] for name, best in ranked.items() if name in RECORD_SIGNALS and name not in known}
-    if "reward" in found:
+    if "preference_margin" in known or "preference_margin" in found:
+        found.pop("reward", None)  # a mean over chosen and rejected answers is nothing to maximise
+    elif "reward" in found:
         found |= _components(found["reward"], ranked["reward"])
     elif "reward" not in known and "score" in ranked:
         key, score = ranked["score"][0]

@@ -64,6 +64,7 @@ _VALIDATION_KEYS = {
     ),
     "validation_loss": (re.compile(r"eval[_/]loss|val/loss"),),
 }
+_REWARD_MODEL_KEYS = {"margin", "accuracy", "mean_reward"}  # TRL's RewardTrainer
 _COMPONENT = re.compile(r"rewards/(?:(.+)/mean|([^/]+))")
 _NO_COMPONENTS = {"chosen", "rejected", "margins", "accuracies", "mean", "avg", "std", "min", "max", "sum", "total"}
 
@@ -87,6 +88,8 @@ def training_keys(by_short_name: dict[str, str]) -> dict[str, str]:
             training[COMPONENT_PREFIX + (match[1] or match[2])] = key
     if "reward" not in training and (only := training.get(COMPONENT_PREFIX + "reward_completions")):
         training["reward"] = only  # role logs' one reward function
+    if by_short_name.keys() >= _REWARD_MODEL_KEYS:
+        training |= {"preference_margin": by_short_name["margin"], "preference_accuracy": by_short_name["accuracy"]}
     return training
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from rollwatch.daemon.formats.loops.lines import AXES, Counter
-from rollwatch.processors.assembly.items import Ended, Item, Plan, Row
+from rollwatch.processors.assembly.items import Ended, Item, Meanings, Plan, Row
 from rollwatch.processors.assembly.keys import layout_of
 from rollwatch.processors.events import Fields
 
@@ -28,10 +28,11 @@ class Found(Struct, frozen=True):
     fields: Fields
     rank: int | None = None
     size_bytes: int = 0
+    meanings: Meanings = ()
 
     @property
     def defining(self) -> tuple[str, ...]:
-        return layout_of(tuple(self.fields)).defining
+        return layout_of(tuple(self.fields), self.meanings).defining
 
     @property
     def kind(self) -> str:
@@ -44,7 +45,7 @@ class Found(Struct, frozen=True):
 
     @property
     def speaks_for_itself(self) -> bool:
-        signals = [name for name, _ in layout_of(tuple(self.fields)).training if "/" not in name]
+        signals = [name for name, _ in layout_of(tuple(self.fields), self.meanings).training if "/" not in name]
         return "reward" in signals and len(signals) > 1 and self.counter.axis in AXES
 
 

@@ -13,8 +13,8 @@ from rollwatch.daemon.formats.loops.frames import Frame
 from rollwatch.daemon.formats.loops.lines import BARE, Counter, Reading
 from rollwatch.daemon.formats.text import mappings
 from rollwatch.daemon.formats.text.prefixes import Speaker
-from rollwatch.processors.assembly.items import Bar, Ended, Item, Row, Saved, Started
-from rollwatch.processors.assembly.keys import as_step, layout_of, step_of
+from rollwatch.processors.assembly.items import Bar, Ended, Item, Meanings, Row, Saved, Started
+from rollwatch.processors.assembly.keys import Layout, as_step, layout_of, step_of
 from rollwatch.processors.events import Error, Fields
 from rollwatch.processors.naming.senses import guess
 from rollwatch.processors.naming.words import is_of_validation, words_in
@@ -50,6 +50,7 @@ class Block(Struct):
 
 
 class Loop(Struct):
+    meanings: Meanings = ()  # the user's
     trainer_gives: Literal["nothing", "loss", "reward"] = "nothing"
     course: Course = field(default_factory=Course)
     block: Block = field(default_factory=Block)
@@ -96,11 +97,16 @@ class Loop(Struct):
             return []
         outer = _BAR_EPOCH.search(bar.title)
         epochs = (int(outer[1]), int(outer[2]) if outer[2] else None) if outer else (None, None)
-        found = Found(Counter(IN_A_BAR, bar.done, bar.total, *epochs), reading.fields, None, len(bar.text))
+        found = Found(
+            Counter(IN_A_BAR, bar.done, bar.total, *epochs), reading.fields, None, len(bar.text), self.meanings
+        )
         return self._take(found) if "reward" in found.defining else []
 
+    def _layout(self, fields: Fields) -> Layout:
+        return layout_of(tuple(fields), self.meanings)
+
     def _hear_row(self, row: Row) -> None:
-        layout = layout_of(tuple(row.fields), row.meanings)
+        layout = layout_of(tuple(row.fields), row.meanings + self.meanings)
         if self.trainer_gives == "loss" and "reward" not in layout.defining:
             return
         is_a_trainers = "epoch" in row.fields or step_of(row, layout) is not None or len(layout.training) > 3
@@ -134,7 +140,7 @@ class Loop(Struct):
 
     def _counted(self, reading: Reading, counter: Counter, speaker: Speaker, size_bytes: int) -> list[Item]:
         items, block = self._flush(), self.block
-        has_signals = any(map(guess, reading.fields)) or bool(layout_of(tuple(reading.fields)).training)
+        has_signals = any(map(guess, reading.fields)) or bool(self._layout(reading.fields).training)
         if counter.axis == BARE and (reading.is_evaluation or not has_signals):
             return items  # it counts samples or files
         if (counter.axis, counter.value, counter.outer) != (
@@ -161,7 +167,7 @@ class Loop(Struct):
         if self.block.is_open:
             self._add(reading.fields if reading.has_decimals or self.block.fields else {}, size_bytes)
             return self._flush() if self.block.ends_at_a_gap else []
-        found = Found(_NO_COUNTER, reading.fields, speaker.rank, size_bytes)
+        found = Found(_NO_COUNTER, reading.fields, speaker.rank, size_bytes, self.meanings)
         return self._take(found) if {"reward", "loss"} <= {*found.defining} else []
 
     def _whole(self, fields: Fields, speaker: Speaker) -> list[Item]:
@@ -198,8 +204,8 @@ class Loop(Struct):
         block = self.block
         if not block.fields:
             return []
-        layout = layout_of(tuple(block.fields))
-        found = Found(block.counter, block.fields, block.rank, block.size_bytes)
+        layout = self._layout(block.fields)
+        found = Found(block.counter, block.fields, block.rank, block.size_bytes, self.meanings)
         if layout.validation and not layout.defining and block.has_validation:
             block.fields = {key: value for key, value in block.fields.items() if not is_of_validation(key)}
             return []
