@@ -5,20 +5,16 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from rollwatch.processors.masking import MASK, excerpt
+
 MOST_SETTINGS = 1000  # verl prints about 600
 SETTING_CHARS = 160
-HIDDEN = "(hidden)"
 
 _DEEPEST = 8
 # By the name's last word, since `max_tokens` and `eos_token_id` are no secrets. Nor is a tokenizer's `eos_token`.
 _NAMES_A_SECRET = re.compile(
     r"(?:(?<!eos_)(?<!bos_)(?<!pad_)(?<!unk_)(?<!per_)token|(?:api|access|private|wandb|auth|license)[_-]?keys?|\bkey"
     r"|auth|authorization|cookie|dsn|pass|pwd)$|secret|passw|credential|webhook",
-    re.IGNORECASE,
-)
-_HOLDS_A_SECRET = re.compile(
-    r"://[^/\s]{0,200}@|\b(?:hf_|sk-|ghp_|xox[bp]-|wandb_v1_)[\w-]{20}|\bbearer\s"
-    r"|(?:token|key|secret|password|sig)['\"]?\s?[=:]",
     re.IGNORECASE,
 )
 _UNSET = ("None", "True", "False", "")
@@ -38,9 +34,8 @@ def remember(settings: dict[str, str], values: Mapping[str, Any]) -> None:
     """Add to a run's settings. Nested names are joined with dots, and a later value replaces an earlier one."""
     for name, value in _leaves(values, "", _DEEPEST):
         if (short := name[-SETTING_CHARS:]) in settings or len(settings) < MOST_SETTINGS:
-            text = _as_text(value)[:SETTING_CHARS]
-            is_secret = text not in _UNSET and (_NAMES_A_SECRET.search(short) or _HOLDS_A_SECRET.search(text))
-            settings[short] = HIDDEN if is_secret else text
+            text = excerpt(_as_text(value), SETTING_CHARS)
+            settings[short] = MASK if text not in _UNSET and _NAMES_A_SECRET.search(short) else text
 
 
 def _leaves(values: Mapping[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:

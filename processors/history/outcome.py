@@ -1,0 +1,127 @@
+"""What a run came to, and what it wasted: one line of a sweep's table."""
+
+import numpy as np
+from msgspec import Struct
+
+from rollwatch.processors.events import Checkpoint
+from rollwatch.processors.history.dossier import Dossier
+from rollwatch.processors.history.lineage import Line
+from rollwatch.processors.incidents.verdict import Health, IncidentView
+from rollwatch.processors.life import State
+from rollwatch.processors.settings import gpu_count
+
+_WINDOW_RECORDS = range(5, 101)
+_NOT_OF_TRAINING = ("job_failed", "unreadable")
+
+
+class Outcome(Struct, frozen=True):
+    """What the log cannot give is None. The steps that a restart discarded count only as waste."""
+
+    name: str
+    health: Health
+    verdict: str
+    state: State
+    step: int | None
+    window: int | None  # the records that a reward is a mean over
+    final_reward: float | None
+    best_reward: float | None
+    best_reward_step: int | None  # where its window ends
+    validation_signal: str | None
+    best_validation: float | None
+    best_validation_step: int | None
+    resume_step: int | None
+    resume_path: str | None
+    wasted_steps: int
+    wasted_hours: float | None
+    gpus: int | None
+    wasted_gpu_hours: float | None
+    tied_share: float | None
+
+
+def outcome_of(dossier: Dossier) -> Outcome:
+    run, signals = dossier.run, dossier.run.signals
+    rewards = dossier.line("reward" if "reward" in dossier.particulars.signals else "batch_reward")
+    window = _window(len(rewards.steps))
+    best_reward, best_reward_step = _best_mean(rewards, window)
+    validation_signal = next((name for name in ("validation", "validation_loss") if name in signals), None)
+    validations, sign = dossier.line(validation_signal or "validation"), 1 if "validation" in signals else -1
+    best_validation, best_validation_step = _best_mean(Line(validations.steps, sign * validations.values), 1)
+    wasted, checkpoint, gpus = _wasted(dossier), _resume_from(dossier), gpu_count(dossier.particulars.settings)
+    hours = _hours(dossier, wasted)
+    return Outcome(
+        name=run.name,
+        health=run.health,
+        verdict=run.verdict,
+        state=run.state,
+        step=run.step,
+        window=window or None,
+        final_reward=_final_mean(rewards, window),
+        best_reward=best_reward,
+        best_reward_step=best_reward_step,
+        validation_signal=validation_signal,
+        best_validation=None if best_validation is None else sign * best_validation,
+        best_validation_step=best_validation_step,
+        resume_step=checkpoint.step if checkpoint else None,
+        resume_path=checkpoint.path if checkpoint else None,
+        wasted_steps=sum(map(len, wasted.values())),
+        wasted_hours=hours,
+        gpus=gpus,
+        wasted_gpu_hours=hours * gpus if gpus and hours is not None else None,
+        tied_share=signals["tied"].mean if "tied" in signals else None,
+    )
+
+
+def _window(records: int) -> int:
+    """A tenth of the run."""
+    return min(max(records // 10, _WINDOW_RECORDS[0]), _WINDOW_RECORDS[-1], records)
+
+
+def _final_mean(line: Line, window: int) -> float | None:
+    last = line.values[len(line.values) - window :]
+    return float(last[np.isfinite(last)].mean()) if np.isfinite(last).any() else None
+
+
+def _best_mean(line: Line, window: int) -> tuple[float | None, int | None]:
+    finite = np.isfinite(line.values)
+    if not finite.any():
+        return None, None
+    window = min(window, int(finite.sum()))
+    means = np.convolve(line.values[finite], np.ones(window), "valid") / window
+    return float(means.max()), int(line.steps[finite][means.argmax() + window - 1])
+
+
+def _unrecovered(dossier: Dossier) -> list[IncidentView]:
+    lasting = (one for one in dossier.run.incidents if one.ending not in ("recovered", "rule_disabled"))
+    return [one for one in lasting if one.rule not in _NOT_OF_TRAINING]
+
+
+def _wasted(dossier: Dossier) -> dict[int, range]:
+    """In each attempt, the steps from the first onset that it never recovered from."""
+    incidents, wasted = _unrecovered(dossier), {}
+    for attempt in dossier.attempts:
+        onsets = [one.onset_step for one in incidents if one.attempt == attempt.number and one.onset_step is not None]
+        if onsets:
+            wasted[attempt.number] = range(min(onsets), attempt.last_step + 1)
+    return wasted
+
+
+def _hours(dossier: Dossier, wasted: dict[int, range]) -> float | None:
+    """At the pace that those steps logged, or else at the progress bar's."""
+    paces = {curve.attempt: curve for curve in dossier.curves("step_seconds")} if wasted else {}
+    seconds = 0.0
+    for attempt, steps in wasted.items():
+        logged = zip(paces[attempt].steps, paces[attempt].values, strict=True) if attempt in paces else ()
+        times = [time for step, time in logged if step in steps and time is not None and 0 < time < np.inf]
+        if not (pace := sum(times) / len(times) if times else dossier.particulars.bar_step_seconds):
+            return None
+        seconds += pace * len(steps)
+    return seconds / 3600
+
+
+def _resume_from(dossier: Dossier) -> Checkpoint | None:
+    """The last one before whatever still ails the run."""
+    run = dossier.run
+    onsets = [one for one in _unrecovered(dossier) if one.attempt == run.attempts and one.onset_step is not None]
+    if onsets:
+        return min(onsets, key=lambda one: one.onset_step or 0).checkpoint
+    return run.checkpoints[-1] if run.checkpoints else None
