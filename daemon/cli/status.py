@@ -1,12 +1,14 @@
-"""`rollwatch status`: a running daemon's overview, worst run first."""
+"""`rollwatch status`: a running daemon's overview, with what needs attention first."""
 
 import argparse
 import sys
+import time
 from pathlib import Path
 
 from rollwatch.daemon.cli.client import fetch
 from rollwatch.daemon.config.settings import load_config
 from rollwatch.daemon.errors import Exit
+from rollwatch.exporters.cards import cards_of
 from rollwatch.exporters.terminal.parts import overview, show, table
 from rollwatch.exporters.views import JobView, to_json
 from rollwatch.processors.snapshot import RunSnapshot
@@ -28,7 +30,7 @@ def main(args: argparse.Namespace) -> int:
     if args.json:
         sys.stdout.buffer.write(to_json({"runs": runs}, indent=True))
         return Exit.DONE
-    show(overview(runs) if runs else "The daemon is up, and has found no logs yet.")
+    show(overview(cards_of(runs, time.time())) if runs else "The daemon is up, and has found no logs yet.")
     if jobs := fetch(args.url, config, "jobs", JobView)[:_JOBS_SHOWN]:
         rows = ([job.status, job.name, job.run or "-", job.summary] for job in jobs)
         show("", table("Latest jobs", ("status", "job", "run", "summary"), rows, left=range(4)))

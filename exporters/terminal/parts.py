@@ -5,13 +5,12 @@ import sys
 from collections.abc import Iterable, Sequence
 
 from rich import box
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from rollwatch.exporters.views import worst_first
-from rollwatch.processors.snapshot import RunSnapshot
-from rollwatch.processors.wording import duration, number
+from rollwatch.exporters.cards import Card
+from rollwatch.processors.wording import number
 
 STYLES = {
     "critical": "bold red",
@@ -25,13 +24,21 @@ _BARS = "▁▂▃▄▅▆▇█"
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
-def show(*parts: RenderableType) -> None:
+def show(*parts: RenderableType, wraps: bool = True) -> None:
     console = Console(highlight=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
     with console.capture() as captured:
-        console.print(*parts)
+        console.print(*parts, soft_wrap=not wraps)
     # Rich pads every line to the width of its table.
     text = "".join(line.rstrip(" ") + "\n" for line in captured.get().rstrip().split("\n"))
     sys.stdout.buffer.write(text.encode(console.encoding, errors="replace"))
+
+
+def show_lines(lines: Iterable[Text]) -> None:
+    """Never wrapped: a terminal cuts them at its edge, and a pipe gets them whole."""
+    is_terminal = sys.stdout.isatty()
+    show(
+        Group(Text("\n", no_wrap=True, overflow="ellipsis" if is_terminal else "ignore").join(lines)), wraps=is_terminal
+    )
 
 
 def safe(text: str, style: str = "") -> Text:
@@ -68,25 +75,13 @@ def table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str | Tex
     return made
 
 
-def progress(run: RunSnapshot) -> str:
-    step = "-" if run.step is None else f"{'~' if run.step_estimated else ''}{run.step:,}"
-    return f"{step}/{run.total_steps:,}" if run.total_steps else step
+def overview(cards: Iterable[Card]) -> Table:
+    def row(card: Card) -> list[str | Text]:
+        state, score = ", ".join(filter(None, (card.state, card.time_left, *card.flags))), card.score
+        trend = f"{score.signal} {score.latest}\n{sparkline(score.shape[::-2][::-1])}" if score else "-"
+        return [badge(card.health), card.name, Text(f"{card.step}\n{state}"), Text(trend), card.verdict]
 
-
-def overview(runs: Iterable[RunSnapshot]) -> Table:
-    """One row per run, worst first."""
-
-    def row(run: RunSnapshot) -> list[str | Text]:
-        state = run.state + (f", {duration(run.eta_seconds)} left" if run.eta_seconds else "")
-        signal = "reward" if "reward" in run.sparks else "loss"
-        trend = (
-            f"{signal} {number(run.signals[signal].last)}\n{sparkline(run.sparks[signal][::-2][::-1])}"
-            if signal in run.sparks
-            else "-"
-        )
-        return [badge(run.health), run.name, Text(f"{progress(run)}\n{state}"), Text(trend), run.verdict]
-
-    made = table("", ("health", "run", "step", "trend", "verdict"), map(row, worst_first(runs)), left=range(5))
+    made = table("", ("health", "run", "step", "trend", "verdict"), map(row, cards), left=range(5))
     for column in made.columns[0], made.columns[3]:
         column.no_wrap = True
     return made

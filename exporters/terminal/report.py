@@ -7,29 +7,26 @@ from rich.console import RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from rollwatch.exporters.terminal.parts import badge, figure, overview, progress, safe, sparkline, table
+from rollwatch.exporters.cards import card_of, cards_of, in_range, incident_status, latest
+from rollwatch.exporters.terminal.parts import badge, figure, overview, safe, sparkline, table
 from rollwatch.exporters.terminal.trimode import trimode_sections
 from rollwatch.processors.snapshot import Detail, RunSnapshot, spark
 from rollwatch.processors.vocabulary import COMPONENT_PREFIX
-from rollwatch.processors.wording import counted, duration, listed
+from rollwatch.processors.wording import counted, listed
 
 _SIGNAL_ORDER = (
     *("reward", COMPONENT_PREFIX, "batch_reward", "tied", "all_tied", "reward_missing", "trace_missing"),
     *("invalid_payloads", "invalid_actions", "length", "truncated", "one_token", "bracket_then_eos", "repetition"),
     *("loss", "grad_norm", "entropy", "kl", "sampler_gap", "importance_ratio", "validation", "validation_loss"),
+    *("preference_margin", "preference_accuracy", "value_loss", "distillation_loss", "tool_calls"),
 )
-_ENDINGS = {
-    "recovered": "recovered",
-    "run_ended": "still open when the run ended",
-    "run_restarted": "closed by a restart",
-}
 _INCIDENTS_SHOWN = 10
 _SAMPLE_STEPS_SHOWN = 6
 _SAMPLE_CHARS = 160
 
 
 def render_report(runs: Sequence[RunSnapshot]) -> Iterator[RenderableType]:
-    sections = [overview(runs), _side_by_side(runs)] if len(runs) > 1 else []
+    sections = [overview(cards_of(runs, None)), _side_by_side(runs)] if len(runs) > 1 else []
     for section in [*sections, *(section for run in runs for section in _sections(run))]:
         yield Padding(section, (0, 0, 1, 0), expand=False)
 
@@ -44,7 +41,7 @@ def _shown_signals(runs: Sequence[RunSnapshot]) -> list[str]:
 def _side_by_side(runs: Sequence[RunSnapshot]) -> RenderableType:
     def change(run: RunSnapshot, name: str) -> str:
         summary = run.signals.get(name)
-        return f"{figure(summary.first)} → {figure(summary.last)}" if summary else "-"
+        return f"{in_range(summary.first, summary)} → {latest(run, name)}" if summary else "-"
 
     names = [name for name in _shown_signals(runs) if "/" not in name]
     if len(runs) > 4:
@@ -83,7 +80,7 @@ def _incidents(run: RunSnapshot) -> Iterator[RenderableType]:
     if (hidden := len(run.incidents) - _INCIDENTS_SHOWN) > 0:
         yield Text(f"{counted(hidden, 'earlier incident')} not shown; --json lists them all.", "dim")
     for incident in run.incidents[-_INCIDENTS_SHOWN:]:
-        status = _ENDINGS.get(incident.ending or "", incident.status)
+        status = incident_status(incident)
         text = Text.assemble(
             f"Incident {incident.number}  ", badge(incident.severity), f"  {', '.join(incident.rules)}"
         )
@@ -96,11 +93,11 @@ def _incidents(run: RunSnapshot) -> Iterator[RenderableType]:
 
 
 def _facts(run: RunSnapshot) -> RenderableType:
-    state = run.state + (f", about {duration(run.eta_seconds)} left" if run.eta_seconds else "")
+    card = card_of(run, None)
     records = f"{run.train_records:,} training, {run.validation_records:,} validation"
     facts = {
         "Log": listed(run.sources or [run.source]) + (f" ({', '.join(run.formats)})" if run.formats else ""),
-        "State": f"{state}, at step {progress(run)}" + (f", attempt {run.attempts}" if run.attempts > 1 else ""),
+        "State": f"{card.state}, at step {card.step}" + (f", attempt {run.attempts}" if run.attempts > 1 else ""),
         "Records": records + (f", {batches:,} reward batches" if (batches := run.totals.get("reward_batches")) else ""),
         "Time range": run.time_range and " → ".join(run.time_range),
         "Checkpoint": run.checkpoints and (run.checkpoints[-1].path or f"step {run.checkpoints[-1].step}"),
@@ -115,11 +112,11 @@ def _signals(run: RunSnapshot, detail: Detail) -> RenderableType:
     def row(name: str) -> list[str]:
         summary = run.signals[name]
         change = summary.last - summary.first
-        figures = map(figure, (summary.first, summary.last))
-        extremes = map(figure, (summary.min, summary.max))
+        extremes = (in_range(value, summary) for value in (summary.min, summary.max))
         return [
             name,
-            *figures,
+            in_range(summary.first, summary),
+            latest(run, name),
             "+" * (change > 0) + figure(change),
             *extremes,
             sparkline(spark(detail.series[name], 18)),

@@ -1,6 +1,8 @@
 // Which series go on which chart. `lines` maps a series to its label; a name that ends in a slash takes every
 // series under it, labelled by the rest of its name. `rules` are those whose evidence the chart shows.
 
+import { spaced } from "./wording.js";
+
 const CHARTS = [
   {
     title: "Reward",
@@ -8,6 +10,9 @@ const CHARTS = [
     rules: ["reward_collapse", "reward_zero", "reward_missing", "no_signal"],
   },
   { title: "Reward components", lines: { "reward/": "" }, rules: ["reward_zero", "reward_missing"] },
+  { title: "Preference margin", lines: { preference_margin: "margin" } },
+  { title: "Implicit rewards", lines: { chosen_reward: "chosen", rejected_reward: "rejected" } },
+  { title: "Preference accuracy", shares: true, lines: { preference_accuracy: "pairs" } },
   {
     title: "Completion length",
     unit: "tokens",
@@ -40,6 +45,8 @@ const CHARTS = [
   { title: "KL", unit: "from the reference", spikes: true, lines: { kl: "KL" }, rules: ["kl_blowup"] },
   { title: "Gradient norm", spikes: true, lines: { grad_norm: "norm" }, rules: ["gradient_burst"] },
   { title: "Loss", spikes: true, lines: { loss: "loss" } },
+  { title: "Value loss", spikes: true, lines: { value_loss: "loss" } },
+  { title: "Distillation loss", spikes: true, lines: { distillation_loss: "loss" } },
   { title: "Loss by mode", lines: { opsd_loss: "OPSD", grpo_loss: "GRPO" } },
   { title: "Validation score", lines: { validation: "score" }, rules: ["validation_regression"] },
   { title: "Validation loss", lines: { validation_loss: "loss" }, rules: ["validation_regression"] },
@@ -57,11 +64,18 @@ const CHARTS = [
   { title: "Ended with EOS", shares: true, lines: { eos: "trainer", probe_eos: "probe" } },
   { title: "Sampler gap", spikes: true, lines: { sampler_gap: "mean" }, rules: ["sampler_mismatch"] },
   { title: "Importance ratio", spikes: true, lines: { importance_ratio: "mean" }, rules: ["sampler_mismatch"] },
+  { title: "Mask ratio", shares: true, lines: { mask_ratio: "masked" } },
+  { title: "Tool calls", lines: { tool_calls: "mean" } },
+  { title: "Learning rate", lines: { learning_rate: "rate" } },
+  { title: "Memory", unit: "GB", lines: { host_memory: "host", gpu_memory: "GPU" } },
   { title: "Step time", unit: "seconds", lines: { step_seconds: "time" } },
 ];
 
+// Derived for the rules. The key finder still offers them.
+const NOT_CHARTED = ["all_tied", "looping_samples", "reward_max"];
+
 // For the signals that a run reports as `not_logged`.
-const SIGNAL_WORDS = {
+export const SIGNAL_WORDS = {
   length: "completion length",
   truncated: "truncation",
   tied: "tied groups",
@@ -69,25 +83,31 @@ const SIGNAL_WORDS = {
   kl: "KL",
 };
 
-const chartsByRun = new WeakMap();
-
-/** The charts that this run's log can fill. Kept, since every move of the pointer redraws them. */
-function chartsOf(run) {
-  if (!chartsByRun.has(run)) {
-    const charts = CHARTS.map((chart, id) => ({ ...chart, id, lines: linesOf(chart, run.detail.series) }));
-    chartsByRun.set(run, charts.filter((chart) => chart.lines.length));
-  }
-  return chartsByRun.get(run);
+/** The charts that these signals can fill. One that no chart here knows gets a chart of its own. */
+export function chartsFor(signals) {
+  const known = CHARTS.map((chart, id) => ({
+    ...chart,
+    id,
+    lines: linesOf(chart, signals),
+    isOfSeveral: isOfSeveral(chart),
+  }));
+  const charted = new Set(known.flatMap((chart) => chart.lines.map((line) => line.key)));
+  const others = signals.filter((key) => !charted.has(key) && !NOT_CHARTED.includes(key));
+  return [...known.filter((chart) => chart.lines.length), ...others.map((key) => chartOfKey(key, spaced(key)))];
 }
 
-function linesOf(chart, series) {
+export function chartOfKey(key, title = key) {
+  return { id: `key ${key}`, title, spikes: true, lines: [{ key, label: "value" }] };
+}
+
+function isOfSeveral({ lines }) {
+  return Object.keys(lines).length > 1 || Object.keys(lines)[0].endsWith("/");
+}
+
+function linesOf(chart, signals) {
   return Object.entries(chart.lines).flatMap(([wanted, label]) =>
-    Object.keys(series)
-      .filter((name) => (wanted.endsWith("/") ? name.startsWith(wanted) : name === wanted) && series[name].length)
-      .map((name) => {
-        const trace = traceOf(series[name]);
-        const stretches = unbrokenStretches(trace.points);
-        return { name, label: label || name.slice(wanted.length), ...trace, stretches };
-      }),
+    signals
+      .filter((key) => (wanted.endsWith("/") ? key.startsWith(wanted) : key === wanted))
+      .map((key) => ({ key, label: label || key.slice(wanted.length) })),
   );
 }

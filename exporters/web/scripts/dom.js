@@ -1,7 +1,8 @@
 // Views describe the page with `h`, and `patch` changes only what differs, so scroll, focus and selection survive
 // an update. A string only ever becomes a text node or an attribute's value: nothing here parses markup.
 
-const SVG_NAMESPACE = "http://www.w3.org/2000/svg";
+export const SVG_NAMESPACE = "http://www.w3.org/2000/svg";
+const LIVE_PROPERTIES = ["value", "checked", "selected"]; // once the reader changes these, their attributes do nothing
 const descriptions = new WeakMap();
 
 /**
@@ -9,7 +10,7 @@ const descriptions = new WeakMap();
  * Besides attributes and `on…` handlers, props take `class`, a `key` that identifies a node among its siblings,
  * and `holdsSelection`, which freezes the node's content while some of it is selected.
  */
-function h(selector, props, ...children) {
+export function h(selector, props, ...children) {
   const [tag, ...classes] = selector.split(".");
   const { key, holdsSelection, ...attributes } = props ?? {};
   attributes.class = [...classes, attributes.class].filter(Boolean).join(" ") || null;
@@ -23,7 +24,7 @@ function described(children) {
     .map((child) => (typeof child === "object" ? child : { id: "text", text: String(child) }));
 }
 
-function patch(parent, ...children) {
+export function patch(parent, ...children) {
   const selection = getSelection();
   const selected = selection.isCollapsed ? null : selection.anchorNode;
   patchChildren(parent, described(children), { selected, focused: document.activeElement });
@@ -55,6 +56,7 @@ function createNode({ tag }, parent) {
 }
 
 function patchNode(node, wanted, inUse) {
+  if (descriptions.get(node) === wanted) return; // a view that was remembered has not changed
   if (wanted.holdsSelection && node.contains(inUse.selected)) return;
   const before = descriptions.get(node)?.attributes ?? {};
   descriptions.set(node, wanted);
@@ -64,7 +66,7 @@ function patchNode(node, wanted, inUse) {
     const value = wanted.attributes[name];
     if (value === before[name]) continue;
     if (name.startsWith("on")) node[name] = value;
-    else if (name === "value") node.value = value;
+    else if (LIVE_PROPERTIES.includes(name)) node[name] = value;
     else if (value == null || value === false) node.removeAttribute(name);
     else node.setAttribute(name, value === true ? "" : value);
   }

@@ -1,0 +1,37 @@
+"""`rollwatch compare`: where each run parts from the first, and which logged settings differ."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from rollwatch.daemon.cli.reading import Bugs, add_log_arguments, replay_logs
+from rollwatch.daemon.cli.report import dossier_of, write_page
+from rollwatch.daemon.errors import Exit, UserError
+from rollwatch.exporters.views import to_json
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_log_arguments(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON in the shape of /api/compare")
+    parser.add_argument("--html", type=Path, metavar="FILE", help="also write a page with the runs on shared axes")
+
+
+def main(args: argparse.Namespace) -> int:
+    from rollwatch.exporters.terminal.parts import show
+    from rollwatch.exporters.terminal.sweep import render_comparison
+    from rollwatch.processors.history.comparison import Profile, compare
+
+    bugs = Bugs()
+    dossiers = [dossier_of(run) for run in replay_logs(args, bugs, keeps_history=True, output=args.html)]
+    if len(dossiers) < 2:
+        raise UserError(f"these logs are all one run, {dossiers[0].run.name!a}; give at least two runs to compare")
+    first = Profile.of(dossiers[0])
+    differences = [compare(first, first), *(compare(first, Profile.of(one)) for one in dossiers[1:])]
+    if args.html:
+        write_page(args.html, dossiers, opens_on="compare")
+    if args.json:
+        sys.stdout.buffer.write(to_json({"runs": differences}, indent=True))
+    else:
+        show(*render_comparison(differences))
+    is_complete = not bugs.places and all(one.compared_signals for one in differences[1:])
+    return Exit.DONE if is_complete else Exit.COULD_NOT_CHECK

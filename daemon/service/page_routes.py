@@ -1,0 +1,104 @@
+"""The routes that the page reads, and the summary and comparison of live runs."""
+
+import time
+from collections.abc import Awaitable, Callable, Hashable
+from typing import TYPE_CHECKING, Protocol, TypeVar
+
+from aiohttp import web
+
+from rollwatch.daemon.jobs.supervisor import MAX_STORED_OUTPUT_CHARS
+from rollwatch.exporters.cards import cards_of
+from rollwatch.exporters.views import JobView, to_json
+from rollwatch.processors.snapshot import RunSnapshot
+
+# Whatever reads a history needs numpy, which costs memory that many daemons never need. It is imported on first use.
+if TYPE_CHECKING:
+    from rollwatch.processors.history.dossier import Dossier
+    from rollwatch.processors.history.outcome import Outcome
+
+MOST_COMPARED = 32
+
+Value = TypeVar("Value")
+
+
+class Studied(Protocol):
+    def why_not_ready(self) -> str | None: ...
+    def problems(self) -> list[str]: ...
+    def job_views(self) -> list[JobView]: ...
+    async def runs(self, name: str | None, *, detail: bool) -> list[RunSnapshot]: ...
+    async def study(self, name: str, read: Callable[["Dossier"], Value]) -> Value | None:
+        """Call `read` off the event loop. None if no run has that name."""
+
+
+class PageRoutes:
+    def __init__(self, served: Studied) -> None:
+        self._served = served
+        self._outcomes: dict[Hashable, Outcome] = {}
+
+    def table(self) -> dict[str, Callable[[web.Request], Awaitable[web.Response]]]:
+        return {
+            "/page/overview": self._overview,
+            "/page/run": self._run,
+            "/page/sweep": self._sweep,
+            "/api/summary": self._summary,
+            "/api/compare": self._compare,
+        }
+
+    async def _overview(self, _: web.Request) -> web.Response:
+        from rollwatch.exporters.web.documents import Overview, shown_jobs
+
+        served, now = self._served, time.time()
+        cards = cards_of(await served.runs(None, detail=False), now)
+        jobs = shown_jobs(served.job_views(), MAX_STORED_OUTPUT_CHARS)
+        return _json(Overview(now, cards, jobs, served.problems(), served.why_not_ready()))
+
+    async def _run(self, request: web.Request) -> web.Response:
+        from rollwatch.exporters.web.documents import run_page
+
+        page = await self._served.study(request.query.get("name", ""), lambda dossier: run_page(dossier, time.time()))
+        return _json(page) if page else _no_such_run()
+
+    async def _sweep(self, _: web.Request) -> web.Response:
+        from rollwatch.exporters.sweep import sweep_table
+
+        return _json(sweep_table(await self._current_outcomes()))
+
+    async def _summary(self, _: web.Request) -> web.Response:
+        return _json({"runs": await self._current_outcomes()})
+
+    async def _current_outcomes(self) -> list["Outcome"]:
+        """Most runs of a sweep have ended, and their histories are read only once."""
+        from rollwatch.processors.history.outcome import outcome_of
+
+        current = {}
+        for run in await self._served.runs(None, detail=False):
+            version = _version(run)
+            if outcome := self._outcomes.get(version) or await self._served.study(run.name, outcome_of):
+                current[version] = outcome
+        self._outcomes = current
+        return list(current.values())
+
+    async def _compare(self, request: web.Request) -> web.Response:
+        from rollwatch.processors.history.comparison import Profile, compare
+
+        names = list(dict.fromkeys(request.query.getall("name", ())))
+        if not 2 <= len(names) <= MOST_COMPARED:
+            return web.Response(status=400, text=f"give from 2 to {MOST_COMPARED} runs, as in ?name=base&name=new\n")
+        if (first := await self._served.study(names[0], Profile.of)) is None:
+            return _no_such_run()
+        others = [await self._served.study(name, lambda one: compare(first, Profile.of(one))) for name in names[1:]]
+        return _json({"runs": [compare(first, first), *others]}) if all(others) else _no_such_run()
+
+
+def _version(run: RunSnapshot) -> Hashable:
+    progress = run.train_records, run.validation_records, run.step, run.totals.get("reward_batches")
+    incidents = tuple((one.revision, one.ending) for one in run.incidents)
+    return run.name, run.state, run.verdict, progress, incidents, *run.checkpoints[-1:]
+
+
+def _json(document: object) -> web.Response:
+    return web.Response(body=to_json(document), content_type="application/json")
+
+
+def _no_such_run() -> web.Response:
+    return web.Response(status=404, text="no run has that name; /api/runs lists them\n")

@@ -1,0 +1,156 @@
+"""A run in a few words. The terminal and the page both print these, and so cannot disagree."""
+
+import math
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+
+from rollwatch.processors.incidents.verdict import AlertView, Health, IncidentView
+from rollwatch.processors.snapshot import HEALTH_ORDER, RunSnapshot, SignalSummary
+from rollwatch.processors.wording import duration, number
+
+Group = Literal["attention", "running", "ended"]
+
+GROUPS: tuple[Group, ...] = ("attention", "running", "ended")
+NEW_SECONDS = 3600
+STALE_SECONDS = 86_400  # an ended run's trouble stops asking for attention after this
+_MOST_DIGITS = 7
+_ENDINGS = {
+    "run_ended": "open when the run ended",
+    "run_abandoned": "open when the log went quiet",
+    "run_restarted": "closed by a restart",
+    "rule_disabled": "rule switched off",
+}
+
+
+class Trend(Struct, frozen=True):
+    signal: str
+    latest: str
+    shape: list[float]
+
+
+class Card(Struct, frozen=True):
+    name: str
+    health: Health
+    verdict: str
+    group: Group
+    is_new: bool
+    state: str
+    step: str
+    done_ratio: float | None
+    time_left: str | None
+    flags: list[str]
+    score: Trend | None
+    length: Trend | None
+    trouble_at: float | None
+    last_event_at: float | None
+    terms: list[str]  # besides its name, health and state, what a filter finds it by
+
+
+def cards_of(runs: Iterable[RunSnapshot], now: float | None) -> list[Card]:
+    """What needs attention comes first. `now` is None for logs that are read once."""
+    return sorted((card_of(run, now) for run in runs), key=_urgency)
+
+
+def _urgency(card: Card) -> tuple[int, bool, int, float, str]:
+    if card.group == "ended" and card.last_event_at:
+        return GROUPS.index(card.group), False, 0, -card.last_event_at, card.name
+    return (
+        GROUPS.index(card.group),
+        not card.is_new,
+        HEALTH_ORDER.index(card.health),
+        -(card.trouble_at or 0),
+        card.name,
+    )
+
+
+def card_of(run: RunSnapshot, now: float | None) -> Card:
+    troubles = [one for one in run.incidents if is_standing(run, one)]
+    trouble_at = None if now is None else _trouble_at(run, troubles)
+    group, state = _group(run, troubles, now), _state(run, is_live=now is not None)
+    return Card(
+        name=run.name,
+        health=run.health,
+        verdict=run.verdict,
+        group=group,
+        is_new=group == "attention" and now is not None and now - (trouble_at or 0) < NEW_SECONDS,
+        state=state,
+        step=_step(run),
+        done_ratio=min(run.step / run.total_steps, 1) if run.step is not None and run.total_steps else None,
+        time_left=f"{duration(run.eta_seconds)} left" if state == "running" and run.eta_seconds else None,
+        flags=_flags(run, troubles),
+        score=next(filter(None, (_trend(run, signal) for signal in ("reward", "loss"))), None),
+        length=_trend(run, "length"),
+        trouble_at=trouble_at,
+        last_event_at=None if now is None else run.last_event_at,
+        terms=sorted({*(rule for one in run.incidents for rule in one.rules), *run.formats}),
+    )
+
+
+def is_standing(run: RunSnapshot, finding: AlertView | IncidentView) -> bool:
+    """As the verdict has it: the end of a failed run does not put it right."""
+    return finding.attempt == run.attempts and finding.ending in (None, "run_ended", "run_abandoned")
+
+
+def incident_status(incident: IncidentView) -> str:
+    return _ENDINGS.get(incident.ending, incident.ending.replace("_", " ")) if incident.ending else "firing"
+
+
+def latest(run: RunSnapshot, signal: str) -> str:
+    """The last number must not pass for the present one once the log has stopped giving any."""
+    is_missing = signal == "reward" and run.windows.rewards.missing_ratios.get("total") == 1
+    return "missing" if is_missing else in_range(run.signals[signal].last, run.signals[signal])
+
+
+def in_range(value: float, summary: SignalSummary) -> str:
+    """With more digits than usual where a signal moves only in those, as a reward between 100.25 and 100.45 does."""
+    spread = summary.max - summary.min
+    if not 0 < spread < abs(value) / 10:
+        return number(value)
+    return f"{value:,.{min(math.floor(math.log10(abs(value) / spread)) + 3, _MOST_DIGITS)}g}"
+
+
+def _trouble_at(run: RunSnapshot, troubles: list[IncidentView]) -> float | None:
+    times = [one.opened_at for one in troubles] + [run.last_crash_at if run.state == "crashed" else None]
+    return max(filter(None, times), default=None)
+
+
+def _group(run: RunSnapshot, troubles: list[IncidentView], now: float | None) -> Group:
+    has_ended = run.state not in ("waiting", "running")
+    is_troubled = run.health in ("critical", "warning")
+    if now is None:
+        return "attention" if is_troubled else "ended"
+    is_stale = has_ended and now - max(run.last_event_at or 0, _trouble_at(run, troubles) or 0) > STALE_SECONDS
+    if is_troubled and not is_stale:
+        return "attention"
+    return "ended" if has_ended else "running"
+
+
+def _state(run: RunSnapshot, *, is_live: bool) -> str:
+    """A report cannot know that a run is still going, only that its log has no end."""
+    if run.state != "running":
+        return run.state
+    if not is_live:
+        return "unfinished"
+    return "stalled" if any(alert.rule == "stall" and alert.status == "firing" for alert in run.alerts) else "running"
+
+
+def _step(run: RunSnapshot) -> str:
+    step = "-" if run.step is None else f"{'~' if run.step_estimated else ''}{run.step:,}"
+    return f"{step}/{run.total_steps:,}" if run.total_steps else step
+
+
+def _flags(run: RunSnapshot, troubles: list[IncidentView]) -> list[str]:
+    flags = {
+        "job failed": any(alert.rule == "job_failed" and alert.status == "firing" for alert in run.alerts),
+    }
+    return [flag for flag, holds in flags.items() if holds]
+
+
+def _trend(run: RunSnapshot, signal: str) -> Trend | None:
+    if not (means := run.sparks.get(signal)):
+        return None
+    # In a mean, an early collapse would swallow the level that the run began at.
+    first = [run.signals[signal].first] if run.signals[signal].count > len(means) else []
+    return Trend(signal, latest(run, signal), [*first, *means])

@@ -1,0 +1,104 @@
+"""What the page reads. The daemon serves these documents, and a saved report carries them. They are no public API."""
+
+import re
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rollwatch.exporters.cards import Card, card_of, incident_status, is_standing
+from rollwatch.exporters.views import JobView
+from rollwatch.processors import limits
+from rollwatch.processors.events import Fields
+from rollwatch.processors.history.dossier import Dossier
+from rollwatch.processors.history.entries import spread
+from rollwatch.processors.history.lineage import Attempt
+from rollwatch.processors.incidents.verdict import IncidentView
+from rollwatch.processors.snapshot import RunSnapshot
+from rollwatch.processors.vocabulary import RECORD_SIGNALS, VALIDATION_SIGNALS
+
+_TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}[@-~]|\][^\x07\x1b\n]{0,512}(?:\x07|\x1b\\)|[(-+]?[0-~])")
+
+
+class Job(Struct, frozen=True):
+    job: JobView
+    is_cut: bool
+
+
+class Overview(Struct, frozen=True):
+    now: float
+    cards: list[Card]
+    jobs: list[Job]
+    problems: list[str]
+    not_ready: str | None
+
+
+class Completions(Struct, frozen=True):
+    attempt: int
+    step: int
+    samples: list[tuple[str, int | None]]  # the text, and its length in tokens
+
+
+class Episode(Struct, frozen=True):
+    """How an incident stands, and where it lies on the step axis."""
+
+    status: str
+    is_standing: bool
+    from_step: int | None
+    to_step: int | None
+
+
+class RunPage(Struct, frozen=True):
+    run: RunSnapshot
+    card: Card
+    attempts: list[Attempt]
+    episodes: dict[int, Episode]  # by incident
+    signals: dict[str, str]  # each with its meaning, where it has one
+    keys: list[str]
+    completions: list[Completions]
+    comparisons: list[Fields]
+    settings: dict[str, str]
+
+
+def shown_jobs(jobs: Sequence[JobView], kept_chars: int) -> list[Job]:
+    return [
+        Job(replace(job, summary=_as_seen(job.summary), output=_as_seen(job.output)), len(job.output) >= kept_chars)
+        for job in jobs
+    ]
+
+
+def _as_seen(output: str) -> str:
+    """Without colour codes, and with only the last drawing of a progress bar."""
+    lines = _TERMINAL_CODE.sub("", output).split("\n")
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
+
+
+def run_page(dossier: Dossier, now: float | None) -> RunPage:
+    run, history, particulars = dossier.run, dossier.history, dossier.particulars
+    printed = history.rows("samples", spread(history.count("samples"), limits.TABLE_ROWS // 2))
+    recoveries = [alert.ended_record for alert in run.alerts if alert.ending == "recovered" and alert.ended_record]
+    steps_of_records = {row.number: row.step for row in history.rows("records", recoveries)}
+    meanings = RECORD_SIGNALS | VALIDATION_SIGNALS
+    return RunPage(
+        run=run,
+        card=card_of(run, now),
+        attempts=dossier.attempts,
+        episodes={one.number: _episode(dossier, one, steps_of_records) for one in run.incidents},
+        signals={name: meanings.get(name, "") for name in particulars.signals},
+        keys=[key for key in particulars.keys if key not in particulars.signals],
+        completions=[Completions(row.attempt, row.step, row.fields.get("samples", [])) for row in printed],
+        comparisons=particulars.comparisons,
+        settings=particulars.settings,
+    )
+
+
+def _episode(dossier: Dossier, incident: IncidentView, steps_of_records: dict[int, int]) -> Episode:
+    run, began = dossier.run, incident.onset_step
+    if began is None:
+        began = ended = None if incident.rule == "job_failed" else incident.step
+    elif incident.ending == "recovered":
+        members = (alert for alert in run.alerts if alert.incident == incident.number)
+        ended = max(steps_of_records.get(alert.ended_record or 0, began) for alert in members)
+    else:
+        ended = next((one.last_step for one in dossier.attempts if one.number == incident.attempt), began)
+    return Episode(incident_status(incident), is_standing(run, incident), began, ended)

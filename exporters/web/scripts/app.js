@@ -1,0 +1,108 @@
+// Draws the view that the address names, and looks after scroll, focus and keys as the reader moves between views.
+
+import { takeSecretFromAddress } from "./actions.js";
+import { address, amend, linkTo, readAddress } from "./address.js";
+import { compareView } from "./compare.js";
+import { h, patch } from "./dom.js";
+import { connection, isLive, useOverview } from "./feed.js";
+import { filtered, MOST_PICKED } from "./filter.js";
+import { drawTab, headerView, setTab } from "./header.js";
+import { overviewView } from "./overview.js";
+import { forgetUnasked, refreshAll } from "./resources.js";
+import { runPage } from "./run.js";
+import { report } from "./saved.js";
+import { drawWith, freshChartState, update } from "./state.js";
+import { summaryView } from "./summary.js";
+
+const CLOCK_MS = 1000;
+const LISTS = { summary: summaryView, compare: compareView };
+
+const app = document.getElementById("app");
+const scrolls = new Map(); // of each list that has been left
+let arrival = null; // how to place scroll and focus, once the new view is there
+
+const viewName = () => (address.run == null ? (Object.hasOwn(LISTS, address.view) ? address.view : "runs") : null);
+
+function draw() {
+  try {
+    const overview = useOverview();
+    const view = overview && (address.run != null ? runPage : (LISTS[viewName()] ?? overviewView))(overview);
+    keepingFocus(() =>
+      patch(app, headerView(overview), h("div.content", { class: connection().fault && "stale" }, view)),
+    );
+    drawTab(overview);
+    forgetUnasked();
+    if (arrival && view && !app.querySelector("main > p.absent")) arrive();
+  } catch (error) {
+    // A page that froze on its last picture would go on saying that all is well.
+    patch(app, h("p.banner.critical", { role: "alert" }, `This page cannot show the data (${error}). Try reloading.`));
+    setTab("Error · rollwatch", "unknown");
+    reportError(error);
+  }
+}
+
+function linkOfRun(name) {
+  return [...app.querySelectorAll("[data-run]")].find((link) => link.dataset.run === name);
+}
+
+/** A run that moves to another group gets a new row. */
+function keepingFocus(change) {
+  const name = document.activeElement?.dataset.run;
+  change();
+  if (name != null && document.activeElement === document.body) linkOfRun(name)?.focus({ preventScroll: true });
+}
+
+function arrive() {
+  const { scroll, fromRun } = arrival;
+  arrival = null;
+  scrollTo(0, scroll);
+  app.querySelector(".rail [aria-current]")?.scrollIntoView({ block: "nearest" });
+  if (!app.querySelector(".rail:focus-within")) (linkOfRun(fromRun) ?? app.querySelector("h1"))?.focus();
+}
+
+function onAddress() {
+  const [lastView, fromRun] = [viewName(), address.run];
+  if (lastView) scrolls.set(lastView, scrollY);
+  readAddress();
+  if (isLive) takeSecretFromAddress();
+  if (viewName() === lastView && address.run === fromRun) return update();
+  arrival = { scroll: scrolls.get(viewName()) ?? 0, fromRun };
+  update(freshChartState());
+}
+
+function onKey(event) {
+  const cards = useOverview()?.cards;
+  const isTyping = event.target.matches("input:not([type=checkbox]), select");
+  if (event.ctrlKey || event.metaKey || event.altKey || isTyping || !cards) return;
+  if (event.key === "/") {
+    event.preventDefault();
+    app.querySelector(".run-filter")?.focus();
+  } else if (event.key === "Escape" && address.run != null) {
+    location.hash = linkTo();
+  } else if (event.key === "j" || event.key === "k") {
+    const shown = filtered(cards);
+    const next = shown[shown.findIndex(({ name }) => name === address.run) + (event.key === "j" ? 1 : -1)];
+    if (next) location.hash = linkTo({ run: next.name });
+  }
+}
+
+/** A report opens on what it was made for. One of a single run has no overview worth stopping at. */
+function openReport({ opens_on: view, names }) {
+  if (view === "compare") amend({ view, pick: names.slice(0, MOST_PICKED) });
+  else if (view === "summary") amend({ view });
+  else if (names.length === 1) amend({ run: names[0] });
+}
+
+drawWith(draw);
+readAddress();
+history.scrollRestoration = "manual";
+addEventListener("hashchange", onAddress);
+addEventListener("keydown", onKey);
+if (isLive) {
+  takeSecretFromAddress();
+  setInterval(() => update(), CLOCK_MS);
+  document.addEventListener("visibilitychange", () => document.hidden || refreshAll());
+} else if (!location.hash) {
+  openReport(report);
+}
+update();

@@ -1,0 +1,51 @@
+// The documents that views read, from whichever source this page has, and how fresh they are.
+
+import { faultText, liveSource } from "./live.js";
+import { resource } from "./resources.js";
+import { report, savedSource } from "./saved.js";
+import { duration } from "./wording.js";
+
+const POLL_MS = 2000;
+const SLOW_POLL_MS = 10000;
+const HIDDEN_POLL_MS = 15000;
+const LONGEST_POLL_MS = 30000;
+const LATE_MS = 3000;
+
+export const isLive = report === null;
+export const source = isLive ? liveSource : savedSource;
+
+/** A daemon that is slow to answer is asked less often: watching logs is its first job. */
+function polled(every) {
+  const pause = (taken) => Math.max(document.hidden ? HIDDEN_POLL_MS : every, Math.min(4 * taken, LONGEST_POLL_MS));
+  return isLive ? { pause } : {};
+}
+
+const overviewResource = () => resource("overview", source.overview, polled(POLL_MS));
+
+export const useOverview = () => overviewResource().value;
+export const useRun = (name) => resource(`run/${name}`, () => source.run(name), polled(POLL_MS));
+export const useSweep = () => resource("sweep", source.sweep, polled(SLOW_POLL_MS));
+
+export function useComparison(names) {
+  return resource(`compare/${JSON.stringify(names)}`, () => source.compare(names), polled(SLOW_POLL_MS));
+}
+
+/** `fault` says why what is on the page cannot be trusted to be current. */
+export function connection() {
+  const { error, answeredAt, waitingSince } = overviewResource();
+  const isLate = isLive && answeredAt && waitingSince && performance.now() - waitingSince > LATE_MS;
+  return {
+    fault: error ? faultText(error) : isLate ? "The daemon is not answering." : null,
+    ageSeconds: answeredAt ? (performance.now() - answeredAt) / 1000 : null,
+  };
+}
+
+/** By the daemon's clock, since the times that it gives are. */
+export function now() {
+  return useOverview().now + connection().ageSeconds;
+}
+
+export function ago(time) {
+  const seconds = now() - time;
+  return seconds < 5 ? "just now" : `${duration(seconds)} ago`;
+}

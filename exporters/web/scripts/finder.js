@@ -1,0 +1,48 @@
+// Finds any logged key, and adds a chart of it.
+
+import { address, toggleIn } from "./address.js";
+import { chartOfKey } from "./catalogue.js";
+import { h } from "./dom.js";
+import { toggle } from "./parts.js";
+import { state, update } from "./state.js";
+import { counted, whole } from "./wording.js";
+
+const KEYS_OFFERED = 60;
+
+/** Of the keys in the address, those that these runs have. */
+export function chosenCharts(pages) {
+  const keys = keysOf(pages);
+  const chosen = address.chart.filter((key) => keys.includes(key));
+  return chosen.map((key) => ({ ...chartOfKey(key), id: `chosen ${key}`, onremove: () => toggleIn("chart", key) }));
+}
+
+function keysOf(pages) {
+  return [...new Set(pages.flatMap((page) => [...page.keys, ...Object.keys(page.signals)]))];
+}
+
+export function finderView(pages) {
+  const words = state.keySearch.toLowerCase().split(/\s+/);
+  const keys = keysOf(pages);
+  const found = keys.filter((key) => words.every((word) => key.toLowerCase().includes(word)));
+  const offer = (key) => toggle(address.chart.includes(key), () => toggleIn("chart", key), key);
+  return h(
+    "details.finder",
+    { ontoggle: ({ target }) => void (target.open && target.querySelector("input").focus()) },
+    h("summary", null, `Chart any of ${counted(keys.length, "key")}`),
+    h("input", {
+      type: "search",
+      placeholder: "Find a key",
+      "aria-label": "Find a key",
+      value: state.keySearch,
+      oninput: (event) => update({ keySearch: event.target.value }),
+      onkeydown: (event) => void (event.key === "Enter" && found.length && toggleIn("chart", found[0])),
+    }),
+    h(
+      "div.offers",
+      null,
+      found.slice(0, KEYS_OFFERED).map(offer),
+      found.length > KEYS_OFFERED && h("span.soft", null, `and ${whole(found.length - KEYS_OFFERED)} more`),
+      !found.length && h("span.soft", null, "No key has that in its name."),
+    ),
+  );
+}

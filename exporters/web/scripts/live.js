@@ -1,0 +1,94 @@
+// The source of the live page: the daemon.
+
+const TIMEOUT_MS = 10000;
+const SLOW_TIMEOUT_MS = 120000; // for what reads whole histories
+const BATCH_VALUES = 200000;
+const BATCH_KEYS = 20;
+
+export class Refusal extends Error {
+  constructor(message, status) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export const liveSource = {
+  overview: () => get("page/overview"),
+  run: (name) => get("page/run", [["name", name]], SLOW_TIMEOUT_MS).catch(nullIfGone),
+  sweep: () => get("page/sweep", [], SLOW_TIMEOUT_MS),
+
+  async compare(names) {
+    const query = names.map((name) => ["name", name]);
+    return (await get("api/compare", query, SLOW_TIMEOUT_MS)).runs;
+  },
+
+  /** `range` has the `from`, `to` and `points` of /api/series, and `size` is about how many values it holds. */
+  series(name, key, range, size) {
+    return new Promise((resolve, reject) => {
+      queue.push({
+        query: Object.entries({ name, ...range }),
+        key,
+        size,
+        resolve,
+        reject,
+        isThinned: "points" in range,
+      });
+      if (queue.length === 1) queueMicrotask(drain);
+    });
+  },
+};
+
+const queue = [];
+
+/** One request at a time, so that a long run's charts fill in from the top and never crowd out the overview. */
+async function drain() {
+  while (queue.length) {
+    const [{ query, size }] = queue;
+    const alike = queue.filter((wish) => String(wish.query) === String(query));
+    const batch = alike.slice(0, Math.min(Math.ceil(BATCH_VALUES / (size + 1)), BATCH_KEYS));
+    try {
+      const { series } = await get("api/series", [...query, ...batch.map(({ key }) => ["key", key])], SLOW_TIMEOUT_MS);
+      for (const { key, resolve, isThinned } of batch) resolve({ curves: series[key], isThinned });
+    } catch (error) {
+      for (const { reject } of batch) reject(error);
+    }
+    for (const wish of batch) queue.splice(queue.indexOf(wish), 1);
+  }
+}
+
+export async function post(path, body, secret) {
+  const headers = { Authorization: `Bearer ${asBytes(secret)}`, "Content-Type": "application/json" };
+  const response = await request(path, { method: "POST", headers, body: JSON.stringify(body) }, TIMEOUT_MS);
+  if (!response.ok) throw new Refusal((await response.text()).trim(), response.status);
+  return response.json();
+}
+
+/** A header holds bytes, and a token may hold any letter. */
+function asBytes(text) {
+  return String.fromCharCode(...new TextEncoder().encode(text));
+}
+
+async function get(path, query = [], timeout = TIMEOUT_MS) {
+  const response = await request(query.length ? `${path}?${new URLSearchParams(query)}` : path, {}, timeout);
+  const { ok, status } = response;
+  if (status === 401) throw new Refusal("The daemon wants a token: reload, and give it as the password.", status);
+  if (!ok) throw new Refusal(`The daemon's address answers with HTTP ${status}.`, status);
+  return response.json();
+}
+
+function request(path, options, timeout) {
+  // Not a bare relative URL: fetch refuses one if the page was opened as http://user:token@host/.
+  const url = new URL(path, location.origin + location.pathname);
+  return fetch(url, { ...options, signal: AbortSignal.timeout(timeout) });
+}
+
+function nullIfGone(error) {
+  if (error.status === 404) return null;
+  throw error;
+}
+
+export function faultText(error) {
+  if (error instanceof Refusal) return error.message;
+  if (error instanceof SyntaxError) return "Something other than the daemon answers at its address.";
+  return error.name === "TimeoutError" ? "The daemon is not answering." : "Cannot reach the daemon.";
+}

@@ -1,0 +1,153 @@
+// "Are my runs all right?": the answer in a sentence, then what needs attention, what is running and what has ended.
+
+import { linkTo } from "./address.js";
+import { h } from "./dom.js";
+import { ago, connection, isLive } from "./feed.js";
+import { countWith, filtered, filtersView, pickBox, selectionBar, showAllButton } from "./filter.js";
+import { failedJobsView, jobsView } from "./jobs.js";
+import { badge, fold, section, toggle } from "./parts.js";
+import { offset } from "./plot.js";
+import { state, update } from "./state.js";
+import { extent } from "./traces.js";
+import { counted, NO_VALUE, whole } from "./wording.js";
+
+const ROWS_LISTED = 100; // in each group, until the rest is asked for
+const PROBLEMS_LISTED = 3;
+const GROUP_TITLES = { attention: "Needs attention", running: "Running", ended: isLive ? "Ended" : "The rest" };
+const HEADINGS = ["Health", "Run", "Verdict", "Reward", "Length", "Step", "State"];
+
+export function overviewView({ cards, jobs, problems, now }) {
+  if (!cards.length) return h("main.overview", null, problemsView(problems), emptyView(), jobsView(jobs));
+  const shown = filtered(cards);
+  return h(
+    "main.overview",
+    null,
+    h(
+      "div.lead",
+      null,
+      h("h1", { tabindex: -1 }, connection().fault && "Last known: ", fleetVerdict(cards, problems)),
+      filtersView(cards),
+    ),
+    problemsView(problems),
+    failedJobsView(jobs, now),
+    Object.keys(GROUP_TITLES).map((group) => groupView(group, shown)),
+    !shown.length && h("p.nothing.panel", null, "No run matches. ", showAllButton("Show all runs")),
+    jobsView(jobs),
+    selectionBar(),
+  );
+}
+
+function fleetVerdict(cards, problems) {
+  const total = cards.length;
+  const outOf = (count) => (total === 1 ? "The run" : `${whole(count)} of ${whole(total)} runs`);
+  const troubled = cards.filter((card) => card.group === "attention").length;
+  const behind = cards.filter((card) => card.flags.includes("behind")).length;
+  const unjudged = countWith(cards, "unknown");
+  if (troubled) return `${outOf(troubled)} ${troubled === 1 ? "needs" : "need"} attention`;
+  if (behind) return `${outOf(behind)} ${behind === 1 ? "is" : "are"} still being read`;
+  if (unjudged) return `${outOf(unjudged)} cannot be judged`;
+  if (countWith(cards, "ok") < total) return "Nothing new needs attention";
+  const fine = total === 1 ? "The run looks fine" : `All ${whole(total)} runs look fine`;
+  return problems.length ? `${fine}, but not everything is being watched` : fine;
+}
+
+function problemsView(problems) {
+  const line = (problem) => h("p", null, badge("warning", "Not watched"), problem);
+  const rest = problems.slice(PROBLEMS_LISTED);
+  return (
+    problems.length > 0 &&
+    h(
+      "div.problems.panel",
+      null,
+      problems.slice(0, PROBLEMS_LISTED).map(line),
+      rest.length > 0 && fold("older", counted(rest.length, "other"), rest.map(line)),
+    )
+  );
+}
+
+function groupView(group, shown) {
+  const cards = shown.filter((card) => card.group === group);
+  const listed = state.wholeGroups.includes(group) ? cards : cards.slice(0, ROWS_LISTED);
+  const listAll = () => update({ wholeGroups: [...state.wholeGroups, group] });
+  const isAlone = !isLive && group === "ended" && cards.length === shown.length;
+  return (
+    cards.length > 0 &&
+    section(
+      `group.${group}`,
+      isAlone ? "Runs" : GROUP_TITLES[group],
+      h("span.soft", null, whole(cards.length)),
+      h(
+        "div.runs.panel",
+        null,
+        h(
+          "div.headings",
+          { "aria-hidden": "true" },
+          HEADINGS.map((heading) => h("span", null, heading)),
+        ),
+        listed.map((card) => h("div.line", { key: card.name }, pickBox(card.name), runRow(card))),
+        listed.length < cards.length && h("p.more", null, toggle(false, listAll, `Show all ${whole(cards.length)}`)),
+      ),
+    )
+  );
+}
+
+function runRow(card) {
+  const time = card.group === "attention" ? (card.trouble_at ?? card.last_event_at) : card.last_event_at;
+  return h(
+    "a.row",
+    { class: card.health, href: linkTo({ run: card.name }), draggable: "false", "data-run": card.name },
+    badge(card.health),
+    h("span.who", null, h("span.name", null, card.name), flagsView(card)),
+    h("span.verdict", { title: card.verdict }, card.verdict),
+    trendView(card.score),
+    trendView(card.length),
+    h("span.progress", null, card.step, progressBar(card)),
+    h("span.state", null, h("span", null, card.time_left ?? card.state), h("span.soft", null, time && ago(time))),
+  );
+}
+
+export function flagsView(card) {
+  return [card.is_new && h("span.flag.new", null, "new"), card.flags.map((flag) => h("span.flag", null, flag))];
+}
+
+function trendView(trend) {
+  if (!trend) return h("span.trend.absent", null, NO_VALUE);
+  const { signal, shape, latest } = trend;
+  return h("span.trend", { class: signal }, sparkline(shape), h("span", null, h("small", null, signal), latest));
+}
+
+/** The range is at least half the values' size, so that mere noise does not look like a trend. */
+function sparkline(values) {
+  const [low, high] = extent(values);
+  const range = Math.max(high - low, Math.abs(high) / 2, Math.abs(low) / 2) || 1;
+  const level = (value) => 50 - (100 * (value - (low + high) / 2)) / range || 0;
+  const spot = (value, place) => `${((100 * place) / (values.length - 1 || 1)).toFixed(1)} ${level(value).toFixed(1)}`;
+  return h(
+    "svg.spark",
+    { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": "true" },
+    h("path", { d: `M${values.map(spot).join("L")}h0` }),
+  );
+}
+
+function progressBar({ done_ratio: ratio }) {
+  return (
+    ratio != null && h("svg.bar", { "aria-hidden": "true" }, h("rect", { width: offset(100 * ratio), height: "100%" }))
+  );
+}
+
+function emptyView() {
+  const hint = (command, text) => [h("dt", null, h("code", null, command)), h("dd", null, text)];
+  return h(
+    "div.empty",
+    null,
+    h("h1", null, "No runs yet"),
+    h("p", null, "A run appears here as soon as its log does. If you expected one, check the daemon's sources."),
+    h(
+      "dl.panel",
+      null,
+      hint("rollwatch run logs/", "Watch a file, a folder or a quoted glob. It need not exist yet."),
+      hint("python -u train.py 2>&1 | tee logs/my-run.log", "Keep a trainer's console output where it is watched."),
+      hint("rollwatch demo", "See two made-up runs, one of which collapses."),
+    ),
+  );
+}

@@ -1,0 +1,95 @@
+// One run's charts, with its incidents and restarts marked on each.
+
+import { address, amend } from "./address.js";
+import { chartsFor, SIGNAL_WORDS } from "./catalogue.js";
+import { chartView, colourOf, frameOf, lineOf, thinningNote } from "./chart.js";
+import { h } from "./dom.js";
+import { chosenCharts, finderView } from "./finder.js";
+import { section } from "./parts.js";
+import { whole } from "./wording.js";
+import { zoomControls } from "./zoom.js";
+
+export function chosenAttempt(page) {
+  return page.attempts.find(({ number }) => String(number) === address.attempt);
+}
+
+export function signalsView(page) {
+  if (!page.attempts.length) return null;
+  const { run } = page;
+  const attempt = chosenAttempt(page);
+  const frame = frameOf(attempt ? [attempt] : page.attempts, marksOf(page, attempt));
+  const standing = run.alerts.filter(
+    (alert) => alert.ending !== "recovered" && page.episodes[alert.incident]?.is_standing,
+  );
+  const filled = (chart) => {
+    const alerts = standing.filter((alert) => chart.rules?.includes(alert.rule));
+    const line = ({ key, label }, place) =>
+      lineOf(page, key, { label, colour: colourOf(place), attempt: attempt?.number });
+    return {
+      ...chart,
+      lines: chart.lines.map(line),
+      alert: alerts.find((one) => one.severity === "critical") ?? alerts[0],
+    };
+  };
+  const charts = [...chosenCharts([page]), ...chartsFor(Object.keys(page.signals))].map(filled);
+  const notes = [
+    !address.raw && "A line is a running mean that follows the zoom. The faint band behind it holds every value.",
+    !attempt &&
+      page.attempts.some((one) => one.discarded_from != null) &&
+      "Grey curves are steps that a restart discarded.",
+    thinningNote(charts),
+    run.step_estimated && "The log prints no step numbers, so these are estimated.",
+  ];
+  return section(
+    "signals",
+    "Signals",
+    [attemptChooser(page), zoomControls(frame)],
+    finderView([page]),
+    h(
+      "div.charts",
+      null,
+      charts.map((chart) => chartView(chart, frame)),
+    ),
+    h("p.footnote.not-logged", null, notLogged(page)),
+    h("p.footnote", null, notes.filter(Boolean).join(" ")),
+  );
+}
+
+function marksOf({ run, attempts, episodes }, chosen) {
+  const incidents = run.incidents.flatMap(({ number, severity, headline, attempt }) => {
+    const { from_step: from, to_step: to, is_standing: isStanding } = episodes[number];
+    if (from == null || (chosen && attempt !== chosen.number)) return [];
+    const kind = `${severity} ${isStanding ? "standing" : "past"}`;
+    return { kind, label: `#${number}`, title: `Incident ${number}: ${headline}`, from, to: Math.max(from, to) };
+  });
+  const restarts = (chosen ? [] : attempts.slice(1)).map(({ number, first_step: step }) => {
+    const title = `Attempt ${number} begins at step ${whole(step)}`;
+    return { kind: "restart", label: `attempt ${number}`, title, from: step, to: step };
+  });
+  return [...incidents.reverse(), ...restarts.reverse()];
+}
+
+function attemptChooser({ attempts }) {
+  const option = (value, text) => h("option", { value, selected: value === (address.attempt ?? "") }, text);
+  const optionOf = ({ number, first_step, last_step }) =>
+    option(String(number), `Attempt ${number}: steps ${whole(first_step)}–${whole(last_step)}`);
+  return (
+    attempts.length > 1 &&
+    h(
+      "select",
+      { "aria-label": "Attempt", onchange: (event) => amend({ attempt: event.target.value }) },
+      option("", "All attempts"),
+      attempts.map(optionOf),
+    )
+  );
+}
+
+/** Without this, a quiet chart of degeneration would vouch for things that nobody measured. */
+function notLogged({ run, signals, completions }) {
+  const absent = run.not_logged.map((name) => SIGNAL_WORDS[name] ?? name);
+  const generates = "length" in signals;
+  if (generates && !("one_token" in signals)) absent.push("one-token answers");
+  if (generates && !("repetition" in signals || "repeat_loop" in signals)) absent.push("repetition");
+  if (!completions.length) absent.push("completions");
+  return absent.length > 0 && `Not logged: ${absent.join(", ")}.`;
+}

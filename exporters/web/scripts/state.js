@@ -1,0 +1,35 @@
+// What the reader is doing that is not worth an address. Views are functions of this, the address and the resources.
+
+export const state = {
+  wholeGroups: [], // of the overview, listed to their end
+  ...freshChartState(),
+};
+
+/** What belongs to one view, and is dropped when another opens. */
+export function freshChartState() {
+  return {
+    hoverStep: null,
+    dragFrom: null,
+    dragTo: null,
+    isolated: {},
+    logScale: {},
+    keySearch: "",
+    form: null,
+    notice: null,
+  };
+}
+
+let draw = null;
+let pendingFrame = null;
+
+export function drawWith(drawPage) {
+  draw = drawPage;
+}
+
+export function update(changes = {}) {
+  Object.assign(state, changes);
+  cancelAnimationFrame(pendingFrame);
+  // A hidden tab gets no frames, yet its title and icon must keep up.
+  if (document.hidden) queueMicrotask(draw);
+  else pendingFrame = requestAnimationFrame(draw);
+}

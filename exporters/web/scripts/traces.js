@@ -1,0 +1,114 @@
+// From a key's curves to something that can be drawn and read. Attempts are never joined or averaged together.
+
+const COLUMNS = 300; // about a chart's width in pixels
+const SMOOTHING_SHARE = 1 / 70; // of the view, on each side
+const PAUSE_FACTOR = 5; // a pause this many times longer than its neighbours is missing data, not a logging interval
+
+/** The first place whose step is at least this. */
+export function placeOf(steps, step) {
+  let [low, high] = [0, steps.length];
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (steps[middle] < step) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+/**
+ * A piece is the places `start` to `end` of one attempt's curve. What a later attempt did again is a piece of its own,
+ * unless that attempt is the one `chosen`, and so shown alone.
+ */
+export function piecesOf(curves, attempts, chosen) {
+  const pieces = curves.flatMap((curve) => {
+    if (chosen != null && curve.attempt !== chosen) return [];
+    const from = chosen == null ? attempts.find(({ number }) => number === curve.attempt)?.discarded_from : null;
+    const cut = placeOf(curve.steps, from ?? Infinity);
+    return [
+      { ...curve, start: 0, end: cut, isDiscarded: false },
+      { ...curve, start: cut, end: curve.steps.length, isDiscarded: true },
+    ];
+  });
+  return pieces.filter((piece) => piece.end > piece.start);
+}
+
+/**
+ * What a piece has between two steps, in columns of equal width: each with the `low`, `high` and `mean` of its numbers.
+ * `stretches` are the columns that a line may join. `gaps` are the steps that hold NaN, an infinity or nothing.
+ */
+export function outline({ steps, values, start, end }, low, high) {
+  const [stretches, gaps, width] = [[], [], (high - low) / COLUMNS];
+  // With one neighbour on each side, so that a zoomed line runs to the edges.
+  const [first, stop] = [Math.max(placeOf(steps, low) - 1, start), Math.min(placeOf(steps, high + 1) + 1, end)];
+  let [column, isBroken] = [null, true];
+  for (let place = first; place < stop; place++) {
+    const [step, value] = [steps[place], values[place]];
+    const index = Math.floor((step - low) / width);
+    const isInView = step >= low && step <= high;
+    if (typeof value !== "number") {
+      const kind = value === null ? "missing" : "not-finite";
+      const isMarked = gaps.slice(-2).some((gap) => gap.index === index && gap.kind === kind);
+      if (isInView && !isMarked) gaps.push({ index, step, kind });
+      isBroken = true;
+      continue;
+    }
+    if (column?.index !== index || column.isInView !== isInView) {
+      if (isBroken || (index > column.index + 1 && followsPause(steps, place))) stretches.push([]);
+      column = { index, isInView, step: 0, mean: 0, count: 0, low: value, high: value };
+      stretches.at(-1).push(column);
+    }
+    isBroken = false;
+    column.count++;
+    column.step += (step - column.step) / column.count;
+    column.mean += value / column.count - column.mean / column.count;
+    column.low = Math.min(column.low, value);
+    column.high = Math.max(column.high, value);
+  }
+  return { stretches, gaps };
+}
+
+function followsPause(steps, place) {
+  const before = (at) => steps[at] - steps[at - 1] || 0;
+  const usual = Math.max(before(place - 2), before(place - 1), before(place + 1));
+  return usual > 0 && before(place) > PAUSE_FACTOR * usual;
+}
+
+/** How many columns on each side a smoothed line takes in. It falls to none as single steps come into view. */
+export function smoothingReach(columnsInView) {
+  return Math.floor(columnsInView * SMOOTHING_SHARE);
+}
+
+/** A centred mean: a trailing one would show every change later than it happened. */
+export function smoothed(levels, reach) {
+  return levels.map((_, place) => {
+    const around = levels.slice(Math.max(place - reach, 0), place + reach + 1);
+    return around.reduce((sum, level) => sum + level, 0) / around.length;
+  });
+}
+
+/** All that was logged at exactly this step, latest attempt first. Micro-batches give several values. */
+export function readingsAt(pieces, step) {
+  const readings = pieces.map(({ attempt, steps, values, start, end, isDiscarded }) => {
+    const logged = values.slice(Math.max(placeOf(steps, step), start), Math.min(placeOf(steps, step + 1), end));
+    return { attempt, step, isDiscarded, value: logged.at(-1), count: logged.length };
+  });
+  return readings.filter((reading) => reading.count).reverse();
+}
+
+export function lastReading(pieces) {
+  const piece = pieces.findLast((one) => !one.isDiscarded) ?? pieces.at(-1);
+  return piece && readingsAt([piece], piece.steps[piece.end - 1])[0];
+}
+
+/** The logged steps on both sides of a place on the axis, nearest first. */
+export function stepsAround(pieces, position) {
+  const around = pieces.flatMap(({ steps, start, end }) => {
+    const place = Math.min(Math.max(placeOf(steps, position), start), end - 1);
+    return [steps[Math.max(place - 1, start)], steps[place]];
+  });
+  return around.sort((a, b) => Math.abs(a - position) - Math.abs(b - position));
+}
+
+export function extent(values) {
+  return values.reduce(([low, high], value) => [Math.min(low, value), Math.max(high, value)], [Infinity, -Infinity]);
+}
