@@ -15,7 +15,7 @@ from rollwatch.processors.wording import listed
 _PROVE_RL = word_set("reward advantage rollout grpo ppo rloo reinforce clipfrac")
 _SUGGEST_RL = word_set("kl entropy policy response episode return")  # SFT may log one of these, but hardly two
 _NEED_NO_REWARD = word_set("preference_margin chosen_reward rejected_reward preference_accuracy distillation_loss")
-_LIKE_A_REWARD = word_set("reward score return accuracy success correct solved pass win r")
+_LIKE_A_REWARD = word_set("reward score return accuracy success correct solve solved pass win r")
 _UNLIKE_A_REWARD = word_set(
     "std min max time count token length loss lr rate norm epoch steps kl entropy advantage clip clipfrac memory mem "
     "percentage timestamp elapsed"

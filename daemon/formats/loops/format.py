@@ -42,11 +42,25 @@ class Block(Struct):
     is_open: bool = False  # lines without a counter belong to it
     ends_at_a_gap: bool = False  # it began with values, so only the lines right after can add to them
     is_evaluation: bool = False
-    has_record: bool = False
+    signals: list[str] = []  # those that it has given, if they made a record
     has_validation: bool = False
     fields: Fields = {}
+    times_seen: dict[str, int] = {}  # of the keys in `fields` that have come again
     size_bytes: int = 0
     path: list[tuple[int, str]] = []  # the indentation and name of each level of a YAML tree
+
+    def add(self, fields: Fields) -> None:
+        """A key that comes again within a step is one sample's or one micro-batch's, so its mean is kept."""
+        for key, value in fields.items() if len(self.fields) < mappings.MAX_KEYS else ():
+            if key not in self.fields:
+                self.fields[key] = value
+            elif type(value) is float and type(mean := self.fields[key]) is float:
+                times = self.times_seen[key] = self.times_seen.get(key, 1) + 1
+                self.fields[key] = mean + (value - mean) / times
+
+    def named_fields(self) -> Fields:
+        """Such a mean gets a scope, so that a mean which the loop itself prints is preferred."""
+        return {f"samples/{key}" if key in self.times_seen else key: value for key, value in self.fields.items()}
 
 
 class Loop(Struct):
@@ -164,9 +178,13 @@ class Loop(Struct):
             items = self._flush()
             self._add(_as_evaluation(reading.fields), size_bytes)
             return items + self._flush()
+        if self.block.is_open and self.block.ends_at_a_gap:
+            said = {key for name, key in self._layout(reading.fields).training if name in self.block.signals}
+            self._add({key: value for key, value in reading.fields.items() if key not in said}, size_bytes)
+            return self._flush()
         if self.block.is_open:
             self._add(reading.fields if reading.has_decimals or self.block.fields else {}, size_bytes)
-            return self._flush() if self.block.ends_at_a_gap else []
+            return []
         found = Found(_NO_COUNTER, reading.fields, speaker.rank, size_bytes, self.meanings)
         return self._take(found) if {"reward", "loss"} <= {*found.defining} else []
 
@@ -179,9 +197,10 @@ class Loop(Struct):
 
     def _remark(self, text: str) -> list[Item]:
         """Take a line without values. It may be a heading, or the loop's last word."""
-        items, block = self._flush(), self.block
+        items: list[Item] = []
+        block = self.block
         if _OWN_END.match(text):
-            items += self.course.release()
+            items = self.pause()
             if self.trusts_its_end and self.course.may_be_done and not self.has_said_end:
                 items.append(Ended("after_training"))
             self.has_said_end = True
@@ -194,25 +213,24 @@ class Loop(Struct):
 
     def _add(self, fields: Fields, size_bytes: int) -> None:
         block = self.block
-        if len(block.fields) < mappings.MAX_KEYS:
-            for key, value in (_as_evaluation(fields) if block.is_evaluation else fields).items():
-                block.fields.setdefault(key, value)
-            block.size_bytes += size_bytes
+        block.add(_as_evaluation(fields) if block.is_evaluation else fields)
+        block.size_bytes += size_bytes
 
     def _flush(self) -> list[Item]:
         """Values that make no record are kept for the one that may follow, or added to the one before."""
         block = self.block
         if not block.fields:
             return []
-        layout = self._layout(block.fields)
-        found = Found(block.counter, block.fields, block.rank, block.size_bytes, self.meanings)
+        layout = self._layout(fields := block.named_fields())
+        found = Found(block.counter, fields, block.rank, block.size_bytes, self.meanings)
         if layout.validation and not layout.defining and block.has_validation:
             block.fields = {key: value for key, value in block.fields.items() if not is_of_validation(key)}
             return []
-        if not (layout.defining or layout.validation or block.has_record):
+        if not (layout.defining or layout.validation or block.signals):
             return []
-        block.fields, block.size_bytes = {}, 0
-        block.has_record |= bool(layout.defining)
+        block.fields, block.times_seen, block.size_bytes = {}, {}, 0
+        if layout.defining:
+            block.signals = list(dict.fromkeys([*block.signals, *(name for name, _ in layout.training)]))
         block.has_validation |= bool(layout.validation)
         if layout.has_validation and not layout.validation:
             found = replace(found, fields={key: one for key, one in found.fields.items() if not is_of_validation(key)})

@@ -30,6 +30,7 @@ _NO_RECORD = word_set(
     "response answer prompt question text sample example micro mini minibatch microbatch inner attempt debug best "
     "checkpoint ckpt saving saved save resume resumed resuming loading loaded final the wandb"
 )
+_INDEXED = word_set("response answer prompt reward traj trajectory")
 _OF_ONE_SAMPLE = re.compile(r"(?:sample|example|micro|mini|attempt|candidate)(?:[ _-]?(?:step|batch|id|idx))?", re.I)
 
 
@@ -59,7 +60,7 @@ def read(line: str) -> Reading | None:
         return None
     head = _without_text(head)
     pairs = list(pairs_in(head))
-    if any(pair.is_whole and _OF_ONE_SAMPLE.fullmatch(pair.key) for pair in pairs):
+    if any(_numbers_a_sample(pair, head) for pair in pairs):
         return OF_ONE_SAMPLE
     tail = head[pairs[-1].end :] if pairs else head
     counters = _counters(pairs)
@@ -87,10 +88,17 @@ def read(line: str) -> Reading | None:
     return Reading(
         counter=_chosen(pairs, counters),
         fields=mappings.plain(fields) | _scoped(printed, tail),
-        is_evaluation=_names_an_evaluation(f"{label} {after_counter}"),
+        is_evaluation=_names_an_evaluation(f"{label} {after_counter}") or _is_all_pass_rates(fields),
         is_bare=(stray_words <= 1 and any(pair.is_assigned for pair in values.values())) or bool(printed),
         has_decimals=bool(printed) or not all(pair.is_whole for pair in values.values()),
     )
+
+
+def _numbers_a_sample(pair: Pair, line: str) -> bool:
+    """`sample 3`, or an index such as `gen[3]`."""
+    is_index = line.endswith(f"{pair.key}[{pair.value:.0f}]", 0, pair.end + 1)
+    is_of_a_sample = is_index and not _INDEXED.isdisjoint(words_in(pair.key))
+    return is_of_a_sample or (pair.is_whole and bool(_OF_ONE_SAMPLE.fullmatch(pair.key)))
 
 
 def _split_off_dict(line: str) -> tuple[str, Fields]:
@@ -155,6 +163,11 @@ def _is_a_label(label: str) -> bool:
     return len(label.split()) <= _MOST_LABEL_WORDS + label.count(" - ") + label.count("|") and _NO_RECORD.isdisjoint(
         words_in(label)
     )
+
+
+def _is_all_pass_rates(fields: Fields) -> bool:
+    """That is how nanochat prints an evaluation."""
+    return bool(fields) and all(key.lower().startswith("pass@") for key in fields)
 
 
 def _names_an_evaluation(label: str) -> bool:

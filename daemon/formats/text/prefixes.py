@@ -9,8 +9,8 @@ import re
 from msgspec import Struct
 
 _TIME = r"\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?"
-_STAMP = rf"(?:(?:\d{{4}}[-/]\d\d[-/]\d\d|\d\d[-/]\d\d(?:[-/]\d{{2,4}})?)[T ])?{_TIME}"
-_LEVEL = r"(?:DEBUG|INFO|WARNING|WARN|ERROR|CRITICAL)"
+_STAMP = rf"(?:(?:\d{{4}}[-/]\d\d[-/]\d\d|\d\d[-/]\d\d(?:[-/]\d{{2,4}})?)[T ]|\d{{8}}-)?{_TIME}"
+_LEVEL = r"(?:DEBUG|INFO|SUCCESS|WARNING|WARN|ERROR|CRITICAL)"
 _PLACE = r"(?!step:|[\w.]*Error)(?:\w+(?:[.:]<?\w+>?)+|__\w+__|root)"  # a logger's name, or a file and a line
 _MODEL_OUTPUT = "completion|response|output|answer|prompt|sample|generat|text"  # a label, and no logger's name
 _LOG_FIELD = rf"""

@@ -5,7 +5,8 @@ from typing import Any
 
 from rollwatch.daemon.text import clean_text
 
-_QUOTED = r"""'[^'\\]*+(?:\\.[^'\\]*+)*+'|"[^"\\]*+(?:\\.[^"\\]*+)*+\""""
+# An escaped quote opens nothing. Otherwise a text that is never closed would be scanned again from each of them.
+_QUOTED = r"""'(?<!\\')[^'\\]*+(?:\\.[^'\\]*+)*+'|"(?<!\\")[^"\\]*+(?:\\.[^"\\]*+)*+\""""
 # A long item of a list is cut, and loses its closing quote. A literal first character lets `re` skip ahead in C.
 _CUT_QUOTED = "|".join(quote + r"""[^'"|]*?\.\.\.(?=[,\]])""" for quote in "'\"")
 _ESCAPE = re.compile(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U00(?:0[0-9a-f]|10)[0-9a-f]{4}|[\\'\"nrt])")
