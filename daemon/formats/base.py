@@ -26,8 +26,8 @@ class DocumentFormat(Protocol):
     def read(self, line: str) -> Said:
         """None gives the rest of the file to the line formats."""
 
-    def pause(self) -> Sequence[Item]:
-        """The file has ended, or has stopped growing for now. Give whatever was held back for want of a next line."""
+    def pause(self, may_go_on: bool = False) -> Sequence[Item]:
+        """The file has ended, or if it `may_go_on` has only stopped growing. Give what waited for a next line."""
 
 
 class FrameFormat(Protocol):

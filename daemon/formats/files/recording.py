@@ -42,7 +42,7 @@ class Recording(Struct):
         event = mappings.parse(line)
         return list(_items(event, len(line))) if isinstance(event, dict) else [UNPARSABLE]
 
-    def pause(self) -> list[Item]:
+    def pause(self, may_go_on: bool = False) -> list[Item]:
         return []
 
 

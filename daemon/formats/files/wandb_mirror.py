@@ -41,5 +41,5 @@ class WandbMirror(Struct):
                 return self.history.read(mappings.plain(row), len(line))
         return ()  # A line that was cut short is followed by the whole of it.
 
-    def pause(self) -> list[Item]:
+    def pause(self, may_go_on: bool = False) -> list[Item]:
         return []

@@ -1,0 +1,248 @@
+"""CSV and TSV: a row for each step, each value or each sample, or the runs of a W&B panel side by side."""
+
+import re
+from collections.abc import Iterable, Sequence
+from zlib import crc32
+
+from msgspec import Struct, field
+
+from rollwatch.daemon.formats.base import UNPARSABLE, Said
+from rollwatch.daemon.formats.files.cells import AmbiguousError, Numbers, Records, unclosed_quote
+from rollwatch.daemon.formats.files.columns import DELIMITERS, Header, header_in
+from rollwatch.daemon.formats.files.console import ConsoleErrors
+from rollwatch.daemon.formats.files.long_table import LongTable, Steps
+from rollwatch.daemon.formats.files.rollouts import Batches
+from rollwatch.daemon.formats.files.samples import samples_in
+from rollwatch.daemon.formats.files.wandb_history import WandbHistory
+from rollwatch.daemon.formats.text.metrics import as_metrics
+from rollwatch.daemon.sources.lines import TOO_LONG
+from rollwatch.processors import limits
+from rollwatch.processors.assembly.items import Item, Row, Started
+from rollwatch.processors.assembly.keys import as_step, layout_of
+from rollwatch.processors.events import Fields, Skipped, Unreadable
+
+_FORMAT = "table"
+_STRAY = Skipped("stray")
+_EXCELS_HINT = re.compile(r'"?sep=(.)"?[,;\t]*')
+_PADDED_TITLE = re.compile(r'(?:"[^"]*"|[^,;\t"]*)(?:,+|;+|\t+)')  # a spreadsheet gives every row all its cells
+_MOST_LINES_ABOVE = 20
+_BACKWARD_STEPS = 3  # in a row, from the first: no run restarts so
+_TENSORBOARDS_DOWNLOAD = ["Wall time", "Step", "Value"]
+
+
+class _Reading(Struct):
+    """Of one file, from its first line."""
+
+    delimiters: str = DELIMITERS
+    lines_above: int = 0
+    header: Header | None = None
+    records: Records = field(default_factory=Records)
+    numbers: Numbers = field(default_factory=Numbers)
+    rows: int = 0
+    step: int | None = None
+    steps_back: int = 0
+    runs: list[str] = []
+    has_failed: bool = False
+
+
+class _Given(Struct):
+    """A table that gains a column is written again, with the same first row, and its old rows are no news."""
+
+    keys: list[str] = []
+    first_row: int = 0  # its hash
+    rows: int = 0
+
+
+class Table(Struct):
+    part: str | None = None  # the run to read, of the several that the file holds
+    reading: _Reading = field(default_factory=_Reading)
+    given: _Given = field(default_factory=_Given)
+    history: WandbHistory = field(default_factory=WandbHistory)
+    long: LongTable = field(default_factory=LongTable)
+    batches: Batches = field(default_factory=Batches)
+    console: ConsoleErrors = field(default_factory=ConsoleErrors)
+
+    def open(self, line: str) -> Said:
+        self.reading = _Reading()
+        return self._above_the_rows(line)
+
+    def read(self, line: str) -> Said:
+        reading = self.reading
+        if reading.header is None:
+            return self._above_the_rows(line)
+        if reading.has_failed:
+            return ()
+        if line == TOO_LONG.decode():
+            return [Skipped("too_long")]
+        try:
+            cells = reading.records.add(line, reading.header.delimiter)
+            return self._record(line, cells, reading.header) if cells and any(cells) else ()
+        except AmbiguousError as error:
+            reading.has_failed = True
+            return [Unreadable(str(error))]
+
+    def pause(self, may_go_on: bool = False) -> Sequence[Item]:
+        items = [*self._rows(self.long.release()), *self.batches.pause(may_go_on)]
+        if (open_lines := self.reading.records.lines)[1:] and not (may_go_on or self.reading.has_failed):
+            items.append(Unreadable(str(unclosed_quote(open_lines[0]))))
+        return items
+
+    def _above_the_rows(self, line: str) -> Said:
+        reading = self.reading
+        reading.lines_above += 1
+        if hint := _EXCELS_HINT.fullmatch(line):
+            reading.delimiters = hint[1] if hint[1] in DELIMITERS else DELIMITERS
+        elif header := header_in(line.removeprefix("#"), self.part, reading.delimiters):
+            reading.header = header
+            return self._what_is_unclear(header)
+        elif reading.lines_above > _MOST_LINES_ABOVE or not (line.startswith("# ") or _PADDED_TITLE.fullmatch(line)):
+            return None
+        return ()
+
+    def _what_is_unclear(self, header: Header) -> list[Item]:
+        if header.keys == _TENSORBOARDS_DOWNLOAD:
+            cause = "TensorBoard's download does not say which metric it holds"
+            return [Unreadable(f"{cause}. Rename its column Value, say to reward, or name the event file.")]
+        if self.part is None and len(header.parts) > 1:
+            return [_several_runs(header.parts)]
+        return []
+
+    def _record(self, line: str, cells: list[str], header: Header) -> Said:
+        reading = self.reading
+        numbers = reading.numbers.read(cells, header.delimiter)
+        step = None if header.step is None else _step_in(cells, numbers, header)
+        if step is None and not (header.step is None and _is_mostly_numbers(cells, numbers)):
+            return self._other_line(line, cells, header)
+        if any(cells[len(header.keys) :]) and header.shape != "panel":
+            raise AmbiguousError(
+                f"The row {line[:40]!r} has {len(cells)} cells, and the header {len(header.keys)}. "
+                "Name every column, and quote any cell that holds the delimiter."
+            )
+        if header.run is not None and header.run < len(cells):
+            run = cells[header.run][: limits.LABEL_CHARS]
+            if self.part not in (None, run):
+                reading.rows = max(reading.rows, 1)
+                return ()
+            if run and reading.runs[-1:] != [run]:
+                return [*self._next_run(run), *self._values(step, cells, numbers, header)]
+        return self._values(step, cells, numbers, header)
+
+    def _other_line(self, line: str, cells: list[str], header: Header) -> Said:
+        """A header again, a row of units or totals, or the console's text if the table was printed."""
+        reading = self.reading
+        if again := header_in(line, self.part, header.delimiter):
+            reading.header = again
+            return ()
+        if len(cells) == len(header.keys):
+            return [_STRAY]
+        return self.console.read(line + "\n") or [UNPARSABLE] if reading.rows else None
+
+    def _next_run(self, run: str) -> list[Item]:
+        """With no part chosen, runs that follow one another are attempts."""
+        runs = self.reading.runs
+        if run in runs:
+            raise AmbiguousError(_several_runs(runs).reason)
+        runs[:] = [*runs[1 - limits.LABELS :], run]
+        self.reading.step, self.history = None, WandbHistory()
+        return [*self._rows(self.long.release()), Started()] if runs[1:] else []
+
+    def _values(self, step: int | None, cells: list[str], numbers: list[float | None], header: Header) -> list[Item]:
+        self._check_order(step)
+        columns = zip(header.keys, cells, numbers, strict=False)
+        if header.sample_keys is not None:
+            texts = header.sample_keys.text, header.sample_keys.prompt
+            row = {key: cell if key in texts else number for key, cell, number in columns}
+            return [item for one in samples_in(row, header.sample_keys) for item in self.batches.add(one)]
+        fields = {key: cell if number is None else number for key, cell, number in columns if key and cell}
+        if header.key is not None and header.value is not None:
+            key, value = str(fields.get(header.keys[header.key], "")), fields.get(header.keys[header.value])
+            if step is None or not key or not isinstance(value, float):
+                return [_STRAY]
+            return self._rows(self.long.add(step, key[: limits.TEXT_CHARS], value))
+        if header.run is not None:
+            fields.pop(header.keys[header.run], None)
+        fields = _only_numbers(fields)
+        return self._row(step, fields, header) if self._is_news(fields, header) else []
+
+    def _row(self, step: int | None, fields: Fields, header: Header) -> list[Item]:
+        if len(fields) < 2 and step is not None:
+            return []
+        if "_step" in fields:
+            return self.history.read(fields)
+        if step is not None:
+            return self._rows([(step, fields)])
+        if not (header.shape == "panel" or "epoch" in fields or "loss" in layout_of(tuple(header.keys)).defining):
+            raise AmbiguousError("This table has no step column, so its rows may be samples. Add one, named step.")
+        return [Row(_FORMAT, fields, is_certain=True)]
+
+    def _rows(self, steps: Steps) -> list[Item]:
+        return [item for step, fields in steps for item in self.history.rows.read(_FORMAT, step, fields)]
+
+    def _check_order(self, step: int | None) -> None:
+        reading = self.reading
+        reading.steps_back += step is not None and reading.step is not None and step < reading.step
+        reading.step, reading.rows = step, reading.rows + 1
+        if reading.steps_back == _BACKWARD_STEPS == reading.rows - 1:
+            raise AmbiguousError("The steps of this table run backwards. Sort it by step, with the lowest first.")
+
+    def _is_news(self, fields: Fields, header: Header) -> bool:
+        rows, given = self.reading.rows, self.given
+        if rows == 1:
+            first_row = crc32(ascii(sorted(fields.items())).encode())
+            is_rewritten = first_row == given.first_row and header.keys != given.keys
+            given = self.given = _Given(header.keys, first_row, given.rows if is_rewritten else 0)
+        is_news, given.rows = rows > given.rows, max(rows, given.rows)
+        return is_news
+
+
+def parts_of(first_line: str) -> list[str]:
+    """The runs that a W&B panel's export holds side by side, and none for any other file."""
+    header = header_in(first_line.lstrip("\ufeff"))
+    return header.parts if header else []
+
+
+def parts_in(lines: Iterable[str]) -> list[str]:
+    """Those, or the runs that a table's run column names. Only the second kind is read past its header."""
+    table, records, runs = Table(), Records(), dict[str, None]()
+    for line in lines:
+        if (header := table.reading.header) is None:
+            if line.strip() and table.read(line.lstrip("\ufeff")) is None:
+                return []
+            if (header := table.reading.header) and header.run is None:
+                return header.parts
+        elif header.run is not None and (cells := _cells_if_clear(records, line, header)) and cells[header.run :]:
+            if cells[header.run] not in ("", header.keys[header.run]):
+                runs[cells[header.run][: limits.LABEL_CHARS]] = None
+            if len(runs) > limits.LABELS:
+                return []  # it is a list of runs, with a line for each
+    return list(runs)
+
+
+def _cells_if_clear(records: Records, line: str, header: Header) -> list[str] | None:
+    return None if records.chars > 2**20 else records.add(line, header.delimiter)
+
+
+def _several_runs(runs: list[str]) -> Unreadable:
+    named = ", ".join(repr(run[: limits.LABEL_CHARS]) for run in runs[:3])
+    return Unreadable(f"This table mixes several runs, such as {named}. Save a file for each.")
+
+
+def _step_in(cells: list[str], numbers: list[float | None], header: Header) -> int | None:
+    place = header.step or 0
+    if place >= len(cells):
+        return None
+    if not cells[place] and "_step" in header.keys[: len(cells)]:
+        place = header.keys.index("_step")  # W&B leaves the trainer's step out of some rows
+    done = cells[place].partition("/")[0]
+    return as_step(int(done) if numbers[place] is None and done.isdecimal() and len(done) < 13 else numbers[place])
+
+
+def _is_mostly_numbers(cells: list[str], numbers: list[float | None]) -> bool:
+    return 2 * (len(numbers) - numbers.count(None)) > len(cells) - cells.count("")
+
+
+def _only_numbers(fields: Fields) -> Fields:
+    """Text is read only for whether it marks the row as an evaluation."""
+    if any(isinstance(value, str) for value in fields.values()):
+        fields = {key: value for key, value in as_metrics(fields).items() if isinstance(value, float)}
+    return fields

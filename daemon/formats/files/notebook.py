@@ -1,0 +1,151 @@
+"""A saved notebook. Each cell that trained is an attempt, and each save brings every cell round again."""
+
+from collections.abc import Iterator
+from itertools import accumulate, chain
+from typing import Any
+from zlib import crc32
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rollwatch.daemon.formats.base import UNPARSABLE
+from rollwatch.daemon.formats.files.console import ConsoleErrors
+from rollwatch.daemon.formats.files.progress_table import ProgressTable, progress_table
+from rollwatch.daemon.formats.sieve import sift
+from rollwatch.processors.assembly.items import Ended, Item, Plan, Row, Started
+from rollwatch.processors.assembly.keys import layout_of, step_of
+
+_FORMAT = "notebook"
+_MOST_TRAININGS = 256
+_Text = str | list[str]
+
+
+class _Output(Struct):
+    text: _Text = ""
+    data: dict[str, Any] = {}
+    ename: str | None = None
+    evalue: str = ""
+
+
+class _Cell(Struct):
+    outputs: list[_Output] = []
+
+
+class _Training(Struct):
+    rows: list[Row]
+    plan: list[Item]
+    ending: list[Item]
+
+
+class _Given(Struct, frozen=True):
+    """How much of a training has been given. Cells move and are run again, so it is known by its rows alone."""
+
+    rows: int
+    digest: int  # of all but the last of them, which may have been drawn only in part
+    ending: int
+
+
+class Notebook(Struct):
+    from_last_save: list[_Given] = []
+    in_this_save: list[_Given] = []
+    has_table: bool = False
+
+    def begin(self) -> None:
+        self.from_last_save = [*self.from_last_save, *self.in_this_save][-_MOST_TRAININGS:]
+        self.in_this_save, self.has_table = [], False
+
+    def end(self) -> None:
+        """What this save no longer holds has been cleared."""
+        self.from_last_save = []
+
+    def read_cell(self, value: Any) -> Iterator[Item]:
+        try:
+            cell = msgspec.convert(value, _Cell)
+        except msgspec.ValidationError:
+            yield UNPARSABLE
+            return
+        for training in self._trainings_in(cell):
+            if len(self.in_this_save) < _MOST_TRAININGS:
+                yield from self._news_of(training)
+
+    def _trainings_in(self, cell: _Cell) -> list[_Training]:
+        """Where a cell both draws a table and prints its steps, the one that says more is read."""
+        pages = (_joined(output.data.get("text/html")) for output in cell.outputs)
+        drawn = [_drawn(table) for table in map(progress_table, pages) if table and table.rows]
+        printed = _printed("".join(_joined(output.text) for output in cell.outputs))
+        if printed and self.has_table and not drawn and _is_a_trainers_history(printed):
+            printed = None
+        self.has_table |= bool(drawn)
+        if printed and _width(printed) > max(map(_width, drawn), default=0):
+            drawn = [replace(drawn[-1], rows=printed.rows) if drawn else printed]
+        for last in drawn[-1:]:
+            last.ending += (error for output in cell.outputs for error in _errors_in(output))
+        return drawn
+
+    def _news_of(self, training: _Training) -> Iterator[Item]:
+        rows = training.rows
+        digests = list(
+            accumulate((ascii(row.fields).encode() for row in rows), lambda so_far, row: crc32(row, so_far), initial=0)
+        )
+
+        def digest_at(count: int) -> int:
+            return digests[max(count - 1, 1)]
+
+        beginnings = (one for one in self.from_last_save if one.rows <= len(rows) and one.digest == digest_at(one.rows))
+        if given := max(beginnings, key=lambda one: one.rows, default=None):
+            self.from_last_save.remove(given)
+            yield from chain(rows[given.rows :], training.ending[given.ending :])
+        else:
+            yield from (Started(), *training.plan, *rows, *training.ending)
+        self.in_this_save.append(_Given(len(rows), digest_at(len(rows)), len(training.ending)))
+
+
+def _joined(text: Any) -> str:
+    return "".join(map(str, text)) if isinstance(text, list) else text if isinstance(text, str) else ""
+
+
+def _drawn(table: ProgressTable) -> _Training:
+    rows = [Row(_FORMAT, fields, is_certain=True) for fields in table.rows]
+    has_finished = table.total and table.done == table.total
+    return _Training(rows, [Plan(table.total)] if table.total else [], [Ended()] if has_finished else [])
+
+
+def _printed(text: str) -> _Training | None:
+    """What a cell printed is a console log. One row, or rows with no step, are a trial of some function."""
+    from rollwatch.daemon.formats.decoder import Decoder, DecoderState  # which lists this format
+
+    lines = text.replace("\r", "\n").replace("\0", "").rpartition("\n")[0]
+    if not lines:
+        return None
+    decoder = Decoder(DecoderState(at_start_of_file=False))
+    items = [*chain.from_iterable(decoder.decode(sift(f"{lines}\n".encode(errors="replace")))), *decoder.pause()]
+    rows = [item for item in items if isinstance(item, Row)]
+    if sum(map(_is_a_step, rows)) < 2:
+        return None
+    plans: list[Item] = [item for item in items if isinstance(item, Plan)]
+    ends: list[Item] = [item for item in items if isinstance(item, Ended) and item.when != "at_last_step"]
+    return _Training(rows, plans, ends[:1])
+
+
+def _is_a_step(row: Row) -> bool:
+    layout = layout_of(tuple(row.fields), row.meanings)
+    return bool(layout.defining) and (step_of(row, layout) is not None or "epoch" in row.fields)
+
+
+def _is_a_trainers_history(printed: _Training) -> bool:
+    """`log_history`, printed afterwards. While it trains, a Trainer prints no step."""
+    return all({"step", "epoch"} <= row.fields.keys() and row.format == "trainer" for row in printed.rows)
+
+
+def _width(training: _Training) -> int:
+    return max(len(row.fields) for row in training.rows)
+
+
+def _errors_in(output: _Output) -> list[Item]:
+    """An exception that reaches the notebook has ended its cell."""
+    if output.ename is None:
+        return []
+    summary = f"{output.ename}: {output.evalue}".partition("\n")[0]
+    as_printed = f'Traceback (most recent call last):\n  File "cell", line 1, in <module>\n{summary}\n'
+    return [replace(error, reach="process", where=None, traceback="") for error in ConsoleErrors().read(as_printed)[:1]]
