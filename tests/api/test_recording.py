@@ -1,0 +1,176 @@
+"""`log` and `Callback`, in real scripts. `benchmarks/live_trl.py` tries the callback with a real Trainer."""
+
+import os
+import subprocess
+import sys
+from textwrap import dedent
+from types import SimpleNamespace
+
+import pytest
+
+import rollwatch
+
+TRAINER = """
+import shutil, sys, rollwatch
+from pathlib import Path
+from types import SimpleNamespace
+
+callback = rollwatch.Callback()
+args = SimpleNamespace(output_dir="out", to_dict=lambda: {"beta": 0.04, "hub_token": "s3cret"})
+
+def train(first, last, is_first_process=True):
+    state = SimpleNamespace(global_step=first - 1, max_steps=40, is_world_process_zero=is_first_process)
+    callback.on_train_begin(args, state, None)
+    for state.global_step in range(first, last + 1):
+        callback.on_step_end(args, state, None)
+        if state.global_step % 5 == 0:
+            callback.on_log(args, state, None, logs={"loss": 0.1, "reward": 0.5, "epoch": state.global_step / 100})
+        if state.global_step % 10 == 0:
+            Path(f"out/checkpoint-{state.global_step}").mkdir(parents=True)
+            shutil.rmtree(f"out/checkpoint-{state.global_step - 20}", ignore_errors=True)
+            callback.on_save(args, state, None)
+    if last == 40:
+        callback.on_log(args, state, None, logs={"train_runtime": 9.0, "train_loss": 0.1})
+        callback.on_train_end(args, state, None)
+"""
+LOOP = """
+import rollwatch
+for step in range(1, 11):
+    rollwatch.log({"loss": 0.1, "reward": step / 10}, step=step)
+"""
+
+
+@pytest.fixture
+def run_script(tmp_path):
+    def run(*parts, **env):
+        (tmp_path / "train.py").write_text("\n".join(map(dedent, parts)))
+        command = [sys.executable, "-W", "error", "train.py"]
+        return subprocess.run(command, cwd=tmp_path, env=os.environ | env, capture_output=True, text=True, timeout=60)
+
+    return run
+
+
+def only_run(folder):
+    [run] = rollwatch.report(next(folder.rglob("rollwatch.jsonl")))
+    return run
+
+
+def test_the_callback_records_what_a_console_hides(run_script, tmp_path):
+    assert run_script(TRAINER, "train(1, 40); 1 / 0").returncode == 1
+    run = only_run(tmp_path)
+    assert (run["state"], run["train_records"], run["attempts"], run["alerts"], run["skipped"]) == (
+        "finished",
+        8,
+        1,
+        [],
+        {},
+    )
+    assert (run["step"], run["step_estimated"], run["total_steps"]) == (40, False, 40)
+    assert [(one["step"], one["path"]) for one in run["checkpoints"]] == [
+        (step, f"{tmp_path}/out/checkpoint-{step}") for step in (30, 40)
+    ]
+    assert "s3cret" not in (tmp_path / "out/rollwatch.jsonl").read_text()
+
+
+def test_an_exception_is_a_crash_with_its_cause_and_a_resume_is_the_same_run(run_script, tmp_path):
+    done = run_script(TRAINER, "train(1, 27); raise RuntimeError('CUDA out of memory. Tried to allocate 2 GiB')")
+    assert done.stderr.count("Traceback") == 1
+    run = only_run(tmp_path)
+    assert (run["state"], [alert["rule"] for alert in run["alerts"]]) == ("crashed", ["crash"])
+    assert "died of CUDA out of memory at train.py:" in run["alerts"][0]["message"]
+
+    run_script(TRAINER, "train(21, 40)")
+    run = only_run(tmp_path)
+    assert (run["state"], run["attempts"], [one["step"] for one in run["checkpoints"]]) == ("finished", 2, [30, 40])
+
+
+@pytest.mark.parametrize(
+    ("script", "state"),
+    [
+        ((TRAINER, "train(1, 7); sys.exit(1)"), "crashed"),
+        ((TRAINER, "train(1, 7); raise KeyboardInterrupt"), "stopped"),
+        ((LOOP,), "finished"),
+        ((LOOP, "1 / 0"), "crashed"),
+        ((LOOP, "import sys; sys.excepthook = sys.__excepthook__; 1 / 0"), "crashed"),
+        ((LOOP, "import os; assert os.fork(); os.wait(); os._exit(0)"), "running"),
+    ],
+)
+def test_how_a_script_ends_is_how_its_run_ends(run_script, tmp_path, script, state):
+    run_script(*script)
+    assert only_run(tmp_path)["state"] == state
+
+
+def test_a_training_that_is_tried_again_is_not_blamed_for_what_the_script_does_next(run_script, tmp_path):
+    run_script(TRAINER, "train(1, 7); callback = rollwatch.Callback(); train(1, 40); 1 / 0")
+    assert (only_run(tmp_path)["state"], only_run(tmp_path)["alerts"]) == ("finished", [])
+
+
+def test_another_rank_records_nothing_but_its_exception(run_script, tmp_path):
+    run_script(LOOP, RANK="3")
+    assert not (tmp_path / "rollwatch.jsonl").exists()
+    run_script(TRAINER, "train(1, 7, is_first_process=False); 1 / 0", RANK="3")
+    run = only_run(tmp_path)
+    assert (run["train_records"], "on rank 3" in run["alerts"][0]["message"]) == (0, True)
+
+
+def test_whatever_holds_one_number_is_logged(run_script, tmp_path):
+    script = """
+        import numpy, rollwatch
+        for loss in numpy.float32(0.5), numpy.array([0.25]):
+            rollwatch.log({"loss": loss, "reward": {"mean": 1}, "many": numpy.ones(3), "text": "hi", "thing": object()})
+    """
+    assert run_script(script).stderr == ""
+    columns = rollwatch.series(tmp_path / "rollwatch.jsonl")
+    assert columns == {
+        "run": ["rollwatch"] * 2,
+        "attempt": [1, 1],
+        "step": [1, 2],
+        "loss": [0.5, 0.25],
+        "reward/mean": [1, 1],
+    }
+
+
+def test_nothing_raises_into_the_loop_or_blocks_it(run_script, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    script = """
+        import rollwatch
+        for _ in range(2000):
+            for path in "/dev/full", "train.py/log", "pipe", None:
+                rollwatch.log({"loss": 1.0}, path=path)
+        rollwatch.log(None)
+        rollwatch.log({"loss": 1.0}, step="seven")
+        rollwatch.Callback().on_train_begin(None, None, None)
+    """
+    done = run_script(script)
+    assert done.returncode == 0
+    assert 0 < done.stderr.count("could not record this run") == done.stderr.count("\n") < 10
+
+
+def test_a_line_that_a_kill_cut_short_costs_no_other(run_script, tmp_path):
+    (tmp_path / "rollwatch.jsonl").write_text('{"rollwatch": 1, "event": "metr')
+    run_script(LOOP)
+    assert (only_run(tmp_path)["train_records"], only_run(tmp_path)["skipped"]) == (10, {"unparsable": 1})
+
+
+def test_the_callback_takes_every_event_that_transformers_has(tmp_path):
+    from transformers.trainer_callback import CallbackHandler, TrainerCallback, TrainerControl, TrainerState
+
+    handler = CallbackHandler([rollwatch.Callback(tmp_path / "rollwatch.jsonl")], None, None, None, None)
+    args, state, control = (
+        SimpleNamespace(output_dir=tmp_path, to_dict=dict),
+        TrainerState(max_steps=9),
+        TrainerControl(),
+    )
+    events = [name for name in vars(TrainerCallback) if name.startswith("on_") and name != "on_train_end"]
+    for event in [*events, "on_train_end"]:
+        assert handler.call_event(event, args, state, control, logs={"loss": 0.5}) is control
+        state.global_step += 1
+    assert (only_run(tmp_path)["state"], only_run(tmp_path)["train_records"]) == ("finished", 1)
+
+
+def test_the_daemon_follows_a_loop_and_announces_its_death(run_script, tmp_path, start_daemon, receiver):
+    daemon = start_daemon(tmp_path, "--webhook", receiver.url)
+    run_script(LOOP, "raise ValueError('no reward server')")
+    [note] = receiver.firing(1)
+    assert (note["rule"], "no reward server" in note["message"]) == ("crash", True)
+    assert [run["train_records"] for run in daemon.runs().values()] == [10]
