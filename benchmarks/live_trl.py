@@ -1,0 +1,70 @@
+"""Watches the output folder of a real TRL run that keeps no console log, and times the alert when its reward dies.
+
+python -m benchmarks.live_trl PYTHON [--record-with tensorboard|callback] [--keep DIR]
+
+PYTHON is an interpreter that has torch, trl and tensorboard. Nothing is downloaded.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.harness import Daemon, Scoreboard, wait_for
+from tests.support.receiver import Receiver
+
+DEATH_STEP = 41
+_JOB = Path(__file__).with_name("trl_job.py")
+_ENVIRONMENT = {"PYTHONPATH": str(_JOB.parent.parent / "src"), "OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"}
+
+
+def watch(python: str, record_with: str, folder: Path) -> int:
+    board, receiver, output = Scoreboard(), Receiver(), folder / "grpo"
+    command = [python, _JOB, output, record_with, str(DEATH_STEP)]
+    with (
+        Daemon(folder / "daemon", output, "--webhook", receiver.url) as daemon,
+        tempfile.TemporaryFile("w+") as console,
+    ):
+        job = subprocess.Popen(command, stdout=console, env=os.environ | _ENVIRONMENT)
+        wait_for(lambda: receiver.received or job.poll() is not None)
+        announced_at, was_live = time.time(), job.poll() is None
+        if job.wait():
+            raise SystemExit("the training job failed")
+        time.sleep(5)  # for its last rows, and any message that they cause
+        runs = daemon.runs()
+        console.seek(0)
+        scored_at = {int(line.split()[1]): float(line.split()[2]) for line in console if line.startswith("scoring ")}
+    receiver.close()
+
+    messages = [note for note in receiver.received if note["status"] == "firing"]
+    steps = sum(scored_at[DEATH_STEP] <= at <= announced_at for at in scored_at.values())
+    delay, step_seconds = (
+        announced_at - scored_at[DEATH_STEP],
+        (max(scored_at.values()) - scored_at[1]) / len(scored_at),
+    )
+    records = [run["train_records"] for run in runs]
+    board.row("Records of each run", str(records), str(len(scored_at)), records == [len(scored_at)])
+    board.row("Messages", ", ".join(note["rule"] for note in messages), "one", len(messages) == 1)
+    figure = f"{delay:.1f} s, or {steps} steps of {step_seconds:.2f} s"
+    board.row("From the first dead reward to the webhook", figure, "while it trains", was_live and delay > 0)
+    for note in messages:
+        print(note["message"])
+    return board.misses
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("python", metavar="PYTHON")
+    parser.add_argument("--record-with", choices=("tensorboard", "callback"), default="tensorboard")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="work in this new folder, and leave it")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        (folder := args.keep or Path(scratch, "work")).mkdir()
+        return bool(watch(args.python, args.record_with, folder))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
