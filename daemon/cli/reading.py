@@ -7,10 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from rollwatch.daemon.cli.wandb_runs import with_wandb_runs
 from rollwatch.daemon.config.settings import load_config
 from rollwatch.daemon.errors import UserError
-from rollwatch.daemon.runs.replay import Replayed, Replayer, find_runs
+from rollwatch.daemon.runs.finding import find_runs, listed_briefly
+from rollwatch.daemon.runs.replay import Replayed, Replayer
 from rollwatch.daemon.sources.wandb_address import is_wandb
 
 _PROGRESS_BAR_BYTES = 20 * 2**20
@@ -34,6 +37,7 @@ def add_log_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="LOG",
         help="a file (plain or gzip), a folder, a quoted glob, wandb:ENTITY/PROJECT[/RUN] or -",
     )
+    parser.add_argument("--exclude", action="append", default=[], metavar="GLOB", help="skip these; may be repeated")
     parser.add_argument("--config", type=Path, metavar="FILE", help="take runs, formats and rules from this config")
 
 
@@ -41,8 +45,9 @@ def replay_logs(
     args: argparse.Namespace, bugs: Bugs, *, keeps_history: bool, output: Path | None = None
 ) -> list[Replayed]:
     config = load_config(args.config)
+    config = replace(config, exclude=(*config.exclude, *getattr(args, "exclude", ())))
     replayer = Replayer(config, bugs.note, keeps_history=keeps_history)
-    runs = find_runs([log for log in args.logs if not is_wandb(log)], config)
+    runs = find_runs([log for log in args.logs if not is_wandb(log)], config, _say_passed_over)
     if output and str(output.resolve()) in {path for run in runs for path in run.paths}:
         raise UserError(f"--html {output} is one of the logs; choose another file")
     with (
@@ -50,6 +55,10 @@ def replay_logs(
         _progress([Path(path) for run in runs for path in run.paths]) as on_read,
     ):
         return [replayer.replay(run, on_read) for run in runs]
+
+
+def _say_passed_over(paths: list[str]) -> None:
+    print(f"rollwatch: passed over, as excluded or showing no training: {listed_briefly(paths)}", file=sys.stderr)
 
 
 @contextmanager

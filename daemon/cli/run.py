@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a file, a folder, a quoted glob, journald:UNIT, wandb:ENTITY/PROJECT[/RUN] or -; it need not exist yet",
     )
     add("--config", type=Path, metavar="FILE", help="a TOML config; SIGHUP reloads it")
+    add("--exclude", action="append", default=[], metavar="GLOB", help="never read these; may be repeated")
     add("--listen", metavar="HOST:PORT", help=f"default: {DEFAULT_LISTEN}")
     add("--state-dir", metavar="DIR", help="default: systemd's state directory, else ~/.local/state/rollwatch")
     add("--dashboard-json", metavar="FILE", help="keep this dashboard JSON up to date")
@@ -69,6 +70,7 @@ def _settings(args: argparse.Namespace) -> Settings:
         replace(
             config,
             sources=tuple(dict.fromkeys(sources)),
+            exclude=(*config.exclude, *args.exclude),
             state_dir=_expanded(args.state_dir or config.state_dir),
             dashboard_json=_expanded(args.dashboard_json or config.dashboard_json),
             http=replace(config.http, listen=args.listen or config.http.listen, allow_unauthenticated=is_open),

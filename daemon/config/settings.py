@@ -72,6 +72,7 @@ class Limits(_Section, frozen=True):
 
 class Config(_Section, frozen=True):
     sources: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
     state_dir: str | None = None
     dashboard_json: str | None = None
     poll_seconds: Annotated[float, Meta(ge=0.01, le=60)] = 0.2

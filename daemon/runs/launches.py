@@ -11,6 +11,8 @@ from typing import TypeVar
 
 from msgspec import Struct
 
+from rollwatch.daemon.sources import places
+
 _CONSOLE_SUFFIX = re.compile(r"(?:\.(?:(?:std)?(?:out|err)|log))+$|\.[oe](?=\d+$)")  # PBS writes job.o123
 _STREAM_WORD = re.compile(r"(?:^|[-_.])(?:std)?(?:out|err)(?=$|[-_.])|^(?:output|errors?)(?=$|[-_.]\d|\.txt$)")
 _STREAM_FOLDER = re.compile(r"(?:std)?(?:out|err)s?|outputs?|errors?")
@@ -32,6 +34,10 @@ class Launch(Struct, frozen=True):
     stem: str  # a path that its logs share, once what tells them apart is taken out
     ranks: dict[str, int | None]  # by each log's path
 
+    @property
+    def kind(self) -> places.Kind:
+        return places.kind_of(next(iter(self.ranks)))
+
 
 class _Name(Struct, frozen=True):
     path: str
@@ -45,7 +51,8 @@ class _Name(Struct, frozen=True):
 @lru_cache(maxsize=2**14)
 def launch_key(path: str) -> str:
     """Logs can be of one launch only if this is the same."""
-    return _stem(_without_process(_without_stream(path)))
+    is_text = places.kind_of(path) in ("console", "jsonl")
+    return _stem(_without_process(_without_stream(path))) if is_text else path
 
 
 def launches_of(paths: Iterable[str]) -> list[Launch]:

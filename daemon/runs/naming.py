@@ -2,12 +2,18 @@
 
 import glob
 import os
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import count, takewhile
 from pathlib import PurePath
 
-from rollwatch.daemon.runs.joining import Group
+from rollwatch.daemon.runs.groups import Group
+from rollwatch.daemon.sources import places
 from rollwatch.daemon.text import clean_text
+
+_TELLS_NOTHING = re.compile(
+    r"[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_.*|runs|logs|tb|tensorboard(?:_log)?|completions|rollouts"
+)
 
 
 def folders_below(source: str, path: str) -> int:
@@ -24,15 +30,34 @@ def name_groups(
     """A run is named after its first launch: by the path that led to a lone log, or by what several logs share."""
     paths: list[PurePath] = []
     folders: dict[PurePath, int] = {}
-    for launch in (group.turns[0][0] for group in groups if group.name is None):
+    for launch in (group.launches[0] for group in groups if group.name is None):
         first = next(iter(launch.ranks))
         stem = PurePath(launch.stem)
         # The suffix keeps a dot in the stem from being taken for one.
         shared = stem if stem.suffix in (".txt", ".jsonl") else stem.with_name(f"{stem.name or 'run'}.log")
-        paths.append(shown[first] if len(launch.ranks) == 1 else shared)
-        folders[paths[-1]] = max(kept_folders[first] - (len(PurePath(first).parts) - len(stem.parts)), 0)
+        alone = _telling_path(first, shown[first])
+        paths.append(alone if len(launch.ranks) == 1 else shared)
+        levels_up = len(PurePath(first).parts) - len(
+            (stem if len(launch.ranks) > 1 else _telling_path(first, None)).parts
+        )
+        folders[paths[-1]] = max(kept_folders[first] - levels_up, 0)
     guessed = iter(name_runs(paths, {*taken, *(group.name for group in groups if group.name)}, folders))
     return [group.name or next(guessed) for group in groups]
+
+
+def _telling_path(stream: str, shown: PurePath | None) -> PurePath:
+    """A tracker names its files and folders by the time and the host, which tell nothing of the run."""
+    path, kind = shown or PurePath(places.path_of(stream)), places.kind_of(stream)
+    if part := places.part_of(stream):
+        return path.parent / f"{part.replace('/', '-')}.csv"
+    if kind == "wandb":
+        return path.parent if path.parent.name.endswith(path.stem.removeprefix("run-")) else path
+    if kind != "tensorboard" and not places.is_series(stream):
+        return path
+    folder = path if places.is_series(stream) else path.parent
+    while _TELLS_NOTHING.fullmatch(folder.name) and folder.parent.name:
+        folder = folder.parent
+    return folder.parent / f"{folder.name or 'run'}.log"
 
 
 def name_runs(

@@ -30,6 +30,10 @@ class Stream:
     decoder: DecoderState = field(default_factory=DecoderState)
     lane: Lane = field(default_factory=Lane)
 
+    @classmethod
+    def of(cls, path: str, source: str, info: StreamInfo | None = None) -> "Stream":
+        return cls(source, info or StreamInfo())
+
 
 @dataclass
 class PipelineState:
@@ -40,8 +44,12 @@ class PipelineState:
 
     @property
     def source(self) -> str:
-        """The log that stands for the run: the one that gives its records now, or else its first."""
-        return self.streams[min(self.assembly.attempt.streams_heard, default=0)].source
+        """The log that stands for the run: of its first track, the one that gives its records now."""
+        track = self.streams[0].info.track
+        turn = self.assembly.tracks[track].turn if track in self.assembly.tracks else 0
+        in_turn = [n for n, one in enumerate(self.streams) if (one.info.track, one.info.turn) == (track, turn)]
+        heard = set(in_turn).intersection(self.assembly.attempt.streams_heard)
+        return self.streams[min(heard or in_turn, default=0)].source
 
 
 class Piece(Struct, frozen=True):
@@ -99,7 +107,9 @@ class Pipeline:
             stream.info.is_backlog &= stream.lane.has_more or bool(stream.lane.held)
 
     def tick(self, now: float, read_error: str | None = None) -> None:
-        self.apply(Tick(now, read_error))
+        # A snapshot is written only at each save, so its silence says nothing.
+        if read_error or not all(stream.info.track == "checkpoints" for stream in self.state.streams):
+            self.apply(Tick(now, read_error))
         if self.state.run.life.state in ("crashed", "stopped", "abandoned"):
             self.state.assembly.attempt.has_died = True
 
@@ -121,7 +131,7 @@ class Pipeline:
 
     def snapshot(self) -> RunSnapshot:
         state = self.state
-        in_turn = sorted(state.streams, key=lambda stream: stream.info.turn)
+        in_turn = sorted(state.streams, key=lambda stream: (stream.info.track != state.streams[0].info.track, stream.info.turn))
         ranges = [times for stream in in_turn if (times := stream.decoder.time_range())]
         time_range = (ranges[0][0], ranges[-1][1]) if ranges else None
         origin = Origin(state.name, state.source, [stream.source for stream in in_turn], time_range)

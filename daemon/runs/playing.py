@@ -3,13 +3,14 @@
 import os
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.formats.sieve import Sifted, sift
 from rollwatch.daemon.runs.pipeline import Piece, Pipeline
+from rollwatch.daemon.sources import places
 from rollwatch.daemon.sources.whole import CHUNK_BYTES, STDIN, read_whole, written_at
 from rollwatch.processors.events import Arrival
 
@@ -18,8 +19,16 @@ if TYPE_CHECKING:
 
 _WORTH_A_PROCESS_BYTES = 32 * 2**20
 _SMALLEST_CHUNK_BYTES = 8 * 2**10
+_LATEST_FILES = 64
 
-_Pieces = Generator[tuple[Sifted, int], None, None]  # each with the number of the file's bytes that it took
+
+class Read(NamedTuple):
+    lines: Sifted
+    file_bytes: int
+    begins_file: bool = False
+
+
+_Pieces = Generator[Read, None, None]
 
 
 def play(
@@ -33,27 +42,31 @@ def play(
             for path in paths
         ]
         readers = [stack.enter_context(closing(reader)) for reader in pieces]
-        yield from play_from(pipeline, readers, [written_at(path) for path in paths])
+        yield from play_from(pipeline, readers, list(map(last_written, paths)))
 
 
-def play_from(
-    pipeline: Pipeline, readers: Sequence[Iterator[tuple[Sifted, int]]], times: Sequence[float | None]
-) -> Iterator[int]:
+def play_from(pipeline: Pipeline, readers: Sequence[Iterator[Read]], times: Sequence[float | None]) -> Iterator[int]:
     streams = pipeline.state.streams
     while wanted := [number for number in pipeline.wanted() if streams[number].lane.has_more]:
         pieces, taken = [], 0
         for number in wanted:
-            sifted, file_bytes = next(readers[number], (None, 0))
-            taken += file_bytes
-            arrival = None if sifted is None else Arrival(0.0, sifted.size_bytes, live=False)
-            pieces.append(Piece(number, sifted or sift(b""), arrival, times[number], has_more=sifted is not None))
+            if (read := next(readers[number], None)) is None:
+                pieces.append(Piece(number, sift(b""), written_at=times[number]))
+            else:
+                arrival, taken = Arrival(0.0, read.lines.size_bytes, live=False), taken + read.file_bytes
+                pieces.append(Piece(number, read.lines, arrival, times[number], read.begins_file, has_more=True))
         pipeline.feed(pieces)
         yield taken
 
 
-def _sifted(path: str, chunk_bytes: int = CHUNK_BYTES) -> _Pieces:
-    for block, file_bytes in read_whole(path, chunk_bytes):
-        yield sift(block), file_bytes
+def last_written(stream: str) -> float | None:
+    return max(filter(None, map(written_at, places.files_of(stream)[-_LATEST_FILES:])), default=None)
+
+
+def _sifted(stream: str, chunk_bytes: int = CHUNK_BYTES) -> _Pieces:
+    for path in places.files_of(stream):
+        for number, (block, file_bytes) in enumerate(read_whole(path, chunk_bytes)):
+            yield Read(sift(block), file_bytes, begins_file=not number)
 
 
 def _is_worth_a_process(path: str) -> bool:
@@ -71,7 +84,7 @@ def _sifted_elsewhere(path: str) -> _Pieces:
     sifter.start()
     theirs.close()
     try:
-        while isinstance(piece := ours.recv(), tuple):
+        while isinstance(piece := ours.recv(), Read):
             yield piece
     except EOFError:
         piece = f"cannot read {path}: the process that reads it has died"
@@ -88,8 +101,8 @@ def _send_sifted(path: str, parents_end: "Connection", pipe: "Connection") -> No
     with suppress(OSError, KeyboardInterrupt):  # the parent has gone, or is about to
         fault = None
         try:
-            for sifted, file_bytes in _sifted(path):
-                pipe.send((replace(sifted, lines=list(sifted.lines)), file_bytes))
+            for read in _sifted(path):
+                pipe.send(read._replace(lines=replace(read.lines, lines=list(read.lines.lines))))
         except UserError as error:
             fault = str(error)
         pipe.send(fault)

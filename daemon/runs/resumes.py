@@ -27,6 +27,7 @@ _SETTING_OR_SERIAL = re.compile(
     | (?:(?<=train)|(?<=job)|(?<=slurm))[-_]?\d+""",
     re.VERBOSE,
 )
+_OF_ONE_LAUNCH = re.compile(r"/[a-z]{3}\d\d_\d\d-\d\d-\d\d_[^/]*|/(?:offline-)?run-\d{8}_\d{6}-.*")  # by a tracker
 _MOST_CANDIDATES = 32  # each is read to its end
 
 
@@ -144,7 +145,7 @@ def _name_evidence(earlier: str, later: str) -> _Evidence:
 
 def _family(stem: str) -> str:
     """A name without what changes from one launch of a run to the next."""
-    name = _RESUME_WORD.sub("", _SUFFIX.sub("", stem.lower()))
+    name = _RESUME_WORD.sub("", _SUFFIX.sub("", _OF_ONE_LAUNCH.sub("", stem.lower())))
     return _SETTING_OR_SERIAL.sub(lambda match: match["setting"] or "", name).rstrip("-_./")
 
 

@@ -99,8 +99,10 @@ def recalled(stored: StoredRun, history: History) -> PipelineState:
         Stream(one.source, decoder=replace(DecoderState(at_start_of_file=False), **{time_field: one.time_range}))
         for one in stored.streams
     ]
-    turns = [one.turn if one.cursor else 0 for one in stored.streams]
-    assembly = assembly_midway(run.life, last_records, turns.index(max(turns)), max(turns))
+    begun = sorted((one for one in stored.streams if one.cursor), key=lambda one: one.turn)
+    turns, first = {one.track: one.turn for one in begun}, stored.streams[0].track
+    speakers = (n for n, one in enumerate(stored.streams) if (one.track, one.turn) == (first, turns.get(first)))
+    assembly = assembly_midway(run.life, last_records, next(speakers, 0), turns)
     return PipelineState(stored.name, streams, assembly, run)
 
 

@@ -14,10 +14,11 @@ from rollwatch.daemon.runs.naming import name_runs
 from rollwatch.daemon.service.reading import RunReader, Turns
 from rollwatch.daemon.service.run_ids import RunIds
 from rollwatch.daemon.service.watched import Surroundings, WatchedRun, open_streams
-from rollwatch.daemon.sources.files import Poller
-from rollwatch.daemon.sources.follower import Follower
+from rollwatch.daemon.sources.discovery import is_excluded
+from rollwatch.daemon.sources.files import Followed, Poller
 from rollwatch.daemon.sources.open_file import Fingerprint
 from rollwatch.daemon.sources.pipes import STDIN, stream_name
+from rollwatch.daemon.sources.places import path_of
 from rollwatch.daemon.sources.threads import BlockingPool
 from rollwatch.daemon.sources.wandb_address import is_wandb
 from rollwatch.daemon.store.schema import RunHeader, StoredStream
@@ -65,8 +66,12 @@ class Fleet:
     def names(self) -> set[str]:
         return {run.name for run in self.runs.values()}
 
-    def marks(self) -> list[Fingerprint]:
-        return [mark for follower in self._followers() for mark in follower.marks() if mark.offset]
+    def marks(self) -> dict[int, list[Fingerprint]]:
+        """Of every file that is, or lately was, ours; by inode."""
+        marks: dict[int, list[Fingerprint]] = {}
+        for mark in (mark for follower in self._followers() for mark in follower.marks() if mark.offset):
+            marks.setdefault(mark.inode, []).append(mark)
+        return marks
 
     def note_moves(self, paths: dict[int, str]) -> None:
         for follower in self._followers() if paths else ():
@@ -78,7 +83,10 @@ class Fleet:
         patterns = {os.fsencode(pattern) for pattern in (*config.sources, _JOBS)}
 
         def is_wanted(header: RunHeader) -> bool:
-            return any(stream.pattern in patterns for stream in open_streams(header).values())
+            return any(
+                stream.pattern in patterns and not is_excluded(config.exclude, (stream.source, path_of(path)))
+                for path, stream in open_streams(header).items()
+            )
 
         async with self.changing:
             for run in list(self.runs.values()):
@@ -129,8 +137,8 @@ class Fleet:
         """A link that has been repointed no longer stands for the file that it led us to."""
         for run in self.runs.values():
             for path, stream in open_streams(run.header).items():
-                if targets.get(stream.source, path) != path:
-                    stream.source = clean_text(path)
+                if targets.get(stream.source, path_of(path)) != path_of(path):
+                    stream.source = clean_text(path_of(path))
                     run.revise()
 
     async def dissolve(self, run: WatchedRun) -> None:
@@ -171,7 +179,7 @@ class Fleet:
         for run in list(self.runs.values()):
             await self._let_go(run)
 
-    def _followers(self) -> list[Follower]:
+    def _followers(self) -> list[Followed]:
         return [follower for reader in self._readers.values() for follower in reader.followers()]
 
     async def _has_a_source(self, run: WatchedRun) -> bool:

@@ -6,6 +6,7 @@ again there; so that is done only while they are all still on disk.
 
 import asyncio
 import os
+from bisect import bisect_right
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import PurePath
@@ -13,13 +14,15 @@ from pathlib import PurePath
 from msgspec.structs import replace
 
 from rollwatch.daemon.logs import log
-from rollwatch.daemon.runs.joining import Group, Joiner, entry_for
+from rollwatch.daemon.runs.groups import Group, Placed
+from rollwatch.daemon.runs.joining import Joiner, entry_for
 from rollwatch.daemon.runs.launches import launch_key, launches_of
 from rollwatch.daemon.runs.naming import folders_below, name_groups
-from rollwatch.daemon.runs.previews import OPENING_RECORDS
+from rollwatch.daemon.runs.previews import COMPARED_RECORDS, OPENING_RECORDS
 from rollwatch.daemon.service.fleet import Fleet
 from rollwatch.daemon.service.watched import WatchedRun, open_streams
 from rollwatch.daemon.sources.past import marks_of
+from rollwatch.daemon.sources.places import is_series, path_of
 from rollwatch.daemon.sources.scanner import Found
 from rollwatch.daemon.sources.wandb_address import is_wandb
 from rollwatch.daemon.store.schema import StoredStream
@@ -27,12 +30,14 @@ from rollwatch.daemon.text import clean_text
 
 _PATIENCE_SECONDS = 5.0  # after this, new logs are watched first and looked into later
 _ROWS_THAT_SHOW_A_FORK = 2
+_STAGES = (0, OPENING_RECORDS, 8, COMPARED_RECORDS)  # a run is looked at again when it has this many records
 
 
 class Grouping:
     def __init__(self, fleet: Fleet) -> None:
         self.refused: set[str] = set()
         self._fleet, self._joiner = fleet, Joiner()
+        self._stages: dict[str, int] = {}  # how much of each unsettled run had been seen at the last look
         self._search: asyncio.Future[list[Group]] | None = None
 
     async def adopt(self, found: list[Found]) -> None:
@@ -46,7 +51,7 @@ class Grouping:
             if self._search is None or self._search.done():
                 with suppress(TimeoutError):
                     groups = await asyncio.wait_for(asyncio.shield(self._look_into(new, new)), _PATIENCE_SECONDS)
-            groups = groups or self._joiner.join(self._sources(new), self._fleet.config, (), self._chains())
+            groups = groups or self._joiner.join(self._sources(new), self._fleet.config, (), self._placed())
             await self._arrange([group for group in groups if not new.keys().isdisjoint(group.paths)], new)
 
     def reconsider_named_runs(self) -> None:
@@ -59,15 +64,17 @@ class Grouping:
     async def settle(self) -> None:
         """Look for resumes among the runs that have now shown how they begin, and for forks among the resumes."""
         fleet = self._fleet
-        ready = [run for run in fleet.visible() if not run.header.is_settled and self._shows_its_start(run)]
+        ready = [run for run in fleet.visible() if not run.header.is_settled and self._shows_more(run)]
         if ready and (self._search is None or self._search.done()):
             paths = {path for run in ready for path in open_streams(run.header)}
+            stages = {run.key: _stage(run) for run in ready}
             groups = await self._look_into({}, paths)
             async with fleet.changing:
                 current = (group for group in groups if all(path in fleet.by_path for path in group.paths))
                 await self._arrange([group for group in current if not paths.isdisjoint(group.paths)], {})
+                self._stages = {key: stage for key, stage in (self._stages | stages).items() if key in fleet.runs}
                 for run in ready:
-                    if run.key in fleet.runs:
+                    if run.key in fleet.runs and (stages[run.key] == len(_STAGES) or self._is_named_by_config(run)):
                         run.revise(is_settled=True)
         async with fleet.changing:
             for run in fleet.visible():
@@ -77,10 +84,12 @@ class Grouping:
         ask = asyncio.get_running_loop().run_in_executor
         self.refused -= await ask(self._fleet.pool, _gone, list(self.refused))
 
-    def _shows_its_start(self, run: WatchedRun) -> bool:
-        config, streams = self._fleet.config, open_streams(run.header).items()
-        entries = (entry_for(path, stream.source, config) for path, stream in streams)
-        return run.state.life.records >= OPENING_RECORDS or any(one and one.name != run.name for one in entries)
+    def _shows_more(self, run: WatchedRun) -> bool:
+        return _stage(run) > self._stages.get(run.key, 0) or self._is_named_by_config(run)
+
+    def _is_named_by_config(self, run: WatchedRun) -> bool:
+        streams = open_streams(run.header).items()
+        return any(entry_for(path, stream.source, self._fleet.config) for path, stream in streams)
 
     def _admitted(self, found: list[Found]) -> dict[str, Found]:
         """The newest launches that there is room for, and further logs of those that we watch."""
@@ -104,15 +113,12 @@ class Grouping:
         }
         return watched | {path: one.source for path, one in sorted(new.items())}
 
-    def _chains(self) -> list[list[str]]:
-        """For each run of several turns, a path of each."""
-        by_turn = (
-            {stream.turn: path for path, stream in open_streams(run.header).items()} for run in self._fleet.visible()
-        )
-        return [[paths[turn] for turn in sorted(paths)] for paths in by_turn if len(paths) > 1]
+    def _placed(self) -> list[Placed]:
+        runs = (open_streams(run.header) for run in self._fleet.visible() if len(run.header.streams) > 1)
+        return [{path: (stream.track, stream.turn) for path, stream in streams.items()} for streams in runs]
 
     def _look_into(self, new: Mapping[str, Found], paths: Collection[str]) -> "asyncio.Future[list[Group]]":
-        arguments = self._sources(new), self._fleet.config, set(paths), self._chains()
+        arguments = self._sources(new), self._fleet.config, set(paths), self._placed()
         self._search = asyncio.get_running_loop().run_in_executor(self._fleet.pool, self._joiner.join, *arguments)
         return self._search
 
@@ -149,23 +155,27 @@ class Grouping:
                 )
             else:
                 stream = open_streams(self._fleet.by_path[path].header)[path]
-            streams.append(replace(stream, cursor=b"", launch=info.launch, turn=info.turn, rank=info.rank))
+            streams.append(
+                replace(stream, cursor=b"", launch=info.launch, track=info.track, turn=info.turn, rank=info.rank)
+            )
         return streams
 
     def _extend(self, run: WatchedRun, group: Group, streams: list[StoredStream], absorbed: list[WatchedRun]) -> None:
         wanted, own = {stream.path: stream for stream in streams}, run.header.streams
-        first_turn = min(stream.turn for stream in open_streams(run.header).values())
-        was_alone = sum(stream.turn == first_turn for stream in own) == 1
+        was_alone = len(own) == 1
+        # Turns count on from those that the run has, which may not begin at 0.
+        offsets = {one.track: one.turn - wanted[one.path].turn for one in own if one.path in wanted}
         kept = [
             replace(one, launch=new.launch, rank=new.rank) if (new := wanted.pop(one.path, None)) else one
             for one in own
         ]
         if wanted:
             log.info("logs_joined", run=run.name, sources=[stream.source for stream in wanted.values()])
-            self._fleet.set_streams(run, kept + [replace(one, turn=one.turn + first_turn) for one in wanted.values()])
+            added = [replace(one, turn=one.turn + offsets.get(one.track, 0)) for one in wanted.values()]
+            self._fleet.set_streams(run, kept + added)
         for other in absorbed:
             run.absorb(other)
-        if group.name or (was_alone and any(stream.turn == 0 for stream in wanted.values())):
+        if group.name or (was_alone and len(group.launches[0].ranks) > 1):
             run.revise(name=self._names([(group, streams)], self._fleet.names() - {run.name})[0])
 
     def _part_with_forked_launch(self, run: WatchedRun) -> None:
@@ -174,7 +184,7 @@ class Grouping:
         forked = (
             one for one, info in zip(streams, infos, strict=True) if info.rows_out_of_turn >= _ROWS_THAT_SHOW_A_FORK
         )
-        turn = next((one.turn for one in forked if not one.is_closed), None)
+        turn = next((one.turn for one in forked if not one.is_closed and one.track == streams[0].track), None)
         if turn is None:
             return
         leaving = {path: one for path, one in open_streams(run.header).items() if one.turn <= turn}
@@ -184,7 +194,7 @@ class Grouping:
         name = run.name
         self._fleet.set_streams(run, [replace(one, is_closed=True) if one.turn <= turn else one for one in streams])
         first = min(staying.values(), key=lambda one: one.turn).turn
-        group = Group([launches_of(path for path, one in staying.items() if one.turn == first)])
+        group = Group.of([[launches_of(path for path, one in staying.items() if one.turn == first)[:1]]])
         run.revise(name=self._names([(group, list(staying.values()))], self._fleet.names())[0])
         afresh = [replace(one, cursor=b"") for one in leaving.values()]
         self._fleet.begin(name, afresh, is_backlog=True, is_settled=True)
@@ -193,21 +203,33 @@ class Grouping:
     def _names(groups: list[tuple[Group, list[StoredStream]]], taken: Collection[str]) -> list[str]:
         streams = {os.fsdecode(stream.path): stream for _, its_streams in groups for stream in its_streams}
         shown = {path: PurePath(stream.source) for path, stream in streams.items()}
-        kept_folders = {path: folders_below(os.fsdecode(one.pattern), one.source) for path, one in streams.items()}
+        kept_folders = {
+            path: folders_below(os.fsdecode(one.pattern), one.source) + is_series(path) for path, one in streams.items()
+        }
         return name_groups([group for group, _ in groups], shown, kept_folders, taken)
+
+
+def _stage(run: WatchedRun) -> int:
+    life = run.state.life
+    has_begun = life.records or (life.bar_step or 0) >= OPENING_RECORDS
+    return bisect_right(_STAGES, life.records) if has_begun else 0
 
 
 def _can_take(run: WatchedRun, group: Group) -> bool:
     """Whether the group is this run, with more logs beside or after its own."""
     own = open_streams(run.header).keys()
-    return own <= set(group.paths) and any(not own.isdisjoint(launch.ranks) for launch in group.turns[0])
+    first_turns = (next(filter(None, turns)) for turns in group.tracks.values())
+    firsts = [{path for launch in launches for path in launch.ranks} for launches in first_turns]
+    return own <= set(group.paths) and not own.isdisjoint(firsts[0])
 
 
 def _can_be_read_again(run: WatchedRun) -> bool:
-    streams = open_streams(run.header).values()
-    in_current_files = sum(mark.offset for stream in streams for mark in marks_of(stream.cursor)[-1:])
+    streams = open_streams(run.header)
+    if any(map(is_series, streams)):
+        return not run.header.is_retired
+    in_current_files = sum(mark.offset for stream in streams.values() for mark in marks_of(stream.cursor)[-1:])
     return not run.header.is_retired and in_current_files >= run.state.life.bytes_read
 
 
 def _gone(paths: list[str]) -> set[str]:
-    return {path for path in paths if not os.path.lexists(path)}
+    return {path for path in paths if not os.path.lexists(path_of(path))}

@@ -8,11 +8,13 @@ from functools import partial
 
 from rollwatch.daemon.runs import refill
 from rollwatch.daemon.service.watched import Surroundings, WatchedRun
-from rollwatch.daemon.sources.files import FileSource, Poller
+from rollwatch.daemon.sources import places
+from rollwatch.daemon.sources.files import FileSource, Followed, Poller
 from rollwatch.daemon.sources.follower import Follower
 from rollwatch.daemon.sources.past import open_past
 from rollwatch.daemon.sources.pipes import STDIN, JournalSource, StdinSource, stream_name
 from rollwatch.daemon.sources.reading import Source
+from rollwatch.daemon.sources.series import SeriesFollower
 from rollwatch.daemon.store.schema import StoredStream
 
 _HUNG_SECONDS = 60.0
@@ -42,7 +44,7 @@ class RunReader:
         self.update_streams()
         self._task = asyncio.create_task(self._follow())
 
-    def followers(self) -> list[Follower]:
+    def followers(self) -> list[Followed]:
         return [source.follower for source in self._sources.values() if isinstance(source, FileSource)]
 
     def update_streams(self) -> None:
@@ -67,7 +69,9 @@ class RunReader:
             return StdinSource(self._poller.pool)
         if stream_name(path):
             return JournalSource(path, stream.cursor)
-        return FileSource(Follower(path, stream.cursor), self._poller)
+        if places.is_series(path):
+            return FileSource(SeriesFollower(path, stream.cursor), self._poller)
+        return FileSource(Follower(places.path_of(path), stream.cursor), self._poller)
 
     async def _follow(self) -> None:
         run, needs_refill = self._run, self._run.header.lacks_history
@@ -116,7 +120,10 @@ class RunReader:
         streams = [(os.fsdecode(stream.path), stream.cursor) for stream in run.header.streams]
         with ExitStack() as stack:
             self._reading_since = time.time()
-            files = [[] if stream_name(one[0]) else await in_thread(open_past, *one, stack) for one in streams]
+            files = [
+                [] if stream_name(one[0]) or "//" in one[0] else await in_thread(open_past, *one, stack)
+                for one in streams
+            ]
             self._reading_since = None
             again = await in_thread(refill.reread, state, files, self._around.config)
         if again.is_whole:

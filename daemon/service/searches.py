@@ -4,7 +4,10 @@ import asyncio
 import os
 import time
 
+from msgspec.structs import replace
+
 from rollwatch.daemon.logs import log
+from rollwatch.daemon.service.bystanders import Bystanders
 from rollwatch.daemon.service.fleet import Fleet
 from rollwatch.daemon.service.grouping import Grouping
 from rollwatch.daemon.sources.pipes import stream_name
@@ -23,6 +26,7 @@ class Searches:
     def __init__(self, fleet: Fleet, grouping: Grouping, store: Store, tasks: asyncio.TaskGroup) -> None:
         self.faults: dict[str, str] = {}
         self._fleet, self._grouping, self._store, self._group = fleet, grouping, store, tasks
+        self._bystanders: dict[str, Bystanders] = {}
         self._links: dict[str, dict[str, str]] = {}  # by source, where each link led at the last scan
         self._tasks: list[asyncio.Task[None]] = []
         # A log last written before this, and not found by then, is a backlog. One written while we were down is news.
@@ -33,7 +37,7 @@ class Searches:
             task.cancel()
         now, patterns = time.time(), [pattern for pattern in sources if not stream_name(pattern)]
         self._watched_until = {key: self._watched_until.get(key, now) for key in map(os.fsencode, patterns)}
-        self.faults = {}
+        self.faults, self._bystanders = {}, {pattern: Bystanders() for pattern in patterns}
         self.save()
         if first := [self._group.create_task(self._scan(pattern, is_first=True)) for pattern in patterns]:
             # Logs that are named together can each be told from the others.
@@ -55,13 +59,20 @@ class Searches:
                 self._watched_until[key] = max(self._watched_until[key], began - _LATE_SHOWING_SECONDS)
             affordable = min(max(result.cpu_seconds / _SCAN_SHARE_OF_CORE, _SCAN_SECONDS[0]), longest)
             pause = longest if result.is_one_file else affordable
+            if self._bystanders[pattern].has_more_to_look_at:
+                pause = _SCAN_SECONDS[0]
 
     async def _scan(self, pattern: str, *, is_first: bool) -> Scan:
         fleet, since = self._fleet, self._watched_until[os.fsencode(pattern)]
+        marks, bystanders = fleet.marks(), self._bystanders[pattern]
+
+        def look() -> Scan:
+            result = scan(pattern, fleet.by_path, since, marks)
+            streams = bystanders.sort_out(result.found, fleet.config)
+            return replace(result, found=[one for one in streams if one.path not in fleet.by_path])
+
         try:
-            result = await asyncio.get_running_loop().run_in_executor(
-                fleet.pool, scan, pattern, fleet.by_path, since, fleet.marks()
-            )
+            result = await asyncio.get_running_loop().run_in_executor(fleet.pool, look)
         except OSError as error:
             if self.faults.get(pattern) != str(error.strerror):
                 log.warning("source_unreadable", source=clean_text(pattern), error=error.strerror)

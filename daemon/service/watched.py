@@ -191,11 +191,11 @@ class WatchedRun:
     def _build(self, state: PipelineState) -> None:
         stored = self.header.streams
         state.name = self.name
-        state.streams += (Stream(one.source) for one in stored[len(state.streams) :])
+        state.streams += (Stream.of(os.fsdecode(one.path), one.source) for one in stored[len(state.streams) :])
         for one, stream in zip(stored, state.streams, strict=True):
             stream.source, stream.info = (
                 one.source,
-                replace(stream.info, launch=one.launch, turn=one.turn, rank=one.rank),
+                replace(stream.info, launch=one.launch, track=one.track, turn=one.turn, rank=one.rank),
             )
             stream.lane.has_more &= not one.is_closed
         self.pipeline = Pipeline(state, self._around.config, partial(self._around.faults.record, run=self.name))

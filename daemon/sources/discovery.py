@@ -4,17 +4,24 @@ import glob
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import takewhile
 from pathlib import Path
 
 from rollwatch.daemon.sources.wandb_address import WandbAddress, is_wandb
 
-LOG_SUFFIXES = (".log", ".out", ".err", ".txt", ".jsonl", "trainer_state.json")
+_MAY_BE_A_LOG = re.compile(
+    r".*(?:\.(?:log|out|err|txt|jsonl|csv|tsv|ipynb|wandb|[oe]\d+)|tfevents.*)"
+    r"|completions_\d+\.parquet|.*(?:trainer_state|log|metrics|history).*\.json"
+)
 MAX_DEPTH = 6
-# These hold copies of logs that we already read.
-_SKIPPED_FOLDER = re.compile(r"\..*|wandb|checkpoint-\d+|global_step_?\d+|node_modules|site-packages|__pycache__")
+_SKIPPED_FOLDER = re.compile(r"\..*|global_step_?\d+|node_modules|site-packages|__pycache__")
+# All else in these folders is a copy of what we read, or the model's own files.
+_WANTED_IN = {"wandb": re.compile(r".*\.wandb"), "checkpoint-": re.compile(r"trainer_state\.json")}
+_OF_ONE_PURPOSE = re.compile(r"wandb$|checkpoint-(?=\d+$)")
 _NOT_A_LOG = re.compile(r"(?:requirements.*|merges|vocab|LICENSE|README|latest_checkpointed_iteration)\.txt")
 _ROTATED = re.compile(r".*(?:\.(?:log|out|err|txt|jsonl)[.-]\d[\d_-]*|\.gz|\.zst|\.xz|\.bz2)")
 
@@ -35,10 +42,14 @@ def find_logs(pattern: str, *, archives: bool = False) -> Iterator[str]:
     if _is_there(pattern):
         matches = [pattern]
     else:
-        matches = [match for match in glob.iglob(pattern, recursive=True) if archives or not _ROTATED.fullmatch(match)]
+        matches = [match for match in _matches(pattern) if archives or not _ROTATED.fullmatch(match)]
     for match in matches:
         if os.path.isdir(match):
-            yield from _walk(os.path.normpath(match), MAX_DEPTH, ".gz" if archives else "")
+            folder = os.path.normpath(match)
+            is_of_wandb = os.path.basename(folder) == "wandb" or bool(glob.glob(f"{glob.escape(folder)}/run-*.wandb"))
+            yield from _walk(
+                folder, MAX_DEPTH, ".gz" if archives else "", _WANTED_IN["wandb"] if is_of_wandb else _MAY_BE_A_LOG
+            )
         elif match == pattern or os.path.isfile(match):
             yield os.path.normpath(match)
 
@@ -54,6 +65,13 @@ def is_matched(pattern: str, paths: Iterable[str]) -> bool:
         or path.startswith(f"{wanted}/")
         or bool(re.fullmatch(f"{as_glob}(?:/.*)?", path, re.DOTALL) if is_literal else fnmatchcase(path, wanted))
         for path in map(os.path.abspath, paths)
+    )
+
+
+def is_excluded(patterns: Iterable[str], paths: Collection[str]) -> bool:
+    """A relative pattern matches at any depth, as in a .gitignore."""
+    return any(
+        is_matched(one if one.startswith(("/", "~")) else f"/**/{one.removeprefix('**/')}", paths) for one in patterns
     )
 
 
@@ -90,7 +108,32 @@ def _is_there(path: str) -> bool:
     return True
 
 
-def _walk(folder: str, depth: int, packing: str) -> Iterator[str]:
+def _matches(pattern: str) -> Iterator[str]:
+    """As `glob` finds them, except that `**` enters each real folder once, so a cycle of links ends."""
+    before, stars, after = (f"{pattern}/" if pattern.endswith("**") else pattern).partition("**/")
+    if not stars or not (before.endswith("/") or not before):
+        yield from glob.iglob(pattern)
+        return
+    for top in glob.iglob(before) if before else [""]:
+        for folder in _folders_below(top):
+            yield from _matches(glob.escape(folder) + (after or "*"))
+
+
+def _folders_below(top: str) -> Iterator[str]:
+    """Each ends with a slash. Links wait until last, so that a folder goes by its own name."""
+    seen, waiting = set[tuple[int, int]](), deque([top])
+    while waiting:
+        folder = waiting.popleft()
+        with suppress(OSError), os.scandir(folder or ".") as listing:
+            status = os.stat(folder or ".")
+            if (status.st_dev, status.st_ino) not in seen:
+                seen.add((status.st_dev, status.st_ino))
+                for entry in (one for one in listing if not one.name.startswith(".") and os.path.isdir(one)):
+                    (waiting.append if entry.is_symlink() else waiting.appendleft)(f"{folder}{entry.name}/")
+                yield folder
+
+
+def _walk(folder: str, depth: int, packing: str, wanted: re.Pattern[str] = _MAY_BE_A_LOG) -> Iterator[str]:
     try:
         with os.scandir(folder) as listing:
             entries = list(listing)
@@ -99,10 +142,12 @@ def _walk(folder: str, depth: int, packing: str) -> Iterator[str]:
             raise
         return
     for entry in entries:
-        if entry.name.removesuffix(packing).endswith(LOG_SUFFIXES) and (
+        name = entry.name
+        if wanted.fullmatch(name.removesuffix(packing)) and (
             os.path.isfile(entry) if entry.is_symlink() else entry.is_file()
         ):
-            if not entry.name.startswith(".") and not _NOT_A_LOG.fullmatch(entry.name):
+            if not name.startswith(".") and not _NOT_A_LOG.fullmatch(name):
                 yield entry.path
-        elif depth and entry.is_dir(follow_symlinks=False) and not _SKIPPED_FOLDER.fullmatch(entry.name):
-            yield from _walk(entry.path, depth - 1, packing)
+        elif depth and entry.is_dir(follow_symlinks=False) and not _SKIPPED_FOLDER.fullmatch(name):
+            purpose = _OF_ONE_PURPOSE.match(name)
+            yield from _walk(entry.path, depth - 1, packing, _WANTED_IN[purpose[0]] if purpose else wanted)

@@ -4,16 +4,29 @@ import asyncio
 import os
 import time
 from collections.abc import Callable, Iterable
+from typing import Protocol
 
 from aiofiles.os import wrap
 
-from rollwatch.daemon.sources.follower import Follower
+from rollwatch.daemon.sources.open_file import Fingerprint
 from rollwatch.daemon.sources.reading import Reading
 from rollwatch.daemon.sources.threads import BlockingPool
 
 _PATIENCE_SECONDS = 1.0
 _SLOW_POLL_SECONDS = 2.0
-_poll = wrap(Follower.poll)
+
+
+class Followed(Protocol):
+    """A file, or a series of them. Whatever touches the disk may block, and is not called on the event loop."""
+
+    path: str
+
+    def may_have_news(self, now: float) -> bool: ...
+    def poll(self, most_bytes: int, now: float) -> Reading: ...
+    def marks(self) -> list[Fingerprint]: ...
+    def note_moves(self, paths: dict[int, str]) -> None: ...
+    def has_file(self) -> bool: ...
+    def close(self) -> None: ...
 
 
 class Poller:
@@ -21,10 +34,10 @@ class Poller:
 
     def __init__(self, pool: BlockingPool) -> None:
         self.pool = pool
-        self._waiting: dict[Follower, asyncio.Event] = {}
+        self._waiting: dict[Followed, asyncio.Event] = {}
         self._slow_folders: dict[str, float] = {}
 
-    async def wait(self, follower: Follower) -> None:
+    async def wait(self, follower: Followed) -> None:
         if self._slow_folders.get(os.path.dirname(follower.path), 0) > time.monotonic():
             await asyncio.sleep(_SLOW_POLL_SECONDS)
             return
@@ -58,11 +71,11 @@ class Poller:
 
 
 class _Watch:
-    def __init__(self, followers: Iterable[Follower]) -> None:
-        self.changed: list[Follower] = []
+    def __init__(self, followers: Iterable[Followed]) -> None:
+        self.changed: list[Followed] = []
         self.is_called_off = False
         self._followers = followers
-        self._asking: tuple[Follower, float] | None = None
+        self._asking: tuple[Followed, float] | None = None
 
     def until_news(self, pause: Callable[[], float]) -> None:
         while not (self.changed or self.is_called_off):
@@ -76,13 +89,13 @@ class _Watch:
                     self.changed.append(follower)
             self._asking = None
 
-    def stuck_on(self) -> Follower | None:
+    def stuck_on(self) -> Followed | None:
         asking = self._asking
         return asking[0] if asking and time.monotonic() - asking[1] > _PATIENCE_SECONDS else None
 
 
 class FileSource:
-    def __init__(self, follower: Follower, poller: Poller) -> None:
+    def __init__(self, follower: Followed, poller: Poller) -> None:
         self.follower = follower
         self._poller = poller
 
@@ -90,7 +103,7 @@ class FileSource:
         await self._poller.wait(self.follower)
 
     async def read(self, most_bytes: int) -> Reading:
-        reading: Reading = await _poll(self.follower, most_bytes, time.time(), executor=self._poller.pool)
+        reading: Reading = await wrap(self.follower.poll)(most_bytes, time.time(), executor=self._poller.pool)
         return reading
 
     async def close(self) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Collection, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Mapping
 from functools import cache
 
 from msgspec import Struct
@@ -10,6 +10,7 @@ from msgspec import Struct
 from rollwatch.daemon.sources import rotation
 from rollwatch.daemon.sources.discovery import find_logs, link_depth
 from rollwatch.daemon.sources.open_file import Fingerprint
+from rollwatch.daemon.sources.places import series_of
 
 Identity = tuple[int, int]  # a device and an inode
 
@@ -32,20 +33,25 @@ class Scan(Struct, frozen=True):
     cpu_seconds: float = 0.0
 
 
-def scan(pattern: str, known: Container[str], watched_until: float, marks: Collection[Fingerprint]) -> Scan:
+def scan(
+    pattern: str, known: Container[str | None], watched_until: float, marks: Mapping[int, list[Fingerprint]]
+) -> Scan:
     """The logs that are not `known`, nor one of ours under another name: a link, or a rotated file."""
     began, real_folder = time.thread_time(), cache(os.path.realpath)
     paths = {source: source if source in known else _real(source, real_folder) for source in find_logs(pattern)}
-    unknown = sorted(source for source, path in paths.items() if path not in known)
-    files = {_identity(path) for path in paths.values() if path in known} if unknown else set()
+    unknown = sorted(source for source, path in paths.items() if path not in known and series_of(path) not in known)
+    files: set[Identity | None] | None = None
     found, moved = [], {}
     for source in unknown:
         path = paths[source]
         try:
             status = os.stat(path)
-            if (identity := (status.st_dev, status.st_ino)) in files:
-                continue
-            if rotation.is_known(path, status.st_ino, marks):
+            identity = status.st_dev, status.st_ino
+            if status.st_nlink > 1:
+                files = files or {_identity(one) for one in paths.values() if one in known}
+                if identity in files:
+                    continue
+            if rotation.is_known(path, status.st_ino, marks.get(status.st_ino, ())):
                 moved[status.st_ino] = path
             else:
                 found.append(Found(path, source, pattern, status.st_mtime, status.st_mtime < watched_until, identity))

@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from rollwatch.daemon.config.jobs import Trigger
 from rollwatch.daemon.sources.follower import FileCursor
 from rollwatch.daemon.sources.pipes import JournalCursor
+from rollwatch.daemon.sources.series import SeriesCursor
 from rollwatch.daemon.store.chunks import Chunk, ChunkColumn, ChunkDirectory
 from rollwatch.exporters.chat import Notification
 from rollwatch.exporters.views import JobView
@@ -26,11 +27,12 @@ Kind = Literal["run", "notification", "job", "setting"]
 
 
 class StoredStream(Struct, kw_only=True):
-    path: bytes  # of the file itself, with no link in it; or the source, for one that is no file
+    path: bytes  # as `sources/places.py` names it, with no link in it; or the source, for one that is no file
     source: str  # as it is shown
     pattern: bytes  # the source in the config that led to it
-    cursor: bytes = b""  # a `FileCursor` or a `JournalCursor`
+    cursor: bytes = b""  # a `FileCursor`, a `SeriesCursor` or a `JournalCursor`
     launch: str = ""
+    track: str = "console"
     turn: int = 0
     rank: int | None = None
     is_closed: bool = False  # it has gone on as a run of its own
@@ -229,6 +231,7 @@ STORED: dict[str, Any] = {
     "job": StoredJob,
     "journal entry": list[JournalPart],
     "file cursor": FileCursor,
+    "series cursor": SeriesCursor,
     "journal cursor": JournalCursor,
     "chunk": Chunk,
     "chunk directory": ChunkDirectory,

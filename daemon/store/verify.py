@@ -7,6 +7,8 @@ from msgspec import msgpack
 
 from rollwatch.daemon.sources.follower import FileCursor
 from rollwatch.daemon.sources.pipes import JournalCursor, stream_name
+from rollwatch.daemon.sources.places import is_series
+from rollwatch.daemon.sources.series import SeriesCursor
 from rollwatch.daemon.store.schema import STORED, JournalPart, StoredRun, StoredStream
 
 
@@ -24,4 +26,7 @@ def verify(connection: sqlite3.Connection) -> None:
 
 def _verify_cursor(stream: StoredStream, cursor: bytes | None) -> None:
     if cursor:
-        msgpack.decode(cursor, type=JournalCursor if stream_name(os.fsdecode(stream.path)) else FileCursor)
+        path = os.fsdecode(stream.path)
+        msgpack.decode(
+            cursor, type=JournalCursor if stream_name(path) else SeriesCursor if is_series(path) else FileCursor
+        )

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from rollwatch.processors import limits
 from rollwatch.processors.assembly.records import Records
 from rollwatch.processors.assembly.steps import StepEstimator
-from rollwatch.processors.assembly.voices import StreamInfo, Voice
+from rollwatch.processors.assembly.voices import StreamInfo, Track, Voice
 from rollwatch.processors.events import Event, Restarted
 
 
@@ -18,6 +18,7 @@ class Attempt(Struct):
     previous_end: int = -1  # the last step of the attempt before
     streams_heard: list[int] = []  # those that have given it a record
     error_stream: int | None = None
+    validating_track: str | None = None  # the first to give an evaluation gives them all
     last_validation: tuple[int, list[str]] | None = None
     has_unseen_records: bool = False  # it was picked up midway
     has_died: bool = False
@@ -34,7 +35,7 @@ class Assembly(Struct):
     attempt: Attempt = field(default_factory=Attempt)
     steps: StepEstimator = field(default_factory=StepEstimator)
     voices: dict[tuple[int, int | None], Voice] = {}  # by stream and rank
-    turn: int = 0
+    tracks: dict[str, Track] = {}
     bar_stream: int | None = None  # where each node draws the training bar, only one is followed
     other_bar: str = ""
     format: str = ""
@@ -44,6 +45,17 @@ class Assembly(Struct):
 class Attempts:
     def __init__(self, state: Assembly, streams: Sequence[StreamInfo], events: list[Event]) -> None:
         self._state, self._streams, self._events = state, streams, events
+        self.has_copies = len({stream.track for stream in streams}) > 1
+        self._tracks = [state.tracks.setdefault(stream.track, Track()) for stream in streams]
+
+    def track(self, stream: int) -> Track:
+        return self._tracks[stream]
+
+    def would_begin_attempt(self, stream: int) -> bool:
+        """Whether this is a later launch whose start no other copy has shown yet."""
+        track = self._tracks[stream]
+        is_catching_up = self.has_copies and track.attempt < self._state.attempt.number
+        return self._streams[stream].turn > track.turn and not is_catching_up
 
     def voice(self, stream: int, rank: int | None) -> Voice:
         voices = self._state.voices
@@ -55,12 +67,14 @@ class Attempts:
 
     def is_in_turn(self, stream: int) -> bool:
         """A later launch begins an attempt, and an earlier one has had its say."""
-        state, turn = self._state, self._streams[stream].turn
-        if turn > state.turn:
-            state.turn, state.bar_stream = turn, None
-            state.steps.restart(state.attempt.records.epoch)
-            self.begin()
-        return turn == state.turn
+        state, track, turn = self._state, self._tracks[stream], self._streams[stream].turn
+        if turn > track.turn:
+            if self.would_begin_attempt(stream):
+                state.bar_stream = None
+                state.steps.restart(state.attempt.records.epoch)
+                self.begin()
+            track.turn, track.attempt = turn, state.attempt.number
+        return turn == track.turn
 
     def begin(self, leader: Voice | None = None) -> None:
         """Until it has trained or died, an attempt may begin several times, as its banners are printed."""
@@ -115,6 +129,7 @@ class Attempts:
         attempt = self._state.attempt
         if attempt.first_step is None or step <= attempt.first_step:
             return False
-        launches = {self._streams[heard].launch for heard in attempt.streams_heard}
+        ours, heard = self._streams[stream], [self._streams[number] for number in attempt.streams_heard]
+        launches = {one.launch for one in heard if one.track == ours.track}
         is_known = any(attempt.records.reached.get(name, -1) >= step for name in defining)
-        return is_known and self._streams[stream].launch not in launches
+        return is_known and bool(launches) and ours.launch not in launches

@@ -6,7 +6,8 @@ is a backlog, the stream that is furthest behind goes next, and a stream with mo
 
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from typing import Literal
 
 from rollwatch.processors import events
 from rollwatch.processors.assembly import items
@@ -16,7 +17,8 @@ from rollwatch.processors.assembly.keys import as_number
 from rollwatch.processors.assembly.voices import SAME_MOMENT_SECONDS
 
 # Of items at one step, rows come first, and whatever ends or begins an attempt comes last.
-_ROW, _BAR, _SAVE, _END, _ERROR, _RESTART = range(6)
+# A snapshot knows nothing of restarts, so its rows wait for all else unless they are asked for their steps.
+_ROW, _BAR, _SAVE, _END, _ERROR, _RESTART, _SNAPSHOT = range(7)
 _Due = tuple[float, int]  # a step, and one of the above
 _AT_ONCE: _Due = (-math.inf, _ROW)
 
@@ -33,30 +35,50 @@ class Lane:
 
 def in_order(lanes: list[Lane], assembler: Assembler) -> Iterator[tuple[int, Item]]:
     """Each item must be given to the assembler before the next is asked for."""
-    streams = assembler.streams
-    for turn in sorted({stream.turn for stream in streams}):
-        side_by_side = [(number, lane) for number, lane in enumerate(lanes) if streams[number].turn == turn]
-        while all(lane.held or not lane.has_more for _, lane in side_by_side):
-            waiting = [(number, lane) for number, lane in side_by_side if lane.held]
-            if not waiting:
-                break
-            number, lane = waiting[0] if len(waiting) == 1 else _most_due(waiting, assembler)
-            item = lane.held.popleft()
-            yield number, item
-            _advance(lane, number, item, assembler)
-        else:
-            return
+    while (in_turn := _in_turn(lanes, assembler)) and all(lane.held for _, lane in in_turn):
+        number, lane = in_turn[0] if len(in_turn) == 1 else _most_due(in_turn, assembler)
+        item = lane.held.popleft()
+        yield number, item
+        _advance(lane, number, item, assembler)
 
 
-def _most_due(waiting: Iterable[tuple[int, Lane]], assembler: Assembler) -> tuple[int, Lane]:
-    return min(waiting, key=lambda one: (_due(one[0], one[1], assembler), assembler.streams[one[0]].rank or 0))
+def _in_turn(lanes: list[Lane], assembler: Assembler) -> list[tuple[int, Lane]]:
+    """Of each track, the lanes of the earliest launch that has anything left to say."""
+    streams, turns = assembler.streams, dict[str, int]()
+    unfinished = [(number, lane) for number, lane in enumerate(lanes) if lane.held or lane.has_more]
+    for number, _ in unfinished:
+        track, turn = streams[number].track, streams[number].turn
+        turns[track] = min(turns.get(track, turn), turn)
+    return [one for one in unfinished if streams[one[0]].turn == turns[streams[one[0]].track]]
+
+
+def _most_due(waiting: list[tuple[int, Lane]], assembler: Assembler) -> tuple[int, Lane]:
+    first = min(waiting, key=lambda one: (_due(one[0], one[1], assembler), assembler.streams[one[0]].rank or 0))
+    if assembler.attempts.has_copies and _next_record(*first, assembler) == "estimated":
+        return next((one for one in waiting if _next_record(*one, assembler) == "own step"), first)
+    return first
+
+
+def _next_record(number: int, lane: Lane, assembler: Assembler) -> Literal["estimated", "own step", None]:
+    """How the lane's next item would place a record, if it is the next row of this attempt."""
+    row, attempts = lane.held[0], assembler.attempts
+    if type(row) is not items.Row or attempts.would_begin_attempt(number):
+        return None
+    (layout, step), voice = assembler.rows.read(row), attempts.voice(number, row.rank)
+    if step is None:
+        return "estimated" if layout.defining and voice.rows >= assembler.state.attempt.records.count else None
+    return None if voice.goes_back(step, layout.defining) and not voice.owes_restart else "own step"
 
 
 def _due(number: int, lane: Lane, assembler: Assembler) -> _Due:
     item, steps = lane.held[0], assembler.state.steps
     # Once another stream has begun the next attempt, what ends or restarts this one is overdue.
     here = -math.inf if lane.attempt < assembler.state.attempt.number and lane.step is not None else lane.step
+    if assembler.attempts.has_copies and assembler.attempts.would_begin_attempt(number):
+        return (math.inf, _RESTART)
     match item:
+        case _ if assembler.streams[number].is_snapshot and isinstance(item, items.Row | items.Ended):
+            return (math.inf, _SNAPSHOT)
         case items.Row():
             return _row_due(number, item, assembler)
         case items.Bar() if assembler.state.bar_stream in (None, number) and steps.is_training_bar(item):
@@ -80,7 +102,7 @@ def _due(number: int, lane: Lane, assembler: Assembler) -> _Due:
 def _row_due(number: int, row: items.Row, assembler: Assembler) -> _Due:
     (layout, step), voice = assembler.rows.read(row), assembler.attempts.voice(number, row.rank)
     if not layout.defining:
-        return _AT_ONCE
+        return _AT_ONCE if step is None or not assembler.attempts.has_copies else (step, _ROW)
     epoch = as_number(row.fields.get("epoch"))
     goes_back = voice.epoch_goes_back(epoch) if step is None else voice.goes_back(step, layout.defining)
     if goes_back:

@@ -4,13 +4,13 @@ from rollwatch.processors.assembly.attempts import Assembly, Attempt
 from rollwatch.processors.assembly.items import Row
 from rollwatch.processors.assembly.keys import as_number, layout_of, step_of
 from rollwatch.processors.assembly.steps import StepEstimator
-from rollwatch.processors.assembly.voices import Voice
+from rollwatch.processors.assembly.voices import Track, Voice
 from rollwatch.processors.history.entries import Entry
 from rollwatch.processors.life import Life
 
 
-def assembly_midway(life: Life, last_records: list[Entry], stream: int, turn: int) -> Assembly:
-    """`stream` is the one taken to have given the records."""
+def assembly_midway(life: Life, last_records: list[Entry], stream: int, turns: dict[str, int]) -> Assembly:
+    """`stream` is the one taken to have given the records, and `turns` has each track's latest."""
     attempt = Attempt(
         life.attempt,
         has_unseen_records=bool(life.attempt_records),
@@ -20,7 +20,7 @@ def assembly_midway(life: Life, last_records: list[Entry], stream: int, turn: in
     steps = StepEstimator(planned_steps=life.total_steps, released=attempt.has_died)
     if life.bar_step is not None:
         steps.bar, steps.total = life.bar_step, life.total_steps
-    assembly = Assembly(attempt, steps, turn=turn)
+    assembly = Assembly(attempt, steps, tracks={name: Track(turn, life.attempt) for name, turn in turns.items()})
     if last_records and life.step is not None:
         steps.last, steps.cadence = life.step, max(last_records[-1].step - last_records[0].step, 1)
         assembly.voices[stream, None] = _voice_after(last_records[-1], life.step)

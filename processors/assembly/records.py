@@ -14,6 +14,7 @@ class Recent(Struct, array_like=True, gc=False):
     step: int
     rank: int  # whose values it holds
     epoch: float | None
+    track: str = ""  # which copy of the training made it
 
 
 class Records(Struct):
@@ -40,6 +41,9 @@ class Records(Struct):
     def back_to(self, step: int) -> int | None:
         """How many records ago this step was."""
         return next((back for back, one in enumerate(reversed(self.recent)) if one.step == step), None)
+
+    def before(self, back: int) -> Recent | None:
+        return self.recent[-1 - back] if back < len(self.recent) else None
 
     def add(
         self, row: Row, layout: Layout, place: Recent, events: list[Event], *, estimated: bool, predates_error: bool

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from rollwatch.processors.assembly.attempts import Assembly, Attempts
+from rollwatch.processors.assembly.copies import Copies
 from rollwatch.processors.assembly.items import Meanings, Row
 from rollwatch.processors.assembly.keys import Layout, as_number, layout_of, step_of, validation_signals
 from rollwatch.processors.assembly.records import REPEATED, Recent
@@ -29,6 +30,7 @@ class Rows:
     ) -> None:
         self._state, self._streams, self._meanings = state, streams, meanings
         self._steps, self._attempts, self._events = state.steps, attempts, events
+        self._copies = Copies(state, streams, events)
 
     def read(self, row: Row) -> tuple[Layout, int | None]:
         """What a row's keys mean, and its own step."""
@@ -43,13 +45,18 @@ class Rows:
             self._streams[stream].rows_out_of_turn += bool(layout.defining)
             self._events.append(_STRAY)
             return
+        if self._attempts.has_copies and self._copies.is_outdated(stream):
+            self._events.append(REPEATED)
+            return
         if not layout.defining:
             self._add_other(stream, row, layout, step)
         elif step is None:
             self._add_counted(stream, row, layout)
         else:
             self._add_numbered(stream, row, layout, step)
-        if layout.has_validation:
+        if self._attempts.has_copies and layout.defining:
+            self._copies.note_row(stream, row, layout)
+        if layout.has_validation and self._copies.gives_validations(stream):
             self._add_validation(row, layout, step)
 
     def settle_doubts(self) -> None:
@@ -76,7 +83,8 @@ class Rows:
         if may_lag or (not goes_back and attempts.is_straggling(voice, step)):
             self._events.append(REPEATED)
             return
-        trains_after_the_end = attempt.has_finished and step > attempt.records.step
+        is_lagging_copy = self._attempts.has_copies and voice.rows < attempt.records.count
+        trains_after_the_end = attempt.has_finished and step > attempt.records.step and not is_lagging_copy
         if goes_back:
             attempts.go_back(voice)
         elif trains_after_the_end or (not voice.rows and attempts.takes_over(stream, step, layout.defining)):
@@ -84,19 +92,21 @@ class Rows:
         self._place_numbered(stream, voice, row, layout, step)
 
     def _place_numbered(self, stream: int, voice: Voice, row: Row, layout: Layout, step: int) -> None:
-        records, rank = self._state.attempt.records, self._rank(stream, row)
+        records = self._state.attempt.records
         if step == voice.step and row.rank is None and row.fields.keys() <= records.fields.keys():
             voice.has_echoes = True
+        step_before = voice.step
         voice.reach(step, layout.defining)
         if records.is_estimated and voice.rows <= records.count:
-            self._amend_by_count(row, layout, rank, records.count - voice.rows)
+            self._amend_by_count(stream, row, layout, records.count - voice.rows)
+            if step != step_before and (record := records.before(records.count - voice.rows)):
+                self._steps.check(record.step, step, step_before, records.count - voice.rows)
         elif step > records.step or records.is_estimated:
             self._steps.place(step)
-            self._add_record(stream, voice, row, layout, Recent(step, rank, None), estimated=False)
-        elif step == records.step:
-            records.amend_latest(row, rank, self._events)
+            self._steps.has_own_steps = not self._attempts.has_copies
+            self._add_record(stream, voice, row, layout, step, None, estimated=False)
         else:
-            records.amend_earlier(row, layout, step, records.back_to(step), rank, self._events)
+            self._amend(stream, row, layout, step, records.back_to(step))
         records.reach(step, layout.defining)
 
     def _may_be_a_lagging_rank(self, voice: Voice, row: Row, step: int) -> bool:
@@ -145,9 +155,9 @@ class Rows:
         if voice.rows > records.count or (epoch is not None and records.epoch is not None and epoch > records.epoch):
             voice.rows = records.count + 1
             step, estimated = self._steps.estimate(epoch)
-            self._add_record(stream, voice, row, layout, Recent(step, rank, epoch), estimated=estimated)
+            self._add_record(stream, voice, row, layout, step, epoch, estimated=estimated)
         else:
-            self._amend_by_count(row, layout, rank, records.count - voice.rows, epoch)
+            self._amend_by_count(stream, row, layout, records.count - voice.rows, epoch)
 
     def _continues_latest(self, voice: Voice, fields: Fields, epoch: float | None) -> bool:
         """Whether a row with no step is more of the latest record: of the same epoch, with none of its keys."""
@@ -173,18 +183,27 @@ class Rows:
             return REPEATED if any(one.epoch == epoch for one in lately) else None
         return _STRAY if "loss" in fields and voice.lacks_the_usual(fields) else None
 
-    def _amend_by_count(self, row: Row, layout: Layout, rank: int, back: int, epoch: float | None = None) -> None:
-        records = self._state.attempt.records
-        target = records.recent[-1 - back] if back < len(records.recent) else None
+    def _amend_by_count(self, stream: int, row: Row, layout: Layout, back: int, epoch: float | None = None) -> None:
+        target = self._state.attempt.records.before(back)
         if target is None or (epoch is not None and target.epoch not in (None, epoch)):
             self._events.append(REPEATED)
+        else:
+            self._amend(stream, row, layout, target.step, back)
+
+    def _amend(self, stream: int, row: Row, layout: Layout, step: int, back: int | None) -> None:
+        records, rank = self._state.attempt.records, self._rank(stream, row)
+        if (maker := self._copies.other_maker(stream, back)) is not None:
+            self._recognise(row.format)
+            self._copies.amend(stream, maker, row, layout, step, back)
         elif back == 0:
             records.amend_latest(row, rank, self._events)
         else:
-            records.amend_earlier(row, layout, target.step, back, rank, self._events)
+            records.amend_earlier(row, layout, step, back, rank, self._events)
 
-    def _add_record(self, stream: int, voice: Voice, row: Row, layout: Layout, at: Recent, *, estimated: bool) -> None:
-        attempt = self._state.attempt
+    def _add_record(
+        self, stream: int, voice: Voice, row: Row, layout: Layout, step: int, epoch: float | None, *, estimated: bool
+    ) -> None:
+        attempt, at = self._state.attempt, Recent(step, self._rank(stream, row), epoch, self._streams[stream].track)
         self._recognise(row.format)
         if stream not in attempt.streams_heard:
             attempt.streams_heard.append(stream)
@@ -193,6 +212,8 @@ class Rows:
         attempt.has_died &= predates_error
         voice.owes_restart = False
         attempt.records.add(row, layout, at, self._events, estimated=estimated, predates_error=predates_error)
+        if self._attempts.has_copies:
+            self._copies.qualify_latest(stream)
 
     def _predates_error(self, stream: int, step: int) -> bool:
         """The order of two streams' lines is lost, so it is told from the bar, or from when each was last written."""
@@ -204,7 +225,9 @@ class Rows:
 
     def _add_other(self, stream: int, row: Row, layout: Layout, step: int | None) -> None:
         records, rank = self._state.attempt.records, self._rank(stream, row)
-        if step is not None:
+        if step is not None and (maker := self._copies.other_maker(stream, back := records.back_to(step))) is not None:
+            self._copies.amend(stream, maker, row, layout, step, back)
+        elif step is not None:
             records.add_other(row, step, rank, self._events, is_validation=layout.has_validation)
         elif layout.has_validation:
             self._steps.skip_evaluation()

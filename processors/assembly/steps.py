@@ -33,7 +33,9 @@ class StepEstimator(Struct):
     burst: Burst | None = None
     comes_in_bursts: bool = False  # so the bar may be far ahead of the next record, even where it was wiped
     hint: int | None = None
+    is_confirmed: bool = False  # another copy of the training has given the step that was last estimated
     last: int = 0
+    has_own_steps: bool = False  # the log that draws the bars prints its steps too
     cadence: int = 1
     epochs: float | None = None
     is_capped: bool = False
@@ -51,7 +53,7 @@ class StepEstimator(Struct):
             return False
         if bar.title:
             return bar.title in _TRAINING_TITLES
-        if self.titled:
+        if self.titled or self._is_an_inner_loop(bar):
             return False
         if self.total in (None, bar.total) or (self.released and bar.done == 0):
             return True
@@ -121,6 +123,13 @@ class StepEstimator(Struct):
         self.last, self.burst = step, None
         self.logged_steps.clear()
 
+    def check(self, estimate: int, step: int, step_before: int | None, records_since: int) -> None:
+        """A copy that has its own steps has given the step of a record that was estimated."""
+        self.is_confirmed = estimate == step
+        if not self.is_confirmed:
+            self.cadence = max(step - (step_before or 0), 1)
+            self.last = max(self.last, step + records_since * self.cadence)
+
     def skip_evaluation(self) -> None:
         """An evaluation between two logged steps had a redraw of its own."""
         if self.logged_steps and self.logged_steps[0] < self.last + self.cadence:
@@ -135,7 +144,13 @@ class StepEstimator(Struct):
             self.resume_scale = self.last / last_epoch
         self.total = self.hint = self.burst = None
         self.bar, self.last, self.logged_steps, self.bars_at_records = 0, 0, [], (0, 0)
-        self.titled = self.released = self.awaiting_redraw = self.comes_in_bursts = False
+        self.titled = self.released = self.awaiting_redraw = self.comes_in_bursts = self.is_confirmed = False
+        self.has_own_steps = False
+
+    def _is_an_inner_loop(self, bar: Bar) -> bool:
+        """A loop that prints its own steps may draw an untitled bar inside each step or epoch."""
+        is_of_something_else = self.planned_steps not in (None, bar.total) or (bar.total or 0) < self.last
+        return self.has_own_steps and not self.released and (is_of_something_else or self.begins_again(bar))
 
     def _guess(self, epoch: float | None, *, bar_has_moved: bool) -> int:
         if epoch and self.epoch_steps and 0 < epoch * self.epoch_steps < 1e12 and self.total is None:

@@ -12,11 +12,24 @@ class StreamInfo(Struct):
     """What the assembler is told about one stream."""
 
     launch: str = ""  # streams of one launch were written side by side
-    turn: int = 0  # a launch that resumes another has a later turn
+    turn: int = 0  # a launch that resumes another of its track has a later turn
+    track: str = ""  # each track is one copy of the training, such as its console or its TensorBoard files
     rank: int | None = None  # where the file's name gives it
     written_at: float = 0.0
     is_backlog: bool = True  # it has never been read to its end
     rows_out_of_turn: int = 0  # training rows that it gave after a later launch had taken over
+
+    @property
+    def is_snapshot(self) -> bool:
+        """It is written at each save, and tells the run's past as if there had been no restart."""
+        return self.track in ("state", "checkpoints")
+
+
+class Track(Struct):
+    turn: int = 0
+    attempt: int = 1  # the latest in which it has been heard
+    keys: list[str] = []  # of its latest training row
+    signals: list[str] = []
 
 
 class Voice(Struct):

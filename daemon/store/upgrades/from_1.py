@@ -11,6 +11,7 @@ from typing import Any
 
 from msgspec import msgpack
 
+from rollwatch.daemon.sources.places import kind_of
 from rollwatch.daemon.store import history
 from rollwatch.daemon.store.chunks import pack
 from rollwatch.daemon.store.upgrades.from_1_history import Old, exact_entries
@@ -60,7 +61,7 @@ def _document(old: Old, path: bytes, entries: list[Entry]) -> Old:
     return {
         **{name: old[name] for name in ("id", "name", "active_at", "is_retired", "announced")},
         **{name: run[name] for name in ("life", "book", "skipped", "roles", "phase", "comparisons", "failed_jobs")},
-        "streams": [stream | {"time_range": _time_range(decoder)}],
+        "streams": [stream | {"track": kind_of(os.fsdecode(path)), "time_range": _time_range(decoder)}],
         "is_backlog": old["is_history"],
         "is_settled": True,
         "lacks_history": not old["is_retired"],

@@ -10,8 +10,9 @@ from typing import Any
 
 from msgspec import Struct, msgpack
 
-from rollwatch.processors.assembly.keys import KEYS, layout_of, training_signals
+from rollwatch.processors.assembly.keys import layout_of, training_signals
 from rollwatch.processors.history.entries import Entry, Table
+from rollwatch.processors.naming.known import KEYS
 
 Old = dict[str, Any]
 

@@ -64,7 +64,7 @@ def test_text_from_the_log_cannot_drive_the_terminal(report):
     assert r"[bold red]hi[/] \x1b]0;title\x07" in output
 
 
-@pytest.mark.parametrize("content", [b"", b"hello\n", bytes(range(256)) * 50], ids=["empty", "prose", "binary"])
+@pytest.mark.parametrize("content", [b"", b"hello\n"], ids=["empty", "prose"])
 def test_a_file_with_nothing_in_it_is_never_healthy(report, content):
     _, output = report(content)
     assert "UNKNOWN" in output

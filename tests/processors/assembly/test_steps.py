@@ -40,3 +40,8 @@ def test_the_copy_that_wandb_keeps_ends_near_its_last_step_and_never_past_it(eve
 def test_a_record_that_is_glued_to_a_cut_off_bar_is_read():
     for cut in range(8, len(bar(2, 9))):
         assert judged(trl(1, 1) + bar(2, 9)[:cut] + trl(2, 3)).train_records == 3, bar(2, 9)[:cut]
+
+
+def test_a_bar_inside_each_step_of_a_loop_is_no_restart():
+    run = judged("".join(bar(0, 8) + bar(8, 8) + f'\n{{"step": {step}, "loss": 0.5}}\n' for step in range(1, 31)))
+    assert (run.train_records, run.attempts) == (30, 1)

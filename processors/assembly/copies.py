@@ -1,0 +1,77 @@
+"""Several copies of one training, such as its console and its TensorBoard files.
+
+Whichever copy gives a step first makes its record, so that it is judged at once. The others add only what it lacks.
+"""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from rollwatch.processors.assembly.attempts import Assembly
+from rollwatch.processors.assembly.items import Row
+from rollwatch.processors.assembly.keys import Layout, training_signals
+from rollwatch.processors.assembly.records import REPEATED
+from rollwatch.processors.assembly.voices import StreamInfo, Track, Voice
+from rollwatch.processors.events import Amendment, Event, Record, Signals
+from rollwatch.processors.vocabulary import COMPONENT_PREFIX
+
+_KEYS_KEPT = 1000
+
+
+class Copies:
+    def __init__(self, state: Assembly, streams: Sequence[StreamInfo], events: list[Event]) -> None:
+        self._state, self._streams, self._events = state, streams, events
+
+    def is_outdated(self, stream: int) -> bool:
+        """After a restart, a snapshot's rows cannot be matched with the attempts that the other copies show."""
+        return self._streams[stream].is_snapshot and self._state.attempt.number > 1
+
+    def gives_validations(self, stream: int) -> bool:
+        attempt, track = self._state.attempt, self._streams[stream].track
+        if attempt.validating_track is None:
+            attempt.validating_track = track
+        return attempt.validating_track == track
+
+    def note_row(self, stream: int, row: Row, layout: Layout) -> None:
+        track = self._state.tracks[self._streams[stream].track]
+        if not self._state.voices.get((stream, row.rank), Voice()).owes_restart:
+            track.attempt = self._state.attempt.number
+        if not row.fields.keys() <= set(track.keys):
+            track.keys = list(dict.fromkeys([*row.fields, *track.keys]))[: max(len(row.fields), _KEYS_KEPT)]
+            track.signals = list(dict.fromkeys([*track.signals, *self._signals(stream, row, layout)]))[:_KEYS_KEPT]
+
+    def other_maker(self, stream: int, back: int | None) -> Track | None:
+        """The track that made a record, unless it is this stream's own."""
+        if len(self._state.tracks) == 1 or back is None or (record := self._state.attempt.records.before(back)) is None:
+            return None
+        return None if record.track == self._streams[stream].track else self._state.tracks.get(record.track)
+
+    def amend(self, stream: int, maker: Track, row: Row, layout: Layout, step: int, back: int | None) -> None:
+        known, given = set(maker.keys), self._signals(stream, row, layout)
+        fields = {key: value for key, value in row.fields.items() if key not in known}
+        signals = {name: value for name, value in given.items() if name not in maker.signals}
+        if not signals:
+            self._events.append(REPEATED)
+        if fields or signals:
+            completes = tuple(given) if signals and not self._is_rollouts(stream) else ()
+            self._events.append(Amendment(step, back, signals, fields or row.fields, completes=completes))
+
+    def qualify_latest(self, stream: int) -> None:
+        """Adjust the record that has just been made for what the other copies know."""
+        record = self._events[-1]
+        assert isinstance(record, Record)
+        if self._is_rollouts(stream):
+            record = replace(record, signals=_without_components(record.signals), is_whole=False)
+        self._events[-1] = replace(record, estimated=record.estimated and not self._state.steps.is_confirmed)
+
+    def _signals(self, stream: int, row: Row, layout: Layout) -> Signals:
+        signals = training_signals(layout, row.fields)
+        return _without_components(signals) if self._is_rollouts(stream) else signals
+
+    def _is_rollouts(self, stream: int) -> bool:
+        return self._streams[stream].track == "rollouts"
+
+
+def _without_components(signals: Signals) -> Signals:
+    """Rollouts name their rewards in their own way, and a record of the trainer's would seem to have lost them."""
+    return {name: value for name, value in signals.items() if not name.startswith(COMPONENT_PREFIX)}
