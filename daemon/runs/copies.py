@@ -13,11 +13,12 @@ from pathlib import PurePath
 
 from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.runs.groups import Group, Placed, Turns
-from rollwatch.daemon.runs.previews import Beginning, beginnings_of
+from rollwatch.daemon.runs.previews import OPENING_RECORDS, Beginning, beginnings_of
 from rollwatch.daemon.sources import places
 
 _COMPARED = ("loss", "reward", "length", "grad_norm", "entropy", "kl")
 _PRINTED_ERROR = 6e-4  # verl prints three decimals, and transformers four digits
+_SNAPSHOTS = ("state", "checkpoints")
 _TRACKERS = ("tensorboard", "wandb")
 _SAME_LAUNCH_SECONDS = 120
 _BEGUN_AT = re.compile(r"tfevents\.(\d+)")
@@ -56,8 +57,8 @@ class Trainings:
 
     def _join_copies(self, stem: str) -> None:
         for kind in sorted(set(self._kinds.values())):
-            other = None if kind in self._kinds_with(stem) else self._nearest(stem, kind, self._fits)
-            is_mutual = other is not None and self._nearest(other, self._kinds[stem], self._fits) == stem
+            other = None if kind in self._kinds_with(stem) else self._twin(stem, kind)
+            is_mutual = other is not None and self._twin(other, self._kinds[stem]) == stem
             if other is not None and is_mutual and self._kinds_with(stem).isdisjoint(self._kinds_with(other)):
                 self._unite(stem, other)
         for half in self._other_half(stem) if self._kinds[stem] == "tensorboard" else ():
@@ -115,6 +116,16 @@ class Trainings:
 
     def _fits(self, one: str, other: str) -> bool | None:
         return _agree(self._first(one), self._first(other))
+
+    def _begins_alike(self, one: str, other: str) -> bool | None:
+        """A snapshot from after a resume has lost the steps that the resume took again."""
+        return _agree(self._first(one), Beginning(self._first(other).records[:OPENING_RECORDS]))
+
+    def _twin(self, stem: str, kind: str) -> str | None:
+        twin = self._nearest(stem, kind, self._fits)
+        if twin is None and not {kind, self._kinds[stem]}.isdisjoint(_SNAPSHOTS):
+            return self._nearest(stem, kind, self._begins_alike)
+        return twin
 
     def _nearest(self, stem: str, kind: str, fits: Fit) -> str | None:
         for folder in _folders(stem):

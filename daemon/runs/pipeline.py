@@ -131,7 +131,9 @@ class Pipeline:
 
     def snapshot(self) -> RunSnapshot:
         state = self.state
-        in_turn = sorted(state.streams, key=lambda stream: (stream.info.track != state.streams[0].info.track, stream.info.turn))
+        in_turn = sorted(
+            state.streams, key=lambda stream: (stream.info.track != state.streams[0].info.track, stream.info.turn)
+        )
         ranges = [times for stream in in_turn if (times := stream.decoder.time_range())]
         time_range = (ranges[0][0], ranges[-1][1]) if ranges else None
         origin = Origin(state.name, state.source, [stream.source for stream in in_turn], time_range)

@@ -218,9 +218,10 @@ def _stage(run: WatchedRun) -> int:
 def _can_take(run: WatchedRun, group: Group) -> bool:
     """Whether the group is this run, with more logs beside or after its own."""
     own = open_streams(run.header).keys()
-    first_turns = (next(filter(None, turns)) for turns in group.tracks.values())
-    firsts = [{path for launch in launches for path in launch.ranks} for launches in first_turns]
-    return own <= set(group.paths) and not own.isdisjoint(firsts[0])
+    first, *copies = ({path for launch in turns[0] for path in launch.ranks} for turns in group.tracks.values())
+    # A copy that begins with the first attempt cannot be fitted in once a later one is under way.
+    comes_too_late = run.state.life.attempt > 1 and any(paths and own.isdisjoint(paths) for paths in copies)
+    return own <= set(group.paths) and not own.isdisjoint(first) and not comes_too_late
 
 
 def _can_be_read_again(run: WatchedRun) -> bool:

@@ -120,6 +120,7 @@ class StepEstimator(Struct):
 
     def place(self, step: int) -> None:
         """A record has given its own step."""
+        self.cadence = step - self.last if 0 < self.last < step else self.cadence
         self.last, self.burst = step, None
         self.logged_steps.clear()
 

@@ -1,14 +1,11 @@
 """Which logs are one run. Each case goes through `report`, and through the daemon with its files in either order."""
 
-import json
-import os
-import time
-
 import pytest
 
 from tests.support.consoles import one_stream
+from tests.support.folders import add_one_by_one, outline, reported, wait_for_outline, write
 from tests.support.logs import TRACEBACK, append, collapsed, trl, verl
-from tests.support.processes import eventually, rollwatch
+from tests.support.processes import eventually
 
 
 def steps(first, last, **fields):
@@ -46,23 +43,6 @@ CASES = {
 }
 
 
-def outline(runs):
-    return {run["name"]: (run["train_records"], run["attempts"], run["state"]) for run in runs}
-
-
-def write(folder, name, text):
-    (folder / name).parent.mkdir(exist_ok=True)
-    append(folder / name, text)
-
-
-def reported(*arguments):
-    return json.loads(rollwatch("report", "--json", *arguments).stdout)["runs"]
-
-
-def wait_for_outline(daemon, expected):
-    eventually(lambda: outline(daemon.runs().values()) == expected, explain=lambda: outline(daemon.runs().values()))
-
-
 @pytest.mark.parametrize("case", CASES)
 def test_a_report_joins_them(tmp_path, case):
     files, expected = CASES[case]
@@ -77,17 +57,8 @@ def test_a_report_joins_them(tmp_path, case):
 @pytest.mark.parametrize("case", CASES)
 def test_the_daemon_joins_them_whichever_appears_first(start_daemon, tmp_path, case, order):
     files, expected = CASES[case]
-    daemon, began = start_daemon(tmp_path), time.time()
-    for place, (name, text) in list(enumerate(files.items()))[::order]:
-        write(tmp_path, "new", text)
-        os.utime(tmp_path / "new", (began + place / 100,) * 2)
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        path = (tmp_path / "new").rename(tmp_path / name)
-        eventually(
-            lambda path=path: any(
-                str(path) in run["sources"] and run["last_event_at"] for run in daemon.runs().values()
-            )
-        )
+    daemon = start_daemon(tmp_path)
+    add_one_by_one(daemon, tmp_path, files, order)
     wait_for_outline(daemon, expected)
     daemon.kill(), daemon.start()
     wait_for_outline(daemon, expected)

@@ -42,8 +42,8 @@ def test_a_lone_run_keeps_the_folders_that_its_source_leaves_open(source, name):
 
 
 def test_a_folder_gives_its_logs_and_not_their_copies(tmp_path):
-    logs = ["a.log", "deep/slurm-7.out", "deep/logging.jsonl", "deep/trainer_state.json"]
-    others = ["a.log.1", "a.log.2.gz", "wandb/output.log", "checkpoint-5/trainer_state.json", "model.bin", "merges.txt"]
+    logs = ["a.log", "deep/slurm-7.out", "deep/logging.jsonl", "checkpoint-5/trainer_state.json", "wandb/x/run-1.wandb"]
+    others = ["a.log.1", "a.log.2.gz", "wandb/x/output.log", "checkpoint-5/notes.txt", "model.bin", "merges.txt"]
     for name in logs + others:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
