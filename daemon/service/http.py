@@ -14,21 +14,18 @@ from rollwatch.daemon.config.credentials import read_token
 from rollwatch.daemon.config.settings import TOKEN_VARIABLE, Http
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.logs import Faults
+from rollwatch.daemon.service.page_routes import PageRoutes, Studied
 from rollwatch.daemon.service.queries import SeriesQuery
 from rollwatch.exporters.prometheus import metrics
-from rollwatch.exporters.views import JobView, to_json
-from rollwatch.processors.snapshot import RunSnapshot
+from rollwatch.exporters.views import to_json
 
 _OPEN_ROUTES = ("/healthz", "/readyz")
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
-class Served(Protocol):
-    def why_not_ready(self) -> str | None: ...
-    async def runs(self, name: str | None, *, detail: bool) -> list[RunSnapshot]: ...
+class Served(Studied, Protocol):
     async def series_json(self, name: str, query: SeriesQuery) -> bytes | None: ...
-    def job_views(self) -> list[JobView]: ...
     async def scrape(self) -> bytes: ...
     async def dashboard_json(self) -> bytes: ...
 
@@ -163,6 +160,7 @@ def make_app(served: Served, access: Callable[[], Access], faults: Faults) -> we
         "/api/jobs": jobs,
         "/healthz": health,
         "/readyz": ready,
+        **PageRoutes(served).table(),
     }
     app.add_routes(web.get(path, handler) for path, handler in routes.items())
     return app

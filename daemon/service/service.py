@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from itertools import filterfalse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from aiohttp import web
 
@@ -26,6 +27,7 @@ from rollwatch.daemon.service.live_dashboard import LiveDashboard
 from rollwatch.daemon.service.notify.announcer import Announcer, job_values
 from rollwatch.daemon.service.notify.outbox import Outbox
 from rollwatch.daemon.service.notify.webhooks import Receiver, receivers_of
+from rollwatch.daemon.service.page_routes import Value
 from rollwatch.daemon.service.sd_notify import Notifier
 from rollwatch.daemon.service.searches import Searches
 from rollwatch.daemon.service.wandb_sources import WandbSources
@@ -36,6 +38,9 @@ from rollwatch.exporters.prometheus.metrics import render_metrics
 from rollwatch.exporters.views import DaemonView, JobView, worst_first
 from rollwatch.processors.events import JobResult
 from rollwatch.processors.snapshot import RunSnapshot
+
+if TYPE_CHECKING:
+    from rollwatch.processors.history.dossier import Dossier
 
 _COMMIT_SECONDS = 0.05
 _CATCH_UP_COMMIT_SECONDS = 1.0
@@ -153,6 +158,17 @@ class Service:
     async def series_json(self, name: str, query: queries.SeriesQuery) -> bytes | None:
         run = next((run for run in self._fleet.visible() if run.name == name), None)
         return None if run is None else await queries.series_json(self._store, run, query)
+
+    async def study(self, name: str, read: Callable[["Dossier"], Value]) -> Value | None:
+        from rollwatch.processors.history.dossier import Dossier, Particulars  # needs numpy
+
+        if (run := next((run for run in self._fleet.visible() if run.name == name), None)) is None:
+            return None
+        (snapshot,), particulars = self._fleet.snapshots([run]), Particulars.of(run.state)
+        return await self._store.read_history(run.key, lambda history: read(Dossier(snapshot, particulars, history)))
+
+    def problems(self) -> list[str]:
+        return []
 
     def job_views(self) -> list[JobView]:
         return self._supervisor.views()
