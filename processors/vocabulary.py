@@ -10,6 +10,7 @@ RECORD_SIGNALS = {
     "reward_missing": "share of rollouts that came back without a reward",
     "trace_missing": "share of rollouts that came back without a trace",
     "length": "mean completion length, in tokens",
+    "length_words": "mean completion length in words, where the log gives the text and no token count",
     "max_length": "longest completion, in tokens",
     "truncated": "share of completions cut off at the cap",
     "eos": "share of completions that ended with EOS",

@@ -78,10 +78,10 @@ class Decoder:
     def begin_file(self) -> None:
         self.state.at_start_of_file, self.state.document = True, None
 
-    def pause(self) -> Sequence[Item]:
+    def pause(self, may_go_on: bool = False) -> Sequence[Item]:
         """The stream has ended, or has stopped growing for now."""
         state = self.state
-        return state.loop.pause() if state.document is None else self._documents[state.document].pause()
+        return (state.loop if state.document is None else self._documents[state.document]).pause(may_go_on)
 
     def decode(self, sifted: Sifted) -> Iterator[list[Item]]:
         """The block's items, a few at a time."""

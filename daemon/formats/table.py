@@ -2,6 +2,7 @@
 
 from rollwatch.daemon.formats.base import LineFormat
 from rollwatch.daemon.formats.completions import Completions
+from rollwatch.daemon.formats.configs import Configs
 from rollwatch.daemon.formats.dicts import Dicts
 from rollwatch.daemon.formats.farewells import Farewells
 from rollwatch.daemon.formats.milestones import Milestones
@@ -10,6 +11,7 @@ from rollwatch.daemon.formats.text.errors import Errors
 from rollwatch.daemon.formats.verl import Verl
 
 LINE_FORMATS: dict[str, type[LineFormat]] = {
+    "configs": Configs,  # first, since verl's settings begin as a dict does
     "dicts": Dicts,
     "verl": Verl,
     "slime": Slime,

@@ -1,5 +1,6 @@
 """What one freely named key may mean, judged by its words alone."""
 
+import re
 from functools import lru_cache
 
 from msgspec import Struct
@@ -18,6 +19,7 @@ OTHERWISE = word_set(
     "aux config cfg args hparams params baseline old prev previous initial fn func funcs type name mode path id "
     "the is are was be we a an his her"
 )
+_HOLDS_A_VALUE = re.compile(r"""[=:] ?[-+\d'"]| [-+]?\d++\.\d""")  # so it is a piece of a line, and no name
 
 
 class Sense(Struct, frozen=True):
@@ -88,6 +90,8 @@ class Guess(Struct, frozen=True):
 
 @lru_cache(maxsize=4096)
 def guess(key: str) -> Guess | None:
+    if _HOLDS_A_VALUE.search(key):
+        return None
     parts = [words_in(part) for part in key.split("/", 16)]
     words = frozenset(word for part in parts for word in part)
     for sense in SENSES:

@@ -8,9 +8,10 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from rollwatch.daemon.formats.loops import frames, lines
+from rollwatch.daemon.formats.loops.columns import Columns
 from rollwatch.daemon.formats.loops.course import IN_A_BAR, UNCOUNTED, Course, Found
 from rollwatch.daemon.formats.loops.frames import Frame
-from rollwatch.daemon.formats.loops.lines import BARE, Counter, Reading
+from rollwatch.daemon.formats.loops.lines import AXES, BARE, Counter, Reading
 from rollwatch.daemon.formats.text import mappings
 from rollwatch.daemon.formats.text.prefixes import Speaker
 from rollwatch.processors.assembly.items import Bar, Ended, Item, Meanings, Row, Saved, Started
@@ -49,6 +50,13 @@ class Block(Struct):
     size_bytes: int = 0
     path: list[tuple[int, str]] = []  # the indentation and name of each level of a YAML tree
 
+    def encloses(self, counter: Counter, *, has_signals: bool) -> bool:
+        """Whether this counts something within the block, such as its rollouts, so that the block goes on."""
+        ours = self.counter.axis
+        if not self.is_open or self.ends_at_a_gap or self.is_evaluation or ours in (counter.axis, "epoch"):
+            return False
+        return has_signals or AXES.index(counter.axis) > AXES.index(ours)
+
     def add(self, fields: Fields) -> None:
         """A key that comes again within a step is one sample's or one micro-batch's, so its mean is kept."""
         for key, value in fields.items() if len(self.fields) < mappings.MAX_KEYS else ():
@@ -69,9 +77,11 @@ class Loop(Struct):
     course: Course = field(default_factory=Course)
     block: Block = field(default_factory=Block)
     frame: Frame = field(default_factory=Frame)
+    columns: Columns = field(default_factory=Columns)
     last_bar: tuple[int, str] = (-1, "")
     trusts_its_end: bool = True  # "Training finished" may be a phase of every step, or a script's word after a crash
     has_said_end: bool = False
+    lists_samples: bool = False
 
     def hear(self, said: Sequence[Item]) -> list[Item]:
         """Take what another format said of a line. Returns what must come before that."""
@@ -84,8 +94,9 @@ class Loop(Struct):
                 self.has_said_end |= isinstance(item, Error) and item.reach != "caught"
         return items
 
-    def pause(self) -> list[Item]:
-        return self._flush() + self.course.release()
+    def pause(self, may_go_on: bool = False) -> list[Item]:
+        """A block that lists its samples falls silent between them, so a lull does not close it."""
+        return ([] if may_go_on and self.lists_samples else self._flush()) + self.course.release()
 
     def read(self, line: str, speaker: Speaker) -> list[Item]:
         text = line.strip()
@@ -93,9 +104,15 @@ class Loop(Struct):
             return [] if (fields := self.frame.add(line)) is None else self._whole(fields, speaker)
         if self.frame.opens(text):
             return []
+        if (row := self.columns.row(text)) is not None:
+            return self._whole(row, speaker)
         if self.block.is_open and (items := self._in_block(line, text)) is not None:
             return items
-        reading = lines.read(text) if self.block.is_open or _MAY_MATTER.search(text[:300].lower()) else None
+        if not (self.block.is_open or _MAY_MATTER.search(text[:300].lower())) or self.columns.is_heading(
+            text, self.meanings
+        ):
+            return self._remark(text)
+        reading = lines.read(text)
         if reading is not None and (reading := _with_own_step(reading)).counter is not None:
             return self._counted(reading, reading.counter, speaker, len(line))
         if reading is not None and reading.fields and reading.is_bare:
@@ -153,8 +170,13 @@ class Loop(Struct):
         return []
 
     def _counted(self, reading: Reading, counter: Counter, speaker: Speaker, size_bytes: int) -> list[Item]:
-        items, block = self._flush(), self.block
+        block = self.block
         has_signals = any(map(guess, reading.fields)) or bool(self._layout(reading.fields).training)
+        if block.encloses(counter, has_signals=has_signals) and not reading.is_evaluation:
+            inner = replace(counter, outer=block.counter.value) if counter.outer is None else counter
+            found = Found(inner, reading.fields, speaker.rank, size_bytes, self.meanings)
+            return self._take(found) if found.defining else []
+        items = self._flush()
         if counter.axis == BARE and (reading.is_evaluation or not has_signals):
             return items  # it counts samples or files
         if (counter.axis, counter.value, counter.outer) != (
@@ -189,7 +211,7 @@ class Loop(Struct):
         return self._take(found) if {"reward", "loss"} <= {*found.defining} else []
 
     def _whole(self, fields: Fields, speaker: Speaker) -> list[Item]:
-        """Take a dict or a panel."""
+        """Take a dict, a panel or a row of a table."""
         reading = _with_own_step(Reading(None, fields, is_bare=True))
         if reading.counter is None:
             return self._uncounted(reading, speaker, 0) + self._flush() if fields else []
@@ -215,6 +237,7 @@ class Loop(Struct):
         block = self.block
         block.add(_as_evaluation(fields) if block.is_evaluation else fields)
         block.size_bytes += size_bytes
+        self.lists_samples |= bool(block.times_seen)
 
     def _flush(self) -> list[Item]:
         """Values that make no record are kept for the one that may follow, or added to the one before."""

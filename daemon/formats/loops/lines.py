@@ -31,7 +31,7 @@ _NO_RECORD = word_set(
     "checkpoint ckpt saving saved save resume resumed resuming loading loaded final the wandb"
 )
 _INDEXED = word_set("response answer prompt reward traj trajectory")
-_OF_ONE_SAMPLE = re.compile(r"(?:sample|example|micro|mini|attempt|candidate)(?:[ _-]?(?:step|batch|id|idx))?", re.I)
+_OF_ONE_SAMPLE = re.compile(r"(?:sample|example|mini|attempt|candidate)(?:[ _-]?(?:step|batch|id|idx))?|micro.*", re.I)
 
 
 class Counter(Struct, frozen=True, array_like=True):
@@ -153,7 +153,9 @@ def _chosen(pairs: Sequence[Pair], counters: dict[int, str]) -> Counter | None:
 
 
 def _is_global(pair: Pair) -> bool:
-    return not {"global", "train"}.isdisjoint(words_in(pair.key))
+    """AReaL prints `Step 7/50 Train step 57/100`. A train step with no total may count the updates within a step."""
+    words = words_in(pair.key)
+    return "global" in words or ("train" in words and pair.total is not None)
 
 
 def _is_a_label(label: str) -> bool:

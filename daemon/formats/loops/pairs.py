@@ -17,7 +17,7 @@ _VALUE = re.compile(
     (?: (?P<done>{_WHOLE})\ ?(?:/|\ of\ )\ {{0,8}}(?P<total>{_WHOLE})(?![\w/]|\.\d)
       | (?<=[=:\ ])(?:tensor\(|array\()?\[\ *+(?P<list>{_ITEM}(?:[,\ ]++{_ITEM}){{1,4095}}+|{_ITEM}(?<=\.\d))\ *+\]
       | (?:tensor\(|np\.float\d\d\()?
-        (?P<number>\d{{1,3}}(?:,\d{{3}}){{1,3}}(?![\d.])|{_NUMBER})(?![-/]\d|:\d\d)
+        (?P<number>\d{{1,3}}(?:,\d{{3}}){{1,3}}(?![\d.])|{_NUMBER})(?!-\d|/\d++/|:\d\d)
         (?P<unit>%|\ ?(?:ms|s|secs?|seconds|min)\b(?![=:/])|[a-z/]{{1,12}}+
           |\ (?:tokens?|toks?|it|samples)(?:/\w++)?(?=\ ?[|,)\]]|$))?
     )""",
@@ -26,6 +26,8 @@ _VALUE = re.compile(
 _EACH_NUMBER = re.compile(rf"(?<![\w.]){_NUMBER}", re.IGNORECASE)
 _PARTING = re.compile(r"[,;()\[\]{}\t│]|\|(?![\w|]{1,20}\|$)|  | - ")
 _KEY_WORD = re.compile(r"[^\W\d_][\w/.@|-]*+|\|\w++\|")
+_ASIDE = re.compile(r"(?<=\w) ?[(\[]([\w ]{1,20})[)\]]$")
+_STATISTICS = word_set("mean avg average std min max median \u03bc \u03c3")
 _TIME_UNITS = word_set("ms s sec secs seconds min m h")
 _BEGINS_A_KEY = NEUTRAL | OTHERWISE | word_set("total format response policy value grad kl learning smoothed")
 
@@ -41,10 +43,15 @@ class Pair(Struct, frozen=True):
 
 
 def pairs_in(text: str) -> Iterator[Pair]:
-    start = 0
+    start, subject = 0, ""
     for match in _VALUE.finditer(text):
         gap, start = text[start : match.start()], match.end()
         before, key, is_assigned = _split_off_key(gap, is_fraction=bool(match["total"]))
+        if key.lower() in _STATISTICS:  # `Rewards: mean=0.4, max=1.0`
+            before, subject = _split_off_subject(before, subject)
+            key = f"{subject} {key}".strip()
+        else:
+            subject = ""
         if match["total"]:
             total = int(match["total"].replace(",", ""))
             yield Pair(key, float(match["done"].replace(",", "")), total, True, is_assigned, before, start)
@@ -64,8 +71,8 @@ def _split_off_key(gap: str, *, is_fraction: bool) -> tuple[str, str, bool]:
     text = gap.rstrip(" \t#[(" if is_fraction else " \t#[")
     sign = text[-1] if text.endswith(("=", ":", "\uff1a")) else ""
     text = text.removesuffix(sign).rstrip(" \t'\"*")
-    if text.endswith("\u03bc"):  # `Total Rewards:  μ=0.41`
-        text, sign = text[:-1].rstrip(" :") + " mean", ":"
+    if sign and (aside := _ASIDE.search(text, max(len(text) - 30, 0))):  # `Reward (mean): 0.41`
+        text = f"{text[: aside.start()].rstrip()}_{aside[1].replace(' ', '_')}"
     start = max((parting.end() for parting in _PARTING.finditer(text)), default=0)
     words = text[start:].lstrip(" '\"*").rsplit(" ", _MOST_KEY_WORDS)[-_MOST_KEY_WORDS:]
     taken = 0
@@ -73,6 +80,11 @@ def _split_off_key(gap: str, *, is_fraction: bool) -> tuple[str, str, bool]:
         taken += 1
     key = " ".join(words[len(words) - taken :])
     return text[: len(text) - len(key)], key, bool(sign)
+
+
+def _split_off_subject(before: str, subject: str) -> tuple[str, str]:
+    rest, named, _ = _split_off_key(before.rstrip(" ([-"), is_fraction=False)
+    return (rest, named) if named else (before, subject)
 
 
 def _belongs_to_key(words: list[str], back: int, sign: str) -> bool:

@@ -14,7 +14,7 @@ _STAGE_KEYS = ("split", "phase", "stage", "mode", "type", "event", "kind", "tag"
 
 
 def as_metrics(mapping: dict[str, Any]) -> Fields:
-    fields = mappings.plain(dict(_flattened(mapping, "", 0)))
+    fields = mappings.plain(dict(_flattened(mapping)))
     for key in [key for key, value in fields.items() if isinstance(value, str | list) and guess(key)]:
         if _is_a_batch(values := fields[key]):
             fields[key] = sum(values) / len(values)
@@ -28,7 +28,7 @@ def as_metrics(mapping: dict[str, Any]) -> Fields:
     return fields
 
 
-def _flattened(mapping: dict[str, Any], scope: str, depth: int) -> Iterator[tuple[str, Any]]:
+def _flattened(mapping: dict[str, Any], scope: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
     """Joining a path with `/` gives back the names that a trainer split."""
     for key, value in mapping.items():
         if type(value) is not dict or not value or depth == mappings.MAX_NESTING:

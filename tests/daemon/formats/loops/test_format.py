@@ -74,6 +74,16 @@ def test_each_trainers_layout_is_read_with_no_flag(trainer):
         "Training step <N>/100: mean reward <R>, accuracy 37.5%",
         "Step <N> summary: avg_reward=<R>, avg_kl=0.002",
         "[GRPO] Step <N> — Reward: <R> — Loss: 0.2",
+        "[grpo] step    <N>  reward +<R> (sd 0.100)  KL 0.0010  groups 4  12s",
+        "[grpo][step=<N>] loss=0.200000 mean_r=<R>",
+        "  grpo step <N>/100 reward <R> acc 0.300 kept 3.5/8 (1.2 min)",
+        "Step <N> | Reward (mean): <R> | Reward (max): 1.00",
+        "Step <N> | rewards: max=1.00, mean=<R>, std=0.30 | loss=0.2",
+        "step <N> reward=<R>/0.30 kl=0.01",
+        "it <N> | R=<R> | L=0.2 | KL=0.01",
+        "=== GRPO Step <N>/9 ===\nPhase 1: Generating\nRollout 1/2: reward=1.0\nRollout 2/2: reward=0.0\nMean reward: <R>",
+        "Iteration <N>/9\n  step 1 loss=0.20\n  step 2 loss=0.30\n  Reward stats: mean=<R>, std=0.1",
+        "TRAIN: Grpo step <N>, train_step 7, microbatch_train_step: 1: train loss = 0.2\nGrpo step <N>: reward = <R>",
         "step_<N> reward=<R> loss=0.2",
     ],
 )
@@ -122,6 +132,18 @@ def test_a_reward_functions_chatter_adds_nothing_to_a_trainers_log():
 def test_a_loop_that_follows_supervised_training_is_read():
     text = "{'loss': 1.5, 'epoch': 1.0}\n{'train_runtime': 1.0, 'train_loss': 1.5}\n" + steps_of(LOOP, (2, 3))
     assert rewards(text)[1:] == RISING[1:]
+
+
+@pytest.mark.parametrize(
+    ("heading", "row"),
+    [
+        ("  Step    Training Loss    Reward\n-------------", "  <N>/50   0.2100   <R>"),
+        ("| iter | avg_reward | kl |\n|---|---|---|", "| <N> | <R> | - |"),
+        ("STEP 3: Training", "[<N>/50] reward=<R>"),
+    ],
+)
+def test_rows_under_a_heading_are_read(heading, row):
+    assert rewards(f"Loading\n{heading}\n{steps_of(row)}") == RISING
 
 
 def test_one_stray_line_is_no_run_but_one_full_record_is():
