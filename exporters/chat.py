@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -26,7 +26,7 @@ class Notification(Struct, frozen=True, kw_only=True):
 
     id: str
     incident: str
-    status: Status
+    status: Status | Literal["finished"]
     run: str
     rule: str
     severity: Severity

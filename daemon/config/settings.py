@@ -38,6 +38,7 @@ class Webhook(_Section, frozen=True):
     format: Literal["json", "slack", "discord"] | None = None  # by default, as the URL's host suggests
     severity: Literal["warning", "critical"] = "warning"
     runs: str = "*"
+    finished: bool = False
 
     def __post_init__(self) -> None:
         if [self.url, self.url_env, self.url_file].count(None) != 2:
@@ -60,6 +61,7 @@ class Http(_Section, frozen=True):
     token_env: str | None = None
     token_file: str | None = None
     allow_unauthenticated: bool = False
+    public_url: Annotated[str, Meta(pattern=r"^https?://[^\s<>|()#]+$")] | None = None
 
 
 class Limits(_Section, frozen=True):

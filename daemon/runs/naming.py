@@ -52,7 +52,7 @@ def _telling_path(stream: str, shown: PurePath | None) -> PurePath:
         return path.parent / f"{part.replace('/', '-')}.csv"
     if kind == "wandb":
         return path.parent if path.parent.name.endswith(path.stem.removeprefix("run-")) else path
-    if kind != "tensorboard" and not places.is_series(stream):
+    if kind not in ("tensorboard", "callback") and not places.is_series(stream):
         return path
     folder = path if places.is_series(stream) else path.parent
     while _TELLS_NOTHING.fullmatch(folder.name) and folder.parent.name:

@@ -10,6 +10,7 @@ from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.formats.custom import meanings_of
 from rollwatch.daemon.formats.decoder import Decoder, DecoderState
 from rollwatch.daemon.formats.sieve import Sifted
+from rollwatch.daemon.sources import places
 from rollwatch.processors.assembly.assembler import Assembler
 from rollwatch.processors.assembly.attempts import Assembly
 from rollwatch.processors.assembly.items import Item
@@ -32,7 +33,9 @@ class Stream:
 
     @classmethod
     def of(cls, path: str, source: str, info: StreamInfo | None = None) -> "Stream":
-        return cls(source, info or StreamInfo())
+        stream = cls(source, info or StreamInfo())
+        stream.decoder.formats.table.part = places.part_of(path)
+        return stream
 
 
 @dataclass

@@ -32,7 +32,7 @@ from rollwatch.processors.windows.summary import Summary
 
 Value = TypeVar("Value")
 
-_AS_THEY_ARE = ("totals", "skipped", "formats", "roles", "phase", "comparisons", "failed_jobs")
+_AS_THEY_ARE = ("totals", "skipped", "formats", "roles", "phase", "settings", "comparisons", "failed_jobs")
 
 
 class _StreamMemory(Struct):

@@ -8,7 +8,9 @@ import os
 import re
 from typing import Literal
 
-Kind = Literal["console", "jsonl", "tensorboard", "wandb", "state", "checkpoints", "table", "notebook", "rollouts"]
+Kind = Literal[
+    "console", "callback", "jsonl", "tensorboard", "wandb", "state", "checkpoints", "table", "notebook", "rollouts"
+]
 
 CHECKPOINTS = "checkpoint-*/trainer_state.json"
 _SERIES: dict[str, tuple[Kind, re.Pattern[str]]] = {
@@ -62,7 +64,9 @@ def kind_of(stream: str) -> Kind:
     path, _, selector = stream.removesuffix(".gz").partition("//")
     if selector in _SERIES:
         return _SERIES[selector][0]
-    return "tensorboard" if "tfevents" in os.path.basename(path) else _KINDS.get(os.path.splitext(path)[1], "console")
+    if (name := os.path.basename(path)) == "rollwatch.jsonl":
+        return "callback"
+    return "tensorboard" if "tfevents" in name else _KINDS.get(os.path.splitext(name)[1], "console")
 
 
 def files_of(stream: str) -> list[str]:

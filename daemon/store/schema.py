@@ -183,6 +183,7 @@ class StoredRun(RunHeader, kw_only=True):
     formats: list[str]
     roles: list[str]
     phase: str | None
+    settings: dict[str, str] = {}
     comparisons: list[dict[str, Any]]
     failed_jobs: dict[str, str]
     memory: Memory | None  # None after the upgrade from version 1, whose journal has added nothing to the history

@@ -38,9 +38,13 @@ class Receiver:
     format: str
     severity: str
     runs: str
+    hears_of_finishes: bool = False
 
     def wants(self, note: Notification) -> bool:
-        return SEVERITY_RANK[note.severity] >= SEVERITY_RANK[self.severity] and fnmatchcase(note.run, self.runs)
+        is_grave_enough = SEVERITY_RANK[note.severity] >= SEVERITY_RANK[self.severity]
+        return (self.hears_of_finishes if note.status == "finished" else is_grave_enough) and fnmatchcase(
+            note.run, self.runs
+        )
 
     async def send(self, note: Notification) -> Delivery:
         # Without `wait`, Discord reports success for a message that it has not saved.
@@ -90,4 +94,4 @@ def _receiver(name: str, webhook: Webhook) -> Receiver:
         raise UserError(f"{name}: its URL must begin with http:// or https:// and name a host")
     key = hashlib.sha256((webhook.url_env or webhook.url_file or str(url)).encode()).hexdigest()[:16]
     body_format = webhook.format or _FORMAT_BY_HOST.get(url.host, "json")
-    return Receiver(name, key, url, body_format, webhook.severity, webhook.runs)
+    return Receiver(name, key, url, body_format, webhook.severity, webhook.runs, webhook.finished)

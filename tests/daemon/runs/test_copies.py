@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import files
 from tests.support.folders import add_one_by_one, outline, reported, wait_for_outline, write
-from tests.support.logs import TRACEBACK, bar
+from tests.support.logs import TRACEBACK, bar, verl
 from tests.support.processes import eventually, rollwatch
 
 EVENTS = "out/runs/Dec25_09-00-00_node0/events.out.tfevents.1798190000.node0.1.0"
@@ -195,3 +195,35 @@ def test_files_named_by_their_seeds_are_no_series(tmp_path):
     for seed in 1, 2:
         write(tmp_path, f"{seed}.jsonl", "".join(json.dumps(row | {"step": n}) + "\n" for n, row in rows(1, 9, seed)))
     assert outline(reported(tmp_path)) == {"1": (9, 1, "running"), "2": (9, 1, "running")}
+
+
+def test_a_table_of_several_runs_gives_each_its_own_verdict(start_daemon, tmp_path):
+    lines = (f'"{step}","0.5{step % 7}","{0.5 if step < 5 else ""}"\n' for step in range(1, 10))
+    write(tmp_path, "export.csv", '"Step","base - reward","lr/2 - reward"\n' + "".join(lines))
+    expected = {"base": (9, 1, "running"), "lr-2": (4, 1, "running")}
+    assert outline(reported(tmp_path / "export.csv")) == expected
+    wait_for_outline(start_daemon(tmp_path), expected)
+
+
+def dump(step, answer="So the answer is 4"):
+    samples = ({"input": f"q{n // 4}", "output": answer, "score": float(n % 2), "step": step} for n in range(8))
+    return "".join(json.dumps(sample) + "\n" for sample in samples)
+
+
+def test_a_dump_of_rollouts_is_read_in_order_and_adds_its_rates_to_the_trainers_records(start_daemon, tmp_path):
+    write(tmp_path, "train.log", "".join(map(verl, range(1, 13))))
+    for step in range(1, 13):
+        write(tmp_path, f"rollouts/{step}.jsonl", dump(step)), write(tmp_path, f"val_dump/{step}.jsonl", dump(step))
+    daemon = start_daemon(tmp_path)
+    eventually(
+        lambda: daemon.runs().get("train", {}).get("signals", {}).get("reward_zero/total", {}).get("count") == 12
+    )
+    (
+        daemon.kill(),
+        write(tmp_path, "rollouts/13.jsonl", dump(13)),
+        write(tmp_path, "train.log", verl(13)),
+        daemon.start(),
+    )
+    eventually(lambda: daemon.runs()["train"]["signals"]["reward_zero/total"]["count"] == 13)
+    assert outline(daemon.runs().values()) == outline(reported(tmp_path)) == {"train": (13, 1, "running")}
+    assert daemon.metric("rollwatch_reward_zero_ratio", component="total") == 0.5
