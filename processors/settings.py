@@ -2,12 +2,13 @@
 
 import math
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rollwatch.processors.masking import MASK, excerpt
 
-MOST_SETTINGS = 1000  # verl prints about 600
+MOST_SETTINGS = 2000  # verl prints about 600, and Megatron with SGLang 1,200
 SETTING_CHARS = 160
 
 _DEEPEST = 8
@@ -35,7 +36,9 @@ def remember(settings: dict[str, str], values: Mapping[str, Any]) -> None:
     for name, value in _leaves(values, "", _DEEPEST):
         if (short := name[-SETTING_CHARS:]) in settings or len(settings) < MOST_SETTINGS:
             text = excerpt(_as_text(value), SETTING_CHARS)
-            settings[short] = MASK if text not in _UNSET and _NAMES_A_SECRET.search(short) else text
+            is_secret = text not in _UNSET and _NAMES_A_SECRET.search(short)
+            # The runs of a sweep have nearly all of these in common.
+            settings[sys.intern(short)] = MASK if is_secret else sys.intern(text)
 
 
 def _leaves(values: Mapping[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:

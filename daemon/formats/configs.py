@@ -13,6 +13,7 @@ from rollwatch.processors.events import Settings
 _LONGEST_LINE = 16_384
 _DEEPEST = 8
 _LIST_ITEMS = 16
+_PATIENCE_LINES = 300  # other ranks print into a listing, and a chat template runs over many lines
 _OPENING = re.compile(
     r"""(?P<nested>\{'actor_rollout_ref':\ \{)
       | (?P<dotted>-{10,40}\ arguments\ -{10,40}$)
@@ -34,6 +35,7 @@ class Configs(Struct):
 
     listing: Literal["nested", "dotted", "assigned"] | None = None
     worker: str | None = None
+    other_lines: int = 0  # in a row
     path: list[tuple[int, str]] = []  # the column and name of each key above this line
     items: list[str] = []  # of a list that goes on in the next line
 
@@ -44,20 +46,20 @@ class Configs(Struct):
             return None
         if opening["call"] is not None:
             return [Settings(_arguments(line[opening.end() : _LONGEST_LINE].rstrip().removesuffix(")")))]
-        self.worker, self.path, self.items = speaker.worker, [], []
+        self.worker, self.other_lines, self.path, self.items = speaker.worker, 0, [], []
         self.listing = "nested" if opening["nested"] else "dotted" if opening["dotted"] else "assigned"
         return self._nested(line[:_LONGEST_LINE]) if opening["nested"] else ()
 
     def _go_on(self, line: str) -> Said:
         if self.listing == "nested":
             said = self._nested(line) if line.startswith(" ") else None
+            is_last = said is not None and line.endswith("}")
         else:
             found = (_DOTTED if self.listing == "dotted" else _ASSIGNED).match(line)
             said = [Settings({found[1]: _value(found[2])})] if found else None
-        # Ranks print their listings over each other, and a long value may run over several lines.
-        if said is None and (
-            line.startswith((")", "--", "{", "step")) or (self.listing == "nested" and line[0] != " ")
-        ):
+            is_last = line == ")" or line.startswith("-" * 10)
+        self.other_lines = self.other_lines + 1 if said is None else 0
+        if is_last or self.other_lines > _PATIENCE_LINES:
             self.listing = None
         return said
 

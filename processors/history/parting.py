@@ -144,7 +144,6 @@ def _gaps(first: Values, other: Values, margin: Margin) -> Iterator[tuple[int, i
     if len(first) < FEWEST_STEPS:
         return
     least, width = _least_unit(first, other, margin), 1
-    leads = {sign: _lead(sign * other, sign * first, _HEAD_START_STEPS) for sign in (1, -1)}
     while width == 1 or len(first) >= width * _FEWEST_MEANS:
         first_means, other_means = _means(first, width), _means(other, width)
         unit = max(_JITTERS_IN_A_UNIT * _jitter(first_means, other_means), least)
@@ -156,7 +155,8 @@ def _gaps(first: Values, other: Values, margin: Margin) -> Iterator[tuple[int, i
             if len(proven := np.flatnonzero(total - np.minimum.accumulate(total) >= needed)):
                 end = int(proven[0]) * width
                 suspected = int(np.argmin(total[: proven[0]])) * width
-                yield _onset(leads[sign][:end], suspected, unit), end - 1
+                gap = _lead(sign * other, sign * first, _HEAD_START_STEPS if width <= _HEAD_START_STEPS else 0)
+                yield _onset(gap[:end], suspected, unit), end - 1
         width *= _WIDENING
 
 
@@ -175,7 +175,7 @@ def _lead(upper: Values, lower: Values, slack: int) -> Values:
 def _onset(gap: Values, suspected: int, unit: float) -> int:
     """The split that best tells no gap from the gap that followed. One that keeps growing is taken at its start."""
     size = min(float(gap[suspected:].mean()), 2 * _MOST_UNITS * unit)
-    return len(gap) - 1 - int(np.argmax(np.cumsum((np.minimum(gap, 2 * size) - size / 2)[::-1])))
+    return len(gap) - 1 - int(np.argmax(np.cumsum((gap - size / 2)[::-1])))
 
 
 def _least_unit(first: Values, other: Values, margin: Margin) -> float:

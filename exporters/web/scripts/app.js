@@ -27,9 +27,7 @@ function draw() {
   try {
     const overview = useOverview();
     const view = overview && (address.run != null ? runPage : (LISTS[viewName()] ?? overviewView))(overview);
-    keepingFocus(() =>
-      patch(app, headerView(overview), h("div.content", { class: connection().fault && "stale" }, view)),
-    );
+    patch(app, headerView(overview), h("div.content", { class: connection().fault && "stale" }, view));
     drawTab(overview);
     forgetUnasked();
     if (arrival && view && !app.querySelector("main > p.absent")) arrive();
@@ -43,13 +41,6 @@ function draw() {
 
 function linkOfRun(name) {
   return [...app.querySelectorAll("[data-run]")].find((link) => link.dataset.run === name);
-}
-
-/** A run that moves to another group gets a new row. */
-function keepingFocus(change) {
-  const name = document.activeElement?.dataset.run;
-  change();
-  if (name != null && document.activeElement === document.body) linkOfRun(name)?.focus({ preventScroll: true });
 }
 
 function arrive() {

@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import { ago, connection, isLive } from "./feed.js";
 import { countWith, filtered, filtersView, pickBox, selectionBar, showAllButton } from "./filter.js";
 import { failedJobsView, jobsView } from "./jobs.js";
-import { badge, fold, section, toggle } from "./parts.js";
+import { badge, fold, toggle } from "./parts.js";
 import { offset } from "./plot.js";
 import { state, update } from "./state.js";
 import { extent } from "./traces.js";
@@ -30,7 +30,11 @@ export function overviewView({ cards, jobs, problems, now }) {
     ),
     problemsView(problems),
     failedJobsView(jobs, now),
-    Object.keys(GROUP_TITLES).map((group) => groupView(group, shown)),
+    h(
+      "div.runs",
+      null,
+      Object.keys(GROUP_TITLES).map((group) => groupView(group, shown)),
+    ),
     !shown.length && h("p.nothing.panel", null, "No run matches. ", showAllButton("Show all runs")),
     jobsView(jobs),
     selectionBar(),
@@ -65,30 +69,25 @@ function problemsView(problems) {
   );
 }
 
+/** The rows of all groups are siblings, so that one that changes group keeps its focus and selection. */
 function groupView(group, shown) {
   const cards = shown.filter((card) => card.group === group);
+  if (!cards.length) return null;
   const listed = state.wholeGroups.includes(group) ? cards : cards.slice(0, ROWS_LISTED);
   const listAll = () => update({ wholeGroups: [...state.wholeGroups, group] });
-  const isAlone = !isLive && group === "ended" && cards.length === shown.length;
-  return (
-    cards.length > 0 &&
-    section(
-      `group.${group}`,
-      isAlone ? "Runs" : GROUP_TITLES[group],
-      h("span.soft", null, whole(cards.length)),
-      h(
-        "div.runs.panel",
-        null,
-        h(
-          "div.headings",
-          { "aria-hidden": "true" },
-          HEADINGS.map((heading) => h("span", null, heading)),
-        ),
-        listed.map((card) => h("div.line", { key: card.name }, pickBox(card.name), runRow(card))),
-        listed.length < cards.length && h("p.more", null, toggle(false, listAll, `Show all ${whole(cards.length)}`)),
-      ),
-    )
-  );
+  const title = !isLive && group === "ended" && cards.length === shown.length ? "Runs" : GROUP_TITLES[group];
+  const line = (card) => h("div.line", { key: card.name, class: group }, pickBox(card.name), runRow(card));
+  return [
+    h("div.section-head", { key: group }, h("h2", null, title), h("span.soft", null, whole(cards.length))),
+    h(
+      "div.headings",
+      { key: group, "aria-hidden": "true" },
+      HEADINGS.map((heading) => h("span", null, heading)),
+    ),
+    listed.map(line),
+    listed.length < cards.length &&
+      h("p.more", { key: group }, toggle(false, listAll, `Show all ${whole(cards.length)}`)),
+  ];
 }
 
 function runRow(card) {

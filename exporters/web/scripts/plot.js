@@ -81,10 +81,7 @@ export function axesView(x, y) {
       h("line", { x2: "100%", y1: level(tick), y2: level(tick) }),
       h("text.value", { x: -7, y: level(tick), dy: "0.33em" }, y.label(tick)),
     ]),
-    x.ticks.map((tick) => {
-      const at = x.at(tick);
-      return h("text.step", { x: offset(at), y: "100%", dy: 16, class: at > 96 && "last" }, x.label(tick));
-    }),
+    x.ticks.map((tick) => h("text.step", { x: offset(x.at(tick)), y: "100%", dy: 16 }, x.label(tick))),
   );
 }
 

@@ -1,6 +1,6 @@
 import pytest
 
-from rollwatch.exporters.web.page import static_page
+from rollwatch.exporters.web.saved import saved_report
 from tests.support.processes import PATIENCE_SECONDS, program
 
 _QUIET_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
@@ -24,12 +24,14 @@ def visit(browser):
     contexts, faults = [], []
 
     def open_url(url, **options):
-        contexts.append(browser.new_context(**{"viewport": {"width": 1280, "height": 720}, **options}))
+        contexts.append(
+            browser.new_context(**{"viewport": {"width": 1280, "height": 720}, "timezone_id": "UTC", **options})
+        )
         page, home = contexts[-1].new_page(), url.partition("#")[0]
         page.set_default_timeout(1000 * PATIENCE_SECONDS)
         page.on("pageerror", lambda error: faults.append(error.stack))
         page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
-        page.on("request", lambda request: request.url.startswith(home) or faults.append(request.url))
+        page.on("request", lambda request: request.url.startswith((home, "data:")) or faults.append(request.url))
         page.add_init_script(_HURRY)
         page.goto(url)
         return page
@@ -44,9 +46,9 @@ def visit(browser):
 def show(visit, tmp_path):
     """Opens the saved report of some runs."""
 
-    def open_report(*runs, **options):
+    def open_report(*runs, at="", **options):
         path = tmp_path / "report.html"
-        path.write_text(static_page(list(runs)), encoding="utf-8")
-        return visit(path.as_uri(), **options)
+        path.write_text(saved_report(runs, made_at=1_790_000_000), encoding="utf-8")
+        return visit(path.as_uri() + at, **options)
 
     return open_report

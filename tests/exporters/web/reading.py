@@ -1,21 +1,16 @@
 """What a reader of the page does, and the logs that they look at."""
 
 import json
+import re
 
 import pytest
-from msgspec.structs import replace
 
 from rollwatch.daemon.cli.toy_trainer import toy_steps
-from tests.support.logs import judged
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
 MARKUP = '</script><!--<img src=x onerror="window.ran=1"><b id=planted>&amp; {{ 7*7 }}'
 MARKUP_NAME = '<img src=x onerror="window.ran=1"> &run=#1+%41'  # a file's name has no slash
-
-
-def named(name, text):
-    return replace(judged(text), name=name)
 
 
 def trimode(steps=60, collapse_step=40):
@@ -41,6 +36,14 @@ def point_at(figure, share):
     plot.scroll_into_view_if_needed()
     left, top, width = plot.evaluate("(svg) => { const b = svg.getBoundingClientRect(); return [b.x, b.y, b.width] }")
     figure.page.mouse.move(left + share * width, top + 40)
+
+
+def read_out(page, title):
+    return chart(page, title).locator(".entry b")
+
+
+def drawn_points(path):
+    return [(float(x), float(y)) for x, y in re.findall(r"[ML](-?[\d.]+) (-?[\d.]+)", path.get_attribute("d"))]
 
 
 def select(locator):

@@ -1,11 +1,16 @@
 """Charts must show what the log says, where it says it."""
 
 import math
+import re
 
 import pytest
 
-from tests.exporters.web.reading import chart, expect, named, point_at, trimode
-from tests.support.logs import ABSENT, collapsed, trl, verl
+from rollwatch.exporters.web import saved
+from tests.exporters.web.reading import chart, drawn_points, expect, point_at, read_out, trimode
+from tests.support.dossiers import named, verl_steps
+from tests.support.logs import ABSENT, collapsed, trl
+
+DASH = "\N{EN DASH}"
 
 
 def percent_of(locator, attribute):
@@ -29,7 +34,7 @@ def test_what_is_not_logged_is_named_and_not_drawn(show):
 
 def test_an_incident_is_shaded_from_its_onset_to_its_recovery(show):
     run = named("dip", trl(1, 40) + collapsed(41, 55) + trl(56, 121))
-    [incident], recovered = run.incidents, max(alert.ended_record for alert in run.alerts)
+    [incident], recovered = run.run.incidents, max(alert.ended_record for alert in run.run.alerts)
     span = chart(show(run), "Reward").locator(".mark.past .span")
     assert percent_of(span, "x") == pytest.approx((incident.onset_step - 1) / 1.2, abs=0.01)
     assert percent_of(span, "width") == pytest.approx((recovered - incident.onset_step) / 1.2, abs=0.01)
@@ -65,38 +70,136 @@ def test_dragging_zooms_every_chart_until_it_is_undone(show):
 
 
 def test_a_line_can_be_shown_alone_and_smoothed_while_the_read_out_stays_exact(show):
-    page = show(named("run", trl(1, 60, accuracy=lambda step: 0.5 + step % 2 / 4)))
+    page = show(named("run", trl(1, 200, accuracy=lambda step: 0.5 + step % 2 / 4)))
     components = chart(page, "Reward components")
     components.get_by_role("button", name="accuracy").click()
     expect(components.locator("path.line")).to_have_count(1)
-    jagged = components.locator("path.line").get_attribute("d")
+    band, smooth = (drawn_points(components.locator(part)) for part in ("path.band", "path.line"))
     page.get_by_role("button", name="Smooth").click()
-    expect(components.locator("path.raw")).to_have_attribute("d", jagged)
-    expect(components.locator("path.line")).not_to_have_attribute("d", jagged)
+    expect(components.locator("path.band")).to_have_count(0)
+    assert drawn_points(components.locator("path.line")) == band[:200] != smooth
     expect(components.locator(".entry b").first).to_have_text("0.5")
 
 
-def test_after_a_restart_the_latest_attempt_is_read_out_and_the_lost_steps_are_dashed(show):
-    def attempt(first, last, length):
-        return "".join(verl(step, response_length__mean=length) for step in range(first, last + 1))
+def test_a_finger_and_the_keyboard_zoom_too(show):
+    page = show(named("run", trl(1, 101, length=lambda step: 300 + step)), has_touch=True)
+    plot, zoom = chart(page, "Reward").locator(".plot"), page.get_by_role("button", name=re.compile("^Steps"))
+    box, touches = plot.locator("> svg").bounding_box(), page.context.new_cdp_session(page)
+    for kind, shares in ("touchStart", [0.2]), ("touchMove", [0.4]), ("touchMove", [0.6]), ("touchEnd", []):
+        points = [{"x": box["x"] + share * box["width"], "y": box["y"] + 40} for share in shares]
+        touches.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+    expect(zoom).to_contain_text(f"21{DASH}61")
+    for key, length in ("Home", "321"), ("ArrowRight", "322"), ("End", "361"), ("ArrowLeft", "360"):
+        plot.press(key)
+        expect(read_out(page, "Completion length")).to_have_text(length)
+    for key, steps in ("+", f"50{DASH}70"), ("Shift+ArrowRight", f"60{DASH}80"):
+        plot.press(key)
+        expect(zoom).to_contain_text(steps)
+    page.reload()
+    expect(zoom).to_contain_text(f"60{DASH}80")
+    plot.press("0")
+    expect(zoom).to_have_count(0)
 
-    run = named("resumed", attempt(1, 70, 300.0) + attempt(51, 101, 320.0))
-    assert run.attempts == 2
-    length = chart(show(run), "Completion length")
-    assert percent_of(length.locator(".restart"), "x1") == 50
-    assert length.locator("path.discarded").get_attribute("d").startswith("M50.00 ")
-    for share, value in (0.3, "300"), (0.6, "320"):
-        point_at(length, share)
-        expect(length.locator(".entry b")).to_have_text(value)
+
+@pytest.fixture(scope="module")
+def long_run():
+    def reward(step):
+        return 100.0 if 7000 <= step < 7010 else 100.25 + step * 7919 % 201 / 1000
+
+    return named("long", verl_steps(1, 10_000, critic__score__mean=reward)), reward
 
 
-def test_missing_values_break_the_line_and_an_old_value_is_dated(show):
-    text = trl(1, 101, kl=lambda step: math.nan if 30 < step < 60 or step > 80 else 0.05)
-    kl = chart(show(named("gaps", text)), "KL")
-    expect(kl.locator(".stopped")).to_have_text("last at step 80")
-    assert kl.locator("path.line").get_attribute("d").count("M") == 2
-    point_at(kl, 0.45)
-    expect(kl.locator(".entry b")).to_have_text("\N{EN DASH}")
+def test_a_long_run_is_drawn_one_way_and_keeps_a_short_collapse(show, long_run):
+    reward = chart(show(long_run[0]), "Reward")
+    band, line = (drawn_points(reward.locator(part)) for part in ("path.band", "path.line"))
+    assert max(band, key=lambda point: point[1])[0] == pytest.approx(70, abs=0.5)
+    heights = [y for x, y in line if not 65 < x < 75]
+    assert max(heights) - min(heights) < 5  # of 100, though the values themselves span 40
+
+
+def test_zooming_reaches_single_steps_with_the_logs_own_values(show, long_run):
+    run, reward = long_run
+    page = show(run, at="#run=long&zoom=1-11")
+    assert len(drawn_points(chart(page, "Reward").locator("path.dots"))) >= 11
+    for step in 1, 2, 7:
+        point_at(chart(page, "Reward"), (step - 1) / 10)
+        expect(read_out(page, "Reward")).to_have_text(f"{reward(step):g}")
+
+
+def test_a_report_past_its_size_keeps_the_extremes_and_says_so(show, long_run, monkeypatch):
+    monkeypatch.setattr(saved, "EXACT_SIGNAL_VALUES", 3000)
+    page = show(long_run[0])
+    expect(page.locator(".signals")).to_contain_text("only the highs, lows and gaps are drawn")
+    point_at(chart(page, "Reward"), 0.7)
+    expect(chart(page, "Reward").locator("text.value").first).to_have_text("100")
+
+
+def test_attempts_are_marked_and_read_apart_with_their_samples_and_scores(show):
+    def attempt(first, last, length, score):
+        said = f"[response] of length {length}\n" + f"step:{last} - val-core/math/reward/mean@1:{score}\n"
+        return verl_steps(first, last, response_length__mean=length) + said
+
+    page = show(named("resumed", attempt(1, 70, 300.0, 0.3) + attempt(51, 70, 320.0, 0.4) + verl_steps(71, 101)))
+    length = chart(page, "Completion length")
+    expect(length.locator(".restart text")).to_have_text("attempt 2")
+    assert percent_of(length.locator(".restart line"), "x1") == 50
+    assert [x for x, _ in drawn_points(length.locator(".discarded .line"))] == list(range(50, 70))
+    point_at(length, 0.69)
+    expect(length.locator(".entry")).to_have_text("mean320attempt 2 · 300 in attempt 1")
+    expect(chart(page, "Validation score").locator(".entry")).to_have_text("score0.4attempt 2 · 0.3 in attempt 1")
+    expect(page.locator(".samples li")).to_have_text(
+        ["step 70attempt 2of length 320.0", "step 70attempt 1of length 300.0"]
+    )
+    page.get_by_label("Attempt", exact=True).select_option("1")
+    expect(read_out(page, "Validation score")).to_have_text("0.3")
+    expect(page.locator(".samples .completion")).to_have_text("of length 300.0")
+
+
+def test_nan_missing_and_absent_are_told_apart_and_never_borrow_a_neighbour(show):
+    odd = {31: math.nan, 51: None, 71: ABSENT, 101: math.inf}
+    page = show(named("gaps", trl(1, 101, kl=lambda step: odd.get(step, 0.05))))
+    kl = chart(page, "KL")
+    expect(read_out(page, "KL")).to_have_text("Infinity")
+    assert [x for x, _ in drawn_points(kl.locator("path.not-finite"))] == [30, 100]
+    assert [x for x, _ in drawn_points(kl.locator("path.missing"))] == [50]
+    assert kl.locator("path.line").get_attribute("d").count("M") == 3
+    for step, text in (30, "0.05"), (31, "NaN"), (51, "missing"), (71, DASH):
+        point_at(chart(page, "Reward"), (step - 1) / 100)
+        expect(read_out(page, "KL")).to_have_text(text)
+
+
+def test_the_last_value_of_a_series_that_stopped_is_dated(show):
+    page = show(named("stopped", trl(1, 80) + trl(81, 101, kl=ABSENT)))
+    expect(chart(page, "KL").locator(".note")).to_have_text("at step 80")
+
+
+def test_any_logged_key_can_be_found_and_charted(show):
+    page = show(named("run", trl(1, 30, **{"tools/search success": lambda step: step / 8})))
+    page.get_by_text("Chart any of").click()
+    page.get_by_label("Find a key").fill("SEARCH tool")
+    page.keyboard.press("Enter")
+    page.reload()
+    expect(read_out(page, "tools/search success")).to_have_text("3.75")
+    page.get_by_role("button", name="Remove tools").click()
+    expect(chart(page, "tools/search success")).to_have_count(0)
+
+
+def test_labels_neither_overlap_nor_leave_their_chart(show):
+    rewinds = "".join(
+        verl_steps(first, first + 300, critic__score__mean=lambda step: -12345.6 + step / 1e4)
+        for first in (9001, 9290, 9295, 9300)
+    )
+    page = show(named("crowded", rewinds), viewport={"width": 320, "height": 700})
+    reward = chart(page, "Reward")
+    expect(reward.locator(".restart")).to_have_count(3)
+    frame, labels = reward.bounding_box(), [label.bounding_box() for label in reward.locator("text").all()]
+    for place, one in enumerate(labels):
+        assert frame["x"] < one["x"] < one["x"] + one["width"] < frame["x"] + frame["width"]
+        for other in labels[:place]:
+            assert any(
+                one[edge] >= other[edge] + other[size] or other[edge] >= one[edge] + one[size]
+                for edge, size in (("x", "width"), ("y", "height"))
+            )
 
 
 def test_a_spike_gets_a_log_axis_that_can_be_switched_off(show):
@@ -106,9 +209,10 @@ def test_a_spike_gets_a_log_axis_that_can_be_switched_off(show):
     expect(kl.locator("text.value")).to_have_text(["0", "5000", "10k"])
 
 
-@pytest.mark.parametrize("text", [trl(1, 1), trl(1, 9, loss=lambda step: (-1) ** step * 1e99, kl=5e-324, entropy=0.0)])
+@pytest.mark.parametrize(
+    "text", [trl(1, 1), trl(1, 9, loss=lambda step: (-1) ** step * 1.7e308, kl=5e-324, entropy=0.0)]
+)
 def test_lone_flat_and_extreme_values_are_drawn(show, text):
     page = show(named("edge", text))
     expect(chart(page, "Loss").locator("path.dots")).to_have_count(1)
-    drawn = page.locator(".charts").inner_html()
-    assert "NaN" not in drawn and "Infinity" not in drawn
+    assert re.findall(r' (?:d|[xy][12]?)="[^"]*(?:NaN|Infinity)', page.locator(".charts").inner_html()) == []

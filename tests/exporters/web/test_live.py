@@ -1,6 +1,8 @@
 """The page at `/`, against a real daemon."""
 
 import json
+import re
+import signal
 import sys
 
 from tests.exporters.web.reading import (
@@ -10,10 +12,12 @@ from tests.exporters.web.reading import (
     expect,
     markup_took_effect,
     point_at,
+    read_out,
     sample,
     select,
     selected,
 )
+from tests.support.dossiers import verl_steps
 from tests.support.logs import FINISHED, append, collapsed, trl
 from tests.support.processes import free_port
 
@@ -70,13 +74,14 @@ def test_a_reordered_overview_keeps_filter_focus_selection_and_scroll(start_daem
     expect(search).to_have_value("seed")
     expect(moving).to_be_focused()
     assert selected(page) == "seed-30"
-    assert abs(in_sight.bounding_box()["y"] - top) < 50  # at most the one row that came in above it
+    assert abs(in_sight.bounding_box()["y"] - top) < 160  # at most the one group that came in above it
 
     scroll = page.evaluate("scrollY")
     in_sight.click()
     expect(page.locator("h1")).to_have_text("seed-10")
     page.go_back()
     expect(names).to_have_count(50)
+    expect(in_sight).to_be_focused()
     assert page.evaluate("scrollY") == scroll
 
 
@@ -88,13 +93,13 @@ def test_an_updating_run_keeps_hover_scroll_and_a_selected_completion(start_daem
     expect(newest).to_have_text("being copied")
     select(newest)
     point_at(chart(page, "Loss"), 0.5)
-    read_out = chart(page, "Completion length").locator(".entry b")
-    expect(read_out).to_have_text("321")
+    length = read_out(page, "Completion length")
+    expect(length).to_have_text("321")
     scroll = page.evaluate("scrollY")
 
     append(log, trl(42, 44) + sample(44, "newer"))
     expect(page.locator(".facts")).to_contain_text("44")
-    expect(read_out).to_have_text("321")
+    expect(length).to_have_text("321")
     assert (selected(page), page.evaluate("scrollY")) == ("being copied", scroll)
     page.evaluate("getSelection().empty()")
     expect(newest).to_have_text("newer")
@@ -111,7 +116,7 @@ def test_a_lost_daemon_is_announced_and_nothing_looks_healthy_until_it_is_back(s
     expect(page.locator(".content")).to_have_css("filter", "grayscale(1)")
     expect(page).to_have_title("Offline · rollwatch")
     daemon.start()
-    expect(page.locator(".connection")).to_have_text("Live")
+    expect(page.locator(".connection .badge")).to_have_text("Live")
     expect(page.get_by_role("alert")).to_have_count(0)
 
 
@@ -121,9 +126,60 @@ def test_the_token_works_as_a_password_and_a_bad_link_or_answer_is_explained(sta
     daemon = start_daemon(tmp_path, env={"ROLLWATCH_TOKEN": token})
     page = visit(daemon.url + "/#run=gone", http_credentials={"username": "", "password": token})
     expect(page.locator("h1")).to_have_text("No run is named gone")
-    page.route("**/readyz", lambda route: route.fulfill(status=503, body="cannot save state: disk full\n"))
+    full = {"not_ready": "cannot save state: disk full"}
+    page.route("**/page/overview", lambda route: route.fulfill(json=route.fetch().json() | full))
     page.get_by_role("link", name="See all runs").click()
     expect(page.get_by_role("status")).to_contain_text("disk full")
-    page.route("**/api/runs", lambda route: route.fulfill(status=502))
+    page.route("**/page/overview", lambda route: route.fulfill(status=502))
     page.locator(".row").click()
     expect(page.get_by_role("alert")).to_contain_text("HTTP 502")
+
+
+def test_a_daemon_that_hangs_is_not_called_live(start_daemon, visit, tmp_path):
+    append(tmp_path / "qwen.log", trl(1, 40))
+    daemon = start_daemon(tmp_path)
+    page = visit(daemon.url + "/")
+    expect(page.locator(".connection")).to_contain_text("Live")
+    daemon.process.send_signal(signal.SIGSTOP)
+    expect(page.get_by_role("alert")).to_contain_text("not answering")
+    expect(page.locator(".connection")).to_have_text(re.compile(r"Offline\d+ s ago"))
+
+
+def test_a_long_live_run_is_fetched_once_and_then_by_its_tail(start_daemon, visit, tmp_path):
+    def steps(first, last):
+        return verl_steps(first, last, response_length__mean=lambda step: 300 + step / 1000)
+
+    append(log := tmp_path / "qwen.log", steps(1, 3000))
+    daemon = start_daemon(tmp_path)
+    daemon.read("qwen", 3000)
+    page, asked = visit(daemon.url + "/#run=qwen&zoom=2490-2510"), []
+    expect(read_out(page, "Completion length")).to_have_text("303")
+    page.on("request", lambda request: "api/series" in request.url and asked.append(request.url))
+    append(log, steps(3001, 3010))
+    expect(read_out(page, "Completion length")).to_have_text("303.01")
+    assert asked and all("from=" in url for url in asked)
+    for step in 2499, 2500, 2501:
+        point_at(chart(page, "Reward"), (step - 2490) / 20)
+        expect(chart(page, "Completion length").locator(".entry")).to_have_text(f"mean{300 + step / 1000:g}")
+
+
+def test_a_failed_job_is_at_the_top_and_on_its_run_with_the_end_of_its_output(start_daemon, visit, tmp_path):
+    (log := tmp_path / "qwen.log").write_text(trl(1, 30))
+    script = "print('\\x1b[31mline\\x1b[0m\\n' * 2000 + '10%\\r100%\\nthe end'); raise SystemExit(3)"
+    command = json.dumps([sys.executable, "-c", script])
+    (config := tmp_path / "rollwatch.toml").write_text(
+        f'[[job]]\nname = "upload"\nretries = 0\non = "run_finished"\ncommand = {command}\n'
+    )
+    daemon = start_daemon(log, "--config", config)
+    daemon.read("qwen", 30)
+    append(log, FINISHED)
+    page = visit(daemon.url + "/")
+    expect(page.locator(".row")).to_contain_text("job failed")
+    expect(page.locator("main > section").first).to_contain_text("1 failed job")
+    page.locator(".row").click()
+    job = page.locator(".run .failed-jobs .job")
+    job.locator("summary").click()
+    expect(job).to_contain_text("only the end of its output was kept")
+    assert job.locator("pre").inner_text().endswith("line\nline\n100%\nthe end\n")
+    text, frame = job.locator("pre").bounding_box(), job.locator(".log-text").bounding_box()
+    assert text["y"] < frame["y"] < text["y"] + text["height"] <= frame["y"] + frame["height"]

@@ -8,10 +8,10 @@ from tests.exporters.web.reading import (
     evaluation,
     expect,
     markup_took_effect,
-    named,
     sample,
     trimode,
 )
+from tests.support.dossiers import named
 from tests.support.logs import FINISHED, TRACEBACK, collapsed, trl
 from tests.support.processes import rollwatch
 
@@ -36,7 +36,8 @@ def test_the_command_writes_one_file_that_shows_log_text_as_text(visit, tmp_path
     expect(page.locator(".samples .completion")).to_have_text(MARKUP)
     expect(page.locator(".comparisons")).to_contain_text(MARKUP)
     expect(page.locator(".incident .headline")).to_contain_text(MARKUP)
-    expect(page.locator(".connection")).to_have_text("Saved report")
+    expect(page.locator(".crash pre").first).to_contain_text("line 12, in accuracy")
+    expect(page.locator(".crash pre").first).to_contain_text(MARKUP)
     assert not markup_took_effect(page)
 
 
@@ -44,9 +45,10 @@ def test_the_overview_gives_the_answer_then_the_worst_run_first(show, fleet):
     page = show(*fleet)
     expect(page.locator("h1")).to_have_text("1 of 3 runs needs attention")
     expect(page.locator(".row .name")).to_have_text(["shrunk", "silent", "learning"])
-    expect(page.locator(".row .verdict").first).to_have_text(fleet[2].verdict)
+    expect(page.locator(".row .verdict").first).to_have_text(fleet[2].run.verdict)
     expect(page.locator(".row .state")).to_have_text(["unfinished", "waiting", "finished"])
     expect(page).to_have_title("1 critical · rollwatch")
+    expect(page.locator(".connection")).to_contain_text("Saved Sep 21, 2026")
 
 
 def test_a_run_that_cannot_be_judged_is_not_called_fine(show, fleet):
@@ -56,6 +58,7 @@ def test_a_run_that_cannot_be_judged_is_not_called_fine(show, fleet):
 def test_runs_are_filtered_by_rule_or_health_and_walked_by_key(show, fleet):
     page = show(*fleet)
     names = page.locator(".row .name")
+    expect(names).to_have_count(3)
     page.keyboard.press("/")
     page.keyboard.type("EOS_coll")
     expect(names).to_have_text(["shrunk"])
@@ -68,11 +71,36 @@ def test_runs_are_filtered_by_rule_or_health_and_walked_by_key(show, fleet):
         expect(page.locator("h1")).to_have_text(title)
 
 
+def test_a_typed_health_or_state_means_just_that_and_survives_a_reload(show, fleet):
+    page = show(*fleet, named("token-ok-critical", trl(1, 30) + TRACEBACK))
+    for typed, names in {
+        "ok": ["learning"],
+        "critical": ["shrunk", "token-ok-critical"],
+        "stopped": [],
+        "finished crashed": ["token-ok-critical", "learning"],
+        "critical token": ["token-ok-critical"],
+    }.items():
+        page.get_by_label("Filter runs").fill(typed)
+        expect(page.locator(".row .name")).to_have_text(names)
+    page.reload()
+    expect(page.locator(".row .name")).to_have_text(names)
+
+
+def test_the_terminal_and_the_page_use_the_same_words(visit, tmp_path):
+    (tmp_path / "unpaid.log").write_text(trl(1, 40) + trl(41, 70, reward=None, accuracy=None, format=None))
+    (tmp_path / "fine.log").write_text(trl(1, 70, reward=lambda step: 100.25 + step / 350) + FINISHED)
+    text = " ".join(rollwatch("report", tmp_path, "--html", tmp_path / "out.html").stdout.split())
+    page = visit((tmp_path / "out.html").as_uri())
+    expect(page.locator(".trend.reward")).to_have_text(["rewardmissing", "reward100.45"])
+    expect(page.locator(".row .state")).to_have_text(["unfinished", "finished"])
+    assert all(words in text for words in ("reward missing", "reward 100.45", "unfinished, at step"))
+
+
 def test_an_incident_gives_its_advice_checkpoint_and_the_completions_since(show):
     run = named("toy", trimode())
     page = show(run)
     incident = page.locator(".incident.standing")
-    expect(incident.locator(".headline")).to_have_text(run.verdict)
+    expect(incident.locator(".headline")).to_have_text(run.run.verdict)
     expect(incident).to_contain_text("Check the length penalty")
     expect(incident.locator(".path")).to_have_text("outputs/checkpoint-25")
     newest, oldest = page.locator(".samples li").first, page.locator(".samples li").last
@@ -94,12 +122,14 @@ def test_evaluations_are_compared_with_the_first(show):
 
 def test_nothing_overflows_a_phone(show, fleet):
     long = named("x" * 150, trimode() + sample(61, "y" * 900) + evaluation("z" * 200, score=1))
-    page = show(long, *fleet, viewport={"width": 340, "height": 700})
+    page = show(long, *fleet, viewport={"width": 320, "height": 700})
     expect(page.locator(".row")).to_have_count(4)
-    assert page.evaluate("document.documentElement.scrollWidth") <= 340
-    page.get_by_text(long.name).click()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 320
+    for row in page.locator(".row").all():
+        assert row.evaluate("(row) => [row, ...row.children].every((part) => part.scrollWidth <= part.clientWidth + 1)")
+    page.get_by_text(long.run.name).click()
     expect(page.locator(".comparisons")).to_be_visible()
-    assert page.evaluate("document.documentElement.scrollWidth") <= 340
+    assert page.evaluate("document.documentElement.scrollWidth") <= 320
 
 
 def test_the_colours_follow_the_system(show, fleet):
@@ -112,4 +142,4 @@ def test_the_colours_follow_the_system(show, fleet):
 
 def test_without_scripts_a_report_still_gives_the_verdicts(show):
     run = named(MARKUP, trl(1, 30))
-    assert show(run, java_script_enabled=False).locator("li").inner_text() == f"{MARKUP} (ok): {run.verdict}"
+    assert show(run, java_script_enabled=False).locator("li").inner_text() == f"{MARKUP} (ok): {run.run.verdict}"
