@@ -1,34 +1,40 @@
-"""Simulates healthy GRPO runs, sample by sample, and counts the alerts that they wrongly raise.
+"""Simulates healthy GRPO, SFT and DPO runs, and counts the alerts that they wrongly raise.
 
-python -m benchmarks.healthy_runs [--runs 500] [--steps 1000] [--seed 0]
+python -m benchmarks.healthy_runs [--runs 1000] [--steps 1000] [--seed 0]
+
+Of every ten runs, six are GRPO, two SFT and two DPO. Three in ten log only every fifth, tenth or twentieth step, and
+one in twenty is ten times as long.
 """
 
 import argparse
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
 
 from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.formats.sieve import sift
 from rollwatch.daemon.runs.pipeline import Piece, Pipeline, PipelineState, Stream
 from rollwatch.processors.incidents.verdict import AlertView
 
-MOST_CRITICAL_SHARE = 0.01
+MOST_CRITICAL_SHARE = 0.003
 BATCHES = (4, 8, 16, 32, 64, 128, 256, 512)
 REWARD_KINDS = ("binary", "sparse", "signed", "dense", "penalty", "formatted")
 
+Columns = dict[str, NDArray[np.float64]]
 
-def healthy_log(seed: int, steps: int) -> Iterator[str]:
+
+def grpo(random: Generator, steps: int) -> Columns:
     """A run that learns, quickly or hardly at all. Prompts differ in difficulty and in length, as real ones do."""
-    random = np.random.default_rng(seed)
-    batch, kind = BATCHES[seed % len(BATCHES)], REWARD_KINDS[seed // len(BATCHES) % len(REWARD_KINDS)]
+    batch, kind = int(random.choice(BATCHES)), str(random.choice(REWARD_KINDS))
     group = min(batch, int(random.choice([4, 8, 16])))
     shape, prompts = (steps, batch // group, group), (steps, batch // group, 1)
-    learned = 1 - np.exp(-np.arange(steps) / (steps * random.uniform(0.05, 1.5)))
+    learned = _learning_curve(random, steps)
 
     start, end = (
         (-5.0, random.uniform(-2, 2)) if kind == "sparse" else (random.uniform(-2, 1.5), random.uniform(1.5, 5))
@@ -59,7 +65,7 @@ def healthy_log(seed: int, steps: int) -> Iterator[str]:
     entropy = (
         random.uniform(0.2, 1.5) * (1 - random.uniform(0, 0.9) * learned) * random.lognormal(0, 0.3 * wobble, steps)
     )
-    columns = {
+    return {
         "loss": random.normal(0, 0.03, steps) * (1 - tied),
         "grad_norm": (np.sqrt(1 - tied) + 0.02 * kl) * random.lognormal(-1, 0.5, steps) * spikes,
         "completions/mean_length": lengths.mean(axis=(1, 2)),
@@ -71,23 +77,72 @@ def healthy_log(seed: int, steps: int) -> Iterator[str]:
         "frac_reward_zero_std": tied,
         "kl": kl,
         "entropy": entropy,
-        "epoch": np.arange(1, steps + 1) / steps,
     }
-    for row in np.column_stack(list(columns.values())).tolist():
-        yield str(dict(zip(columns, row, strict=True)))
+
+
+def sft(random: Generator, steps: int) -> Columns:
+    """The loss falls to a floor, and a little more with each epoch. Some batches are much harder than others."""
+    start, epochs = random.uniform(0.5, 8), int(random.integers(1, 5))
+    floor = start * 10 ** random.uniform(-2.5, -0.1)
+    level = floor + (start - floor) / (1 + np.arange(steps) / (steps * random.uniform(0.002, 0.2)))
+    memorised = random.uniform(0.6, 1) ** (np.arange(steps) * epochs // steps)
+    hard_batches = np.where(random.random(steps) < 0.005, random.uniform(2, 5, steps), 1)
+    return {
+        "loss": level * memorised * random.lognormal(0, random.uniform(0.02, 0.6), steps) * hard_batches,
+        "grad_norm": random.lognormal(0, 0.4, steps) * hard_batches**2,
+        "eval_loss": level * 1.05 * random.lognormal(0, 0.01, steps),
+    }
+
+
+def dpo(random: Generator, steps: int) -> Columns:
+    """The margin grows, while the chosen answers' reward rises or drifts mildly below 0."""
+    learned, pairs = _learning_curve(random, steps)[:, None], (steps, int(random.choice(BATCHES[:5])))
+    margin = random.uniform(0.3, 8) * learned * random.normal(1, random.uniform(0.3, 1.5), pairs)
+    chosen = random.uniform(-4, 2) * learned * random.normal(1, 1, pairs)
+    return {
+        "loss": np.logaddexp(0, -margin).mean(axis=1),
+        "grad_norm": random.lognormal(1, 0.5, steps),
+        "rewards/chosen": chosen.mean(axis=1),
+        "rewards/rejected": (chosen - margin).mean(axis=1),
+        "rewards/accuracies": (margin > 0).mean(axis=1),
+        "rewards/margins": margin.mean(axis=1),
+    }
+
+
+def _learning_curve(random: Generator, steps: int) -> NDArray[np.float64]:
+    return 1 - np.exp(-np.arange(steps) / (steps * random.uniform(0.05, 1.5)))
+
+
+TRAINERS: tuple[Callable[[Generator, int], Columns], ...] = (grpo, grpo, grpo, sft, dpo)
+
+
+def healthy_log(seed: int, steps: int) -> Iterator[str]:
+    """As the Hugging Face Trainer logs it: each record is the mean of the steps since the last."""
+    random = np.random.default_rng(seed)
+    every = int(random.choice([1, 5, 10, 20], p=[0.7, 0.1, 0.1, 0.1]))
+    records = steps * (10 if random.random() < 0.05 else 1) // every
+    columns = TRAINERS[seed % len(TRAINERS)](random, records * every)
+    evaluations = columns.pop("eval_loss", None)
+    means = np.column_stack([column.reshape(records, every).mean(axis=1) for column in columns.values()])
+    for record, row in enumerate(means.tolist(), 1):
+        step = record * every
+        yield str(dict(zip(columns, row, strict=True)) | {"step": step})
+        if evaluations is not None and step % 100 == 0:
+            yield str({"eval_loss": float(evaluations[step - 1]), "step": step})
 
 
 def alerts_of(seed: int, steps: int) -> list[AlertView]:
+    lines = list(healthy_log(seed, steps))
     pipeline = Pipeline(PipelineState("healthy", [Stream("simulated")]), Config(), keeps_history=False)
-    pipeline.feed([Piece(0, sift("".join(line + "\n" for line in healthy_log(seed, steps)).encode()))])
+    pipeline.feed([Piece(0, sift("".join(line + "\n" for line in lines).encode()))])
     snapshot = pipeline.snapshot()
-    assert snapshot.train_records == steps
+    assert snapshot.train_records + snapshot.validation_records == len(lines)
     return snapshot.alerts
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description="Count false alerts on simulated healthy runs.")
-    parser.add_argument("--runs", type=int, default=500)
+    parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
@@ -98,10 +153,8 @@ def main() -> int:
             loud = [alert for alert in alerts if alert.severity != "info"]
             if first := min(loud, key=lambda alert: alert.severity != "critical", default=None):
                 worst[first.severity] += 1
-                print(
-                    f"seed {seed}, batch {BATCHES[seed % len(BATCHES)]}: {first.severity} {first.rule}: {first.message}"
-                )
-    print(f"{args.runs} healthy runs of {args.steps} steps: {worst['critical']} critical, {worst['warning']} warned")
+                print(f"seed {seed}: {first.severity} {first.rule}: {first.message}")
+    print(f"{args.runs} healthy runs: {worst['critical']} critical, {worst['warning']} warned")
     return int(worst["critical"] > MOST_CRITICAL_SHARE * args.runs)
 
 

@@ -194,6 +194,7 @@ class Run:
         life.begin_attempt()
         self._signals.begin_attempt()
         self.state.samples = []
+        self.state.failed_jobs.clear()
 
     def _progress(self, progress: events.Progress) -> None:
         self._life.add_progress(progress)
@@ -231,6 +232,9 @@ class Run:
         self._review_life()
 
     def _job_result(self, result: events.JobResult) -> None:
+        firing = self.state.book.firing().get("job_failed")
+        if firing and result.failed and result.job not in self.state.failed_jobs:
+            self.state.book.renew(firing)
         if result.failed:
             self.state.failed_jobs[result.job] = excerpt(result.summary, limits.TEXT_CHARS)
         else:

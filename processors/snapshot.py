@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from rollwatch.processors import events, limits
+from rollwatch.processors.assembly.items import Meanings
 from rollwatch.processors.incidents.verdict import (
     AlertView,
     Health,
@@ -14,6 +15,7 @@ from rollwatch.processors.incidents.verdict import (
     view_alert,
     view_incidents,
 )
+from rollwatch.processors.learning import Learning, judge_learning
 from rollwatch.processors.life import Crash, State
 from rollwatch.processors.state import RunState
 from rollwatch.processors.trimode.diagnostics import RoutingWindow, public_totals
@@ -38,6 +40,7 @@ class Origin(Struct, frozen=True):
     source: str
     sources: list[str]
     time_range: tuple[str, str] | None = None  # as the log prints it, in its own time zone
+    meanings: Meanings = ()  # the keys that the config names
 
 
 class SignalSummary(Struct, frozen=True):
@@ -74,12 +77,18 @@ class Detail(Struct, frozen=True):
     trimode: TriModeTables | None
 
 
+class Mute(Struct, frozen=True):
+    rule: str | None  # None for every rule
+    until: float
+
+
 class RunSnapshot(Struct, frozen=True, omit_defaults=True):
     name: str
     source: str
     state: State
     health: Health
     verdict: str
+    learning: Learning
     formats: tuple[str, ...]
     train_records: int
     validation_records: int
@@ -102,6 +111,9 @@ class RunSnapshot(Struct, frozen=True, omit_defaults=True):
     skipped: dict[str, int]
     sources: list[str] = []
     crash: Crash | None = None
+    behind_bytes: int = 0
+    is_behind: bool = False
+    mutes: list[Mute] = []
     detail: Detail | None = None
 
 
@@ -109,7 +121,7 @@ def take_snapshot(state: RunState, origin: Origin, sizes: WindowSizes) -> RunSna
     life, signals = state.life, state.signals
     logged = {name: series for name, series in signals.series.items() if series.count or series.past.count}
     incidents = view_incidents(state)
-    health, verdict = judge_health(state, incidents)
+    health, verdict = judge_health(state, incidents, origin.meanings)
     dropped = {"too_many_labels": signals.labels_dropped, "too_many_alerts": state.book.alerts_dropped}
     return RunSnapshot(
         name=origin.name,
@@ -118,6 +130,7 @@ def take_snapshot(state: RunState, origin: Origin, sizes: WindowSizes) -> RunSna
         state=life.state,
         health=health,
         verdict=verdict,
+        learning=judge_learning(state),
         formats=tuple(state.formats),
         train_records=life.records,
         validation_records=life.validations,

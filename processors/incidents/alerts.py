@@ -16,6 +16,7 @@ Grouping = Literal["symptom", "cause", "halt", "standalone"]
 SEVERITY_RANK: dict[str, int] = {"info": 0, "warning": 1, "critical": 2}
 _SAME_FAILURE_RECORDS = 30
 _DIRECT_CAUSE_RECORDS = 3
+RESTART_GRACE_RECORDS = 50  # a new attempt's rules need about this many to find an old fault again
 
 
 class Finding(Struct, frozen=True):
@@ -27,6 +28,7 @@ class Finding(Struct, frozen=True):
     baseline: float | None = None  # handed back to the rule while its alert fires, so that it cannot drift
     subject: str | None = None  # the signal that the baseline is of
     advice: str | None = None  # in place of the rule's usual advice
+    replaces_text: bool = False  # the fault is as plain as ever, so a firing alert takes these newer numbers
 
 
 class Alert(Struct, kw_only=True):
@@ -75,12 +77,22 @@ class AlertBook(Struct):
     def members(self, incident: Incident) -> list[Alert]:
         return [alert for alert in self.alerts if alert.incident == incident.number]
 
-    def open(self, alert: Alert, grouping: Grouping) -> None:
+    def relapses(self, alert: Alert) -> int:
+        """How often this alert's rule had fired before in its incident."""
+        same = (one for one in self.alerts if one.incident == alert.incident and one.key == alert.key)
+        return sum(one.number < alert.number for one in same) if alert.incident else 0
+
+    def lingering(self) -> list[Incident]:
+        """The incidents that are open though none of their alerts fires: faults that are expected back."""
+        active = {alert.incident for alert in self.alerts if alert.ending is None}
+        return [one for one in self.incidents if one.ending is None and one.number not in active]
+
+    def open(self, alert: Alert, grouping: Grouping, relapse_records: int) -> None:
         self.changes += 1
         self.alerts.append(alert)
         alert.number = self.alerts_dropped + len(self.alerts)
         if alert.severity != "info":
-            incident = self._incident_for(alert, grouping)
+            incident = self._reopened(alert, grouping, relapse_records) or self._incident_for(alert, grouping)
             alert.incident, incident.last_joined = incident.number, alert.record
             self._raise(incident, alert.severity)
         if len(self.alerts) > limits.ALERTS:
@@ -93,16 +105,46 @@ class AlertBook(Struct):
             if incident.number == alert.incident:
                 self._raise(incident, severity)
 
+    def renew(self, alert: Alert) -> None:
+        """The alert has something new to say, which is worth another notification."""
+        self.changes += 1
+        for incident in self.incidents:
+            incident.revision += incident.number == alert.incident
+
     def close(self, alert: Alert, ending: Ending, record: int, time: float | None) -> None:
         self.changes += 1
         alert.ending, alert.ended_record, alert.ended_at = ending, record, time
         for incident in self.incidents:
-            if incident.number == alert.incident and all(member.ending for member in self.members(incident)):
+            if incident.number != alert.incident or not all(member.ending for member in self.members(incident)):
+                continue
+            # A fault that has come back after one restart will hardly be mended by the next.
+            has_survived_a_restart = len({member.attempt for member in self.members(incident)}) > 1
+            if not (ending == "run_restarted" and has_survived_a_restart):
                 incident.ending = ending
+
+    def end(self, incident: Incident, ending: Ending) -> None:
+        self.changes += 1
+        incident.ending = ending
+
+    def _reopened(self, alert: Alert, grouping: Grouping, relapse_records: int) -> Incident | None:
+        """The incident in which this rule stopped firing a short while ago. Each crash or stall is its own news."""
+        ended = (one for one in reversed(self.alerts) if one.key == alert.key and one.ending and one.incident)
+        last = next(ended, None)
+        if last is None or grouping == "halt" or alert.record - (last.ended_record or 0) > relapse_records:
+            return None
+        incident = next(one for one in self.incidents if one.number == last.incident)
+        # To reopen a critical incident is to page, which a mere warning must not do.
+        own = [one.severity for one in (alert, *self.members(incident)) if one.key == alert.key]
+        if incident.ending and incident.severity == "critical" and "critical" not in own:
+            return None
+        incident.revision += incident.ending is not None
+        incident.ending = None
+        return incident
 
     def _incident_for(self, alert: Alert, grouping: Grouping) -> Incident:
         for incident in reversed(self.incidents):
-            if incident.ending or incident.grouping in ("halt", "standalone") or grouping == "standalone":
+            is_apart = incident.grouping in ("halt", "standalone") or grouping == "standalone"
+            if incident.ending or is_apart or incident in self.lingering():
                 continue
             since = alert.record - incident.last_joined
             is_late = since > (_SAME_FAILURE_RECORDS if grouping == "symptom" else _DIRECT_CAUSE_RECORDS)

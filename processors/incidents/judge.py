@@ -3,10 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import get_args
 
-from rollwatch.processors.incidents.alerts import SEVERITY_RANK, Alert, Ending, Finding
+from rollwatch.processors.incidents.alerts import RESTART_GRACE_RECORDS, SEVERITY_RANK, Alert, Ending, Finding
 from rollwatch.processors.rules.base import Rule, Topic
 from rollwatch.processors.state import RunState
 from rollwatch.processors.vocabulary import COMPONENT_PREFIX
+
+_RELAPSE_PATIENCE = 4  # each relapse makes an alert wait this many times as long before it resolves
+_MOST_RELAPSES = 3
 
 OnRuleError = Callable[[str, Exception], None]
 _Check = Callable[[RunState, Alert | None], Finding | None]
@@ -20,6 +23,7 @@ class Judge:
         self._firing = state.book.firing()
         self._applicable: dict[Topic, list[tuple[str, _Check]]] = {}
         self._signal_count = -1
+        self._lingering = state.book.lingering()
         for key in self._firing.keys() - self._rules.keys():
             self._close(key, "rule_disabled")
 
@@ -42,13 +46,31 @@ class Judge:
                 continue
             if finding is not None:
                 self._uphold(key, finding, alert)
-            elif alert is not None and state.observations() - alert.last_seen >= self._rules[key].clear_records:
+            elif alert is not None and self._is_over(alert):
                 self._close(key, "recovered")
+        if self._lingering and state.life.attempt_records > RESTART_GRACE_RECORDS:
+            self._end_lingering("run_restarted")
 
     def close_all(self, ending: Ending) -> None:
         for key in list(self._firing):
             if ending != "run_ended" or not self._rules[key].outlasts_run:
                 self._close(key, ending)
+        if ending == "run_restarted":
+            self._lingering = self._state.book.lingering()
+        else:
+            self._end_lingering(ending)
+
+    def _end_lingering(self, ending: Ending) -> None:
+        for incident in self._state.book.lingering():
+            self._state.book.end(incident, ending)
+        self._lingering = []
+
+    def _is_over(self, alert: Alert) -> bool:
+        quiet, needed = self._state.observations() - alert.last_seen, self._rules[alert.key].clear_records
+        if quiet < needed:
+            return False
+        patience: int = _RELAPSE_PATIENCE ** min(self._state.book.relapses(alert), _MOST_RELAPSES)
+        return quiet >= needed * patience
 
     def _find_applicable(self) -> None:
         logged = {"reward" if name.startswith(COMPONENT_PREFIX) else name for name in self._state.signals.series}
@@ -86,14 +108,16 @@ class Judge:
                 checkpoint=None if rule.grouping == "standalone" else life.checkpoint_before(finding.onset_step),
                 sample=None if finding.onset_step is None else state.sample_since(finding.onset_step),
             )
-            state.book.open(alert, rule.grouping)
+            state.book.open(alert, rule.grouping, rule.relapse_records)
         elif SEVERITY_RANK[severity] > SEVERITY_RANK[alert.severity]:
             state.book.escalate(alert, severity, finding.text)
         elif rule.name == "crash" and (alert.text, alert.advice) != (finding.text, finding.advice or rule.advice):
             alert.text, alert.advice = finding.text, finding.advice or rule.advice  # its cause is often printed later
             state.book.changes += 1
-        elif rule.grouping == "standalone":
+        elif rule.grouping == "standalone" or (finding.replaces_text and severity == alert.severity):
             alert.text = finding.text
+        if finding.subject != alert.subject and finding.baseline is not None:
+            alert.subject, alert.baseline, alert.onset_step = finding.subject, finding.baseline, finding.onset_step
         alert.last_seen = state.observations()
 
     def _close(self, key: str, ending: Ending) -> None:

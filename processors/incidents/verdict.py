@@ -4,8 +4,10 @@ from typing import Literal
 
 from msgspec import Struct
 
+from rollwatch.processors.assembly.items import Meanings
 from rollwatch.processors.events import Checkpoint
 from rollwatch.processors.incidents.alerts import SEVERITY_RANK, Alert, Ending, Incident, Severity
+from rollwatch.processors.naming.reward import reward_choice, unseen_reward
 from rollwatch.processors.rules import RULES_BY_NAME
 from rollwatch.processors.rules.liveness import NO_CHECKPOINT
 from rollwatch.processors.state import RunState
@@ -16,6 +18,7 @@ Status = Literal["firing", "resolved"]
 
 _CAUSE_ORDER = {name: place for place, name in enumerate(RULES_BY_NAME)}
 _CONSEQUENCES_SHOWN = 3
+_STANDING = (None, "run_ended", "run_abandoned")  # the end of a run mends nothing
 
 
 class AlertView(Struct, frozen=True):
@@ -51,6 +54,9 @@ class IncidentView(Struct, frozen=True):
     opened_at: float | None
     ending: Ending | None
     ended_at: float | None
+    acknowledged_at: float | None = None
+    note: str | None = None
+    is_false_alarm: bool = False
 
 
 def view_alert(alert: Alert) -> AlertView:
@@ -71,9 +77,10 @@ def view_alert(alert: Alert) -> AlertView:
 
 
 def view_incident(incident: Incident, members: list[Alert]) -> IncidentView:
-    lead, *others = sorted(members, key=_lead_order)
+    lead, *others = sorted(_current(members), key=_lead_order)
+    past = [alert.rule for alert in sorted(members, key=_lead_order)]
     consequences = {alert.rule: alert for alert in reversed(others) if alert.rule != lead.rule}
-    began = min(members, key=lambda alert: (alert.onset_step is None, alert.onset_step or 0))
+    began = min(members, key=lambda alert: (alert.attempt, alert.onset_step is None, alert.onset_step or 0))
     parts = [_sentence(lead), *(_sentence(alert) for alert in [*reversed(consequences.values())][:_CONSEQUENCES_SHOWN])]
     if began.checkpoint:
         parts.append(f"Last checkpoint before this: {began.checkpoint.path or f'step {began.checkpoint.step}'}.")
@@ -83,7 +90,7 @@ def view_incident(incident: Incident, members: list[Alert]) -> IncidentView:
         number=incident.number,
         revision=incident.revision,
         rule=lead.rule,
-        rules=[lead.rule, *reversed(consequences)],
+        rules=list(dict.fromkeys([lead.rule, *past])),
         severity=incident.severity,
         status="resolved" if incident.ending else "firing",
         headline=parts[0],
@@ -100,6 +107,11 @@ def view_incident(incident: Incident, members: list[Alert]) -> IncidentView:
     )
 
 
+def _current(members: list[Alert]) -> list[Alert]:
+    """Those that say what is wrong now or, if none stands, all."""
+    return [alert for alert in members if alert.ending in _STANDING] or members
+
+
 def _lead_order(alert: Alert) -> tuple[int, int]:
     """A stored alert may be of a rule that no longer exists."""
     return -SEVERITY_RANK[alert.severity], _CAUSE_ORDER.get(alert.rule, len(_CAUSE_ORDER))
@@ -109,15 +121,23 @@ def view_incidents(state: RunState) -> list[IncidentView]:
     return [view_incident(incident, state.book.members(incident)) for incident in state.book.incidents]
 
 
-def judge_health(state: RunState, incidents: list[IncidentView]) -> tuple[Health, str]:
+def judge_health(state: RunState, incidents: list[IncidentView], meanings: Meanings = ()) -> tuple[Health, str]:
     """How the latest attempt stands, in a word and a sentence. Ending a failed run does not make it healthy."""
-    standing = [one for one in incidents if one.ending in (None, "run_ended", "run_abandoned")]
-    standing = [one for one in standing if one.attempt == state.life.attempt]
-    if standing:
-        worst = max(standing, key=lambda one: (SEVERITY_RANK[one.severity], one.rule == "crash", -one.number))
-        if worst.severity == "critical":
-            return "critical", worst.headline
-        return "unknown" if worst.rule == "unreadable" else "warning", worst.headline
+    standing = [one for one in incidents if one.ending is None or _ended_with(one, state.life.attempt)]
+    numbers = {one.number for one in standing}
+    leads = [
+        min(_current(state.book.members(incident)), key=_lead_order)
+        for incident in state.book.incidents
+        if incident.number in numbers
+    ]
+    keys = state.names()[0]
+    unseen = unseen_reward(keys, [name for name, one in state.signals.series.items() if one.count or one.past.count])
+    choice = reward_choice(keys, meanings)
+    if leads:
+        worst = max(leads, key=lambda one: (SEVERITY_RANK[one.severity], one.rule == "crash", -(one.incident or 0)))
+        if worst.rule == "unreadable" and worst.severity != "critical":
+            return "unknown", unseen if unseen and not state.observations() else _sentence(worst)
+        return "critical" if worst.severity == "critical" else "warning", _joined(_sentence(worst), choice)
     if doubt := state.life.doubt():
         return "unknown", doubt
     if not state.observations():
@@ -126,8 +146,19 @@ def judge_health(state: RunState, incidents: list[IncidentView]) -> tuple[Health
         return "critical", "The run died."
     if not state.life.attempt_records and state.life.records:
         return "unknown", "Restarted, with no training records yet."
+    if unseen:
+        return "unknown", unseen
     past = f", after {counted(len(incidents), 'earlier incident')}" if incidents else ""
-    return "ok", f"Nothing wrong{' now' if incidents else ' found'} in {counted(state.observations(), 'record')}{past}."
+    text = f"Nothing wrong{' now' if incidents else ' found'} in {counted(state.observations(), 'record')}{past}."
+    return "ok", _joined(text, choice)
+
+
+def _joined(*sentences: str | None) -> str:
+    return " ".join(filter(None, sentences))
+
+
+def _ended_with(incident: IncidentView, attempt: int) -> bool:
+    return incident.ending in _STANDING and incident.attempt == attempt
 
 
 def _sentence(alert: Alert) -> str:

@@ -5,7 +5,17 @@ from typing import Any
 
 import msgspec
 
-from rollwatch.processors.rules import generation, liveness, optimisation, rewards
+from rollwatch.processors.rules import (
+    falls,
+    generation,
+    liveness,
+    losses,
+    optimisation,
+    resources,
+    rewards,
+    ties,
+    validation,
+)
 from rollwatch.processors.rules.base import Rule
 
 # Causes come before their consequences: of an incident's gravest alerts, the one listed first leads it.
@@ -13,22 +23,33 @@ RULES: tuple[type[Rule], ...] = (
     optimisation.NonFinite,
     liveness.Crash,
     rewards.RewardMissing,
+    losses.LossZero,
+    falls.ResumeRegression,
     generation.EosCollapse,
     generation.InvalidOutputs,
     generation.Repetition,
     optimisation.EntropyExplosion,
     optimisation.KlBlowup,
+    losses.LossDivergence,
+    losses.LikelihoodCollapse,
+    losses.ValueDivergence,
+    generation.ToolUseCollapse,
     generation.LengthCollapse,
     generation.Truncation,
     rewards.RewardZero,
     rewards.ComponentNeverPaid,
-    rewards.RewardCollapse,
-    rewards.NoSignal,
+    falls.RewardCollapse,
+    ties.NoSignal,
     optimisation.GradientBurst,
     optimisation.SamplerMismatch,
     generation.RoutingCollapse,
     optimisation.EntropyCollapse,
-    optimisation.ValidationRegression,
+    validation.ValidationRegression,
+    validation.Overfitting,
+    resources.HostMemoryGrowth,
+    resources.GpuMemoryGrowth,
+    resources.SamplingStarvation,
+    resources.Slowdown,
     liveness.Stall,
     liveness.Unreadable,
     liveness.JobFailed,

@@ -11,6 +11,7 @@ Topic = Literal["record", "probe", "sample", "routing", "reward_batch", "validat
 
 Share = Annotated[float, Meta(gt=0, le=1)]
 Positive = Annotated[float, Meta(gt=0)]
+Factor = Annotated[float, Meta(gt=1)]
 Records = Annotated[int, Meta(ge=1, le=100)]
 
 
@@ -23,6 +24,7 @@ class Rule(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     topics: ClassVar[tuple[Topic, ...]] = ("record",)
     grouping: ClassVar[Grouping] = "symptom"
     clear_records: ClassVar[int] = 5  # how long it must see nothing before its alert resolves
+    relapse_records: ClassVar[int] = 100  # firing again this soon reopens the incident
     outlasts_run: ClassVar[bool] = False
 
     enabled: bool = True

@@ -1,23 +1,22 @@
 """Rules about what the model writes."""
 
+from msgspec.structs import replace
+
 from rollwatch.processors.incidents.alerts import Alert, Finding, Severity
 from rollwatch.processors.rules.base import Positive, Records, Rule, Share
-from rollwatch.processors.rules.statistics import (
-    KNOWN_PAST,
-    SIGMAS,
-    Streak,
-    baseline,
-    noise,
-    reward_trend,
-    shrunk_below,
-    trailing,
-)
+from rollwatch.processors.rules.change import best_of, watch
+from rollwatch.processors.rules.progress import has_small_batches, reward_trend
+from rollwatch.processors.rules.streaks import KNOWN_PAST, Streak, baseline, trailing
 from rollwatch.processors.state import RunState
 from rollwatch.processors.trimode.diagnostics import ALL_RANKS_PREFIX, RANK_ZERO_PREFIX
 from rollwatch.processors.windows.series import Series
+from rollwatch.processors.windows.trend import noise, robust_noise
 from rollwatch.processors.wording import counted, number, percent
 
 _EOS_ALONE_TOKENS = 1.5
+_TRUNCATION_SIGMAS = 8.0  # a share of a few samples has long tails
+_NO_TOOL_LEVELS = (2, 1, 0)  # with no tool, verl counts two turns, others one turn, and TRL no calls
+_FEWEST_TOOL_CALLS = 0.3  # a model that made fewer never relied on its tools
 
 
 class EosCollapse(Rule, frozen=True):
@@ -44,6 +43,8 @@ class EosCollapse(Rule, frozen=True):
         shares = [a + b for a, b in zip(one_token.values[:-3:-1], brackets[:-3:-1], strict=False)]
         if len(shares) < 2 or min(shares) <= limit:
             return None
+        if one_token.opening > self.share and one_token.low() > limit and _is_paid(run):
+            return None  # the task's answers were always this short
         text = f"{percent(min(shares[0], 1))} of answers are one token, or one bracket and EOS"
         return Finding("critical", text, one_token.step_of(2))
 
@@ -53,12 +54,11 @@ class EosCollapse(Rule, frozen=True):
         if length is None or (now := length.values[-1]) > limit:
             return None
         streak = Streak.of(length, lambda value: value <= limit)
-        usual = length.best.mean if length.best else length.high()
+        usual = best_of(length) or length.high()
         if usual < 3 * self.tokens:
             return self._short_from_the_start(run, length)
         never_before = min(length.values[: streak.past], default=0) > limit
-        beyond_doubt = now <= _EOS_ALONE_TOKENS and streak.past >= 3 and usual >= 10 * self.tokens
-        proven = never_before and streak.length >= (1 if beyond_doubt else 2 if usual >= 10 * self.tokens else 3)
+        proven = never_before and streak.length >= self._records_needed(run, length, usual)
         if not (firing or proven or streak.is_unlikely() or streak.length >= 2 * KNOWN_PAST):
             return None
         # A few tokens can still be a right answer, so that alone wakes nobody.
@@ -66,6 +66,15 @@ class EosCollapse(Rule, frozen=True):
         text = f"Answers collapsed to {counted(now, 'token')} (baseline {number(usual)})"
         onset = length.step_of(trailing(length, lambda value: value < usual / 4))
         return Finding("warning" if still_paid else "critical", text, onset)
+
+    def _records_needed(self, run: RunState, length: Series, usual: float) -> int:
+        """One record is proof only if it stands for many prompts: a single prompt may well get an empty answer."""
+        tied, is_calm = run.signals.get("tied"), not has_small_batches(run)
+        has_many_prompts = any(0 < share < 1 for share in tied.values) if tied else is_calm
+        if usual < 10 * self.tokens:
+            return 3
+        is_bare = length.values[-1] <= _EOS_ALONE_TOKENS and length.count > 3
+        return 1 if is_bare and has_many_prompts else 2 if has_many_prompts or is_calm else 3
 
     @staticmethod
     def _short_from_the_start(run: RunState, length: Series) -> Finding | None:
@@ -86,31 +95,52 @@ def _is_paid(run: RunState) -> bool:
 class LengthCollapse(Rule, frozen=True):
     name = "length_collapse"
     fires_when = "Length falls under a share of its baseline, beyond the run's own noise."
-    needs = ("length",)
+    needs = ("length", "length_words")
     advice = "Check whether short answers are rewarded: a length penalty, or a format reward that needs no reasoning."
 
     share: Share = 0.25
 
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
-        length = run.signals.get("length")
-        if length is None or length.best is None:
+        length, unit = run.signals.get("length"), "token"
+        if length is None:
+            length, unit = run.signals.get("length_words"), "word"
+        if length is None or (usual := best_of(length)) is None:
             return None
-        usual = firing.baseline if firing and firing.baseline else length.best.mean
-        if firing:
-            now, onset = length.mean(3), firing.onset_step
-            if now >= min(2 * self.share, 1) * usual:
-                return None
-        elif length.values[-1] < self.share * usual and (fall := shrunk_below(length, self.share * usual, usual)):
-            now, onset = fall.level, fall.onset_step
-        else:
+        line = self.share * (firing.baseline if firing and firing.baseline else usual)
+        if (length.values[-1] >= line and not firing) or (change := watch(length, line, firing)) is None:
             return None
-        text = f"Answers shrank to {counted(now, 'token')} (baseline {number(usual)})"
+        text = f"Answers shrank to {counted(change.after, unit)} (baseline {number(change.before)})"
+        finding = change.finding("warning", text)
         trend = reward_trend(run)
         if trend == "fell":
-            return Finding("critical", f"{text} while reward fell", onset, usual)
-        if trend == "rose" or (trend == "flat" and _is_paid(run) and now > usual / 10):
-            return Finding("info", f"{text}, but reward has held", onset, usual)
-        return Finding("warning", text, onset, usual)
+            return replace(finding, severity="critical", text=f"{text} while reward fell")
+        if trend == "rose" or (trend == "flat" and _is_paid(run) and change.after > change.before / 10):
+            return replace(finding, severity="info", advice="Shorter answers are no fault unless the reward suffers.")
+        return finding
+
+
+class ToolUseCollapse(Rule, frozen=True):
+    name = "tool_use_collapse"
+    fires_when = "An agent that used its tools has all but stopped calling them."
+    needs = ("tool_calls",)
+    advice = "Check that the tools still work, and whether an answer without them is paid as well as one with them."
+
+    share: Share = 0.15
+
+    def check(self, run: RunState, firing: Alert | None) -> Finding | None:
+        calls = run.signals.get("tool_calls")
+        if calls is None or (usual := best_of(calls)) is None:
+            return None
+        none = next((level for level in _NO_TOOL_LEVELS if level <= calls.low()), 0)
+        if usual - none < _FEWEST_TOOL_CALLS or not (
+            change := watch(calls, none + self.share * (usual - none), firing)
+        ):
+            return None
+        text = (
+            "The model has all but stopped calling its tools: "
+            f"calls or turns fell from {number(change.before)} to {number(change.after)} an answer"
+        )
+        return change.finding("critical" if reward_trend(run) == "fell" else "warning", text)
 
 
 class Truncation(Rule, frozen=True):
@@ -127,6 +157,8 @@ class Truncation(Rule, frozen=True):
         if truncated is None:
             return self._from_pinned_length(run, firing)
         if truncated.values[-1] < min(self.rise, self.share) or truncated.count < 3:
+            return None
+        if self._is_far_under_the_cap(run):
             return None
         finding = self._from_share(truncated, firing)
         return finding and (self._second_eos(run, truncated, finding) or finding)
@@ -149,9 +181,15 @@ class Truncation(Rule, frozen=True):
                 return None
             grave = truncated.count >= KNOWN_PAST and truncated.mean(2 * KNOWN_PAST) >= 0.99
             return Finding("critical" if grave else "warning", f"{percent(now)} of answers hit the length cap", onset)
-        grave = truncated.mean(3 if noise(truncated.values) < 0.1 else KNOWN_PAST) >= self.share
+        grave = truncated.mean(3 if robust_noise(truncated.values) < 0.1 else KNOWN_PAST) >= self.share
         text = f"{percent(now)} of answers hit the length cap (baseline {percent(usual)})"
         return Finding("critical" if grave else "warning", text, onset, usual)
+
+    @staticmethod
+    def _is_far_under_the_cap(run: RunState) -> bool:
+        """verl's V1 trainer counts the answers that are as long as the batch's longest, however short that is."""
+        length, longest = run.signals.get("length"), run.signals.get("max_length")
+        return bool(length and longest and longest.high() / 2 > longest.values[-1] <= 2 * length.values[-1])
 
     def _high_all_along(self, truncated: Series) -> bool:
         """The longer it has lasted, the smaller the majority that counts."""
@@ -167,7 +205,10 @@ class Truncation(Rule, frozen=True):
             usual = sum(earlier) / len(earlier)
             # With few samples per batch a share jumps about, however calm its past has been.
             error = max(noise(earlier), (usual * (1 - usual) / 32) ** 0.5, 0.3 / len(earlier)) / span**0.5
-            if min(truncated.values[-3:]) > usual + self.rise and truncated.mean(span) - usual > 1.5 * SIGMAS * error:
+            if (
+                min(truncated.values[-3:]) > usual + self.rise
+                and truncated.mean(span) - usual > _TRUNCATION_SIGMAS * error
+            ):
                 return usual
         return None
 

@@ -1,14 +1,24 @@
-"""Rules about the optimiser, the sampler and validation."""
+"""Rules about the optimiser and the sampler."""
+
+from statistics import median
+
+from msgspec.structs import replace
 
 from rollwatch.processors.incidents.alerts import Alert, Finding
-from rollwatch.processors.rules.base import Positive, Records, Rule, Share
-from rollwatch.processors.rules.statistics import baseline, noise, reward_trend, trailing
+from rollwatch.processors.rules.base import Positive, Records, Rule
+from rollwatch.processors.rules.progress import reward_trend
+from rollwatch.processors.rules.streaks import KNOWN_PAST, baseline, trailing
 from rollwatch.processors.state import RunState
 from rollwatch.processors.windows.series import Series
-from rollwatch.processors.wording import counted, number
+from rollwatch.processors.wording import number
 
 _SPIKE_MEMORY_RECORDS = 50
 _ABSURD_KL = 1000.0  # too high for any run, even one that has never been lower
+_SPIKES_RECUR_RECORDS = 1000  # an unstable run spikes every few hundred records, from one cause
+_FAR_DRIFT = 25.0  # times the floor; PPO sums KL over an answer, and healthy runs reach 10 or 20
+_HUGE_LOSS = 10.0  # a policy loss is of order 1 at most
+_MOST_TOKEN_ENTROPY = 13.0  # of a uniform choice among 400,000 tokens
+_MILD_ENTROPY = 1.0  # a run that explores more as it learns levels off under this
 
 
 class NonFinite(Rule, frozen=True):
@@ -41,6 +51,16 @@ class NonFinite(Rule, frozen=True):
         return None
 
 
+def _entropy_per_token(run: RunState) -> Series | None:
+    """verl can sum entropy over each answer, and then it grows with their length."""
+    entropy, length = run.signals.get("entropy"), run.signals.get("length")
+    if entropy is None or length is None or entropy.opening <= _MOST_TOKEN_ENTROPY:
+        return entropy
+    pairs = zip(reversed(entropy.values), reversed(length.values), strict=False)
+    values = [total / max(tokens, 1) for total, tokens in pairs][::-1]
+    return replace(entropy, values=values, opening=entropy.opening / max(length.opening, 1))
+
+
 class EntropyExplosion(Rule, frozen=True):
     name = "entropy_explosion"
     fires_when = "Entropy passes both a multiple of its baseline and a fixed rise over it."
@@ -51,7 +71,7 @@ class EntropyExplosion(Rule, frozen=True):
     rise: Positive = 0.5
 
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
-        entropy = run.signals.get("entropy")
+        entropy = _entropy_per_token(run)
         if entropy is None or (now := entropy.values[-1]) <= self.rise or entropy.count < 4:
             return None
         if firing and firing.baseline is not None:
@@ -66,7 +86,10 @@ class EntropyExplosion(Rule, frozen=True):
         streak = trailing(entropy, lambda value: value > (0.8 * line if firing else line))
         if streak < (2 if now > 2 * line else 3):
             return None
-        grave = reward_trend(run) == "fell" or min(entropy.values[-3:]) > 3 * line
+        trend = reward_trend(run)
+        if trend == "rose" and entropy.mean(3) < _MILD_ENTROPY:
+            return None
+        grave = trend == "fell" or min(entropy.values[-3:]) > 3 * line
         text = f"Entropy rose to {number(now)} (baseline {number(usual)})"
         return Finding("critical" if grave else "warning", text, entropy.step_of(streak), usual)
 
@@ -103,40 +126,61 @@ def _spikes(series: Series, line: float) -> list[int]:
     return [step for step, value in recent if value > line]
 
 
-def _burst(title: str, series: Series, usual: float, steps: list[int]) -> str:
+def _burst(title: str, series: Series, usual: float, steps: list[int], line: float) -> str:
     span = min(series.count, _SPIKE_MEMORY_RECORDS)
-    peak = max(series.values[-span:])
-    return (
-        f"{title} reached {number(peak)} (baseline {number(usual)}), spiking in {len(steps)} of the last {span} records"
-    )
+    peak, compared = max(series.values[-span:]), f" (baseline {number(usual)})" if usual < line else ""
+    return f"{title} reached {number(peak)}{compared}, spiking in {len(steps)} of the last {span} records"
 
 
 class KlBlowup(Rule, frozen=True):
     name = "kl_blowup"
-    fires_when = "KL is orders of magnitude over its baseline, more than once."
+    fires_when = "KL is orders of magnitude over its baseline more than once, or keeps overflowing into a huge loss."
     needs = ("kl",)
     advice = "Lower the learning rate or raise the KL coefficient, and check the gradient clipping."
+    relapse_records = _SPIKES_RECUR_RECORDS
 
     factor: Positive = 50.0
     floor: Positive = 2.0
 
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
-        kl = run.signals.get("kl")
-        if kl is None or (kl.values[-1] <= self.floor and not firing):
+        kl = run.signals.series["kl"]
+        if kl.gap_count and (overflow := self._overflow(run, kl)):
+            return overflow
+        if not kl.count or (kl.values[-1] <= self.floor and not firing):
             return None
-        usual = firing.baseline if firing else baseline(kl, min(_spell(kl), len(kl.values) - 1) or 1)
-        if usual is None:
+        if (usual := firing.baseline if firing else self._baseline(run, kl)) is None:
             return None
-        if not firing and kl.count > 20 and min(kl.values[-5:]) > self.floor:
-            usual = min(usual, kl.low())  # a slow climb takes the baseline up with it
         line = max(min(self.factor * usual, _ABSURD_KL), self.floor)
         steps = _spikes(kl, line)
         # Two modest spikes happen in healthy runs; two of which one is huge do not.
         huge = max(kl.values[-_SPIKE_MEMORY_RECORDS:]) > 100 * line
         if len(steps) < (2 if huge or firing else 3):
             return None
-        grave = (huge and len(steps) >= 3) or reward_trend(run) == "fell"
-        return Finding("critical" if grave else "warning", _burst("KL", kl, usual, steps), steps[0], usual)
+        trend, text = reward_trend(run), _burst("KL", kl, usual, steps, line)
+        if (huge and len(steps) >= 3) or trend == "fell":
+            return Finding("critical", text, steps[0], usual)
+        is_harmless = not huge and trend == "rose" and len(steps) < KNOWN_PAST
+        return Finding("info" if is_harmless else "warning", text, steps[0], usual)
+
+    def _baseline(self, run: RunState, kl: Series) -> float | None:
+        """A slow climb takes the recent baseline up with it. That is harmless while reward rises."""
+        usual, lately = baseline(kl, min(_spell(kl), len(kl.values) - 1) or 1), min(kl.values[-5:])
+        has_drifted = kl.count > 2 * KNOWN_PAST and lately > self.floor
+        if usual is not None and has_drifted and (lately > _FAR_DRIFT * self.floor or reward_trend(run) != "rose"):
+            return min(usual, max(kl.opening, 0.0))
+        return usual
+
+    @staticmethod
+    def _overflow(run: RunState, kl: Series) -> Finding | None:
+        """NaN in KL alone is harmless. Beside a huge loss, it is a KL term too large to print."""
+        loss, gaps = run.signals.get("loss"), kl.recent_gaps(KNOWN_PAST)
+        if loss is None or gaps < 3 or (usual := median(map(abs, loss.values[-KNOWN_PAST:]))) < _HUGE_LOSS:
+            return None
+        records = min(kl.count + kl.gap_count, KNOWN_PAST)
+        text = (
+            f"KL was NaN or infinite in {gaps} of the last {records} records, while the loss is about {number(usual)}"
+        )
+        return Finding("warning", text, loss.step_of(records))
 
 
 class GradientBurst(Rule, frozen=True):
@@ -144,6 +188,7 @@ class GradientBurst(Rule, frozen=True):
     fires_when = "The gradient norm is orders of magnitude over its baseline, again and again."
     needs = ("grad_norm",)
     advice = "Check the gradient clipping and the learning rate, and look at the batches where it spikes."
+    relapse_records = _SPIKES_RECUR_RECORDS
 
     factor: Positive = 100.0
     spikes: Records = 3
@@ -158,10 +203,11 @@ class GradientBurst(Rule, frozen=True):
         usual = firing.baseline if firing else baseline(gradient, _spell(gradient), quantile=0.8)
         if not usual:
             return None
-        steps = _spikes(gradient, max(self.factor * usual, min(10 * gradient.opening, 10 * self.factor * usual), 10))
+        line = max(self.factor * usual, min(10 * gradient.opening, 10 * self.factor * usual), 10)
+        steps = _spikes(gradient, line)
         if len(steps) < (min(2, self.spikes) if firing else self.spikes):
             return None
-        text = _burst("The gradient norm", gradient, usual, steps)
+        text = _burst("The gradient norm", gradient, usual, steps, line)
         return Finding("critical" if reward_trend(run) == "fell" else "warning", text, steps[0], usual)
 
 
@@ -185,34 +231,3 @@ class SamplerMismatch(Rule, frozen=True):
             text = f"The mean importance ratio is {number(ratio.mean(streak))}, where 1 is expected"
             return Finding("warning", text, ratio.step_of(streak))
         return None
-
-
-class ValidationRegression(Rule, frozen=True):
-    name = "validation_regression"
-    fires_when = "Several evaluations in a row are under the best, beyond noise, while training reward rises."
-    needs = ("validation",)
-    advice = "The policy may be overfitting or gaming the reward: keep the checkpoint of the best evaluation."
-    topics = ("validation",)
-    clear_records = 0
-
-    evaluations: Records = 3
-    fall: Share = 0.1
-
-    def check(self, run: RunState, firing: Alert | None) -> Finding | None:
-        score = run.signals.get("validation")
-        if score is None or score.count <= self.evaluations + 1:
-            return None
-        earlier = score.values[: -self.evaluations]
-        best = max(earlier)
-        # The best of many noisy evaluations is a lucky one. Second differences leave the trend out of the noise.
-        sigma = noise([b - a for a, b in zip(score.values, score.values[1:], strict=False)]) / 3**0.5
-        line = best - max(self.fall * abs(best), 4 * sigma)
-        if max(score.values[-self.evaluations :]) >= line or not (firing or reward_trend(run) == "rose"):
-            return None
-        streak = trailing(score, lambda value: value < line)
-        text = (
-            f"Validation fell from {number(best)} at step {score.steps[earlier.index(best)]} to "
-            f"{number(score.values[-1])}, and has stayed down for {counted(streak, 'evaluation')} "
-            "while training reward rose"
-        )
-        return Finding("warning", text, score.step_of(streak))

@@ -1,32 +1,18 @@
 """One signal over time: a rolling window for the rules, and a summary of what has left it."""
 
 import math
-from operator import mul, sub
+from operator import mul
 
 from msgspec import Struct, field
 
 from rollwatch.processors import limits
 from rollwatch.processors.windows.summary import Outline, Summary
+from rollwatch.processors.windows.trend import Trend
 
 _EVICTED_AT_ONCE = 64
 _WINDOW_FULL = limits.WINDOW_VALUES + _EVICTED_AT_ONCE
-_LEVEL_VALUES = 20
-_LEVEL_EVERY = 5
 _OPENING_VALUES = 10
-
-
-class Level(Struct, frozen=True):
-    """The mean of some consecutive values, and their standard deviation."""
-
-    mean: float
-    noise: float
-    count: int
-
-    @classmethod
-    def of(cls, values: list[float]) -> "Level":
-        mean = sum(values) / len(values)
-        spread = math.dist(values, [mean] * len(values))
-        return cls(mean, spread / math.sqrt(max(len(values) - 1, 1)), len(values))
+_MOST_STEPS_PER_RECORD = 10  # some logs count episodes or tokens as steps, so more than this is not believed
 
 
 class Series(Struct):
@@ -37,9 +23,8 @@ class Series(Struct):
     weights: list[float] = []  # batch sizes, for shares that came as counts
     count: int = 0
     due: int = 0  # the count at which the fields below are next brought up to date; `add` is the hottest path
-    tracks_best: bool = False
     opening: float = 0.0  # mean of the first few values
-    best: Level | None = None  # the highest sustained level
+    trend: Trend | None = None  # only for the signals that the change test is used on
     evicted_low: float = math.inf
     evicted_high: float = -math.inf
     gaps: list[int] = []  # which recent observations, counted from 1, were missing or not finite
@@ -87,9 +72,10 @@ class Series(Struct):
             self.values[self.steps.index(step)] = value
 
     def next_attempt(self) -> "Series":
+        trend = self.trend and self.trend.next_attempt(self.values, self.steps)
         if self.values:
             self._evict(len(self.values))
-        return Series(tracks_best=self.tracks_best, past=self.past, outline=self.outline)
+        return Series(trend=trend, past=self.past, outline=self.outline)
 
     def summary(self) -> Summary:
         return self.past.followed_by(Summary.of(self.values))
@@ -111,6 +97,12 @@ class Series(Struct):
         """The step of the value `back` places from the end, where 1 is the latest."""
         return self.steps[-min(max(back, 1), len(self.steps))]
 
+    def steps_per_record(self) -> int:
+        """The smaller of the last two gaps, so that one hole in a log does not count."""
+        steps = self.steps
+        gap = min(steps[-1] - steps[-2], steps[-2] - steps[-3]) if len(steps) > 2 else 1
+        return min(max(gap, 1), _MOST_STEPS_PER_RECORD)
+
     def low(self) -> float:
         return min(self.evicted_low, min(self.values, default=math.inf))
 
@@ -118,23 +110,18 @@ class Series(Struct):
         return max(self.evicted_high, max(self.values, default=-math.inf))
 
     def _take_stock(self) -> None:
-        count = self.count
+        count, trend = self.count, self.trend
         self.gap_streak = 0
         if count <= _OPENING_VALUES:
             self.opening = sum(self.values) / count
-        if self.tracks_best and (count % _LEVEL_EVERY == 0 or 3 <= count < _LEVEL_EVERY):
-            recent, best = self.values[-_LEVEL_VALUES:], self.best
-            mean = sum(recent) / len(recent)
-            if best is None or mean > best.mean or (best.count < _LEVEL_VALUES and _supersedes(recent, mean, best)):
-                self.best = Level.of(recent)
+        if trend and count >= trend.due:
+            trend.review(self.values, self.steps, count)
         if len(self.values) >= _WINDOW_FULL:
+            if trend:
+                trend.retire(self.values[:_EVICTED_AT_ONCE], self.steps[0], count)
             self._evict(_EVICTED_AT_ONCE)
-        if count < _OPENING_VALUES:
-            self.due = count + 1
-        else:
-            self.due = count + (
-                _LEVEL_EVERY - count % _LEVEL_EVERY if self.tracks_best else _WINDOW_FULL - len(self.values)
-            )
+        full_at = count + _WINDOW_FULL - len(self.values)
+        self.due = count + 1 if count < _OPENING_VALUES else min(full_at, trend.due) if trend else full_at
 
     def _evict(self, count: int) -> None:
         old = self.values[:count]
@@ -144,11 +131,3 @@ class Series(Struct):
         if self.outline is not None:
             self.outline.extend(self.steps[:count], old)
         del self.values[:count], self.steps[:count], self.weights[:count]
-
-
-def _supersedes(recent: list[float], mean: float, best: Level) -> bool:
-    """A few lucky early values must not set the standard: a longer level within their error replaces them."""
-    if len(recent) < _LEVEL_VALUES:
-        return False
-    jitter: float = sum(map(abs, map(sub, recent[1:], recent))) / len(recent)
-    return best.mean - mean <= 3 * max(jitter, best.noise) / math.sqrt(best.count)

@@ -9,10 +9,18 @@ from rollwatch.processors.events import Amendment, Signals
 from rollwatch.processors.vocabulary import COMPONENT_PREFIX
 from rollwatch.processors.windows.series import Series
 from rollwatch.processors.windows.summary import Outline
+from rollwatch.processors.windows.trend import Scale, Trend
 
 # Past this a value is as good as infinite, and sums of squares would overflow.
 _LARGEST = 1e100
-_JUDGED_BY_BEST = ("reward", "reward_std", "length")
+_SCORE, _COST = Scale(), Scale(higher_is_better=False, is_size=True)
+# The signals that the change test is used on, besides the reward's components.
+_SCALES = {
+    **dict.fromkeys(("reward", "validation", "preference_margin", "chosen_reward", "tool_calls"), _SCORE),
+    **dict.fromkeys(("loss", "value_loss", "step_seconds", "sampling_rounds"), _COST),
+    **dict.fromkeys(("validation_loss", "host_memory", "gpu_memory"), Scale(higher_is_better=False)),
+    **dict.fromkeys(("length", "length_words"), Scale(is_size=True)),
+}
 SPARKED = ("reward", "length", "loss")
 
 
@@ -24,8 +32,9 @@ class SignalSet(Struct):
     def __getitem__(self, name: str) -> Series:
         series = self.series.get(name)
         if series is None:
+            scale = _SCORE if name.startswith(COMPONENT_PREFIX) else _SCALES.get(name)
             series = self.series[name] = Series(
-                tracks_best=name in _JUDGED_BY_BEST or name.startswith(COMPONENT_PREFIX),
+                trend=Trend(scale) if scale else None,
                 outline=Outline() if name in SPARKED else None,
             )
         return series
@@ -104,4 +113,7 @@ class SignalSet(Struct):
     def _begin(self, name: str) -> Series:
         if (name == "reward" or name.startswith(COMPONENT_PREFIX)) and name not in self.rewards:
             self.rewards.append(name)
-        return self[name]
+        series = self[name]
+        if self.rewards and "loss" in self.series:
+            self.series["loss"].trend = None  # an RL loss measures nothing
+        return series

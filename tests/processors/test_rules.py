@@ -39,7 +39,7 @@ FAILURES = {
     "one token": (then(length=1.0), "eos_collapse", "critical", 41),
     "EOS from the start": (trl(1, 9, length=1.0, accuracy=0.0, format=0.0), "eos_collapse", "critical", 3),
     "brackets": (HEALTHY + probe("batch_size=8 | one_token_count=2 | paren_then_eos_count=3") * 2, "eos_collapse", "critical", 40),
-    "short and worse": (then(length=30.0, accuracy=0.1), "length_collapse", "critical", 42),
+    "short and worse": (then(length=30.0, accuracy=0.1), "length_collapse", "critical", 43),
     "cap with reward high": (then(length=512.0, truncated=1.0), "truncation", "critical", 43),
     "cap rising": (then(length=400.0, truncated=0.5), "truncation", "warning", 43),
     "cap from the start": (trl(1, 12, length=512.0, truncated=1.0), "truncation", "critical", 3),

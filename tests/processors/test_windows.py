@@ -52,7 +52,7 @@ def test_components_past_the_limit_are_counted_and_left_out():
 
 def test_alerts_past_the_limit_push_out_the_oldest(monkeypatch):
     monkeypatch.setattr(limits, "ALERTS", 10)
-    run = judged((trl(1, 20) + collapsed(21, 30)) * 8)
+    run = judged((trl(1, 120) + collapsed(121, 130)) * 8)
     assert len(run.alerts) == 10
     assert run.incidents[-1].number == 8
 

@@ -1,0 +1,113 @@
+"""Rules about losses that measure progress: those of SFT, of DPO and its kin, and of PPO's value model."""
+
+from rollwatch.processors.incidents.alerts import Alert, Finding, Severity
+from rollwatch.processors.rules.base import Factor, Positive, Records, Rule
+from rollwatch.processors.rules.change import best_of, start_of, watch
+from rollwatch.processors.rules.progress import is_supervised, reward_trend
+from rollwatch.processors.rules.streaks import KNOWN_PAST, Streak, trailing
+from rollwatch.processors.state import RunState
+from rollwatch.processors.wording import number
+
+_FAR_WORSE = 4.0  # times the best loss, which matters however high the loss began
+_NEGLIGIBLE_LOSS = 0.05  # nats; under this, a loss moves by multiples for no reason
+_ROUNDS_TO_ZERO = 0.01  # trainers print four decimals, and a loss this low can reach them by learning
+
+
+class LossDivergence(Rule, frozen=True):
+    name = "loss_divergence"
+    fires_when = "A supervised loss rises far over its best level, and stays there."
+    needs = ("loss",)
+    advice = "Resume from before the onset with a lower learning rate, and check the clipping and the data there."
+
+    factor: Factor = 1.5
+
+    def check(self, run: RunState, firing: Alert | None) -> Finding | None:
+        loss = run.signals.series.get("loss")
+        if loss is None or loss.trend is None or (best := best_of(loss)) is None:
+            return None
+        best = firing.baseline if firing and firing.baseline is not None else best
+        if not (firing or loss.values[-1] > self.factor * best) or not is_supervised(run):
+            return None
+        halfway_to_the_start = (best + start_of(loss)) / 2
+        line = max(self.factor * best, min(halfway_to_the_start, _FAR_WORSE * best), best + 2 * _NEGLIGIBLE_LOSS)
+        if (change := watch(loss, line, firing)) is None:
+            return None
+        # A spike that passes is a warning.
+        is_grave = trailing(loss, lambda value: value > 1.5 * line) * loss.steps_per_record() >= 2 * KNOWN_PAST
+        text = f"The loss rose from {number(change.before)} to {number(change.after)}"
+        severity: Severity = "critical" if is_grave else "warning"
+        return change.finding(severity, text)
+
+
+class LossZero(Rule, frozen=True):
+    name = "loss_zero"
+    fires_when = "A supervised loss is stuck at exactly 0."
+    needs = ("loss",)
+    advice = (
+        "Check that the labels are not all masked or cut off. The Hugging Face Trainer also prints a NaN loss as 0."
+    )
+    grouping = "cause"
+
+    records: Records = 8
+
+    def check(self, run: RunState, firing: Alert | None) -> Finding | None:
+        loss = run.signals.get("loss")
+        if loss is None or loss.values[-1] != 0 or not is_supervised(run):
+            return None
+        streak = Streak.of(loss, lambda value: value == 0)
+        before = loss.values[max(streak.past - 3, 0) : streak.past]
+        is_sudden = len(before) == 3 and min(before) > _ROUNDS_TO_ZERO
+        if streak.length < (min(3, self.records) if is_sudden else self.records):
+            return None
+        if is_sudden:
+            return Finding("critical", f"The loss dropped from {number(before[-1])} to exactly 0", streak.onset_step)
+        has_learned = loss.high() > _NEGLIGIBLE_LOSS and streak.past >= 3 and firing is None
+        if has_learned or (firing and firing.severity == "info"):
+            advice = "The data is fitted perfectly, so further steps teach nothing."
+            return Finding("info", "The loss has come down to 0", streak.onset_step, advice=advice)
+        # An RL loss is 0 too, and a log that holds nothing else may be of either kind.
+        is_grave = streak.past > 0 and streak.length >= 2 * self.records
+        return Finding("critical" if is_grave else "warning", "The loss is stuck at exactly 0", streak.onset_step)
+
+
+class LikelihoodCollapse(Rule, frozen=True):
+    name = "likelihood_collapse"
+    fires_when = "In DPO and its kin, the chosen answers' reward plunges: the model is unlearning them too."
+    needs = ("chosen_reward",)
+    advice = "Add an SFT term on the chosen answers, raise beta or lower the learning rate, and read some generations."
+
+    drop: Positive = 10.0
+
+    def check(self, run: RunState, firing: Alert | None) -> Finding | None:
+        chosen = run.signals.get("chosen_reward")
+        if chosen is None or (chosen.values[-1] > -self.drop and not firing):
+            return None
+        # DPO's reward starts at 0. With no reference model it starts lower, and moves in proportion.
+        start = min(start_of(chosen), 0.0)
+        drop = max(self.drop, -2 * start)
+        if (change := watch(chosen, start - drop, firing)) is None:
+            return None
+        text = f"The chosen answers' reward fell from {number(change.before)} to {number(change.after)}"
+        severity: Severity = "critical" if change.after < start - 2 * drop else "warning"
+        return change.finding(severity, text)
+
+
+class ValueDivergence(Rule, frozen=True):
+    name = "value_divergence"
+    fires_when = "PPO's value loss rises to many times its best level, and past where it began."
+    needs = ("value_loss",)
+    advice = "Lower the critic's learning rate, and check the scale of the rewards and the value clipping."
+
+    factor: Factor = 10.0
+
+    def check(self, run: RunState, firing: Alert | None) -> Finding | None:
+        loss = run.signals.get("value_loss")
+        if loss is None or (best := best_of(loss)) is None:
+            return None
+        # A critic that met only zeros has a tiny loss, which rightly grows once rewards are found.
+        line = max(self.factor * best, 2 * start_of(loss), _NEGLIGIBLE_LOSS * self.factor)
+        if (change := watch(loss, line, firing)) is None:
+            return None
+        text = f"The value loss rose from {number(change.before)} to {number(change.after)}"
+        severity: Severity = "critical" if reward_trend(run) == "fell" else "warning"
+        return change.finding(severity, text)

@@ -1,0 +1,81 @@
+"""What a run has learned, and so how far its reward must fall to matter. Its unit and its zero play no part."""
+
+from typing import Literal
+
+from rollwatch.processors import limits
+from rollwatch.processors.rules.change import find_change
+from rollwatch.processors.rules.streaks import Streak
+from rollwatch.processors.state import RunState
+from rollwatch.processors.windows.series import Series
+from rollwatch.processors.windows.trend import noise
+
+_SIGNS_OF_RL = ("length", "tied", "kl", "value_loss", "batch_reward", "distillation_loss")
+_CALM_LENGTH = 0.1  # noise, as a share of the length
+_LENGTHS_JUDGED = 40  # the latest three are left out, since they may be the fault
+_SURE_GAIN_SIGMAS = 4.0
+# Healthy rewards wander with the data, by about this many times the noise of one record.
+_WANDER = 2.0
+_WANDER_AFTER_A_GAIN = 0.5
+_SIDE_EVIDENCE_SHARE = 0.3  # a fall that only backs up another rule can be smaller, and less sure
+_SIDE_EVIDENCE_SIGMAS = 4.0
+
+
+def gain_of(series: Series) -> float:
+    """From the start to the best level, in heights; or 0, if noise and luck can explain it."""
+    trend = series.trend
+    if trend is None or trend.best is None or trend.start is None:
+        return 0.0
+    gain = trend.best.height - trend.start.height
+    return gain if gain > _SURE_GAIN_SIGMAS * trend.best.error_from(trend.start) else 0.0
+
+
+def fall_that_matters(series: Series, share: float) -> float:
+    """In heights: `share` of what was learned, and more than a healthy signal wanders."""
+    assert series.trend is not None and series.trend.best is not None
+    gain = gain_of(series)
+    return max(share * gain, (_WANDER_AFTER_A_GAIN if gain else _WANDER) * series.trend.best.noise)
+
+
+def sample_spread(run: RunState) -> float:
+    """How much single rewards differ, which is the size of a right answer against a wrong one. 0 if not logged."""
+    spread = run.signals.get("reward_std")
+    return max(spread.opening, spread.mean(len(spread.values))) if spread else 0.0
+
+
+def reward_trend(run: RunState) -> Literal["rose", "fell", "flat"] | None:
+    """Whether the reward is now clearly under its best, clearly over its start, or neither."""
+    reward = run.signals.get("reward")
+    if reward is None or reward.trend is None or (best := reward.trend.best) is None:
+        return None
+    fall = max(fall_that_matters(reward, _SIDE_EVIDENCE_SHARE), _SIDE_EVIDENCE_SHARE * sample_spread(run))
+    if find_change(reward, best.height - fall, _SIDE_EVIDENCE_SIGMAS):
+        return "fell"
+    gain = gain_of(reward)
+    return "rose" if gain and reward.mean(best.count) > best.height - gain / 2 else "flat"
+
+
+def is_supervised(run: RunState) -> bool:
+    """Whether the loss measures progress, as in SFT and DPO. In RL it may be 0, negative or rising."""
+    signals = run.signals
+    loss = signals.get("loss")
+    if loss is None or loss.trend is None or any(name in signals.series for name in _SIGNS_OF_RL):
+        return False
+    return loss.low() >= 0
+
+
+def has_small_batches(run: RunState) -> bool:
+    """Logs seldom give the batch size, but it takes many prompts a record to make the mean length calm."""
+    length = run.signals.get("length")
+    if length is None or length.trend is None:
+        return False
+    return noise(length.trend.scale.heights(length.values[-_LENGTHS_JUDGED - 3 : -3])) > _CALM_LENGTH
+
+
+def patience(run: RunState, records: int, streak: Streak) -> int:
+    """How long to wait for a rare reward: longer if one has been seen, or if each record holds few samples."""
+    return min(records * (3 if has_small_batches(run) else 2 if streak.past else 1), limits.WINDOW_VALUES)
+
+
+def is_distillation(run: RunState) -> bool:
+    """It learns from a teacher, so its reward may be 0 and its groups tied by design."""
+    return "distillation_loss" in run.signals.series

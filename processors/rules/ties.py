@@ -1,0 +1,130 @@
+"""The rule about runs that have nothing to learn from."""
+
+from functools import partial
+
+from rollwatch.processors.incidents.alerts import Alert, Finding
+from rollwatch.processors.rules.base import Records, Rule
+from rollwatch.processors.rules.progress import is_distillation, patience
+from rollwatch.processors.rules.streaks import Streak, trailing
+from rollwatch.processors.state import RunState
+from rollwatch.processors.windows.series import Series
+from rollwatch.processors.wording import number, percent
+
+_NEAR_THE_TOP = 0.75  # of the highest reward seen, and of 1, which is the least that a right answer is usually paid
+_NEARLY_ALL = 0.95
+_STILL_MOST = 0.85
+_PLATEAU_STEPS = 100  # one prompt a step can tie for dozens of steps by chance
+_TIES_EXPLAIN_NO_GRADIENT = 0.3  # the trainer's figure runs low, since rounding hides ties
+_FLOOR_WIDTH = 0.05  # below a negative floor there are often worse penalties, and a stray one teaches nothing
+_NOT_TRAINABLE = "Check that some parameters are trainable, and that the loss is not masked out or detached."
+
+
+class NoSignal(Rule, frozen=True):
+    name = "no_signal"
+    fires_when = "Nearly every group is tied or the gradient is exactly 0, with no evidence that the task is solved."
+    needs = ("tied", "all_tied", "grad_norm")
+    advice = "With no difference inside a group nothing is learned: check the task's difficulty and the temperature."
+
+    warning_records: Records = 16
+    critical_records: Records = 40
+
+    def check(self, run: RunState, firing: Alert | None) -> Finding | None:
+        signals = run.signals
+        tied, gradient = signals.get("tied") or signals.get("all_tied"), signals.get("grad_norm")
+        is_tied = tied is not None and (firing is not None or _is_mostly_tied(tied))
+        has_no_gradient = gradient is not None and not gradient.values[-1] and not any(gradient.values[-3:])
+        if not (is_tied or has_no_gradient):
+            return None
+        reward, finding = signals.get("reward"), None
+        if tied and reward and is_tied and not is_distillation(run):
+            finding = self._stuck(run, tied, reward, firing) or self._dead_plateau(run, tied, reward, firing)
+        if gradient and has_no_gradient and not finding:
+            finding = self._no_gradient(run, gradient, tied, firing)
+        return finding
+
+    def _stuck(self, run: RunState, tied: Series, reward: Series, firing: Alert | None) -> Finding | None:
+        """Every answer gets one and the same reward."""
+        floor = max(reward.values[-3:])
+        on_floor = partial(_is_on_floor, floor=floor)
+        has_stray_penalties = floor < 0 and _is_mostly_tied(tied)
+        if has_stray_penalties or trailing(reward, on_floor) < trailing(tied, _is_all):
+            streak = Streak.of(reward, on_floor)
+        else:
+            streak = Streak.of(tied, _is_all)
+        if not self._is_believed(streak, self.warning_records, firing) or _is_solved(run, streak):
+            return None
+        # A reward that was never earned is dead. One that is partly earned may be the most that this model can do.
+        is_grave = self._has_lasted(run, streak) or (streak.is_unlikely() and floor <= reward.opening)
+        text = f"Reward is stuck at {number(floor)} with every group tied"
+        return Finding("critical" if is_grave else "warning", text, streak.onset_step)
+
+    def _dead_plateau(self, run: RunState, tied: Series, reward: Series, firing: Alert | None) -> Finding | None:
+        """Prompts differ in their rewards, or a stray group is untied, but next to nothing is left to learn from."""
+        records = max(self.warning_records, _PLATEAU_STEPS // tied.steps_per_record())
+        if not firing and tied.mean(self.warning_records) < _STILL_MOST:
+            return None
+        streak, latest = Streak.of(tied, _is_all), reward.values[-records:]
+        # A sparse reward ties most groups too, but its mean keeps changing.
+        is_still = 2 * latest.count(latest[-1]) > len(latest)
+        is_long = tied.count >= records and tied.mean(records) >= _NEARLY_ALL and is_still
+        is_total = streak.length >= self.warning_records and self._is_believed(streak, self.warning_records, None)
+        is_unchanged = firing is not None and tied.mean(self.warning_records) >= _STILL_MOST
+        if not (is_long or is_total or is_unchanged) or _is_solved(run, streak):
+            return None
+        share, level = tied.mean(self.warning_records), reward.mean(self.warning_records)
+        text = f"{percent(share)} of groups are tied, at a mean reward of {number(level)}"
+        return Finding("warning", text, tied.step_of(max(streak.length, records if is_long else 0)))
+
+    def _no_gradient(self, run: RunState, norm: Series, tied: Series | None, firing: Alert | None) -> Finding | None:
+        streak, reward = Streak.of(norm, lambda value: value == 0), run.signals.get("reward")
+        text = "The gradient is exactly 0 at every step"
+        is_steady = reward is not None and len(set(reward.values[-streak.length :])) == 1
+        may_be_tied = tied is None or tied.mean(streak.length) > _TIES_EXPLAIN_NO_GRADIENT
+        if reward and (is_steady or may_be_tied):
+            if not self._is_believed(streak, self.warning_records, firing) or _is_solved(run, streak):
+                return None
+            is_grave = self._has_lasted(run, streak) and (is_steady or not streak.past)
+            return Finding("critical" if is_grave else "warning", text, streak.onset_step)
+        if not self._is_believed(streak, self.warning_records // 2, firing):
+            return None
+        text += ", though rewards differ" if reward else ""
+        return Finding("critical", text, streak.onset_step, advice=_NOT_TRAINABLE)
+
+    @staticmethod
+    def _is_believed(streak: Streak, records: int, firing: Alert | None) -> bool:
+        has_always_been = streak.is_from_the_start and streak.length >= records
+        return streak.length >= 3 and (firing is not None or has_always_been or streak.is_unlikely())
+
+    def _has_lasted(self, run: RunState, streak: Streak) -> bool:
+        return streak.length >= patience(run, self.critical_records, streak)
+
+
+def _is_mostly_tied(tied: Series) -> bool:
+    """Cheap, since a run with one prompt a step comes here on most records."""
+    return tied.values[-1] >= _NEARLY_ALL and sum(tied.values[-4:]) >= 3 * _NEARLY_ALL
+
+
+def _is_all(share: float) -> bool:
+    return share >= 1
+
+
+def _is_on_floor(reward: float, floor: float) -> bool:
+    return -1e-9 <= floor - reward <= _FLOOR_WIDTH * abs(floor)
+
+
+def _is_solved(run: RunState, streak: Streak) -> bool:
+    """Ties are harmless on evidence only: the run has had something to learn from, and now gets full marks."""
+    signals, records = run.signals, max(streak.length, 3)
+    reward, best_sample = signals["reward"], signals.get("reward_max")
+    whole, now = reward.summary(), reward.mean(records)
+    tied = signals.get("tied") or signals.get("all_tied")
+    was_always_tied = tied.summary().low >= 1 if tied else whole.low == whole.high
+    gave_up_a_component = any(
+        component.count and component.mean(records) == 0 < component.high()
+        for component in (signals[name] for name in signals.rewards if name != "reward")
+    )
+    if was_always_tied or gave_up_a_component:
+        return False
+    top = max(reward.high(), best_sample.high() if best_sample else now)
+    # Where all rewards are penalties, full marks are 0.
+    return now >= _NEAR_THE_TOP * max(top, 1) if top > 0 else whole.low < 0 and now >= _FLOOR_WIDTH * whole.low

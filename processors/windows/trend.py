@@ -1,0 +1,147 @@
+"""What a signal has done over a whole attempt, in a few numbers: where it began, its best level, and the way between.
+
+All of it is in *heights*, which are values turned so that higher is better and noise does not depend on the level.
+So one test serves for a reward that falls, a loss that rises and memory that grows.
+"""
+
+import math
+from bisect import bisect
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from operator import sub
+
+from msgspec import Struct
+
+_WIDTHS = (3, 6, 12, 24, 48, 96)  # of the levels that are tried for the best; blocks give the wider ones
+_NOISE_VALUES = 24  # enough to know the noise to a fifth, and few enough to follow it as it changes
+_DOUBT = 2.0  # standard errors by which a level is doubted
+_MOST_BLOCKS = 16
+_SMALLEST_SIZE = 1e-6  # stands in for 0, which has no logarithm
+
+
+class Scale(Struct, frozen=True):
+    higher_is_better: bool = True
+    is_size: bool = False  # never negative, and noisy in proportion: a fall to a tenth is as far as a rise to tenfold
+
+    def heights(self, values: list[float]) -> list[float]:
+        if self.is_size:
+            values = [math.log(value if value > _SMALLEST_SIZE else _SMALLEST_SIZE) for value in values]
+        return values if self.higher_is_better else [-value for value in values]
+
+    def height(self, value: float) -> float:
+        return self.heights([value])[0]
+
+    def value(self, height: float) -> float:
+        height = height if self.higher_is_better else -height
+        return math.exp(height) if self.is_size else height
+
+
+def noise(heights: Sequence[float]) -> float:
+    """Standard deviation as the steps between neighbours show it, so that a trend does not count as noise."""
+    return math.dist(heights[1:], heights[:-1]) / math.sqrt(2 * len(heights) - 2) if len(heights) > 1 else 0.0
+
+
+def robust_noise(heights: Sequence[float]) -> float:
+    """The same with the largest few steps cut down to the next: a change makes one of them, and an outlier two."""
+    steps = sorted(map(abs, map(sub, heights[1:], heights)))
+    if cut := min(len(steps) // 5, 3):
+        steps[-cut:] = [steps[-cut - 1]] * cut
+    return math.hypot(*steps) / math.sqrt(2 * len(steps)) if steps else 0.0
+
+
+class Level(Struct, frozen=True, gc=False, array_like=True):
+    """Some consecutive values of a signal."""
+
+    height: float  # their mean
+    noise: float  # of one of them
+    count: int
+    first_step: int
+
+    @classmethod
+    def of(cls, heights: Sequence[float], first_step: int, least_noise: float = 0.0) -> "Level":
+        return cls(sum(heights) / len(heights), max(noise(heights), least_noise), len(heights), first_step)
+
+    @classmethod
+    def pooled(cls, levels: Sequence["Level"]) -> "Level":
+        count = sum(level.count for level in levels)
+        height = sum(level.height * level.count for level in levels) / count
+        variance = sum(level.noise**2 * level.count for level in levels) / count
+        return cls(height, math.sqrt(variance), count, levels[0].first_step)
+
+    def error(self) -> float:
+        return self.noise / math.sqrt(self.count)
+
+    def error_from(self, other: "Level") -> float:
+        return math.hypot(self.error(), other.error())
+
+    def luck(self, among: int) -> float:
+        """How far above the truth the highest such level of `among` values is expected to lie."""
+        return self.error() * math.sqrt(2 * math.log(max(among / self.count, 2)))
+
+    def assured(self, among: int) -> float:
+        """A height that the signal has surely reached. A few lucky values lose to a longer, slightly lower level."""
+        return self.height - self.luck(among) - _DOUBT * self.error()
+
+
+class Trend(Struct):
+    scale: Scale
+    start: Level | None = None
+    best: Level | None = None
+    blocks: list[Level] = []  # all that has left the window, oldest first
+    earlier: list[Level] = []  # the earlier attempts, without the steps that were taken again
+    due: int = 4  # the count at which `review` has something to do
+
+    def review(self, values: list[float], steps: list[int], count: int) -> None:
+        """Look for a new start and a new best. The latest value is left out, since it may yet be amended."""
+        # A long run's best moves slowly, so it is looked for less often.
+        self.due = count + min(1 + count // 12, 48)
+        heights = self.scale.heights(values[-_WIDTHS[-1] - 1 : -1])
+        usual_noise = robust_noise(heights[-_NOISE_VALUES:])
+        if count == len(heights) + 1:
+            self._offer_start(heights, steps[0], usual_noise)
+        bar = self.best.assured(count) if self.best else -math.inf
+        for width in _WIDTHS[: bisect(_WIDTHS, len(heights))]:
+            latest = heights[-width:]
+            if sum(latest) / width - _DOUBT * usual_noise / math.sqrt(width) > bar:
+                self._offer_best(Level.of(latest, steps[-width - 1], usual_noise), count)
+
+    def retire(self, values: list[float], first_step: int, count: int) -> None:
+        """Take the values that leave the window."""
+        self.blocks = _fewer([*self.blocks, Level.of(self.scale.heights(values), first_step)], _MOST_BLOCKS)
+        for level in widening(self.blocks):
+            self._offer_best(level, count)
+
+    def course(self, values: list[float], steps: list[int], width: int) -> list[Level]:
+        """The whole attempt: the blocks, then the window in levels of `width`, counted from its end."""
+        heights = self.scale.heights(values)
+        spans = [(max(end - width, 0), end) for end in range(len(heights), 0, -width)]
+        return [*self.blocks, *(Level.of(heights[begin:end], steps[begin]) for begin, end in reversed(spans))]
+
+    def next_attempt(self, values: list[float], steps: list[int]) -> "Trend":
+        course = self.course(values, steps, _WIDTHS[1])
+        kept = [level for level in self.earlier if not course or level.first_step < course[0].first_step]
+        return Trend(self.scale, earlier=_fewer([*kept, *course], 2 * _MOST_BLOCKS))
+
+    def _offer_start(self, heights: list[float], step: int, usual_noise: float) -> None:
+        """The opening that is most surely low: two values for a quick learner, and dozens for a noisy one."""
+        openings = (Level.of(heights[:width], step, usual_noise) for width in (2, *_WIDTHS) if width < 2 * len(heights))
+        self.start = min(openings, key=lambda level: level.height + _DOUBT * level.error())
+
+    def _offer_best(self, level: Level, count: int) -> None:
+        if self.best is None or level.assured(count) > self.best.assured(count):
+            self.best = level
+
+
+def widening(levels: Sequence[Level]) -> Iterator[Level]:
+    """The last 2, 4, 8 and so on of these, each as one level."""
+    for power in range(1, len(levels).bit_length()):
+        yield Level.pooled(levels[-(2**power) :])
+
+
+def _fewer(levels: list[Level], most: int) -> list[Level]:
+    """Joins the narrowest neighbours, and of equals the oldest."""
+    while len(levels) > most:
+        widths = [before.count + after.count for before, after in pairwise(levels)]
+        place = widths.index(min(widths))
+        levels[place : place + 2] = [Level.pooled(levels[place : place + 2])]
+    return levels
