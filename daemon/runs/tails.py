@@ -21,15 +21,17 @@ class Tail:
 
     def __init__(self) -> None:
         self._bytes = b""
+        self.unfinished = b""
 
     def add(self, block: bytes) -> None:
         if len(joined := self._bytes + block) >= _KEPT_BYTES:
             joined = joined[-_KEPT_BYTES:].partition(b"\n")[2]  # half a line may begin inside a secret
-        self._bytes = joined
+        self._bytes, self.unfinished = joined, b"" if block else self.unfinished
 
-    def last_lines(self, unfinished: bytes = b"") -> list[LastLines]:
+    def last_lines(self) -> list[LastLines]:
         """Of a bar that was drawn several times running, only the last drawing."""
-        lines = [line for line in (self._bytes + unfinished).decode(errors="replace").split("\n") if line.strip()]
+        text = (self._bytes + self.unfinished[:_KEPT_BYTES]).decode(errors="replace")
+        lines = [line for line in text.split("\n") if line.strip()]
         shown = [line for line, after in pairwise([*lines, ""]) if not ("%|" in line and "%|" in after)]
         masked = [excerpt(line.rstrip(), _SHOWN_CHARS) for line in shown[-_SHOWN_LINES:]]
         return [LastLines(masked)] if masked else []  # after a restart of ours, those that were saved stand

@@ -1,6 +1,6 @@
 import pytest
 
-from rollwatch.processors.masking import MASK, excerpt, mask
+from rollwatch.processors.masking import MASK, excerpt, mask, masked_fields
 
 KEY = "Zq7" * 12
 HEX = "0123456789abcdef0123456789abcdef01234567"
@@ -78,3 +78,8 @@ def test_no_cut_shows_part_of_a_secret():
 @pytest.mark.parametrize("loop", ["hf_a", "-eyJ", "://a:", "--", "token ", "token....", "http://hook.", "key=\\"])
 def test_looping_output_is_masked_in_linear_time(loop):
     assert mask(loop * 30_000 + f"\n hook key hf_{KEY}").endswith(MASK)
+
+
+def test_logged_values_are_masked_by_their_name_and_by_their_text():
+    fields = {"loss": 0.5, "hub_token": "plainword", "eos_token": "<|im_end|>", "env": {"args": [f"hf_{KEY}", 1]}}
+    assert masked_fields(fields) == fields | {"hub_token": MASK, "env": {"args": [MASK, 1]}}
