@@ -45,11 +45,11 @@ class PageRoutes:
         }
 
     async def _overview(self, _: web.Request) -> web.Response:
-        from rollwatch.exporters.web.documents import Overview, shown_jobs
+        from rollwatch.exporters.web.documents import Overview, shown_job
 
         served, now = self._served, time.time()
         cards = cards_of(await served.runs(None, detail=False), now)
-        jobs = shown_jobs(served.job_views(), MAX_STORED_OUTPUT_CHARS)
+        jobs = [shown_job(job, MAX_STORED_OUTPUT_CHARS) for job in served.job_views()]
         return _json(Overview(now, cards, jobs, served.problems(), served.why_not_ready()))
 
     async def _run(self, request: web.Request) -> web.Response:

@@ -1,7 +1,6 @@
 """What the page reads. The daemon serves these documents, and a saved report carries them. They are no public API."""
 
 import re
-from collections.abc import Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -60,11 +59,11 @@ class RunPage(Struct, frozen=True):
     settings: dict[str, str]
 
 
-def shown_jobs(jobs: Sequence[JobView], kept_chars: int) -> list[Job]:
-    return [
-        Job(replace(job, summary=_as_seen(job.summary), output=_as_seen(job.output)), len(job.output) >= kept_chars)
-        for job in jobs
-    ]
+def shown_job(job: JobView, kept_chars: int) -> Job:
+    is_cut = len(job.output) >= kept_chars
+    # The cut may have gone through a colour code.
+    output = (job.output.partition("\n")[2] or job.output) if is_cut else job.output
+    return Job(replace(job, summary=_as_seen(job.summary), output=_as_seen(output)), is_cut)
 
 
 def _as_seen(output: str) -> str:

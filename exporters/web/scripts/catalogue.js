@@ -9,7 +9,12 @@ const CHARTS = [
     lines: { reward: "mean", batch_reward: "per batch" },
     rules: ["reward_collapse", "reward_zero", "reward_missing", "no_signal"],
   },
-  { title: "Reward components", lines: { "reward/": "" }, rules: ["reward_zero", "reward_missing"] },
+  {
+    title: "Reward components",
+    titleOfOne: "Reward",
+    lines: { "reward/": "" },
+    rules: ["reward_zero", "reward_missing"],
+  },
   { title: "Preference margin", lines: { preference_margin: "margin" } },
   { title: "Implicit rewards", lines: { chosen_reward: "chosen", rejected_reward: "rejected" } },
   { title: "Preference accuracy", shares: true, lines: { preference_accuracy: "pairs" } },

@@ -98,7 +98,8 @@ function chartsView(pages, differences) {
   const signals = [...new Set(pages.flatMap((page) => Object.keys(page.signals)))];
   const single = (chart) =>
     chart.lines.map(({ key, label }) => {
-      const title = chart.isOfSeveral && label !== "mean" ? `${chart.title}: ${label}` : chart.title;
+      const title =
+        chart.isOfSeveral && label !== "mean" ? `${chart.titleOfOne ?? chart.title}: ${label}` : chart.title;
       return { ...chart, id: `${chart.id} ${key}`, key, title };
     });
   const chosen = chosenCharts(pages).map((chart) => ({ ...chart, key: chart.lines[0].key }));

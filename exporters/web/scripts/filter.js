@@ -72,7 +72,7 @@ export function selectionBar() {
       h("span", null, `${count} selected`),
       count > 1
         ? h("a.toggle.primary", { href: linkTo({ view: "compare" }) }, "Compare")
-        : h("span.soft", null, "Select another to compare"),
+        : h("span.soft", null, "Select another"),
       h("button.link", { type: "button", onclick: () => amend({ pick: [] }) }, "Clear"),
     )
   );

@@ -12,7 +12,7 @@ export const LEVEL_SHAPES = {
   unknown: "M6 1.5a4.5 4.5 0 100 9 4.5 4.5 0 000-9zm0 1.7a2.8 2.8 0 110 5.6 2.8 2.8 0 010-5.6z",
   ok: "M6 2a4 4 0 100 8 4 4 0 000-8z",
 };
-const LEVEL_WORDS = { critical: "Critical", warning: "Warning", unknown: "Unknown", ok: "OK" };
+export const LEVEL_WORDS = { critical: "Critical", warning: "Warning", unknown: "Unknown", ok: "OK" };
 
 export function levelIcon(level) {
   return h(

@@ -34,13 +34,12 @@ export function drawLines(lines, x, { shares, spikes, wantsLog, isSmooth }) {
 
 function piecesView(pieces, x, y, isSmooth) {
   const count = pieces.reduce((sum, piece) => sum + (piece.isDiscarded ? 0 : piece.stretches.flat().length), 0);
-  const reach = isSmooth ? smoothingReach(count) : 0;
   // A neighbour outside the view may lie far off the scale.
   const level = (value) => 100 - Math.min(Math.max(y.at(value), -1e4), 1e4);
   const spot = (column, height) => `${x.at(column.step).toFixed(2)} ${height.toFixed(2)}`;
   const edge = (columns, side) => columns.map((column) => spot(column, level(column[side])));
   const band = (columns) => `M${[...edge(columns, "high"), ...edge(columns, "low").reverse()].join("L")}z`;
-  const line = (columns) => {
+  const line = (columns, reach) => {
     const levels = smoothed(
       columns.map((column) => level(column.mean)),
       reach,
@@ -50,14 +49,15 @@ function piecesView(pieces, x, y, isSmooth) {
   };
   return pieces.map(({ stretches, isDiscarded, attempt }) => {
     const columns = stretches.flat();
+    const reach = isSmooth ? smoothingReach(columns, x.high - x.low) : 0;
     const hasBand = reach > 0 || columns.some((column) => column.high > column.low);
     const dotted = count <= DOTTED_UP_TO ? columns : stretches.filter((one) => one.length === 1).flat();
     return h(
       isDiscarded ? "g.discarded" : "g.kept",
       { key: attempt },
       hasBand && h("path.band", { d: stretches.map(band).join("") }),
-      h("path.line", { d: stretches.map(line).join("") }),
-      dotted.length > 0 && h("path.dots", { d: dotted.map((column) => line([column])).join("") }),
+      h("path.line", { d: stretches.map((stretch) => line(stretch, reach)).join("") }),
+      dotted.length > 0 && h("path.dots", { d: dotted.map((column) => line([column], 0)).join("") }),
     );
   });
 }

@@ -23,7 +23,7 @@ function tickLabel(value) {
 
 export function stepScale(first, last) {
   const [low, high] = first < last ? [first, last] : [Math.max(first - 1, 0), last + 1];
-  const interval = Math.max(roundInterval((high - low) / (high < 1000 ? 6 : 4)), 1);
+  const interval = Math.max(roundInterval((high - low) / (high < 1000 ? 6 : high < 1e4 ? 5 : 4)), 1);
   return {
     low,
     high,

@@ -4,7 +4,7 @@ import { address, amend, linkTo } from "./address.js";
 import { h } from "./dom.js";
 import { useSweep } from "./feed.js";
 import { filtered, filtersView, pickBox, selectionBar, showAllButton } from "./filter.js";
-import { badge, tableView, toggle, waitingView } from "./parts.js";
+import { badge, LEVEL_WORDS, tableView, toggle, waitingView } from "./parts.js";
 import { state, update } from "./state.js";
 import { counted, whole } from "./wording.js";
 
@@ -39,7 +39,7 @@ function sweepView({ headings, rows, note }, names) {
   };
   const cellView = ({ text, order, more }, place) => {
     const { name, is_number: isNumber } = headings[place];
-    if (name === "health") return h("td", null, badge(text));
+    if (name === "health") return h("td.health", null, badge(text, h("span.word", null, LEVEL_WORDS[text])));
     if (name === "name") return h("td.name", null, h("a", { href: linkTo({ run: text }), "data-run": text }, text));
     if (name === "verdict") return h("td.verdict", { title: text }, h("span", null, text));
     return h("td", { class: `${isNumber ? "number" : ""} ${order == null ? "absent" : ""}`, title: more }, text);

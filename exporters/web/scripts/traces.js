@@ -74,8 +74,9 @@ function followsPause(steps, place) {
 }
 
 /** How many columns on each side a smoothed line takes in. It falls to none as single steps come into view. */
-export function smoothingReach(columnsInView) {
-  return Math.floor(columnsInView * SMOOTHING_SHARE);
+export function smoothingReach(columns, stepsInView) {
+  const spacing = (columns.at(-1)?.step - columns[0]?.step) / (columns.length - 1);
+  return spacing > 0 ? Math.floor((stepsInView * SMOOTHING_SHARE) / spacing) : 0;
 }
 
 /** A centred mean: a trailing one would show every change later than it happened. */

@@ -165,10 +165,10 @@ def test_a_long_live_run_is_fetched_once_and_then_by_its_tail(start_daemon, visi
 
 def test_a_failed_job_is_at_the_top_and_on_its_run_with_the_end_of_its_output(start_daemon, visit, tmp_path):
     (log := tmp_path / "qwen.log").write_text(trl(1, 30))
-    script = "print('\\x1b[31mline\\x1b[0m\\n' * 2000 + '10%\\r100%\\nthe end'); raise SystemExit(3)"
+    script = "print('\\x1b[31mline\\x1b[0m\\n' * 2000 + '10%\\r100%\\nthe end'); raise SystemExit(1)"
     command = json.dumps([sys.executable, "-c", script])
     (config := tmp_path / "rollwatch.toml").write_text(
-        f'[[job]]\nname = "upload"\nretries = 0\non = "run_finished"\ncommand = {command}\n'
+        f'[[job]]\nname = "upload"\non = "run_finished"\ncommand = {command}\n'
     )
     daemon = start_daemon(log, "--config", config)
     daemon.read("qwen", 30)
