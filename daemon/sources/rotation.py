@@ -4,30 +4,25 @@ import math
 import os
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
+from rollwatch.daemon.sources.listings import Listing, listing_of
 from rollwatch.daemon.sources.open_file import Fingerprint, ReadPosition, open_if_fits
 
+_ROTATED_ENDING = re.compile(r"[.-](?:\d[\d_-]*|old)")
 
-def _siblings(path: str) -> list[os.DirEntry[str]]:
+
+def _listings_beside(path: str) -> list[Listing]:
     """Where `path` is a link, rotation happens beside its target."""
-    entries = []
-    for folder in {Path(path).parent, Path(os.path.realpath(path)).parent}:
-        with suppress(FileNotFoundError, PermissionError), os.scandir(folder) as listing:
-            entries += [entry for entry in listing if entry.path != path and entry.is_file(follow_symlinks=False)]
-    return entries
-
-
-def _is_rotated_name(path: str, name: str) -> bool:
-    return bool(re.fullmatch(rf"{re.escape(Path(path).name)}[.-](?:\d[\d_-]*|old)", name))
+    return [listing_of(str(folder)) for folder in {Path(path).parent, Path(os.path.realpath(path)).parent}]
 
 
 def open_moved(path: str, mark: Fingerprint) -> int | None:
     """The file that we were reading, under whatever name it has now."""
-    for entry in _siblings(path):
-        if entry.inode() == mark.inode and (fd := open_if_fits(entry.path, mark)) is not None:
-            return fd
+    for listing in _listings_beside(path):
+        for candidate in listing.with_inode(mark.inode):
+            if candidate != path and (fd := open_if_fits(candidate, mark)) is not None:
+                return fd
     return None
 
 
@@ -41,7 +36,15 @@ def open_copy(path: str, place: ReadPosition, known: Iterable[Fingerprint]) -> i
 
 def missed_files(path: str, known: Iterable[Fingerprint], from_ns: int, to_ns: float = math.inf) -> list[str]:
     """Rotated files that were last written in this time and that we have not opened, oldest first."""
-    return [entry.path for entry in _unread_rotations(path, known) if from_ns <= entry.stat().st_mtime_ns <= to_ns]
+    if from_ns > to_ns:  # as for every empty file that nobody has touched
+        return []
+    marks = list(known)
+    missed = [
+        (status.st_mtime_ns, rotated)
+        for rotated, status in _rotations(path)
+        if from_ns <= status.st_mtime_ns <= to_ns and not is_known(rotated, status.st_ino, marks)
+    ]
+    return [rotated for _, rotated in sorted(missed, key=lambda one: one[0])]
 
 
 def is_known(path: str, inode: int, known: Iterable[Fingerprint]) -> bool:
@@ -52,10 +55,14 @@ def is_known(path: str, inode: int, known: Iterable[Fingerprint]) -> bool:
     return False
 
 
-def _unread_rotations(path: str, known: Iterable[Fingerprint]) -> list[os.DirEntry[str]]:
-    marks = list(known)
-    rotated = [entry for entry in _siblings(path) if _is_rotated_name(path, entry.name)]
-    unread = [entry for entry in rotated if not is_known(entry.path, entry.inode(), marks)]
+def _rotations(path: str) -> list[tuple[str, os.stat_result]]:
+    name = Path(path).name
+    found = [
+        os.path.join(listing.folder, other)
+        for listing in _listings_beside(path)
+        for other in (*listing.starting_with(f"{name}."), *listing.starting_with(f"{name}-"))
+        if _ROTATED_ENDING.fullmatch(other, len(name))
+    ]
     # Of two with one time stamp, `log.2` is older than `log.1`.
-    unread.sort(key=lambda entry: (len(entry.name), entry.name), reverse=True)
-    return sorted(unread, key=lambda entry: entry.stat().st_mtime_ns)
+    found.sort(key=lambda rotated: (len(rotated), rotated), reverse=True)
+    return [(rotated, os.stat(rotated)) for rotated in found]
