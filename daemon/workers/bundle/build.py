@@ -10,6 +10,7 @@ import msgspec
 from rollwatch.daemon.errors import Exit, UserError
 from rollwatch.daemon.workers.bundle.convert import convert
 from rollwatch.daemon.workers.bundle.folder import BundleFolder, open_folder
+from rollwatch.daemon.workers.bundle.leaks import check_links, check_words
 from rollwatch.daemon.workers.bundle.ledger import Result
 from rollwatch.daemon.workers.bundle.manifest import (
     MANIFEST,
@@ -52,6 +53,8 @@ def build(spec: Spec, out: Path, options: Options) -> BuildReport:
     if out.is_relative_to(root) or root.is_relative_to(out):
         raise UserError(f"the bundle {out} and the source {root} overlap; choose an --out outside the source")
     plan = make_plan(spec, root)
+    check_links(spec, root, plan.tasks)
+    check_words(spec, (task.target for task in plan.tasks))
     with open_folder(out) as folder:
         return _build_into(folder, spec, plan, options)
 
@@ -77,8 +80,11 @@ def _build_into(folder: BundleFolder, spec: Spec, plan: Plan, options: Options) 
             "\n  ".join(["the bundle was left as it was, because of --strict:", *warnings]), Exit.CHECK_FAILED
         )
 
+    absent = _absent_entries(plan, results)
+    check_words(spec, (text for entry in (*included, *absent) for text in (entry.path, entry.note)))
+    check_words(spec, (warning for result in results.values() for warning in result.warnings))
     tables = {
-        MANIFEST: render_manifest(included, _absent_entries(plan, results)),
+        MANIFEST: render_manifest(included, absent),
         TOTALS: render_totals(included, spec.totals),
     }
     staged = built + [
