@@ -198,6 +198,14 @@ class EndOfInput(Event, frozen=True):
     """Nothing more will come."""
 
 
+class StopRequested(Event, frozen=True):
+    """We have started a job that may stop the run. With `has_failed`, that job has failed, and stops nothing."""
+
+    time: float
+    is_certain: bool  # the command is known to be a stop
+    has_failed: bool = False
+
+
 class JobResult(Event, frozen=True):
     job: str
     failed: bool

@@ -20,6 +20,7 @@ from rollwatch.processors.events import (
     LastLines,
     Progress,
     Record,
+    StopRequested,
     Unreadable,
 )
 from rollwatch.processors.masking import excerpt
@@ -29,6 +30,9 @@ State = Literal["waiting", "running", "finished", "crashed", "stopped", "abandon
 STDOUT_BUFFER_BYTES = 8192  # redirected stdout arrives in blocks, so this much can follow a fatal error
 _EXIT_SECONDS = 3.0  # a dying process has written its last by then
 _NOISY_EXIT_SECONDS = 30.0  # though engines that it started may chatter on
+_STOP_SECONDS = 30.0  # a run that trains for longer after we asked it to stop has not stopped
+_STOP_REPORT_SECONDS = 120.0  # a scheduler waits before it kills
+_STOPPED_SILENCE_SECONDS = 10.0
 _GAPS_KEPT = 16
 _ROUTINE_ERRORS_KEPT = 8
 
@@ -74,6 +78,7 @@ class Life(Struct):
     fatal: Error | None = None
     last_lines: list[str] = []
     crashed_at: float | None = None
+    stop: StopRequested | None = None
 
     now: float = 0.0
     live: bool = False
@@ -103,6 +108,11 @@ class Life(Struct):
         self.records += 1
         self.attempt_records += 1
         self.step, self.step_estimated, self.record_bytes = record.step, record.estimated, record.size_bytes
+        self.why_unreadable = None
+        if self.total_steps is not None and self._is_past(self.total_steps):
+            self.total_steps = self.bar_step = None
+        if self.stop is not None and self.now - self.stop.time > _STOP_SECONDS:
+            self.stop = None
         if self.last_record_at != self.now:
             if self.live and self.last_record_at is not None:
                 self.record_gaps = [*self.record_gaps[1 - _GAPS_KEPT :], self.now - self.last_record_at]
@@ -116,6 +126,9 @@ class Life(Struct):
             self._keep_save()
 
     def add_progress(self, progress: Progress) -> None:
+        if progress.total_steps is not None and self._is_past(progress.total_steps):
+            self.make_progress()
+            return
         self.total_steps = progress.total_steps or self.total_steps
         if progress.step is None:
             return
@@ -160,6 +173,12 @@ class Life(Struct):
         if error.reach == "process":
             self._convict(cause)
 
+    def note_stop_request(self, request: StopRequested) -> None:
+        if request.has_failed:
+            self.stop = None
+        elif request.is_certain or self.stop is None or not self.stop.is_certain:
+            self.stop = request
+
     def note_last_lines(self, last: LastLines) -> None:
         self.last_lines = last.lines
 
@@ -179,19 +198,23 @@ class Life(Struct):
 
     def pass_time(self, now: float) -> None:
         self.now = now
+        if self.state in ("waiting", "running") and self._has_stopped_in_silence():
+            self.state = "stopped"
+        if self.state == "stopped":
+            return
         if self.suspect is None or self.fatal is not None or self.last_arrival is None:
             return
         waited, silent = now - self.suspect.time, now - self.last_arrival
         if self.suspect.error.reach == "main" and not self.errors_outlived:
             overdue = silent >= _EXIT_SECONDS or waited >= _NOISY_EXIT_SECONDS
         else:
-            overdue = silent >= max(120.0, 3 * (self.usual_gap() or 0.0), 2 * self.longest_pause)
+            overdue = silent >= self._long_silence_seconds(120.0)
         if overdue:
             self.settle_suspect()
 
     def settle_suspect(self) -> None:
         """Nothing more will come from this attempt, so an error that could have been fatal was."""
-        if self.suspect is None or self.fatal is not None:
+        if self.suspect is None or self.fatal is not None or self.state == "stopped":
             return
         error = self.suspect.error
         is_likely_handled = bool(self.errors_outlived) or blame.was_caught(error)
@@ -203,7 +226,7 @@ class Life(Struct):
         self.attempt_records = self.errors_outlived = 0
         self.state = "waiting"
         self._forget_errors()
-        self.saving = self.bar_step = self.last_record_at = None
+        self.saving = self.stop = self.bar_step = self.last_record_at = None
         self.routine_errors, self.record_gaps, self.longest_pause = [], [], 0.0
 
     def bar_is_full(self) -> bool:
@@ -219,6 +242,10 @@ class Life(Struct):
         """Every checkpoint that may be on the disk."""
         return [*self.checkpoints, self.saving] if self.saving else self.checkpoints
 
+    def fell_silent_on_request(self) -> bool:
+        """A job that a stall started does not explain that stall."""
+        return self.stop is not None and self.stop.time - (self.last_progress or 0.0) <= _STOP_SECONDS
+
     def doubt(self) -> str | None:
         """Why a run that is not known to be dead cannot be called well."""
         if self.suspect is None or self.state not in ("waiting", "running") or self._is_routine(self.suspect.error):
@@ -231,6 +258,28 @@ class Life(Struct):
         if (error := self.fatal) is None:
             return None
         return Crash(error.kind, error.text, error.rank, error.where, error.traceback, self.last_lines)
+
+    def _is_past(self, total_steps: int) -> bool:
+        """If so, that total is of a bar that is drawn within each step."""
+        return bool(self.attempt_records) and not self.step_estimated and (self.step or 0) > total_steps + 1
+
+    def _has_stopped_in_silence(self) -> bool:
+        if self.stop is None:
+            return False
+        silent = self.now - max(self.last_arrival or 0.0, self.stop.time)
+        if self.stop.is_certain:
+            return silent >= _STOPPED_SILENCE_SECONDS
+        return self.suspect is None and self.fell_silent_on_request() and silent >= self._long_silence_seconds(600.0)
+
+    def _long_silence_seconds(self, least: float) -> float:
+        return max(least, 3 * (self.usual_gap() or 0.0), 2 * self.longest_pause)
+
+    def _was_asked_for(self, error: Error) -> bool:
+        """Ranks that lose a killed peer die of all sorts of things, so after a certain stop any error will do."""
+        if self.stop is None or self.suspect is None:
+            return False
+        follows_request = 0 <= self.suspect.time - self.stop.time <= _STOP_REPORT_SECONDS
+        return follows_request and (self.stop.is_certain or error.kind in ("killed", "terminated"))
 
     def _was_logged_after_saving(self, record: Record, saving: Checkpoint) -> bool:
         """verl logs a step after saving it. A Trainer logs it before, but a buffer or another file may hold it back."""
@@ -272,7 +321,7 @@ class Life(Struct):
             self.state = "running"
 
     def _convict(self, error: Error) -> None:
-        if error.kind == "interrupt":
+        if error.kind == "interrupt" or self._was_asked_for(error):
             self.state = self.state if self.state == "finished" else "stopped"
         elif self.state != "finished":
             self.state, self.fatal, self.crashed_at = "crashed", error, self.now

@@ -151,6 +151,7 @@ class Assembler:
             return
         if error.reach in ("main", "process"):
             self.flush()
-            self.state.attempt.has_died = self._steps.released = self.attempts.voice(stream, None).has_trained = True
+            self.state.attempt.has_died = self.attempts.voice(stream, None).has_trained = True
+            self._steps.released |= not self.state.attempt.has_finished
         self.state.attempt.error_stream, rank = stream, self.streams[stream].rank
         self._events.append(replace(error, rank=rank) if error.rank is None and rank is not None else error)

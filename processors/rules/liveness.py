@@ -10,8 +10,8 @@ from rollwatch.processors.state import RunState
 from rollwatch.processors.wording import duration, listed
 
 KNOWN_FORMATS = (
-    "TRL, Unsloth, Hugging Face Trainer, trainer_state.json, JSON lines, ms-swift, verl, Agent Lightning, "
-    "slime, miles, TriMode and role logs"
+    "the logs of TRL, verl and most other trainers, loops that print `step 7 | reward: 0.41`, JSON, CSV, notebooks, "
+    "TensorBoard and W&B files"
 )
 NO_CHECKPOINT = "The log shows no good checkpoint from before this."
 
@@ -63,6 +63,8 @@ class Stall(Rule, frozen=True):
         begun = life.state == "running" or (life.state == "waiting" and life.bar_step is not None)
         if tick is None or tick.read_error or life.last_progress is None or not begun or run.input_ended:
             return None
+        if life.fell_silent_on_request() and life.suspect is None:
+            return None
         silent = tick.time - life.last_progress
         if silent <= self.seconds or (life.bar_is_full() and (life.step or 0) <= (life.total_steps or 0)):
             return None
@@ -98,7 +100,10 @@ class Unreadable(Rule, frozen=True):
     name = "unreadable"
     fires_when = "The log cannot be read, or it grows but yields no records."
     needs = ()
-    advice = f"rollwatch reads {KNOWN_FORMATS}. For another trainer, add a [[format]] whose `runs` matches its name."
+    advice = (
+        f"rollwatch reads {KNOWN_FORMATS}. "
+        "`rollwatch inspect LOG` shows what it made of this one, and prints a [[format]] to correct that."
+    )
     topics = ("life",)
     grouping = "standalone"
     clear_records = 0
@@ -111,11 +116,12 @@ class Unreadable(Rule, frozen=True):
         if run.tick and run.tick.read_error:
             advice = "Check the log's permissions, and its mount or service. Reading resumes by itself."
             return Finding("warning", f"The log cannot be read: {run.tick.read_error}", None, advice=advice)
-        if run.observations() or run.comparisons or life.state != "waiting" or life.suspect:
-            return None
-        if life.why_unreadable:
+        # Amid records it may be one torn row, so it must still stand once everything has been read.
+        if life.why_unreadable and (not run.observations() or run.tick or run.input_ended or firing):
             cause, _, remedy = life.why_unreadable.partition(". ")
             return Finding("warning", cause, None, advice=remedy or "Mend the file, or name another.")
+        if run.observations() or run.comparisons or life.state != "waiting" or life.suspect:
+            return None
         growing_seconds = (life.last_arrival or 0.0) - (life.first_arrival or 0.0)
         # A bar or a validation shows that training is merely slow to reach its first logged step.
         patience = 6 if life.bar_step is not None or life.validations else 1

@@ -1,5 +1,6 @@
 import pytest
 
+from rollwatch.processors.events import StopRequested, Unreadable
 from tests.support.logs import FINISHED, TRACEBACK, Watch, bar, collapsed, judged, trl, verl
 
 WIPE = "\r" + " " * 50 + "\r"
@@ -220,3 +221,38 @@ def test_the_last_checkpoint_is_the_one_before_the_onset():
         trl(1, 20) + saves[0] + trl(21, 30) + trl(31, 31, length=30.0) + saves[1] + collapsed(32, 40)
     ).incidents
     assert (incident.onset_step, incident.checkpoint.path) == (31, "out/checkpoint-20")
+
+
+def asked_to_stop(watch, **request):
+    watch.pipeline.state.run.life.note_stop_request(StopRequested(watch.now, **request))
+    return watch
+
+
+@pytest.mark.parametrize("is_certain", [True, False])
+@pytest.mark.parametrize("last_words", ["", "srun: error: n1: task 0: Terminated\n"])
+def test_a_run_that_our_own_job_stopped_pages_nobody(is_certain, last_words):
+    watch = asked_to_stop(paced(10), is_certain=is_certain).write(last_words, after_seconds=1)
+    run = watch.wait(300).wait(305).wait(5000).run
+    assert (run.state, run.alerts) == ("stopped", [])
+
+
+def test_a_stop_that_failed_or_was_outlived_excuses_nothing():
+    failed = asked_to_stop(asked_to_stop(paced(10), is_certain=True), is_certain=True, has_failed=True)
+    outlived = asked_to_stop(paced(10), is_certain=True).write(trl(7, 7), after_seconds=40)
+    assert failed.wait(700).firing == outlived.wait(700).firing == {"stall": "critical"}
+
+
+def test_a_job_that_may_be_no_stop_excuses_neither_an_exception_nor_the_stall_that_started_it():
+    assert asked_to_stop(paced(10), is_certain=False).write(TRACEBACK, 1).wait(5).firing == {"crash": "critical"}
+    assert asked_to_stop(paced(10).wait(700), is_certain=False).wait(5000).firing == {"stall": "critical"}
+
+
+def test_a_bar_within_each_step_is_not_the_runs_total():
+    assert judged("".join(verl(step) + bar(1, 8) + bar(8, 8) + "\n" for step in range(1, 13))).total_steps is None
+
+
+def test_a_file_that_we_give_up_on_midway_is_not_ok_unless_records_follow():
+    assert "run backwards" in judged("step,reward\n9,1\n8,1\n7,1\n6,1\n").verdict
+    watch = Watch(trl(1, 5))
+    watch.pipeline.apply(Unreadable("A row is torn. Mend it."))
+    assert watch.write(trl(6, 6)).end().run.alerts == []
