@@ -31,7 +31,7 @@ class Verl(Struct):
         matches = filter(None, map(_PAIR.match, pairs))
         fields = {match[1]: float(match[2]) if match[2] else _WORDS[match[3]] for match in matches}
         if not fields:
-            return [UNPARSABLE]
+            return None if ": " in line else [UNPARSABLE]  # with a space after the colon, it is some other loop's
         cut = [UNPARSABLE] if self._drop_cut_value(fields) else []
         step = int(head[1])
         # verl logs a step after validating and saving it, and prints nothing more if there is no validation.

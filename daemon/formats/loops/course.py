@@ -29,6 +29,7 @@ class Found(Struct, frozen=True):
     rank: int | None = None
     size_bytes: int = 0
     meanings: Meanings = ()
+    is_gathered: bool = False  # from the lines under a heading, and a model writes `Step 2` over its sums too
 
     @property
     def defining(self) -> tuple[str, ...]:
@@ -46,7 +47,7 @@ class Found(Struct, frozen=True):
     @property
     def speaks_for_itself(self) -> bool:
         signals = [name for name, _ in layout_of(tuple(self.fields), self.meanings).training if "/" not in name]
-        return "reward" in signals and len(signals) > 1 and self.counter.axis in AXES
+        return "reward" in signals and len(signals) > 1 and self.counter.axis in AXES and not self.is_gathered
 
 
 class Course(Struct):

@@ -116,7 +116,7 @@ class Loop(Struct):
         if reading is not None and (reading := _with_own_step(reading)).counter is not None:
             return self._counted(reading, reading.counter, speaker, len(line))
         if reading is not None and reading.fields and reading.is_bare:
-            return self._uncounted(reading, speaker, len(line))
+            return self._uncounted(reading, len(line))
         return self._remark(text)
 
     def read_bar(self, bar: Bar) -> list[Item]:
@@ -195,7 +195,7 @@ class Loop(Struct):
             self._add(reading.fields, size_bytes)
         return items + self._flush()
 
-    def _uncounted(self, reading: Reading, speaker: Speaker, size_bytes: int) -> list[Item]:
+    def _uncounted(self, reading: Reading, size_bytes: int) -> list[Item]:
         if reading.is_evaluation or all(map(is_of_validation, reading.fields)):
             items = self._flush()
             self._add(_as_evaluation(reading.fields), size_bytes)
@@ -205,16 +205,20 @@ class Loop(Struct):
             self._add({key: value for key, value in reading.fields.items() if key not in said}, size_bytes)
             return self._flush()
         if self.block.is_open:
-            self._add(reading.fields if reading.has_decimals or self.block.fields else {}, size_bytes)
+            named = {key: value for key, value in reading.fields.items() if len(key) > 1}  # `r = 2.5` is algebra
+            self._add(named if reading.has_decimals or self.block.fields else {}, size_bytes)
             return []
-        found = Found(_NO_COUNTER, reading.fields, speaker.rank, size_bytes, self.meanings)
-        return self._take(found) if {"reward", "loss"} <= {*found.defining} else []
+        # With no other counter on the line, a `[7]` in front is as likely to be the step as a rank.
+        found = Found(_NO_COUNTER, reading.fields, None, size_bytes, self.meanings)
+        keys = dict(self._layout(reading.fields).training)
+        is_of_a_step = "reward" in keys and len(keys) > 1 and ("loss" in keys or "mean" in words_in(keys["reward"]))
+        return self._take(found) if is_of_a_step else []
 
     def _whole(self, fields: Fields, speaker: Speaker) -> list[Item]:
         """Take a dict, a panel or a row of a table."""
         reading = _with_own_step(Reading(None, fields, is_bare=True))
         if reading.counter is None:
-            return self._uncounted(reading, speaker, 0) + self._flush() if fields else []
+            return self._uncounted(reading, 0) + self._flush() if fields else []
         return self._counted(reading, reading.counter, speaker, 0)
 
     def _remark(self, text: str) -> list[Item]:
@@ -245,7 +249,7 @@ class Loop(Struct):
         if not block.fields:
             return []
         layout = self._layout(fields := block.named_fields())
-        found = Found(block.counter, fields, block.rank, block.size_bytes, self.meanings)
+        found = Found(block.counter, fields, block.rank, block.size_bytes, self.meanings, not block.ends_at_a_gap)
         if layout.validation and not layout.defining and block.has_validation:
             block.fields = {key: value for key, value in block.fields.items() if not is_of_validation(key)}
             return []

@@ -10,11 +10,14 @@ from rollwatch.processors.naming.senses import counter_in, guess
 from rollwatch.processors.naming.words import is_of_validation, words_in
 
 _WRAPPERS = ("data", "logs", "metrics")  # verl's file logger and many callbacks nest the metrics beside the step
+_NUMERIC = frozenset({float, int, bool, type(None)})
 _STAGE_KEYS = ("split", "phase", "stage", "mode", "type", "event", "kind", "tag")
 
 
 def as_metrics(mapping: dict[str, Any]) -> Fields:
-    fields = mappings.plain(dict(_flattened(mapping)))
+    fields = mappings.plain(dict(_flattened(mapping)) if dict in map(type, mapping.values()) else mapping)
+    if _NUMERIC.issuperset(map(type, fields.values())):
+        return fields  # as nearly every row is
     for key in [key for key, value in fields.items() if isinstance(value, str | list) and guess(key)]:
         if _is_a_batch(values := fields[key]):
             fields[key] = sum(values) / len(values)

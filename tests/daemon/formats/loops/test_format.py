@@ -84,6 +84,8 @@ def test_each_trainers_layout_is_read_with_no_flag(trainer):
         "=== GRPO Step <N>/9 ===\nPhase 1: Generating\nRollout 1/2: reward=1.0\nRollout 2/2: reward=0.0\nMean reward: <R>",
         "Iteration <N>/9\n  step 1 loss=0.20\n  step 2 loss=0.30\n  Reward stats: mean=<R>, std=0.1",
         "TRAIN: Grpo step <N>, train_step 7, microbatch_train_step: 1: train loss = 0.2\nGrpo step <N>: reward = <R>",
+        "[<N>] avg_reward=<R> kl=0.01",
+        "step:<N> - reward: <R> - loss: 0.2",
         "step_<N> reward=<R> loss=0.2",
     ],
 )
@@ -144,6 +146,11 @@ def test_a_loop_that_follows_supervised_training_is_read():
 )
 def test_rows_under_a_heading_are_read(heading, row):
     assert rewards(f"Loading\n{heading}\n{steps_of(row)}") == RISING
+
+
+def test_a_models_worked_answer_is_no_run():
+    assert rewards(steps_of("### Step <N>\nx = 3.5\nr = <R>\nlength = 12.5")) == []
+    assert rewards("Step 2\nreward = 2.5\nloss = 12.5\n") == []
 
 
 def test_one_stray_line_is_no_run_but_one_full_record_is():
