@@ -1,9 +1,8 @@
 """Protobuf parsers for just the fields that we read, so that neither TensorBoard nor W&B is imported."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from rollwatch.daemon.sources.frames import Frames
 from rollwatch.processors.events import Skipped
 
 DAMAGED = Skipped("damaged")
@@ -41,9 +40,3 @@ def parser_for(schema: Schema) -> Parser:
             return None
 
     return parse
-
-
-def messages_in(frames: Frames, parse: Parser) -> Iterator[Any]:
-    """None stands for each record that was damaged."""
-    yield from [None] * frames.damaged
-    yield from map(parse, frames.payloads)

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from rollwatch.daemon.formats.files.console import ConsoleErrors
-from rollwatch.daemon.formats.files.messages import DAMAGED, Parser, Schema, messages_in, parser_for
+from rollwatch.daemon.formats.files.messages import DAMAGED, Parser, Schema, parser_for
 from rollwatch.daemon.formats.files.run_config import described_by
 from rollwatch.daemon.formats.files.wandb_history import WandbHistory
 from rollwatch.daemon.formats.text import mappings
@@ -48,7 +48,8 @@ class WandbFile(Struct):
     rows_since_error: int = 0
 
     def read(self, frames: Frames) -> Iterator[Item]:
-        for record in messages_in(frames, _parser()):
+        yield from [DAMAGED] * frames.damaged
+        for record in map(_parser(), frames.payloads):
             if record is None:
                 yield DAMAGED
                 continue

@@ -51,6 +51,12 @@ def test_a_tensor_counts_if_it_holds_one_number(tensor, value):
     assert rows_of(event_file(), event(1, tag="x", tensor=tensor)) == ([] if value is None else [(1, {"x": value})])
 
 
+def test_events_with_several_values_or_none_keep_their_steps():
+    pair = Event(step=2, summary={"value": [{"tag": tag, "simple_value": 0.5} for tag in "ab"]})
+    events = [tfrecord(one.SerializeToString()) for one in (Event(step=1, session_log={"status": "START"}), pair)]
+    assert rows_of(event_file(), b"".join(events)) == [(2, {"a": 0.5, "b": 0.5})]
+
+
 def test_zero_and_nan_are_values():
     [(_, fields)] = rows_of(event_file([(1, {"reward": 0.0, "loss": math.nan})]))
     assert fields["reward"] == 0 and math.isnan(fields["loss"])

@@ -3,10 +3,11 @@ import subprocess
 import sys
 
 import pytest
+from msgspec import msgpack
 
 from tests.daemon.workers.wandb_check.standin import wandb_standin
 from tests.support.files import WANDB_BLOCK_BYTES, history, in_pieces, read, records, rows_of, training, wandb_file
-from tests.support.logs import TRACEBACK
+from tests.support.logs import TRACEBACK, items_of
 
 TRAINER = """
 import wandb
@@ -62,6 +63,13 @@ def test_how_a_run_ended(ending, state, says):
     run = read(wandb_file(*trained(5), *ending)).run
     assert (run.state, run.train_records) == (state, 5)
     assert says in run.verdict
+
+
+def test_the_config_becomes_settings_that_can_be_saved():
+    items = [{"key": "actor", "value_json": json.dumps({"lr": 0.5, "seed": 2**70, "name": "\ud83d"})}]
+    [settings] = items_of(wandb_file({"config": {"update": [*items, {"key": "_wandb", "value_json": "{}"}]}}))
+    [actor] = msgpack.decode(msgpack.encode(settings.values)).values()
+    assert (actor["lr"], actor["seed"]) == (0.5, str(2**70))
 
 
 def test_a_loop_is_counted_on_the_axis_that_it_declares():
