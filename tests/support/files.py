@@ -1,5 +1,6 @@
 """Tiny writers of whole files, and what rollwatch reads from them. The real writers are tested beside each format."""
 
+import io
 import json
 import struct
 import zlib
@@ -7,6 +8,9 @@ import zlib
 from google_crc32c import value as crc32c
 from tensorboard.compat.proto import event_pb2, summary_pb2
 
+from rollwatch.daemon.formats.decoder import Decoder, DecoderState
+from rollwatch.daemon.formats.sieve import sift
+from rollwatch.daemon.runs.pipeline import Piece
 from rollwatch.processors.assembly.items import Row
 from rollwatch.processors.history.entries import folded
 from tests.support.logs import Watch, items_of
@@ -25,6 +29,12 @@ def read(*chunks):
 def records(watch):
     """Each record's attempt, step and values, as the history keeps them."""
     return [(one.attempt, one.step, one.fields) for one in folded(watch.history.rows("records"))]
+
+
+def read_items(text):
+    """With what a format holds back until the end."""
+    decoder = Decoder(DecoderState())
+    return [*(item for items in decoder.decode(sift(text.encode())) for item in items), *decoder.pause()]
 
 
 def rows_of(*chunks):
@@ -85,3 +95,55 @@ def wandb_file(*wandb_records):
             data += struct.pack("<IHB", zlib.crc32(bytes([part]) + body), len(body), part) + body
             is_first = False
     return bytes(data)
+
+
+def table(rows, delimiter=","):
+    lines = [["step", *rows[0][1]], *([step, *fields.values()] for step, fields in rows)]
+    return "".join(delimiter.join(map(str, line)) + "\n" for line in lines)
+
+
+def progress(rows, total=100, headings=None):
+    """The output in which a Trainer draws its bar and its table."""
+    headings = headings or ["Step", "Training Loss", *list(rows[0][1])[1:]]
+    lines = [f"<progress value='{rows[-1][0]}' max='{total}'></progress>\n<table>\n<thead><tr>\n"]
+    lines += [*(f"<th>{heading}</th>\n" for heading in headings), "</tr></thead><tbody>\n"]
+    for step, fields in rows:
+        lines += ["<tr>\n", *(f"<td>{value}</td>\n" for value in (step, *fields.values())), "</tr>\n"]
+    return {"output_type": "display_data", "data": {"text/html": [*lines, "</tbody></table><p>"]}}
+
+
+def notebook(*cells, indent=1):
+    """Each cell is a list of outputs."""
+    cells = [{"cell_type": "code", "outputs": outputs, "source": ["print('{[')"]} for outputs in cells]
+    return json.dumps({"cells": cells, "metadata": {}, "nbformat": 4}, indent=indent) + "\n"
+
+
+def samples(step):
+    """Two groups of four, as verl dumps them. The first is tied at 0, and the other is paid `step / 100` on average."""
+    answers = [("1 + 1?", text, 0.0) for text in ("2", "", "it is 3", "so " * 30)]
+    answers += [("2 + 2?", "it is four", paid * step / 50) for paid in (0, 1, 0, 1)]
+    return [
+        {"input": prompt, "output": text, "gts": "4", "score": paid, "step": step, "acc": float(paid > 0)}
+        for prompt, text, paid in answers
+    ]
+
+
+def json_lines(rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def parquet(rows):
+    import pyarrow.parquet
+
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), file := io.BytesIO())
+    return file.getvalue()
+
+
+def give(watch, block, *, begins_file=False):
+    watch.pipeline.feed([Piece(0, sift(block), begins_file=begins_file)])
+    return watch
+
+
+def rewrite(watch, text):
+    """The file is saved again, from its first byte."""
+    return give(watch, text.encode(), begins_file=True)

@@ -18,13 +18,18 @@ _GROUPED = {
     ".": re.compile(r"[-+]?(?:[1-9]\d{0,2}(?:,\d{2,3})*,\d{3}(?:\.\d*)?|\d*\.\d*(?:[eE][-+]?\d+)?)"),
     ",": re.compile(r"[-+]?(?:[1-9]\d{0,2}(?:\.\d{3})+(?:,\d*)?|\d*,\d*(?:[eE][-+]?\d+)?)"),
 }
+_ACCOUNTANTS_NEGATIVE = re.compile(r"\(([\d.,]+)\)|([\d.,]+)-")
 _WRAPPED = ("tensor(", "np.")
 
 DecimalMark = Literal[".", ","]
 
 
 class AmbiguousError(ValueError):
-    """The table cannot be read without a guess. The message gives the cause, and then a remedy."""
+    """The table cannot be read on without a guess. The message gives the cause, and then a remedy."""
+
+
+class AmbiguousRowError(AmbiguousError):
+    """The next row may be clear."""
 
 
 def split(text: str, delimiter: str) -> list[str] | None:
@@ -59,21 +64,24 @@ def unclosed_quote(line: str) -> AmbiguousError:
 
 
 class Numbers(Struct):
-    """One table has one decimal mark, which its first telling cell shows."""
+    """One table has one decimal mark, which most cells of its first telling row show."""
 
     mark: DecimalMark | None = None
 
     def read(self, cells: list[str], delimiter: str) -> list[float | None]:
         """None for a cell that holds no number."""
         if self.mark is None:
-            self.mark = next(filter(None, map(_mark_shown_by, cells)), None)
+            shown = [mark for cell in cells if (mark := _mark_shown_by(cell))]
+            self.mark = None if not shown else "," if 2 * shown.count(",") > len(shown) else "."
         # Semicolons part the cells wherever the comma is taken.
         mark = self.mark or ("," if delimiter == ";" and any("," in cell for cell in cells) else None)
         return [_number_in(cell, mark) if 0 < len(cell) <= _LONGEST_NUMBER else None for cell in cells]
 
 
 def _bare(cell: str) -> str:
-    return cell.translate(_TYPOGRAPHY).removesuffix("%")
+    text = cell.translate(_TYPOGRAPHY).removesuffix("%")
+    negative = _ACCOUNTANTS_NEGATIVE.fullmatch(text)
+    return f"-{negative[1] or negative[2]}" if negative else text
 
 
 def _mark_shown_by(cell: str) -> DecimalMark | None:
@@ -90,16 +98,14 @@ def _number_in(cell: str, mark: DecimalMark | None) -> float | None:
     if cell.startswith(_WRAPPED):
         return float(value) if isinstance(value := mappings.parse(cell), int | float) else None
     text = _bare(cell)
-    if mark == "," and _GROUPED[","].fullmatch(text):
+    if _GROUPED[","].fullmatch(text) and (mark == "," or not _GROUPED["."].fullmatch(text)):
         text = text.replace(".", "").replace(",", ".")
     elif "," in text and _GROUPED["."].fullmatch(text):
         if mark is None:
-            raise AmbiguousError(
+            raise AmbiguousRowError(
                 f"The comma in {cell!r} may mark decimals or thousands. Save the table with no thousands separators."
             )
         text = text.replace(",", "")
-    elif "," in text and _GROUPED[","].fullmatch(text) and text.strip(","):
-        raise AmbiguousError(f"{cell!r} has a decimal comma, and other cells a point. Use one of them throughout.")
     try:
         return float(text) / 100 if cell.endswith("%") else float(text)
     except ValueError:

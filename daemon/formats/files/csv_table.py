@@ -7,7 +7,7 @@ from zlib import crc32
 from msgspec import Struct, field
 
 from rollwatch.daemon.formats.base import UNPARSABLE, Said
-from rollwatch.daemon.formats.files.cells import AmbiguousError, Numbers, Records, unclosed_quote
+from rollwatch.daemon.formats.files.cells import AmbiguousError, AmbiguousRowError, Numbers, Records, unclosed_quote
 from rollwatch.daemon.formats.files.columns import DELIMITERS, Header, header_in
 from rollwatch.daemon.formats.files.console import ConsoleErrors
 from rollwatch.daemon.formats.files.long_table import LongTable, Steps
@@ -20,6 +20,7 @@ from rollwatch.processors import limits
 from rollwatch.processors.assembly.items import Item, Row, Started
 from rollwatch.processors.assembly.keys import as_step, layout_of
 from rollwatch.processors.events import Fields, Skipped, Unreadable
+from rollwatch.processors.naming.words import words_in
 
 _FORMAT = "table"
 _STRAY = Skipped("stray")
@@ -27,6 +28,7 @@ _EXCELS_HINT = re.compile(r'"?sep=(.)"?[,;\t]*')
 _PADDED_TITLE = re.compile(r'(?:"[^"]*"|[^,;\t"]*)(?:,+|;+|\t+)')  # a spreadsheet gives every row all its cells
 _MOST_LINES_ABOVE = 20
 _BACKWARD_STEPS = 3  # in a row, from the first: no run restarts so
+_ONLY_OF_STEPS = frozenset({"loss", "grad_norm", "learning_rate", "reward_std"})
 _TENSORBOARDS_DOWNLOAD = ["Wall time", "Step", "Value"]
 
 
@@ -77,6 +79,8 @@ class Table(Struct):
         try:
             cells = reading.records.add(line, reading.header.delimiter)
             return self._record(line, cells, reading.header) if cells and any(cells) else ()
+        except AmbiguousRowError as error:
+            return [UNPARSABLE, Unreadable(str(error))]
         except AmbiguousError as error:
             reading.has_failed = True
             return [Unreadable(str(error))]
@@ -104,6 +108,7 @@ class Table(Struct):
             cause = "TensorBoard's download does not say which metric it holds"
             return [Unreadable(f"{cause}. Rename its column Value, say to reward, or name the event file.")]
         if self.part is None and len(header.parts) > 1:
+            self.reading.has_failed = True
             return [_several_runs(header.parts)]
         return []
 
@@ -114,7 +119,7 @@ class Table(Struct):
         if step is None and not (header.step is None and _is_mostly_numbers(cells, numbers)):
             return self._other_line(line, cells, header)
         if any(cells[len(header.keys) :]) and header.shape != "panel":
-            raise AmbiguousError(
+            raise AmbiguousRowError(
                 f"The row {line[:40]!r} has {len(cells)} cells, and the header {len(header.keys)}. "
                 "Name every column, and quote any cell that holds the delimiter."
             )
@@ -161,8 +166,10 @@ class Table(Struct):
             return self._rows(self.long.add(step, key[: limits.TEXT_CHARS], value))
         if header.run is not None:
             fields.pop(header.keys[header.run], None)
-        fields = _only_numbers(fields)
-        return self._row(step, fields, header) if self._is_news(fields, header) else []
+        values = _only_numbers(fields)
+        if not self._is_news(values, header):
+            return []
+        return [*(_garbled(fields) if len(values) < len(fields) else ()), *self._row(step, values, header)]
 
     def _row(self, step: int | None, fields: Fields, header: Header) -> list[Item]:
         if len(fields) < 2 and step is not None:
@@ -171,7 +178,7 @@ class Table(Struct):
             return self.history.read(fields)
         if step is not None:
             return self._rows([(step, fields)])
-        if not (header.shape == "panel" or "epoch" in fields or "loss" in layout_of(tuple(header.keys)).defining):
+        if not (header.shape == "panel" or "epoch" in fields or _has_a_steps_figures(header)):
             raise AmbiguousError("This table has no step column, so its rows may be samples. Add one, named step.")
         return [Row(_FORMAT, fields, is_certain=True)]
 
@@ -239,6 +246,17 @@ def _step_in(cells: list[str], numbers: list[float | None], header: Header) -> i
 
 def _is_mostly_numbers(cells: list[str], numbers: list[float | None]) -> bool:
     return 2 * (len(numbers) - numbers.count(None)) > len(cells) - cells.count("")
+
+
+def _has_a_steps_figures(header: Header) -> bool:
+    training = dict(layout_of(tuple(header.keys)).training)
+    return not _ONLY_OF_STEPS.isdisjoint(training) or "mean" in words_in(training.get("reward", ""))
+
+
+def _garbled(fields: Fields) -> list[Item]:
+    """A signal's cell that has digits, and is no number, is counted. Any other text just means that it is absent."""
+    texts = (fields[key] for _, key in layout_of(tuple(fields)).training if isinstance(fields[key], str))
+    return [UNPARSABLE for text in texts if not text.startswith("[") and any(map(str.isdigit, text))]
 
 
 def _only_numbers(fields: Fields) -> Fields:

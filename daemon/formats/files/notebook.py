@@ -13,6 +13,7 @@ from rollwatch.daemon.formats.base import UNPARSABLE
 from rollwatch.daemon.formats.files.console import ConsoleErrors
 from rollwatch.daemon.formats.files.progress_table import ProgressTable, progress_table
 from rollwatch.daemon.formats.sieve import sift
+from rollwatch.daemon.text import clean_text
 from rollwatch.processors.assembly.items import Ended, Item, Plan, Row, Started
 from rollwatch.processors.assembly.keys import layout_of, step_of
 
@@ -146,6 +147,6 @@ def _errors_in(output: _Output) -> list[Item]:
     """An exception that reaches the notebook has ended its cell."""
     if output.ename is None:
         return []
-    summary = f"{output.ename}: {output.evalue}".partition("\n")[0]
+    summary = clean_text(f"{output.ename}: {output.evalue}".partition("\n")[0])
     as_printed = f'Traceback (most recent call last):\n  File "cell", line 1, in <module>\n{summary}\n'
     return [replace(error, reach="process", where=None, traceback="") for error in ConsoleErrors().read(as_printed)[:1]]

@@ -17,7 +17,8 @@ class ProgressTable(Struct, frozen=True):
 
 
 def progress_table(html: str) -> ProgressTable | None:
-    if "<progress" not in html or "Training Loss" not in html:
+    # A Trainer writes no marked section, and Python's parser raises on one that is malformed.
+    if "<progress" not in html or "Training Loss" not in html or "<![" in html:
         return None
     page = _Page()
     page.feed(html)

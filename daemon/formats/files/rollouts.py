@@ -130,7 +130,8 @@ class Batches(Struct):
     def add(self, sample: Sample) -> list[Item]:
         items: list[Item] = []
         if self.batch is None or sample.step != self.step:
-            if self.step is not None and 0 <= self.step - sample.step <= _LAGGING_STEPS:
+            lag = _LAGGING_STEPS if (self.last_samples or 0) > 1 else 0  # the turns of episodes go back all the time
+            if self.step is not None and 0 <= self.step - sample.step <= lag:
                 return [Skipped("late")]
             items, self.batch, self.step = self.close(), _Batch(sample.step), sample.step
         self.batch.add(sample)

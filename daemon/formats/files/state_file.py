@@ -1,5 +1,6 @@
 """`trainer_state.json`, and other JSON lists of steps. Each is rewritten whole, so old entries come round again."""
 
+import re
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +14,7 @@ from rollwatch.processors.assembly.items import Ended, Item, Plan, Started
 from rollwatch.processors.assembly.keys import layout_of
 
 HISTORY = "log_history"  # and the name of a list that is the whole file
+_NAMES_A_HISTORY = re.compile(r"hist|log|metric|record|train|eval|stat|curve", re.IGNORECASE)
 
 
 class _Seen(Struct):
@@ -30,8 +32,7 @@ class StateFile(Struct):
         self.places = {}
 
     def read_entry(self, name: str, entry: Any) -> Iterator[Item]:
-        """An entry of any other list than a Trainer's must give its step, since it could be a sample or a setting."""
-        if not isinstance(entry, dict) or not (name == HISTORY or _has_a_step(entry)):
+        if not isinstance(entry, dict) or not (name == HISTORY or _is_a_step(name, entry)):
             return
         if name not in self.places and len(self.places) >= limits.LABELS:
             return
@@ -63,5 +64,7 @@ class StateFile(Struct):
         return Started()
 
 
-def _has_a_step(entry: dict[str, Any]) -> bool:
-    return len(entry) <= mappings.MAX_KEYS and layout_of(tuple(entry)).step_key is not None
+def _is_a_step(list_name: str, entry: dict[str, Any]) -> bool:
+    """Other lists hold samples, settings, or the turns of an episode, each with a step and a reward."""
+    layout = layout_of(tuple(entry)[: mappings.MAX_KEYS])
+    return layout.step_key is not None and (len(layout.training) > 1 or bool(_NAMES_A_HISTORY.search(list_name)))

@@ -1,0 +1,152 @@
+import sys
+
+import pytest
+
+from rollwatch.daemon.formats.files.rollouts import RolloutLines
+from rollwatch.daemon.sources import parquet_file
+from rollwatch.daemon.sources.lines import LineSplitter
+from rollwatch.processors.assembly.items import Row
+from tests.support.files import in_pieces, json_lines, parquet, read, records, rewrite, rows_of, samples
+from tests.support.logs import Watch, items_of
+
+STEP_50 = {
+    "rollouts/samples": 8,
+    "rollouts/reward_mean": 0.25,
+    "rollouts/unpaid_ratio": 0,
+    "rollouts/looping_ratio": 1 / 8,
+    "rollouts/reward_zero_ratio": 0.75,
+    "rollouts/components/acc/mean": 0.25,
+    "rollouts/components/acc/zero_ratio": 0.75,
+    "rollouts/tied_ratio": 0.5,
+    "rollouts/length_words_mean": (1 + 0 + 3 + 30 + 4 * 3) / 8,
+    "rollouts/one_word_ratio": 2 / 8,
+}
+
+
+def figures(rows):
+    [(_, _, fields)] = records(read(json_lines(rows)))
+    return {key.removeprefix("rollouts/"): value for key, value in fields.items()}
+
+
+def test_a_steps_samples_become_one_record_whose_words_do_not_pass_for_tokens():
+    watch = read(json_lines(samples(50)))
+    run = watch.run
+    assert records(watch) == [(1, 50, STEP_50)]
+    assert "length" not in run.signals and run.signals["length_words"].last == 5.75
+    assert [one.text for one in run.detail.samples][:3] == ["2", "", "it is 3"]
+
+
+def test_the_daemon_exports_the_shares_of_zero_rewards_and_of_one_token_answers(tmp_path, start_daemon):
+    (path := tmp_path / "dump.jsonl").write_text(json_lines(one for step in (1, 2, 3) for one in samples(step)))
+    daemon = start_daemon(path)
+    daemon.read("dump", 3)
+    zero_ratios = [daemon.metric("rollwatch_reward_zero_ratio", component=name) for name in ("total", "acc")]
+    assert (zero_ratios, daemon.metric("rollwatch_one_token_ratio")) == ([0.75, 0.75], 0.25)
+
+
+def test_a_collapse_to_one_word_answers_is_caught():
+    rows = (one | {"output": "."} if step > 9 else one for step in range(1, 13) for one in samples(step))
+    first = read(json_lines(rows)).run.alerts[0]
+    assert (first.rule, first.step) == ("eos_collapse", 11)
+
+
+def test_a_file_for_each_step_makes_one_run():
+    watch = Watch()
+    for step in 1, 2, 3:
+        rewrite(watch.restart(), json_lines(samples(step))).pipeline.pause()
+        assert (watch.run.train_records, watch.run.attempts) == (step, 1)
+
+
+def test_a_lull_closes_a_step_only_once_it_is_as_large_as_the_one_before():
+    dump, lines = RolloutLines(), json_lines(samples(1) + samples(2)).replace('"gts"', '"truth"').splitlines()
+    given_after = []
+    for number, line in enumerate(lines, start=1):
+        items = [*(dump.read(line) if number > 1 else dump.open(line)), *dump.pause(may_go_on=True)]
+        given_after += [(number, item.fields["rollouts/samples"]) for item in items if isinstance(item, Row)]
+    assert given_after == [(9, 8), (16, 8)]
+
+
+def test_a_slow_workers_sample_is_counted_and_is_no_restart():
+    run = read(json_lines(samples(1) + samples(2) + samples(1)[:1] + samples(2))).run
+    assert (run.train_records, run.attempts, run.skipped) == (2, 1, {"late": 1})
+
+
+def test_token_counts_are_used_where_there_are_any():
+    got = figures({"step": 1, "response": "a b c", "reward": 1, "completion_tokens": count} for count in (1, 9))
+    assert (got["length_tokens_mean"], got["one_token_ratio"], "length_words_mean" in got) == (5, 0.5, False)
+
+
+def test_text_without_spaces_is_not_one_word():
+    got = figures({"step": 1, "response": text, "reward": 1} for text in ("答案是四", "x" * 50))
+    assert (got["length_words_mean"], got["one_word_ratio"]) == (2.5, 0)
+
+
+def test_a_line_may_hold_a_group():
+    got = figures(
+        {"step": 1, "prompt": str(paid), "completions": ["a b", "c d"], "rewards": [1, paid]} for paid in (0, 1)
+    )
+    assert (got["samples"], got["reward_mean"], got["tied_ratio"]) == (4, 0.75, 0.5)
+
+
+def test_a_reward_may_be_an_object_and_a_completion_a_conversation():
+    turns = [{"role": "assistant", "content": "it is four"}]
+    got = figures({"step": 1, "completion": turns, "reward": {"format": 0.5, "exact": paid}} for paid in (0, 1))
+    assert (got["reward_mean"], got["components/exact/zero_ratio"], got["length_words_mean"]) == (1, 0.5, 3)
+
+
+def test_a_missing_reward_is_not_zero():
+    got = figures({"step": 1, "response": "a b", "reward": paid} for paid in (1, None, float("nan"), 0))
+    assert (got["reward_mean"], got["unpaid_ratio"], got["reward_zero_ratio"]) == (0.5, 0.5, 0.5)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [{"prompt": "a", "response": "b", "score": 1}] * 9,
+        [{"step": turn % 3, "response": "go left", "reward": 0} for turn in range(9)],
+    ],
+    ids=["dataset", "turns"],
+)
+def test_what_is_no_dump_gives_no_record(rows):
+    assert read(json_lines(rows)).run.train_records == 0
+
+
+TRL = [
+    {"step": 7, "prompt": prompt, "completion": "it is four", "accuracy": paid, "style": style, "advantage": 0.3}
+    for prompt, paid, style in [("a", 1.0, 0.5), ("a", 0.0, None), ("b", 0.0, 0.5), ("b", 0.0, 0.5)]
+]
+
+
+@pytest.mark.parametrize("size", [1, 10**6])
+def test_trls_parquet_is_read_once_its_footer_is_there(size):
+    *chunks, last = in_pieces(parquet(TRL)[:-1], size)
+    splitter = LineSplitter()
+    assert not any(map(splitter.feed, [*chunks, last]))
+    run = read(*chunks, last, b"1").run
+    last_values = {name: run.signals[name].last for name in ("reward", "reward/style", "reward_zero/accuracy", "tied")}
+    assert (run.step, last_values) == (
+        7,
+        {"reward": 0.625, "reward/style": 0.5, "reward_zero/accuracy": 0.75, "tied": 0.5},
+    )
+
+
+def test_the_trainers_own_reward_wins_over_our_sum():
+    watch = Watch(streams=2).write(parquet(TRL), stream=0).write('{"step": 7, "reward": 0.1, "loss": 1}\n', stream=1)
+    assert (watch.run.train_records, watch.run.signals["reward"].last) == (1, 0.1)
+
+
+def why_not(data):
+    [item] = items_of(data)
+    return item.reason
+
+
+def test_a_parquet_file_that_cannot_be_read_says_why(monkeypatch):
+    whole = parquet(TRL)
+    assert "holds no rollouts" in why_not(parquet([{"prompt": "a", "answer": "b"}]))
+    assert "no footer" in why_not(whole[:-20])
+    assert "damaged" in why_not(whole[:-200] + bytes(192) + whole[-8:])
+    assert "100,000 rows" in why_not(parquet(TRL * 25_001))
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    assert "rollwatch[parquet]" in why_not(whole)
+    monkeypatch.setattr(parquet_file, "MAX_PARQUET_BYTES", len(whole) - 1)
+    assert "larger than" in why_not(whole) and rows_of(whole) == []
