@@ -1,13 +1,16 @@
 """An incident as a notification: plain JSON, Slack or Discord. Text from a log can neither mention nor mark up."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from rollwatch.processors.incidents.alerts import Ending, Severity
+from rollwatch.processors.incidents.alerts import SEVERITY_RANK, Ending, Severity
 from rollwatch.processors.incidents.verdict import IncidentView, Status
+from rollwatch.processors.wording import counted
 
 _ENDINGS: dict[Ending | None, str] = {
     "recovered": "The run has recovered.",
@@ -17,7 +20,8 @@ _ENDINGS: dict[Ending | None, str] = {
     "run_joined": "Closed because this log turned out to be part of another run, which reports on it from now on.",
     "rule_disabled": "Closed because its rule was switched off.",
 }
-_COLOURS = {"critical": 0xD92D20, "warning": 0xF79009, "resolved": 0x12B76A}
+_COLOURS = {"critical": 0xD92D20, "warning": 0xF79009, "resolved": 0x12B76A, "finished": 0x2E90FA}
+_DIGEST_LINES = 12
 _DISCORD_MARKUP = re.compile(r"[\\*_~`|>#\[\]()<:@-]")
 
 
@@ -39,6 +43,7 @@ class Notification(Struct, frozen=True, kw_only=True):
     checkpoint: str | None = None
     sample: str | None = None
     ending: Ending | None = None
+    link: str | None = None
 
 
 def notification_of(
@@ -65,11 +70,32 @@ def notification_of(
     )
 
 
+def digest_of(notes: list[Notification]) -> Notification:
+    """One chat message in place of many, with the worst first."""
+    in_order = sorted(notes, key=lambda note: (note.status != "firing", -SEVERITY_RANK[note.severity]))
+    kinds = Counter(f"{_state(note)} {note.rule}".replace("finished finished", "finished") for note in in_order)
+    lines = [f"{note.run}: {_cut(note.message, 140)}" for note in in_order[:_DIGEST_LINES]]
+    more = [f"And {len(notes) - len(lines):,} more."] * (len(notes) > len(lines))
+    summary = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common(8)) + "."
+    return replace(
+        in_order[0],
+        id=f"{notes[0].id}-and-{len(notes) - 1}",
+        run=counted(len({note.run for note in notes}), "run"),
+        rule=counted(len(notes), "message"),
+        message="\n".join([summary, *lines, *more]),
+        source=None,
+        sample=None,
+        link=notes[0].link and notes[0].link.partition("#")[0],
+    )
+
+
 def _state(note: Notification) -> str:
-    return "resolved" if note.status == "resolved" else note.severity
+    return note.severity if note.status == "firing" else note.status
 
 
 def _title(note: Notification) -> str:
+    if note.rule == "finished":
+        return f"FINISHED: {note.run}"
     return f"{_state(note).upper()}: {note.rule} in {note.run}"
 
 
@@ -88,6 +114,8 @@ def _slack(note: Notification) -> dict[str, Any]:
     ]
     if note.sample is not None:
         blocks.append({"type": "section", "text": plain(f"Sample completion: {note.sample or '(empty)'}", 1000)})
+    if note.link:  # the run's name in it is percent-encoded, so it holds no markup
+        blocks.append({"type": "section", "text": {"type": "mrkdwn", "text": f"<{note.link}|Open in rollwatch>"}})
     blocks.append({"type": "context", "elements": [plain(f"{note.host} {note.source or ''}", 500)]})
     fallback = plain(f"{_title(note)}. {note.message}", 3000)["text"]
     return {"text": fallback, "mrkdwn": False, "unfurl_links": False, "unfurl_media": False, "blocks": blocks}
@@ -103,6 +131,8 @@ def _discord(note: Notification) -> dict[str, Any]:
         "color": _COLOURS[_state(note)],
         "footer": {"text": _cut(f"{note.host} {note.source or ''}", 500)},
     }
+    if note.link:
+        embed["url"] = note.link
     if note.sample is not None:
         embed["fields"] = [{"name": "Sample completion", "value": plain(note.sample.strip() or "(empty)", 1024)}]
     return {"embeds": [embed], "allowed_mentions": {"parse": []}}

@@ -19,6 +19,8 @@ COMMANDS = {
     "inspect": "show how a log is read: its format, its keys and what is skipped",
     "export": "print every logged number as CSV or JSON lines",
     "status": "show a running daemon's overview",
+    "ack": "acknowledge a run's incidents, or mark them a false alarm",
+    "mute": "hold back the notifications of some runs for a while",
     "rules": "list the rules, their settings and what they need",
     "dashboard": "write the training dashboard JSON from logs",
     "wandb-check": "check a run's validation rollouts, on W&B or offline",

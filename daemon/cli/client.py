@@ -1,5 +1,6 @@
 """Asks a running daemon for its JSON."""
 
+import argparse
 import urllib.error
 import urllib.request
 from http.client import HTTPException
@@ -7,22 +8,32 @@ from typing import TypeVar
 
 import msgspec
 
-from rollwatch.daemon.config.credentials import read_token
-from rollwatch.daemon.config.settings import TOKEN_VARIABLE, Config
+from rollwatch.daemon.config.credentials import own_secret, read_token
+from rollwatch.daemon.config.settings import TOKEN_VARIABLE, Config, load_config
 from rollwatch.daemon.errors import Exit, UserError
 
 Item = TypeVar("Item")
 
 
+def base_url(url: str | None, config: Config) -> str:
+    address = url or config.http.listen.replace("0.0.0.0", "127.0.0.1").replace("[::]", "[::1]")
+    return (address if "://" in address else f"http://{'localhost' if address[0] == ':' else ''}{address}").rstrip("/")
+
+
+def secret_of(args: argparse.Namespace) -> str:
+    """What the daemon takes for a change."""
+    from rollwatch.daemon.cli.asking import state_dir_of
+
+    return read_token(load_config(args.config).http) or own_secret(state_dir_of(args), may_make=False)
+
+
 def fetch(url: str | None, config: Config, collection: str, shape: type[Item]) -> list[Item]:
     """The items of `/api/COLLECTION`."""
-    address = url or config.http.listen.replace("0.0.0.0", "127.0.0.1").replace("[::]", "[::1]")
-    base = (address if "://" in address else f"http://{'localhost' if address[0] == ':' else ''}{address}").rstrip("/")
-    token = read_token(config.http)
+    base, token = base_url(url, config), read_token(config.http)
     try:
         request = urllib.request.Request(f"{base}/api/{collection}")
         if token:
-            request.add_unredirected_header("Authorization", f"Bearer {token}")
+            request.add_unredirected_header("Authorization", f"Bearer {token}".encode().decode("latin-1"))
         # A cluster's proxy is for the internet, and cannot reach a daemon inside.
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=30) as reply:
             return msgspec.convert(msgspec.json.decode(reply.read())[collection], list[shape])  # type: ignore[valid-type]

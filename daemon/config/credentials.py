@@ -1,10 +1,13 @@
 """Secrets that the config names but does not hold."""
 
 import os
+import secrets
 from pathlib import Path
 
+from rollwatch.daemon.atomic import write_atomically
 from rollwatch.daemon.config.settings import TOKEN_VARIABLE, Http
 from rollwatch.daemon.errors import UserError
+from rollwatch.daemon.logs import keep_secret
 
 
 def read_secret(variable: str | None, file: str | None, place: str) -> str | None:
@@ -25,4 +28,19 @@ def read_secret(variable: str | None, file: str | None, place: str) -> str | Non
 
 
 def read_token(http: Http) -> str | None:
-    return read_secret(http.token_env, http.token_file, "http") or os.environ.get(TOKEN_VARIABLE) or None
+    token = read_secret(http.token_env, http.token_file, "http") or os.environ.get(TOKEN_VARIABLE, "").strip() or None
+    keep_secret(token)
+    return token
+
+
+def own_secret(state_dir: Path, *, may_make: bool) -> str:
+    """What a change needs where no token is configured. Only the state folder's owner can read it."""
+    path = state_dir / "secret"
+    try:
+        if may_make and not (path.exists() and path.stat().st_size):
+            write_atomically(path, secrets.token_urlsafe(24).encode(), 0o600)
+        return path.read_text("ascii", "replace").strip()
+    except OSError as error:
+        raise UserError(
+            f"cannot use {path}: {error.strerror}; be the daemon's user, and give its --state-dir"
+        ) from None

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from itertools import pairwise
+from pathlib import PurePath
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -14,16 +15,24 @@ from rollwatch.processors.rules import RULES_BY_NAME
 
 Trigger = Literal["run_finished", "run_crashed", "alert", "validation", "interval", "manual"]
 
-PLACEHOLDERS = ("run", "source", "rule", "severity", "step", "checkpoint")
+PLACEHOLDERS = ("run", "source", "rule", "severity", "step", "checkpoint", "verdict")
 # `${HOME}`, `{}` and JSON are left alone, and `{{run}}` is a literal `{run}`.
 _PLACEHOLDER = re.compile(r"\{(\{[a-z_]+\})\}|(?<!\$)\{([a-z_]+)\}")
 _SCRIPT_FOLLOWS = re.compile(r"(?:.*/)?(?:(?:ba|da|z|k|fi)?sh|python[\d.]*|perl|ruby|node)")
-_FROM_THE_LOG = ("run", "source", "checkpoint")
+_FROM_THE_LOG = ("run", "source", "checkpoint", "verdict")
+_MEANS_SOMETHING_TO_A_SHELL = re.compile(r"[^\w@%+=:,./-]")
+_CODE_FOLLOWS = re.compile(r"-[A-Za-z]*c[A-Za-z]*|--(?:wrap|command|eval|exec)")
+_JOINS_ITS_ARGUMENTS = re.compile(r"(?:.*/)?(?:ssh|pdsh|clush|watch|tmux|parallel|eval)")
+_STOPS_A_RUN = re.compile(
+    r"\b(?:p?kill|killall|scancel|qdel|bkill|(?:systemctl|docker|podman|job) (?:--user )?stop|kubectl delete)\b"
+)
 _WHY_UNKNOWN = {
-    "checkpoint": "the log gives no path of a checkpoint from before the fault",
+    "checkpoint": "no checkpoint from before the fault was found on disk; if there is one, give `output_dir`",
     "step": "the log shows no step yet",
     **dict.fromkeys(("rule", "severity"), "only an alert or a crash has one"),
 }
+
+_KEEP_CHECKPOINT = PurePath(__file__).parents[1] / "workers/keep_checkpoint.py"
 
 Seconds = Annotated[float, Meta(gt=0, le=1e9)]
 
@@ -56,6 +65,10 @@ class WandbCheckJob(Struct, frozen=True, forbid_unknown_fields=True):
     max_shortfall: Annotated[int, Meta(ge=0)] | None = None
 
 
+class KeepCheckpointJob(Struct, frozen=True, forbid_unknown_fields=True):
+    out: str
+
+
 class JobSpec(Struct, frozen=True, forbid_unknown_fields=True):
     name: str
     on: Trigger | tuple[Trigger, ...] = "manual"
@@ -66,6 +79,9 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True):
     command: tuple[str, ...] | None = None
     bundle: BundleJob | None = None
     wandb_check: WandbCheckJob | None = None
+    keep_checkpoint: KeepCheckpointJob | None = None
+    output_dir: str | None = None
+    stops_run: bool | None = None
     timeout_seconds: Seconds = 3600.0
     retries: Annotated[int, Meta(ge=0, le=100)] | None = None
     retry_seconds: Seconds = 10.0
@@ -74,8 +90,8 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         if not re.fullmatch(r"\w[\w.-]{0,63}", self.name):
             raise ValueError("a `name` is up to 64 letters, digits, dots, dashes and underscores")
-        if [self.command, self.bundle, self.wandb_check].count(None) != 2 or self.command == ():
-            raise ValueError("give exactly one of `command`, `bundle` and `wandb_check`")
+        if [self.command, self.bundle, self.wandb_check, self.keep_checkpoint].count(None) != 3 or self.command == ():
+            raise ValueError("give exactly one of `command`, `bundle`, `wandb_check` and `keep_checkpoint`")
         if ("interval" in self.triggers) != (self.every_seconds is not None):
             raise ValueError('`on = "interval"` and `every_seconds` go together')
         if unknown := [rule for rule in self.rules if rule not in RULES_BY_NAME]:
@@ -92,7 +108,15 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def kind(self) -> str:
-        return "command" if self.command else "bundle" if self.bundle else "wandb_check"
+        return next(kind for kind in ("command", "bundle", "wandb_check", "keep_checkpoint") if getattr(self, kind))
+
+    @property
+    def evidently_stops_run(self) -> bool:
+        return bool(_STOPS_A_RUN.search(" ".join(self.command or ()))) if self.stops_run is None else self.stops_run
+
+    @property
+    def may_stop_run(self) -> bool:
+        return self.command is not None and self.stops_run is not False
 
     @property
     def most_attempts(self) -> int:
@@ -101,7 +125,7 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def placeholders(self) -> set[str]:
-        return {name for argument in self._template() for name in _names(argument)}
+        return {name for argument in (*self._template(), self.output_dir or "") for name in _names(argument)}
 
     def wants(self, trigger: Trigger, run: str) -> bool:
         return trigger in self.triggers and fnmatchcase(run, self.runs)
@@ -112,11 +136,18 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True):
         return listed and SEVERITY_RANK[severity] >= SEVERITY_RANK[self.severity]
 
     def arguments(self, values: Mapping[str, str]) -> list[str]:
+        if self.command:
+            _check_no_value_becomes_code(self.command, values)
         return [_fill(argument, values) for argument in self._template()]
+
+    def output_dirs(self, values: Mapping[str, str]) -> list[str]:
+        return [_fill(self.output_dir, values)] if self.output_dir else []
 
     def _template(self) -> list[str]:
         if self.command:
             return list(self.command)
+        if self.keep_checkpoint:
+            return [sys.executable, "-I", "-S", str(_KEEP_CHECKPOINT), "{checkpoint}", self.keep_checkpoint.out]
         worker = self.bundle or self.wandb_check or WandbCheckJob()
         options = {name: getattr(worker, name) for name in worker.__struct_fields__}
         project, run_name = options.pop("project", None), options.pop("run_name", None)
@@ -144,6 +175,21 @@ def _check_no_text_becomes_code(command: tuple[str, ...]) -> None:
                 f"{{{unsafe[0]}}} inside a script would run text from a log as code; "
                 f'pass it as a further argument, or read "$ROLLWATCH_{unsafe[0].upper()}"'
             )
+
+
+def _check_no_value_becomes_code(command: tuple[str, ...], values: Mapping[str, str]) -> None:
+    """No list of interpreters is complete, so a value inside a longer argument must be harmless to any shell."""
+    for place, argument in enumerate(command[1:], 1):
+        is_whole = _PLACEHOLDER.fullmatch(argument)
+        is_script = _CODE_FOLLOWS.fullmatch(command[place - 1]) or any(
+            map(_JOINS_ITS_ARGUMENTS.fullmatch, command[:place])
+        )
+        for name in _names(argument) if is_script or not is_whole else ():
+            if unsafe := _MEANS_SOMETHING_TO_A_SHELL.search(values.get(name, "")):
+                raise MissingValueError(
+                    f"{{{name}}} holds {unsafe[0]!a}, which a shell would interpret; "
+                    f'pass it as an argument of its own, or read "$ROLLWATCH_{name.upper()}"'
+                )
 
 
 def _fill(argument: str, values: Mapping[str, str]) -> str:

@@ -1,28 +1,61 @@
-"""Jobs asked for by hand. A request is a file in the state folder, so that HTTP stays read-only."""
+"""What a command asks of a running daemon. A request is a file in the state folder, so only its owner can make one."""
 
 import secrets
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Raw, Struct
 
 from rollwatch.daemon.atomic import write_atomically
 
-
-class Request(Struct, frozen=True):
-    id: str
-    job: str
-    run: str | None
+LONGEST_MUTE_DAYS = 366
 
 
-def submit(state_dir: Path, job: str, run: str | None) -> tuple[Request, Path]:
+class AckRequest(Struct, frozen=True):
+    run: str
+    note: str | None = None
+    false_alarm: bool = False
+
+
+class Acknowledged(Struct, frozen=True):
+    acknowledged: int
+    override: str | None
+
+
+class MuteRequest(Struct, frozen=True):
+    runs: Annotated[str, Meta(min_length=1, max_length=1000)]
+    seconds: Annotated[float, Meta(ge=0, le=LONGEST_MUTE_DAYS * 86400)]
+    rule: str | None = None
+
+
+class Muted(Struct, frozen=True):
+    runs: list[str]  # those that match now
+    until: float
+
+
+class Request(Struct, frozen=True, omit_defaults=True):
+    """It asks for a job, an acknowledgement or a mute."""
+
+    id: str = msgspec.field(default_factory=lambda: secrets.token_hex(6))
+    job: str | None = None
+    run: str | None = None
+    ack: AckRequest | None = None
+    mute: MuteRequest | None = None
+
+
+class Answer(Struct, frozen=True):
+    refusal: str | None = None
+    result: Raw = Raw(b"null")
+
+
+def submit(state_dir: Path, request: Request) -> Path:
     """The file stays until the daemon has answered."""
-    request = Request(secrets.token_hex(6), job, run)
     path = state_dir / f"request-{time.time_ns()}.json"
     write_atomically(path, msgspec.json.encode(request), 0o644)  # root may be asking a daemon that runs as someone else
-    return request, path
+    return path
 
 
 def pending(state_dir: Path) -> Iterator[tuple[Request, Path]]:
@@ -33,15 +66,17 @@ def pending(state_dir: Path) -> Iterator[tuple[Request, Path]]:
             path.unlink()
 
 
-def answer(path: Path, refusal: str | None) -> None:
-    if refusal:
-        path.with_suffix(".refused").write_text(refusal, encoding="utf-8")
-    path.unlink(missing_ok=True)
+def answer(path: Path, given: Answer) -> None:
+    try:
+        if given != Answer():
+            path.with_suffix(".answer").write_bytes(msgspec.json.encode(given))
+    finally:
+        path.unlink(missing_ok=True)
 
 
-def take_refusal(path: Path) -> str | None:
-    if not (note := path.with_suffix(".refused")).exists():
-        return None
-    refusal = note.read_text(encoding="utf-8")
+def take_answer(path: Path) -> Answer:
+    if not (note := path.with_suffix(".answer")).exists():
+        return Answer()
+    given = msgspec.json.decode(note.read_bytes(), type=Answer)
     note.unlink()
-    return refusal
+    return given

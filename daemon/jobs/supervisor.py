@@ -4,30 +4,42 @@ import asyncio
 import secrets
 import shlex
 import time
+from collections import Counter
 from collections.abc import Callable, Coroutine
+from concurrent.futures import Executor
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rollwatch.daemon.config.jobs import JobSpec, MissingValueError, Trigger
 from rollwatch.daemon.config.settings import Config
-from rollwatch.daemon.errors import Exit
+from rollwatch.daemon.errors import Exit, UserError
 from rollwatch.daemon.jobs import worker
 from rollwatch.daemon.jobs.requests import Request
 from rollwatch.daemon.logs import Faults, log
-from rollwatch.daemon.store.schema import StoredJob
+from rollwatch.daemon.runs.checkpoints import find_checkpoint
+from rollwatch.daemon.store.schema import CheckpointSearch, StoredJob
 from rollwatch.daemon.store.store import Store
 from rollwatch.exporters.views import JobOutcome, JobView
+from rollwatch.processors.history.entries import Entry, History
+from rollwatch.processors.masking import mask
 
 MAX_QUEUED = 1000
 MAX_FINISHED = 200
 MAX_STORED_OUTPUT_CHARS = 8000
+_RECORDS_MATCHED = 10_000
 _SUMMARY_CHARS = 300
 _LONGEST_BACKOFF_SECONDS = 3600
 
-Values = dict[str, str]
+
+class Subject(Struct, frozen=True):
+    """The run that a job speaks of."""
+
+    values: dict[str, str] = {}
+    checkpoints: CheckpointSearch | None = None
 
 
 class _Summarised(Struct):
@@ -41,11 +53,12 @@ class Supervisor:
         spawn: Callable[[Coroutine[None, None, None]], None],
         state_dir: Path,
         faults: Faults,
-        on_end: Callable[[JobView], None],
+        on_change: Callable[[JobView], None],
+        pool: Executor,
     ) -> None:
         self.specs: dict[str, JobSpec] = {}
         self.outcomes = store.setting("job_outcomes", dict[str, dict[str, int]]())
-        self._store, self._spawn, self._faults, self._on_end = store, spawn, faults, on_end
+        self._store, self._spawn, self._faults, self._on_change, self._pool = store, spawn, faults, on_change, pool
         self._workers = worker.Workers(state_dir)
         self._config = Config()
         self._jobs = dict(sorted(store.load("job", StoredJob).items(), key=lambda item: item[1].view.queued_at))
@@ -60,48 +73,52 @@ class Supervisor:
     def views(self) -> list[JobView]:
         return [job.view for job in reversed(self._jobs.values())]
 
-    def enqueue(self, spec: JobSpec, trigger: Trigger, values: Values, job_id: str | None = None) -> None:
-        job_id, run = job_id or secrets.token_hex(6), values.get("run")
+    def enqueue(self, spec: JobSpec, trigger: Trigger, subject: Subject, job_id: str | None = None) -> None:
+        job_id, run = job_id or secrets.token_hex(6), subject.values.get("run")
         view = JobView(id=job_id, name=spec.name, kind=spec.kind, run=run, trigger=trigger, queued_at=time.time())
-        job = self._jobs[job_id] = StoredJob(view, values)
+        job = self._jobs[job_id] = StoredJob(view, subject.values, checkpoints=subject.checkpoints)
         self._store.put("job", job_id, job)
         if len(self._with_status("queued")) > MAX_QUEUED:
             self._finish(job, "failed", f"not run, because {MAX_QUEUED:,} jobs are already waiting")
         else:
             asyncio.get_running_loop().call_soon(self._start_due, time.time())
 
-    def enqueue_request(self, request: Request, values: Values) -> str | None:
-        """Returns why not, if it is refused. A typing mistake is no failure of the job."""
+    def enqueue_request(self, request: Request, subject: Subject) -> None:
+        """A typing mistake is no failure of the job."""
         if request.id in self._jobs:
-            return None
-        if (spec := self.specs.get(request.job)) is None:
-            return f"the daemon has no job named {request.job}; it has {', '.join(self.specs) or 'none'}"
-        if request.run is not None and not values:
-            return f"the daemon has no run named {request.run}; `rollwatch status` lists them"
+            return
+        if (spec := self.specs.get(request.job or "")) is None:
+            raise UserError(f"the daemon has no job named {request.job}; it has {', '.join(self.specs) or 'none'}")
+        if request.run is not None and not subject.values:
+            raise UserError(f"the daemon has no run named {request.run}; `rollwatch status` lists them")
         if request.run is None and spec.placeholders:
-            return f"{spec.name} speaks of a run; give --run"
-        self.enqueue(spec, "manual", values, request.id)
-        return None
+            raise UserError(f"{spec.name} speaks of a run; give --run")
+        self.enqueue(spec, "manual", subject, request.id)
 
-    def tick(self, now: float, running_runs: Callable[[], list[Values]]) -> None:
+    def shift_clock(self, seconds: float) -> None:
+        self._last_intervals = {name: last + seconds for name, last in self._last_intervals.items()}
+        for job in self._with_status("queued"):
+            job.not_before += seconds * bool(job.not_before)
+
+    def tick(self, now: float, running_runs: Callable[[], list[Subject]]) -> None:
         for spec in self.specs.values():
             if spec.every_seconds is None:
                 continue
             last = self._last_intervals.get(spec.name)
-            if last is None or now - last >= spec.every_seconds:
+            if last is None or abs(now - last) >= spec.every_seconds:
                 self._last_intervals[spec.name] = now
                 self._store.put("setting", "last_intervals", self._last_intervals)
                 if last is not None:
                     self._enqueue_interval(spec, running_runs())
         self._start_due(now)
 
-    def _enqueue_interval(self, spec: JobSpec, runs: list[Values]) -> None:
+    def _enqueue_interval(self, spec: JobSpec, runs: list[Subject]) -> None:
         """Once for each running run if the job speaks of one, and otherwise once. A slow job does not pile up."""
         unfinished = {job.view.run for job in self._with_status("queued", "running") if job.view.name == spec.name}
-        per_run = [values for values in runs if fnmatchcase(values["run"], spec.runs)]
-        for values in per_run if spec.placeholders or spec.runs != "*" else [{}]:
-            if values.get("run") not in unfinished:
-                self.enqueue(spec, "interval", values)
+        per_run = [one for one in runs if fnmatchcase(one.values["run"], spec.runs)]
+        for subject in per_run if spec.placeholders or spec.runs != "*" else [Subject()]:
+            if subject.values.get("run") not in unfinished:
+                self.enqueue(spec, "interval", subject)
 
     def _with_status(self, *statuses: str) -> list[StoredJob]:
         return [job for job in self._jobs.values() if job.view.status in statuses]
@@ -109,9 +126,10 @@ class Supervisor:
     def _start_due(self, now: float) -> None:
         running = self._with_status("running")
         for job in self._with_status("queued"):
-            if len(running) >= self._config.limits.concurrent_jobs:
-                return
             view = job.view
+            # A checkpoint is deleted whether or not we have room to keep it.
+            if len(running) >= self._config.limits.concurrent_jobs and view.kind != "keep_checkpoint":
+                continue
             # Two builds of one bundle would write to the same folder.
             clashes = any(
                 one.view.name == view.name and (view.kind == "bundle" or one.view.run == view.run) for one in running
@@ -137,17 +155,27 @@ class Supervisor:
     async def _attempt(self, job: StoredJob) -> None:
         if (spec := self.specs.get(job.view.name)) is None:
             return self._finish(job, "could_not_check", "not run: it is no longer in the config")
+        if job.checkpoints and (
+            "checkpoint" in spec.placeholders or job.view.trigger not in ("interval", "validation")
+        ):
+            job.values = job.values | await self._checkpoint(job.checkpoints, spec, job.values)
+        elif job.checkpoints and job.checkpoints.as_logged:
+            job.values = job.values | {"checkpoint": job.checkpoints.as_logged}
         arguments = spec.arguments(job.values)
         if spec.dry_run:
-            return self._finish(job, "dry_run", f"would run: {shlex.join(arguments)}")
+            return self._finish(job, "dry_run", mask(f"would run: {shlex.join(arguments)}"))
         log.info("job_started", job=spec.name, run=job.view.run, trigger=job.view.trigger, attempt=job.view.attempts)
+        self._on_change(job.view)
         env = self._workers.environment(job.values, self._config.secret_variables())
         ending = await self._workers.run(arguments, env, spec.timeout_seconds)
         job.view.exit_status, job.view.output = (
             ending.status,
-            (ending.stdout + ending.stderr)[-MAX_STORED_OUTPUT_CHARS:],
+            mask(ending.stdout + ending.stderr)[-MAX_STORED_OUTPUT_CHARS:],
         )
-        outcome, summary = _outcome(spec, ending), _summary(spec, ending)
+        outcome, summary = (
+            _outcome(spec, ending),
+            _summary(spec, replace(ending, stdout=mask(ending.stdout), stderr=mask(ending.stderr))),
+        )
         job.failures += outcome != "ok"
         is_final = outcome == "ok" or (spec.wandb_check is not None and outcome == "failed")
         if is_final or job.failures >= spec.most_attempts:
@@ -158,6 +186,19 @@ class Supervisor:
         log.warning("job_will_retry", job=spec.name, run=job.view.run, summary=summary)
         return None
 
+    async def _checkpoint(self, search: CheckpointSearch, spec: JobSpec, values: dict[str, str]) -> dict[str, str]:
+        def latest_records(history: History) -> list[Entry]:
+            count = history.count("records")
+            return [
+                replace(row, fields={}) for row in history.rows("records", range(count - _RECORDS_MATCHED, count + 1))
+            ]
+
+        records = await self._store.read_history(search.run, latest_records)
+        search = replace(search, outputs=[*spec.output_dirs(values), *search.outputs])
+        finding = asyncio.get_running_loop().run_in_executor(self._pool, find_checkpoint, search, records)
+        path = await asyncio.wait_for(finding, spec.timeout_seconds)
+        return {} if path is None else {"checkpoint": path}
+
     def _finish(self, job: StoredJob, outcome: JobOutcome, summary: str) -> None:
         view = job.view
         view.status, view.summary, view.finished_at = outcome, summary, time.time()
@@ -165,12 +206,20 @@ class Supervisor:
         if (counts := self.outcomes.get(view.name)) is not None:
             counts[outcome] = counts.get(outcome, 0) + 1
             self._store.put("setting", "job_outcomes", self.outcomes)
-        for old in [one for one in self._jobs.values() if one.view.finished_at][:-MAX_FINISHED]:
-            del self._jobs[old.view.id]
-            self._store.put("job", old.view.id, None)
+        self._forget_old_results()
         say = log.info if outcome in ("ok", "dry_run") else log.warning
         say("job_ended", job=view.name, run=view.run, outcome=outcome, summary=summary)
-        self._on_end(view)
+        self._on_change(view)
+
+    def _forget_old_results(self) -> None:
+        """The job with the most results gives up its oldest, so that a frequent job does not push out a rare one."""
+        finished = [job.view for job in self._jobs.values() if job.view.finished_at]
+        while len(finished) > MAX_FINISHED:
+            ((commonest, _),) = Counter(view.name for view in finished).most_common(1)
+            old = min((view for view in finished if view.name == commonest), key=lambda view: view.finished_at or 0)
+            finished.remove(old)
+            del self._jobs[old.id]
+            self._store.put("job", old.id, None)
 
 
 def _outcome(spec: JobSpec, ending: worker.Ending) -> JobOutcome:
@@ -184,7 +233,7 @@ def _outcome(spec: JobSpec, ending: worker.Ending) -> JobOutcome:
 def _summary(spec: JobSpec, ending: worker.Ending) -> str:
     if ending.status is None:
         return f"killed at its deadline of {spec.timeout_seconds:g} s"
-    if not spec.command:
+    if spec.bundle or spec.wandb_check:
         try:
             return msgspec.json.decode(ending.stdout, type=_Summarised).summary[:_SUMMARY_CHARS]
         except msgspec.DecodeError:

@@ -6,7 +6,7 @@ equal first steps, neither is joined. Logs with no values to compare are joined 
 
 import math
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import chain, pairwise
 from pathlib import PurePath
@@ -15,6 +15,7 @@ from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.runs.groups import Group, Placed, Turns
 from rollwatch.daemon.runs.previews import OPENING_RECORDS, Beginning, beginnings_of
 from rollwatch.daemon.sources import places
+from rollwatch.processors.events import Signals
 
 _COMPARED = ("loss", "reward", "length", "grad_norm", "entropy", "kl")
 _PRINTED_ERROR = 6e-4  # verl prints three decimals, and transformers four digits
@@ -80,7 +81,11 @@ class Trainings:
     def _later_attempt(self, stem: str) -> tuple[int, str, str] | None:
         def attempts(console: str) -> list[int]:
             beginnings = enumerate(self._beginnings(console, True))
-            return [number for number, beginning in beginnings if number and _agree(self._first(stem), beginning)]
+            return [
+                number
+                for number, beginning in beginnings
+                if number and agree(self._first(stem).records, beginning.records)
+            ]
 
         console = self._nearest(stem, "console", lambda _, other: len(attempts(other)) == 1)
         return None if console is None else (attempts(console)[0], stem, console)
@@ -115,11 +120,11 @@ class Trainings:
         return self._kinds[stem] == "console" and self._first(stem).has_moving_bar and not self._first(stem).records
 
     def _fits(self, one: str, other: str) -> bool | None:
-        return _agree(self._first(one), self._first(other))
+        return agree(self._first(one).records, self._first(other).records)
 
     def _begins_alike(self, one: str, other: str) -> bool | None:
         """A snapshot from after a resume has lost the steps that the resume took again."""
-        return _agree(self._first(one), Beginning(self._first(other).records[:OPENING_RECORDS]))
+        return agree(self._first(one).records, self._first(other).records[:OPENING_RECORDS])
 
     def _twin(self, stem: str, kind: str) -> str | None:
         twin = self._nearest(stem, kind, self._fits)
@@ -150,10 +155,11 @@ def _folders(stem: str) -> Iterable[PurePath]:
     return PurePath(stem).parents
 
 
-def _agree(one: Beginning, other: Beginning) -> bool | None:
+def agree(one: Sequence[Signals], other: Sequence[Signals]) -> bool | None:
+    """Whether these are the same records, as far as both go. None if too few of their values can be compared."""
     pairs = [
         (value, twin)
-        for ours, theirs in zip(one.records, other.records, strict=False)
+        for ours, theirs in zip(one, other, strict=False)
         for name in _COMPARED
         if _is_finite(value := ours.get(name)) and _is_finite(twin := theirs.get(name))
     ]

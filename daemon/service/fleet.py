@@ -3,7 +3,6 @@
 import asyncio
 import os
 import time
-from collections.abc import Callable
 from pathlib import PurePath
 
 from msgspec.structs import replace
@@ -12,6 +11,7 @@ from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.logs import Faults, log
 from rollwatch.daemon.runs.naming import name_runs
 from rollwatch.daemon.service.reading import RunReader, Turns
+from rollwatch.daemon.service.renames import are_folders_gone, renamed
 from rollwatch.daemon.service.run_ids import RunIds
 from rollwatch.daemon.service.watched import Surroundings, WatchedRun, open_streams
 from rollwatch.daemon.sources.discovery import is_excluded
@@ -19,32 +19,37 @@ from rollwatch.daemon.sources.files import Followed, Poller
 from rollwatch.daemon.sources.open_file import Fingerprint
 from rollwatch.daemon.sources.pipes import STDIN, stream_name
 from rollwatch.daemon.sources.places import path_of
+from rollwatch.daemon.sources.scanner import Found
 from rollwatch.daemon.sources.threads import BlockingPool
 from rollwatch.daemon.sources.wandb_address import is_wandb
 from rollwatch.daemon.store.schema import RunHeader, StoredStream
-from rollwatch.daemon.store.store import Store
 from rollwatch.daemon.text import clean_text
 from rollwatch.processors.snapshot import RunSnapshot
 
 _JOBS = "jobs:"  # the source of a run with no log, which carries the failures of jobs that belong to no run
+_QUIET_SECONDS = 3600.0  # a run that has not ended gives up its place only after this
 
 
 class Fleet:
-    def __init__(self, config: Config, store: Store, faults: Faults, on_change: Callable[[WatchedRun], None]) -> None:
+    def __init__(self, around: Surroundings) -> None:
         self.runs: dict[str, WatchedRun] = {}  # those being watched, by their key in the store
         self.by_path: dict[str, WatchedRun] = {}
         self.pool = BlockingPool()
         self.poller = Poller(self.pool)
         self.changing = asyncio.Lock()  # held by whoever changes which run has which log
-        self._around = Surroundings(config, store, faults, on_change)
-        self._shelved = store.load("run", RunHeader)  # stored, but under no source of this config
-        self._ids = RunIds(store)
+        self._around = around
+        self._shelved = around.store.load("run", RunHeader)  # stored, but under no source of this config
+        self._ids = RunIds(around.store)
         self._readers: dict[str, RunReader] = {}
         self._turns = Turns()
 
     @property
     def config(self) -> Config:
         return self._around.config
+
+    @property
+    def faults(self) -> Faults:
+        return self._around.faults
 
     def visible(self) -> list[WatchedRun]:
         of_jobs = self.by_path.get(_JOBS)
@@ -73,7 +78,8 @@ class Fleet:
             marks.setdefault(mark.inode, []).append(mark)
         return marks
 
-    def note_moves(self, paths: dict[int, str]) -> None:
+    def note_moves(self, moved: dict[int, Found]) -> None:
+        paths = {inode: one.path for inode, one in moved.items()}
         for follower in self._followers() if paths else ():
             follower.note_moves(paths)
 
@@ -174,6 +180,39 @@ class Fleet:
             if run.is_caught_up and run.header.active_at < oldest and not run.header.is_retired:
                 log.info("run_retired", run=run.name)
                 run.retire(self._ids.of(run.header.id))
+
+    async def until_caught_up(self, most_seconds: float) -> None:
+        deadline = time.monotonic() + most_seconds
+        while time.monotonic() < deadline and not all(run.is_caught_up for run in self.runs.values()):
+            await asyncio.sleep(0.01)
+
+    def make_room(self, newer_than: float) -> bool:
+        """Retire the run that has been quiet for longest, if it has ended or was last heard before this time."""
+
+        def last_heard(run: WatchedRun) -> float:
+            return run.state.life.last_arrival or run.header.active_at
+
+        quiet = (run for run in self.visible() if run.is_caught_up and last_heard(run) < newer_than)
+        gone = (
+            run for run in quiet if run.state.life.state != "running" or newer_than - last_heard(run) > _QUIET_SECONDS
+        )
+        if (run := min(gone, key=last_heard, default=None)) is not None:
+            log.info("run_retired", run=run.name, reason="limits.runs")
+            run.retire(self._ids.of(run.header.id))
+        return run is not None
+
+    async def note_renames(self, moved: dict[int, Found]) -> None:
+        """A log whose whole folder has been renamed is followed under its new path."""
+        for run in list(self.runs.values()) if moved else ():
+            streams = [renamed(stream, moved) for stream in run.header.streams]
+            paths = [(old.path, new.path) for old, new in zip(run.header.streams, streams, strict=True) if old != new]
+            ask = asyncio.get_running_loop().run_in_executor
+            if paths and await ask(self.pool, are_folders_gone, [os.fsdecode(old) for old, _ in paths]):
+                async with self.changing:
+                    if run.key in self.runs and not any(os.fsdecode(new) in self.by_path for _, new in paths):
+                        await self._let_go(run)
+                        run.revise(streams=[renamed(stream, moved) for stream in run.header.streams])
+                        self._watch(run)
 
     async def close(self) -> None:
         for run in list(self.runs.values()):

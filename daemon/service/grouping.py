@@ -95,9 +95,13 @@ class Grouping:
         """The newest launches that there is room for, and further logs of those that we watch."""
         room = self._fleet.config.limits.runs - len(self._fleet.visible())
         launches = set(map(launch_key, self._sources({})))
-        admitted: dict[str, Found] = {}
+        admitted, may_make_room = dict[str, Found](), True
         for one in sorted(found, key=lambda one: -one.modified):
-            if (key := launch_key(one.path)) in launches or room > 0:
+            key = launch_key(one.path)
+            if key not in launches and room <= 0 and may_make_room:
+                may_make_room = self._fleet.make_room(newer_than=one.modified)
+                room += may_make_room
+            if key in launches or room > 0:
                 room -= key not in launches
                 launches.add(key)
                 admitted[one.path] = one

@@ -25,6 +25,7 @@ _SETTING = "watched_until"
 class Searches:
     def __init__(self, fleet: Fleet, grouping: Grouping, store: Store, tasks: asyncio.TaskGroup) -> None:
         self.faults: dict[str, str] = {}
+        self.empty: set[str] = set()
         self._fleet, self._grouping, self._store, self._group = fleet, grouping, store, tasks
         self._bystanders: dict[str, Bystanders] = {}
         self._links: dict[str, dict[str, str]] = {}  # by source, where each link led at the last scan
@@ -37,7 +38,7 @@ class Searches:
             task.cancel()
         now, patterns = time.time(), [pattern for pattern in sources if not stream_name(pattern)]
         self._watched_until = {key: self._watched_until.get(key, now) for key in map(os.fsencode, patterns)}
-        self.faults, self._bystanders = {}, {pattern: Bystanders() for pattern in patterns}
+        self.faults, self.empty, self._bystanders = {}, set(), {pattern: Bystanders() for pattern in patterns}
         self.save()
         if first := [self._group.create_task(self._scan(pattern, is_first=True)) for pattern in patterns]:
             # Logs that are named together can each be told from the others.
@@ -53,8 +54,13 @@ class Searches:
         key = os.fsencode(pattern)
         while True:
             await asyncio.sleep(pause)
-            began, result = time.time(), await self._scan(pattern, is_first=False)
-            await self._grouping.adopt(result.found)
+            try:
+                began, result = time.time(), await self._scan(pattern, is_first=False)
+                await self._grouping.adopt(result.found)
+            except Exception as error:
+                self._fleet.faults.record("source", error)
+                pause = longest
+                continue
             if pattern not in self.faults:
                 self._watched_until[key] = max(self._watched_until[key], began - _LATE_SHOWING_SECONDS)
             affordable = min(max(result.cpu_seconds / _SCAN_SHARE_OF_CORE, _SCAN_SECONDS[0]), longest)
@@ -80,6 +86,8 @@ class Searches:
             return Scan([])
         self.faults.pop(pattern, None)
         fleet.note_moves(result.moved)
+        await fleet.note_renames(result.moved)
+        (self.empty.add if result.is_empty else self.empty.discard)(pattern)
         if result.links != self._links.get(pattern, {}):
             self._links[pattern] = result.links
             fleet.note_links({clean_text(source): path for source, path in result.links.items()})

@@ -11,29 +11,36 @@ from itertools import filterfalse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import msgspec
 from aiohttp import web
 
 from rollwatch import __version__
+from rollwatch.daemon.config.credentials import own_secret
 from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.jobs import requests
-from rollwatch.daemon.jobs.supervisor import Supervisor
+from rollwatch.daemon.jobs.supervisor import Subject, Supervisor
 from rollwatch.daemon.logs import Faults, log
 from rollwatch.daemon.service import queries
+from rollwatch.daemon.service.access import Access
+from rollwatch.daemon.service.attention import Mutes, acknowledge
+from rollwatch.daemon.service.clock import Clock
 from rollwatch.daemon.service.fleet import Fleet
 from rollwatch.daemon.service.grouping import Grouping
-from rollwatch.daemon.service.http import Access, make_app
+from rollwatch.daemon.service.http import make_app
+from rollwatch.daemon.service.job_values import subject_of
 from rollwatch.daemon.service.live_dashboard import LiveDashboard
-from rollwatch.daemon.service.notify.announcer import Announcer, job_values
+from rollwatch.daemon.service.notify.announcer import Announcer
 from rollwatch.daemon.service.notify.outbox import Outbox
 from rollwatch.daemon.service.notify.webhooks import Receiver, receivers_of
 from rollwatch.daemon.service.page_routes import Value
 from rollwatch.daemon.service.sd_notify import Notifier
 from rollwatch.daemon.service.searches import Searches
 from rollwatch.daemon.service.wandb_sources import WandbSources
-from rollwatch.daemon.service.watched import WatchedRun
+from rollwatch.daemon.service.watched import Surroundings, WatchedRun
 from rollwatch.daemon.sources.wandb_address import is_wandb
 from rollwatch.daemon.store.store import Store
+from rollwatch.daemon.text import clean_text
 from rollwatch.exporters.prometheus.metrics import render_metrics
 from rollwatch.exporters.views import DaemonView, JobView, worst_first
 from rollwatch.processors.events import JobResult
@@ -45,6 +52,7 @@ if TYPE_CHECKING:
 _COMMIT_SECONDS = 0.05
 _CATCH_UP_COMMIT_SECONDS = 1.0
 _HOUSEKEEPING_SECONDS = 60.0
+_FIRST_READ_SECONDS = 0.5  # so that a run with nothing new is not shown as behind
 
 
 @dataclass(frozen=True)
@@ -87,17 +95,17 @@ class Service:
     def __init__(self, settings: Settings, store: Store, state_dir: Path, tasks: asyncio.TaskGroup) -> None:
         self._settings, self._store, self._state_dir, self._tasks = settings, store, state_dir, tasks
         self._faults, self._systemd = Faults(), Notifier()
-        self._fleet = Fleet(settings.config, store, self._faults, self._run_changed)
+        self._mutes, self._clock = Mutes(store), Clock()
+        self._fleet = Fleet(Surroundings(settings.config, store, self._faults, self._run_changed, self._mutes.of))
         self._grouping = Grouping(self._fleet)
         self._searches = Searches(self._fleet, self._grouping, store, tasks)
         self._wandb = WandbSources(self._fleet, store, state_dir)
         self._outbox = Outbox(store, self._spawn)
-        self._supervisor = Supervisor(store, self._spawn, state_dir, self._faults, self._job_ended)
+        self._supervisor = Supervisor(store, self._spawn, state_dir, self._faults, self._job_changed, self._fleet.pool)
         self._announcer = Announcer(self._outbox, self._supervisor)
         self._dashboard = LiveDashboard(self._fleet, store)
-        self._http = web.AppRunner(
-            make_app(self, lambda: self._settings.access, self._faults), access_log=None, shutdown_timeout=1
-        )
+        app = make_app(self, lambda: self._settings.access, own_secret(state_dir, may_make=True), self._faults)
+        self._http = web.AppRunner(app, access_log=None, shutdown_timeout=1)
         self._has_live_changes = False
         self._has_changes = asyncio.Event()
         self._is_restored = self._is_stopping = False
@@ -119,6 +127,7 @@ class Service:
         self._every(lambda: 0, self._sweep)  # a sweep makes its own pauses
         self._every(lambda: 1.0, self._tick)
         await self._configure(self._settings)
+        await self._fleet.until_caught_up(_FIRST_READ_SECONDS)
         self._is_restored = True
         self._every(lambda: 1.0, self._grouping.settle)
         self._every(lambda: 0.5, self._wandb.poll)
@@ -126,7 +135,7 @@ class Service:
         self._every(
             lambda: min(_HOUSEKEEPING_SECONDS, self._fleet.config.limits.retention_days * 86400), self._keep_house
         )
-        self._tasks.create_task(self._commit_changes())
+        self._every(lambda: 0, self._commit_changes)
         while await signals.get() == signal.SIGHUP:
             await self._reload(reload)
         self._is_stopping = True
@@ -168,7 +177,27 @@ class Service:
         return await self._store.read_history(run.key, lambda history: read(Dossier(snapshot, particulars, history)))
 
     def problems(self) -> list[str]:
-        return []
+        """What keeps us from seeing every run."""
+        searches, refused = self._searches, len(self._grouping.refused)
+        return [
+            *(f"{clean_text(source)} cannot be searched: {why}." for source, why in searches.faults.items()),
+            *(f"{clean_text(source)} has no logs yet." for source in sorted(searches.empty - searches.faults.keys())),
+            *["A W&B source cannot be reached."] * bool(self._wandb.faults),
+            *[f"{refused:,} more logs are not watched, because of limits.runs."] * bool(refused),
+        ]
+
+    async def grant(self, request: requests.Request) -> object:
+        """Do what a command or the page has asked, or raise a UserError."""
+        result: object = None
+        if request.ack is not None:
+            result = acknowledge(request.ack, self._fleet, time.time())
+        elif request.mute is not None:
+            result = self._mutes.set(request.mute, self._fleet, time.time())
+        else:
+            run = self._fleet.named(request.run)
+            self._supervisor.enqueue_request(request, subject_of(run) if run else Subject())
+        await self._store.commit()
+        return result
 
     def job_views(self) -> list[JobView]:
         return self._supervisor.views()
@@ -202,7 +231,13 @@ class Service:
         if self._is_stopping:
             work.close()
         else:
-            self._tasks.create_task(work)
+            self._tasks.create_task(self._contained(work))
+
+    async def _contained(self, work: Coroutine[None, None, None]) -> None:
+        try:
+            await work
+        except Exception as error:
+            self._faults.record("service", error)
 
     def _every(self, seconds: Callable[[], float], work: Callable[[], Awaitable[None]]) -> None:
         async def repeat() -> None:
@@ -217,12 +252,16 @@ class Service:
 
     async def _configure(self, settings: Settings) -> None:
         self._settings = settings
+        self._announcer.public_url = settings.config.http.public_url
         self._outbox.configure(settings.receivers)
         self._supervisor.configure(settings.config)
         await self._fleet.configure(settings.config)
         self._wandb.configure(settings.config.sources)
         await self._searches.configure(tuple(filterfalse(is_wandb, settings.config.sources)))
         self._grouping.reconsider_named_runs()
+        for run in self._fleet.visible():
+            for name in run.state.failed_jobs.keys() - self._supervisor.specs.keys():
+                run.note_job(JobResult(name, failed=False, summary=""), run.header.active_at)
         self._dashboard.is_stale = True
         await self._store.commit()
 
@@ -251,21 +290,28 @@ class Service:
 
     async def _tick(self) -> None:
         now, runs = time.time(), self._fleet.visible()
+        if jump := self._clock.jump():
+            log.warning("clock_jumped", seconds=round(jump))
+            self._supervisor.shift_clock(jump)
+            for run in runs:
+                run.shift_clock(jump, now)
         self._fleet.tick(now)
         self._wandb.tick(now)
         if not self._is_restored:
             return
         for request, path in requests.pending(self._state_dir):
-            run = self._fleet.named(request.run)
-            refusal = self._supervisor.enqueue_request(request, job_values(run) if run else {})
-            await self._store.commit()
-            requests.answer(path, refusal)
-        self._supervisor.tick(now, lambda: [job_values(run) for run in runs if run.state.life.state == "running"])
+            try:
+                answer = requests.Answer(result=msgspec.Raw(msgspec.json.encode(await self.grant(request))))
+            except UserError as refusal:
+                answer = requests.Answer(str(refusal))
+            requests.answer(path, answer)
+        self._supervisor.tick(now, lambda: [subject_of(run) for run in runs if run.state.life.state == "running"])
         incidents = Counter(one.severity for run in runs for one in run.state.book.incidents if not one.ending)
         status = f"Runs: {len(runs)}; open incidents: {incidents['critical']} critical, {incidents['warning']} warning"
         if (status := self.why_not_ready() or status) != self._status:
             self._status = status
             self._systemd.send(f"STATUS={status}")
+        await self._store.restore_if_deleted()
         if self._store.failure:
             await self._store.commit()
 
@@ -287,7 +333,8 @@ class Service:
             self._dashboard.is_stale = True
             self._has_changes.set()
 
-    def _job_ended(self, job: JobView) -> None:
+    def _job_changed(self, job: JobView) -> None:
+        """A job has started or ended."""
         self._dashboard.is_stale = True
         has_failed = job.status == "failed"
         if has_failed or job.status == "ok":
@@ -296,9 +343,8 @@ class Service:
                 run.note_job(JobResult(job.name, has_failed, job.summary), time.time())
 
     async def _commit_changes(self) -> None:
-        while True:
-            await self._has_changes.wait()
-            self._has_changes.clear()
-            is_live, self._has_live_changes = self._has_live_changes, False
-            await self._store.commit()
-            await asyncio.sleep(_COMMIT_SECONDS if is_live and not self._store.failure else _CATCH_UP_COMMIT_SECONDS)
+        await self._has_changes.wait()
+        self._has_changes.clear()
+        is_live, self._has_live_changes = self._has_live_changes, False
+        await self._store.commit()
+        await asyncio.sleep(_COMMIT_SECONDS if is_live and not self._store.failure else _CATCH_UP_COMMIT_SECONDS)

@@ -1,6 +1,7 @@
 """A run that the daemon watches. Every change to a run goes through here, so that none is left unsaved."""
 
 import os
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -12,17 +13,20 @@ from rollwatch.daemon.formats.sieve import sift
 from rollwatch.daemon.logs import Faults, log
 from rollwatch.daemon.runs import saving
 from rollwatch.daemon.runs.pipeline import Piece, Pipeline, PipelineState, Stream
+from rollwatch.daemon.service.clock import shift_life
 from rollwatch.daemon.service.notify.news import News, has_news, take_news
+from rollwatch.daemon.service.standing import as_behind, with_acknowledgements
 from rollwatch.daemon.service.unsaved import Unsaved
 from rollwatch.daemon.sources.reading import Reading
 from rollwatch.daemon.store.chunks import Chunk
-from rollwatch.daemon.store.schema import Announced, JournalPart, RunHeader, StoredStream
+from rollwatch.daemon.store.schema import Acknowledgement, Announced, JournalPart, RunHeader, StoredStream
 from rollwatch.daemon.store.store import Store
-from rollwatch.processors.events import Arrival, JobResult, Skipped
-from rollwatch.processors.snapshot import RunSnapshot
+from rollwatch.processors.events import Arrival, Event, Skipped
+from rollwatch.processors.snapshot import Mute, RunSnapshot
 from rollwatch.processors.state import RunState
 
 _PAUSE_SECONDS = 2.0
+_BEHIND_SECONDS = 2.0
 _EXPECTED_SKIPS = {"repeated", "stray"}  # healthy logs are full of these
 
 
@@ -32,6 +36,7 @@ class Surroundings:
     store: Store
     faults: Faults
     on_change: Callable[["WatchedRun"], None]
+    mutes_of: Callable[[str, float], list[Mute]] = lambda *_: []
 
 
 class WatchedRun:
@@ -45,6 +50,8 @@ class WatchedRun:
         self.read_error: str | None = None
         self._announced, self._around, self._unsaved = announced, around, Unsaved(around.store, key)
         self._has_been_read = False
+        self._behind_since = 0.0
+        self._mutes_at_last_news: list[Mute] | None = None
         self._snapshot: RunSnapshot | None = None
         self._streams_caught_up: set[int] = set()
         self._skips_logged = _EXPECTED_SKIPS | set(state.run.skipped)
@@ -85,8 +92,23 @@ class WatchedRun:
         return bool(self._unsaved)
 
     def snapshot(self) -> RunSnapshot:
-        self._snapshot = self._snapshot or self.pipeline.snapshot()
-        return self._snapshot
+        self._snapshot = self._snapshot or with_acknowledgements(self.pipeline.snapshot(), self.header.acknowledged)
+        now, snapshot = time.time(), self._snapshot
+        if mutes := self._around.mutes_of(self.name, now):
+            snapshot = replace(snapshot, mutes=mutes)
+        # A live run is behind for a moment after each burst of lines, which is not worth a word.
+        is_behind = not self.is_caught_up and now - self._behind_since > _BEHIND_SECONDS
+        return as_behind(snapshot, self.behind_bytes) if is_behind else snapshot
+
+    def acknowledge(self, by_incident: dict[int, Acknowledgement]) -> None:
+        kept = {incident.number for incident in self.state.book.incidents}
+        self.header.acknowledged = {n: one for n, one in (self.header.acknowledged | by_incident).items() if n in kept}
+        self._changed()
+        self._report()
+
+    def shift_clock(self, seconds: float, now: float) -> None:
+        shift_life(self.state.life, seconds, now)
+        self._changed()
 
     def take(self, readings: Mapping[int, Reading], now: float) -> None:
         """Take one round of reads, by stream."""
@@ -104,6 +126,8 @@ class WatchedRun:
         self._unsaved.add_to_history(self.pipeline.run.take_history())
         self._has_been_read |= any(reading.written_at is not None for reading in readings.values())
         self.read_error, self.behind_bytes = error, sum(reading.behind_bytes for reading in readings.values())
+        if self.is_caught_up:
+            self._behind_since = now
         self.is_caught_up = not any(stream.lane.has_more for stream in self.pipeline.state.streams)
         if self.is_caught_up and self.header.is_backlog:
             self.tick(now)
@@ -132,11 +156,13 @@ class WatchedRun:
     def take_news(self, now: float) -> News | None:
         """A backlog is judged once it has all been read."""
         ends_backlog = self.header.is_backlog and self._has_been_read
-        if not self.is_caught_up or not (ends_backlog or has_news(self.state, self._announced)):
+        is_released = bool(self._announced.held) and self._around.mutes_of(self.name, now) != self._mutes_at_last_news
+        if not self.is_caught_up or not (ends_backlog or is_released or has_news(self.state, self._announced)):
             return None
         self.header.is_backlog &= not ends_backlog
+        mutes = self._mutes_at_last_news = self._around.mutes_of(self.name, now)
         self._changed()
-        return take_news(self.state, self._announced, is_backlog=ends_backlog, now=now)
+        return take_news(self.state, self._announced, mutes, is_backlog=ends_backlog, now=now)
 
     def claim_job(self, incident: int, job: str) -> bool:
         """True the first time, since one failure starts a job once."""
@@ -147,7 +173,7 @@ class WatchedRun:
         self._changed()
         return True
 
-    def note_job(self, result: JobResult, now: float) -> None:
+    def note_job(self, result: Event, now: float) -> None:
         self.pipeline.apply(result)
         self.header.active_at = now
         self._changed()
@@ -185,7 +211,7 @@ class WatchedRun:
         self._announced = Announced()
         self._build(PipelineState(self.name, []))
         self._unsaved.replace_history([])
-        self.revise(id=new_id, is_retired=True, is_backlog=False, lacks_history=False)
+        self.revise(id=new_id, acknowledged={}, is_retired=True, is_backlog=False, lacks_history=False)
         self._report()
 
     def _build(self, state: PipelineState) -> None:

@@ -18,7 +18,8 @@ _MAY_BE_A_LOG = re.compile(
     r"|completions_\d+\.parquet|.*(?:trainer_state|log|metrics|history).*\.json"
 )
 MAX_DEPTH = 6
-_SKIPPED_FOLDER = re.compile(r"\..*|global_step_?\d+|node_modules|site-packages|__pycache__")
+_HOLDS_KEPT_CHECKPOINTS = ".rollwatch-kept"
+_SKIPPED_FOLDER = re.compile(r"\..*|global_step_?\d+|kept|node_modules|site-packages|__pycache__")
 # All else in these folders is a copy of what we read, or the model's own files.
 _WANTED_IN = {"wandb": re.compile(r".*\.wandb"), "checkpoint-": re.compile(r"trainer_state\.json")}
 _OF_ONE_PURPOSE = re.compile(r"wandb$|checkpoint-(?=\d+$)")
@@ -140,6 +141,8 @@ def _walk(folder: str, depth: int, packing: str, wanted: re.Pattern[str] = _MAY_
     except OSError:
         if depth == MAX_DEPTH:
             raise
+        return
+    if depth < MAX_DEPTH and any(entry.name == _HOLDS_KEPT_CHECKPOINTS for entry in entries):
         return
     for entry in entries:
         name = entry.name

@@ -10,6 +10,8 @@ from rollwatch.daemon.sources import rotation
 from rollwatch.daemon.sources.follower import FileCursor
 from rollwatch.daemon.sources.lines import LineSplitter
 from rollwatch.daemon.sources.open_file import Fingerprint, open_if_fits
+from rollwatch.daemon.sources.places import is_series
+from rollwatch.daemon.sources.series import SeriesCursor
 from rollwatch.daemon.sources.whole import CHUNK_BYTES
 
 PastFile = tuple[int, int]  # a descriptor, and how many of its bytes were read
@@ -19,6 +21,13 @@ def marks_of(cursor: bytes) -> list[Fingerprint]:
     """The files that a cursor has been through, oldest first."""
     saved = msgpack.decode(cursor, type=FileCursor) if cursor else FileCursor()
     return [*saved.finished, *(place.mark for place in (*saved.former, saved.current) if place)]
+
+
+def inodes_of(stream: str, cursor: bytes) -> list[int]:
+    """Of the files that a stream is being read from."""
+    if cursor and is_series(stream):
+        return [place.mark.inode for place in msgpack.decode(cursor, type=SeriesCursor).places.values()]
+    return [mark.inode for mark in marks_of(cursor)[-1:]]
 
 
 def open_past(path: str, cursor: bytes, stack: ExitStack) -> list[PastFile]:

@@ -26,7 +26,7 @@ class Found(Struct, frozen=True):
 
 class Scan(Struct, frozen=True):
     found: list[Found]
-    moved: dict[int, str] = {}  # files of ours, by inode, that now have another path
+    moved: dict[int, Found] = {}  # files of ours, by inode, that now have another path
     links: dict[str, str] = {}  # where each path with a link in it leads
     is_one_file: bool = False  # so there is no need to look again
     is_empty: bool = False
@@ -51,14 +51,17 @@ def scan(
                 files = files or {_identity(one) for one in paths.values() if one in known}
                 if identity in files:
                     continue
+            one = Found(path, source, pattern, status.st_mtime, status.st_mtime < watched_until, identity)
             if rotation.is_known(path, status.st_ino, marks.get(status.st_ino, ())):
-                moved[status.st_ino] = path
+                moved[status.st_ino] = one
             else:
-                found.append(Found(path, source, pattern, status.st_mtime, status.st_mtime < watched_until, identity))
+                found.append(one)
         except FileNotFoundError:
             continue
         except OSError:
             found.append(Found(path, source, pattern, 0.0, is_backlog=True))
+    moved_series = {series_of(one.path) for one in moved.values()} - {None}
+    found = [one for one in found if series_of(one.path) not in moved_series]
     links = {source: path for source, path in paths.items() if source != path}
     is_one_file = not links and list(paths) == [os.path.normpath(pattern)]
     return Scan(distinct(found), moved, links, is_one_file, not paths, time.thread_time() - began)

@@ -96,7 +96,10 @@ class SeriesFollower:
         if not data and not place.splitter.holds_whole_document():
             return None
         block = place.splitter.feed(data) if data else place.splitter.flush()
-        return Reading(block, len(data), begins_file, file.behind_bytes + 1, place.modified_ns / 1e9)
+        behind_bytes = file.behind_bytes + (len(self._unread) > 1 or place.splitter.holds_whole_document())
+        if not behind_bytes:
+            self._leave(self._unread.pop(0))
+        return Reading(block, len(data), begins_file, behind_bytes, place.modified_ns / 1e9)
 
     def _leave(self, path: str) -> None:
         if path not in self._watched:

@@ -4,7 +4,7 @@ import fcntl
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -92,6 +92,22 @@ class Database:
             on_failure.enter_context(self._lock)
             self._open(upgrades, on_failure)
             on_failure.pop_all()
+        self._inode, self._upgrades = self.path.stat().st_ino, upgrades
+
+    def restore_if_deleted(self) -> bool:
+        with suppress(FileNotFoundError):
+            if self.path.stat().st_ino == self._inode:
+                return False
+            raise UserError("another file has taken its place")
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with closing(sqlite3.connect(copy_path := self.path.with_suffix(".restored"))) as copy:
+            self._connection.backup(copy)
+        self.close()
+        for stale in self.path.parent.glob(f"{FILE_NAME}-*"):
+            stale.unlink()
+        copy_path.rename(self.path)
+        vars(self).update(vars(Database(self.path.parent, self._upgrades)))
+        return True
 
     def documents(self, kind: Kind) -> Iterator[tuple[str, bytes]]:
         for key, body in self._connection.execute("SELECT key, body FROM documents WHERE kind = ?", (kind,)):

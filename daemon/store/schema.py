@@ -145,6 +145,20 @@ class Announced(Struct):
     alerts: dict[int, Severity] = {}
     alert_jobs: dict[int, list[str]] = {}  # by incident, since one failure starts a job once
     counts: dict[Trigger, int] = {}
+    held: list[int] = []  # incidents with news that a mute holds back
+
+
+class Acknowledgement(Struct, frozen=True):
+    time: float
+    revision: int  # it lapses when the incident gets worse
+    note: str | None
+    is_false_alarm: bool
+
+
+class StoredMute(Struct, frozen=True):
+    runs: str
+    rule: str | None
+    until: float
 
 
 class RunHeader(Struct, kw_only=True):
@@ -154,6 +168,7 @@ class RunHeader(Struct, kw_only=True):
     name: str
     streams: Annotated[list[StoredStream], Meta(min_length=1)]
     active_at: float
+    acknowledged: dict[int, Acknowledgement] = {}  # by incident
     is_backlog: bool = False  # until we have caught up with logs that were there before us
     is_settled: bool = False  # enough of it has been seen to know whether it resumes another run
     lacks_history: bool = False  # its logs may give a fuller history than the stored one
@@ -211,17 +226,30 @@ class StoredLetter(Struct, frozen=True):
     order: int
 
 
+class CheckpointSearch(Struct, frozen=True, kw_only=True):
+    """What was known of a run's checkpoints when a job was triggered. The disk is searched when it starts."""
+
+    run: str  # its key
+    before_step: int | None
+    logged: list[Checkpoint]
+    as_logged: str | None
+    outputs: list[str]
+    logs: list[bytes]
+
+
 class StoredJob(Struct):
     view: JobView
     values: dict[str, str]
     not_before: float = 0.0
     failures: int = 0
+    checkpoints: CheckpointSearch | None = None
 
 
 SETTINGS: dict[str, Any] = {
     "watched_until": dict[bytes, float],  # by source
     "wandb_watched_since": dict[str, float],  # by source
     "run_id_seed": bytes,
+    "mutes": list[StoredMute],
     "job_outcomes": dict[str, dict[str, int]],
     "last_intervals": dict[str, float],
 }

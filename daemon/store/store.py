@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.logs import log
 from rollwatch.daemon.store.chunks import DAMAGE, Chunk
 from rollwatch.daemon.store.database import Changes, Database
@@ -91,6 +92,16 @@ class Store:
     async def commit(self) -> None:
         """What fails to commit stays staged. Cursors are in the same transaction, so none gets ahead of its data."""
         await asyncio.shield(self._commit())
+
+    async def restore_if_deleted(self) -> None:
+        """A cleaner may remove the state folder. We still have the file open, and write it out again."""
+        async with self._committing:
+            try:
+                if await _on(self._writer, self._database.restore_if_deleted):
+                    log.warning("state_restored", path=str(self._database.path), note="it had been deleted")
+                    self.failure = None
+            except (sqlite3.Error, OSError, UserError) as error:
+                self._note_failure(f"the state file was deleted, and cannot be written again: {error}")
 
     def close(self) -> None:
         self._reader.shutdown(cancel_futures=True)

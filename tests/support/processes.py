@@ -50,10 +50,10 @@ def eventually(condition, seconds=PATIENCE_SECONDS, explain=lambda: ""):
     return value
 
 
-def http_get(url, headers=None):
-    """Status and body, with status 0 if nothing listens."""
+def http_get(url, headers=None, data=None):
+    """Status and body, with status 0 if nothing listens. With data it is a POST."""
     try:
-        with _opener.open(urllib.request.Request(url, headers=headers or {}), timeout=30) as reply:
+        with _opener.open(urllib.request.Request(url, data, headers or {}), timeout=30) as reply:
             return reply.status, reply.read().decode()
     except urllib.error.HTTPError as error:
         with error:

@@ -8,8 +8,10 @@ from msgspec import Struct
 
 from rollwatch.daemon.config.jobs import Trigger
 from rollwatch.daemon.store.schema import Announced
+from rollwatch.exporters.attention import is_muted
 from rollwatch.processors.incidents.alerts import Alert
 from rollwatch.processors.incidents.verdict import IncidentView, Status, view_incident
+from rollwatch.processors.snapshot import Mute
 from rollwatch.processors.state import RunState
 
 ALIVE_SECONDS = 3600.0  # a log found at start-up that is older than this is no news, whatever it shows
@@ -36,41 +38,54 @@ def has_news(state: RunState, announced: Announced) -> bool:
     return has_milestone or state.book.changes != announced.changes
 
 
-def take_news(state: RunState, announced: Announced, *, is_backlog: bool, now: float) -> News:
-    """Of a backlog, only what is still firing on a run that is still alive is news, and it starts no job."""
+def take_news(state: RunState, announced: Announced, mutes: list[Mute], *, is_backlog: bool, now: float) -> News:
+    """Of a backlog, only what is still firing on a run that is still alive is news, and it starts no job.
+
+    What a mute holds back stays news, unless it has closed unannounced by the time that the mute ends.
+    """
     life, book, news = state.life, state.book, News()
     is_alive = life.state in ("waiting", "running") and now - (life.last_arrival or now) < ALIVE_SECONDS
+    fresh = [alert for alert in book.alerts if announced.alerts.get(alert.number) != alert.severity]
+    was_held, announced.held = announced.held, []
     for incident in book.incidents:
-        sent = announced.incidents.get(incident.number)
-        announced.incidents[incident.number] = latest = _CLOSED if incident.ending else incident.revision
-        if sent == latest:
+        sent, latest = announced.incidents.get(incident.number), _CLOSED if incident.ending else incident.revision
+        if sent == latest and all(alert.incident != incident.number for alert in fresh):
             continue
-        if is_backlog and sent is None and (incident.ending or not is_alive):
+        view = view_incident(incident, book.members(incident))
+        is_old = is_backlog and (incident.ending or not is_alive)
+        if sent is None and (is_old or (incident.ending and incident.number in was_held)):
             announced.unsent.append(incident.number)
+            fresh = [alert for alert in fresh if alert.incident != incident.number]
+        elif is_muted(view, mutes):
+            announced.held.append(incident.number)
             continue
-        if not (incident.ending and incident.number in announced.unsent):
-            view = view_incident(incident, book.members(incident))
-            if sent is None or not incident.ending:
-                news.incidents.append((view, "firing"))
-            if incident.ending:
-                news.incidents.append((view, "resolved"))
-        announced.unsent = [number for number in announced.unsent if number != incident.number]
+        elif sent != latest:
+            news.incidents += _messages(view, announced, was_sent=sent is not None)
+        announced.incidents[incident.number] = latest
     if not is_backlog:
-        fresh = (alert for alert in book.alerts if announced.alerts.get(alert.number) != alert.severity)
-        news.alerts = [alert for alert in fresh if alert.ending in (None, "run_ended")]
+        news.alerts = [one for one in fresh if one.ending in (None, "run_ended") and one.incident not in announced.held]
         for trigger, count in _counts(state).items():
             news.milestones += [trigger] * min(count - announced.counts.get(trigger, 0), _MOST_REPEATS)
-    _catch_up(announced, state)
+    _catch_up(announced, state, is_backlog=is_backlog)
     return news
 
 
-def _catch_up(announced: Announced, state: RunState) -> None:
+def _messages(view: IncidentView, announced: Announced, *, was_sent: bool) -> list[tuple[IncidentView, Status]]:
+    was_withheld = view.number in announced.unsent
+    announced.unsent = [number for number in announced.unsent if number != view.number]
+    if not view.ending:
+        return [(view, "firing")]
+    return [] if was_withheld else [(view, "resolved")] if was_sent else [(view, "firing"), (view, "resolved")]
+
+
+def _catch_up(announced: Announced, state: RunState, *, is_backlog: bool) -> None:
     kept = {incident.number for incident in state.book.incidents}
     announced.changes = state.book.changes
     announced.counts = {
         trigger: max(count, announced.counts.get(trigger, 0)) for trigger, count in _counts(state).items()
     }
-    announced.alerts = {alert.number: alert.severity for alert in state.book.alerts}
+    told = (alert for alert in state.book.alerts if is_backlog or alert.incident not in announced.held)
+    announced.alerts = {alert.number: alert.severity for alert in told}
     announced.incidents = {number: sent for number, sent in announced.incidents.items() if number in kept}
     announced.alert_jobs = {number: jobs for number, jobs in announced.alert_jobs.items() if number in kept}
     announced.unsent = [number for number in announced.unsent if number in kept]

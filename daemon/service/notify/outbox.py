@@ -4,17 +4,19 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable, Coroutine
+from itertools import islice
 
 from rollwatch.daemon.logs import log
 from rollwatch.daemon.service.notify.webhooks import Receiver
 from rollwatch.daemon.store.schema import StoredLetter
 from rollwatch.daemon.store.store import Store
-from rollwatch.exporters.chat import Notification
+from rollwatch.exporters.chat import Notification, digest_of
 
 MAX_WAITING = 10_000
 MAX_AGE_SECONDS = 3 * 86400
 _BACKOFF_SECONDS = (1.0, 60.0)
 _CHAT_PAUSE_SECONDS = 1.0
+_DIGEST_LETTERS = 6
 
 
 class Outbox:
@@ -52,27 +54,42 @@ class Outbox:
             self._spawn(self._send_all(receiver))
 
     async def _send_all(self, receiver: Receiver) -> None:
+        try:
+            await self._send_while_any_wait(receiver)
+        finally:
+            self._sending.discard(receiver.key)
+
+    async def _send_while_any_wait(self, receiver: Receiver) -> None:
         pause, longest = _BACKOFF_SECONDS
-        while key := next((key for key, letter in self.letters.items() if letter.receiver == receiver.key), None):
-            letter = self.letters[key]
+        while keys := self._next_for(receiver):
+            letters = [self.letters[key] for key in keys]
             receiver = next(one for one in self._receivers if one.key == receiver.key)  # a reload may change its URL
             # Saved first, so that a restart sends it under the same id. If the disk is full it goes all the same.
             await self._store.commit()
-            delivery = await receiver.send(letter.note)
+            delivery = await receiver.send(
+                letters[0].note if len(keys) == 1 else digest_of([one.note for one in letters])
+            )
             if delivery.error is None:
-                self._remove(key, "sent")
+                for key in keys:
+                    self._remove(key, "sent")
                 await self._store.commit()
                 pause = _BACKOFF_SECONDS[0]
                 await asyncio.sleep(0 if receiver.format == "json" else _CHAT_PAUSE_SECONDS)
-            elif delivery.may_retry and time.time() - letter.queued_at < MAX_AGE_SECONDS:
+            elif delivery.may_retry and time.time() - letters[-1].queued_at < MAX_AGE_SECONDS:
                 self.outcomes["retried"] += 1
                 if pause == _BACKOFF_SECONDS[0]:
                     log.warning("notification_delayed", receiver=receiver.name, error=delivery.error)
                 await asyncio.sleep(max(pause, delivery.retry_after_seconds))
                 pause = min(2 * pause, longest)
             else:
-                self._drop(key, f"{receiver.name} refused it: {delivery.error}")
-        self._sending.discard(receiver.key)
+                for key in keys:
+                    self._drop(key, f"{receiver.name} refused it: {delivery.error}")
+
+    def _next_for(self, receiver: Receiver) -> list[str]:
+        """One letter, or for a chat channel that would be flooded, all that wait."""
+        waiting = (key for key, letter in self.letters.items() if letter.receiver == receiver.key)
+        keys = list(islice(waiting, 1 if receiver.format == "json" else None))
+        return keys if len(keys) >= _DIGEST_LETTERS else keys[:1]
 
     def _drop(self, key: str, reason: str) -> None:
         if letter := self.letters.get(key):

@@ -11,6 +11,7 @@ import pytest
 
 from rollwatch.daemon.config.jobs import JobSpec, MissingValueError
 from rollwatch.daemon.jobs import requests
+from rollwatch.daemon.jobs.supervisor import MAX_FINISHED
 from tests.daemon.workers.wandb_check.standin import PROJECT, StoredRun, validation, wandb_standin
 from tests.support.logs import FINISHED, TRACEBACK, append, collapsed, trl, verl
 from tests.support.processes import eventually, rollwatch
@@ -259,3 +260,48 @@ def test_text_from_a_log_is_one_argument_and_never_an_option():
 def test_a_placeholder_that_would_become_code_is_refused(command):
     with pytest.raises(msgspec.ValidationError, match=r"as code|cannot be a placeholder"):
         msgspec.convert({"name": "job", "command": command}, JobSpec)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ("bash", "-cx", "echo {run}"),
+        ("python", "-Ic", "print('{run}')"),
+        ("sbatch", "--wrap=echo {run}"),
+        ("sbatch", "--wrap", "{run}"),
+        ("ssh", "node", "ls", "{run}"),
+        ("some-interpreter", "say {run}"),
+    ],
+)
+def test_a_value_that_a_shell_would_interpret_never_becomes_part_of_a_script(command):
+    spec = JobSpec("job", command=command)
+    assert "sweep/lr=1e-6_\u00e9" in spec.arguments({"run": "sweep/lr=1e-6_\u00e9"})[-1]
+    for name in "a;touch x", "$(x)", "a`x`", "a b", "a'b", "a\nb", "a|b":
+        with pytest.raises(MissingValueError, match="ROLLWATCH_RUN"):
+            spec.arguments({"run": name})
+
+
+def test_a_job_is_given_the_verdict(start, tmp_path, log):
+    daemon = start(shell('echo "$1"', "{verdict}"))
+    append(log, trl(1, 30) + collapsed(31, 40) + FINISHED)
+    assert eventually(lambda: daemon.jobs("ok"))[0]["output"].strip() == daemon.runs()["train"]["verdict"]
+
+
+def test_each_failed_job_is_announced_and_is_forgotten_once_it_leaves_the_config(start, tmp_path, log, receiver):
+    jobs = (shell("false", name=name, on="manual") for name in ("first", "second"))
+    append(log, trl(1, 5))
+    daemon = start(*jobs, config=f"webhook = [{{url = '{receiver.url}'}}]")
+    for count, name in enumerate(("first", "second"), 1):
+        rollwatch("trigger", name, "--run", "train", "--wait", "--state-dir", daemon.state_dir)
+        assert name in receiver.firing(count)[-1]["message"]
+    daemon.stop(), (tmp_path / "rollwatch.toml").write_text(""), daemon.start()
+    assert daemon.runs()["train"]["health"] == "ok"
+
+
+def test_a_rare_jobs_result_outlives_those_of_a_frequent_one(start, log):
+    daemon = start(shell("true", name="rare", on="manual"), shell("true", name="often", on="manual", dry_run=True))
+    assert rollwatch("trigger", "rare", "--wait", "--state-dir", daemon.state_dir).returncode == 0
+    for _ in range(MAX_FINISHED + 5):
+        last = requests.submit(daemon.state_dir, requests.Request(job="often"))
+    eventually(lambda: not last.exists() and len(daemon.jobs("dry_run")) == len(daemon.jobs()) - 1)
+    assert (len(daemon.jobs()), [job["name"] for job in daemon.jobs("ok")]) == (MAX_FINISHED, ["rare"])
