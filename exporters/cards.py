@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from rollwatch.processors.incidents.verdict import AlertView, Health, IncidentView
+from rollwatch.processors.incidents.verdict import Health, IncidentView
 from rollwatch.processors.snapshot import HEALTH_ORDER, RunSnapshot, SignalSummary
 from rollwatch.processors.wording import duration, number
 
@@ -34,6 +34,7 @@ class Card(Struct, frozen=True):
     name: str
     health: Health
     verdict: str
+    learning: str | None
     group: Group
     is_new: bool
     state: str
@@ -73,6 +74,7 @@ def card_of(run: RunSnapshot, now: float | None) -> Card:
         name=run.name,
         health=run.health,
         verdict=run.verdict,
+        learning=run.learning.text if run.train_records else None,
         group=group,
         is_new=group == "attention" and now is not None and now - (trouble_at or 0) < NEW_SECONDS,
         state=state,
@@ -84,13 +86,14 @@ def card_of(run: RunSnapshot, now: float | None) -> Card:
         length=_trend(run, "length"),
         trouble_at=trouble_at,
         last_event_at=None if now is None else run.last_event_at,
-        terms=sorted({*(rule for one in run.incidents for rule in one.rules), *run.formats}),
+        terms=sorted({*(rule for one in run.incidents for rule in one.rules), *run.formats, run.learning.trend}),
     )
 
 
-def is_standing(run: RunSnapshot, finding: AlertView | IncidentView) -> bool:
+def is_standing(run: RunSnapshot, incident: IncidentView) -> bool:
     """As the verdict has it: the end of a failed run does not put it right."""
-    return finding.attempt == run.attempts and finding.ending in (None, "run_ended", "run_abandoned")
+    has_ended_with_it = incident.ending in ("run_ended", "run_abandoned") and incident.attempt == run.attempts
+    return incident.ending is None or has_ended_with_it
 
 
 def incident_status(incident: IncidentView) -> str:
@@ -122,9 +125,13 @@ def _group(run: RunSnapshot, troubles: list[IncidentView], now: float | None) ->
     if now is None:
         return "attention" if is_troubled else "ended"
     is_stale = has_ended and now - max(run.last_event_at or 0, _trouble_at(run, troubles) or 0) > STALE_SECONDS
-    if is_troubled and not is_stale:
+    if is_troubled and not is_stale and not _are_acknowledged(troubles):
         return "attention"
     return "ended" if has_ended else "running"
+
+
+def _are_acknowledged(troubles: list[IncidentView]) -> bool:
+    return bool(troubles) and all(one.acknowledged_at for one in troubles)
 
 
 def _state(run: RunSnapshot, *, is_live: bool) -> str:
@@ -143,7 +150,10 @@ def _step(run: RunSnapshot) -> str:
 
 def _flags(run: RunSnapshot, troubles: list[IncidentView]) -> list[str]:
     flags = {
+        "behind": run.is_behind,
         "job failed": any(alert.rule == "job_failed" and alert.status == "firing" for alert in run.alerts),
+        "acknowledged": _are_acknowledged(troubles),
+        "muted": bool(run.mutes),
     }
     return [flag for flag, holds in flags.items() if holds]
 

@@ -52,6 +52,10 @@ def _validation(outcome: Outcome) -> Cell:
     return _figure(outcome.best_validation, outcome.best_validation_step, word)
 
 
+def _learning(outcome: Outcome) -> Cell:
+    return _ABSENT if outcome.learning == "unknown" else Cell(outcome.learning, outcome.learning)
+
+
 def _resume(outcome: Outcome) -> Cell:
     step = outcome.resume_step
     return _ABSENT if step is None else Cell(f"step {step:,}", step, outcome.resume_path)
@@ -71,6 +75,7 @@ _COLUMNS: dict[Heading, Callable[[Outcome], Cell]] = {
     Heading("step", "last step", True): lambda one: _figure(one.step, word=_whole),
     Heading("final_reward", "final reward", True): lambda one: _figure(one.final_reward, word=_reward),
     Heading("best_reward", "best reward", True): lambda one: _figure(one.best_reward, one.best_reward_step, _reward),
+    Heading("learning", "trend", False): _learning,
     Heading("best_validation", "best validation", True): _validation,
     Heading("resume_step", "resume from", True): _resume,
     Heading("wasted_steps", "wasted steps", True): lambda one: _figure(one.wasted_steps or None, word=_whole),

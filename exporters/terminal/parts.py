@@ -79,7 +79,8 @@ def overview(cards: Iterable[Card]) -> Table:
     def row(card: Card) -> list[str | Text]:
         state, score = ", ".join(filter(None, (card.state, card.time_left, *card.flags))), card.score
         trend = f"{score.signal} {score.latest}\n{sparkline(score.shape[::-2][::-1])}" if score else "-"
-        return [badge(card.health), card.name, Text(f"{card.step}\n{state}"), Text(trend), card.verdict]
+        verdict = Text.assemble(safe(card.verdict), " ", safe(card.learning or "", "dim"))
+        return [badge(card.health), card.name, Text(f"{card.step}\n{state}"), Text(trend), verdict]
 
     made = table("", ("health", "run", "step", "trend", "verdict"), map(row, cards), left=range(5))
     for column in made.columns[0], made.columns[3]:

@@ -10,6 +10,7 @@ from rich.text import Text
 from rollwatch.exporters.cards import card_of, cards_of, in_range, incident_status, latest
 from rollwatch.exporters.terminal.parts import badge, figure, overview, safe, sparkline, table
 from rollwatch.exporters.terminal.trimode import trimode_sections
+from rollwatch.processors.life import Crash
 from rollwatch.processors.snapshot import Detail, RunSnapshot, spark
 from rollwatch.processors.vocabulary import COMPONENT_PREFIX
 from rollwatch.processors.wording import counted, listed
@@ -21,6 +22,7 @@ _SIGNAL_ORDER = (
     *("preference_margin", "preference_accuracy", "value_loss", "distillation_loss", "tool_calls"),
 )
 _INCIDENTS_SHOWN = 10
+_CRASH_LINES_SHOWN = 8
 _SAMPLE_STEPS_SHOWN = 6
 _SAMPLE_CHARS = 160
 
@@ -57,6 +59,8 @@ def _sections(run: RunSnapshot) -> Iterator[RenderableType]:
     yield safe(f"━━ {run.name} ".ljust(80, "━"), "bold")
     yield Text.assemble(badge(run.health), "  ", safe(run.verdict))
     yield from _incidents(run)
+    if run.crash:
+        yield from _crash(run.crash)
     yield _facts(run)
     if run.detail is None:
         return
@@ -92,12 +96,20 @@ def _incidents(run: RunSnapshot) -> Iterator[RenderableType]:
         yield Text("\n").join(safe(f"Note ({note.rule}): {note.message} {note.advice}", "dim") for note in notes)
 
 
+def _crash(crash: Crash) -> Iterator[RenderableType]:
+    """The end of the traceback or, for a kill, of the log."""
+    if lines := (crash.traceback.splitlines() or crash.last_lines)[-_CRASH_LINES_SHOWN:]:
+        title = Text("The traceback ends:" if crash.traceback else "The log ends:", "dim")
+        yield Text("\n").join([title, *(safe(f"  {line}") for line in lines)])
+
+
 def _facts(run: RunSnapshot) -> RenderableType:
     card = card_of(run, None)
     records = f"{run.train_records:,} training, {run.validation_records:,} validation"
     facts = {
         "Log": listed(run.sources or [run.source]) + (f" ({', '.join(run.formats)})" if run.formats else ""),
         "State": f"{card.state}, at step {card.step}" + (f", attempt {run.attempts}" if run.attempts > 1 else ""),
+        "Learning": card.learning,
         "Records": records + (f", {batches:,} reward batches" if (batches := run.totals.get("reward_batches")) else ""),
         "Time range": run.time_range and " → ".join(run.time_range),
         "Checkpoint": run.checkpoints and (run.checkpoints[-1].path or f"step {run.checkpoints[-1].step}"),

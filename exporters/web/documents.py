@@ -14,7 +14,6 @@ from rollwatch.processors.history.entries import spread
 from rollwatch.processors.history.lineage import Attempt
 from rollwatch.processors.incidents.verdict import IncidentView
 from rollwatch.processors.snapshot import RunSnapshot
-from rollwatch.processors.vocabulary import RECORD_SIGNALS, VALIDATION_SIGNALS
 
 _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}[@-~]|\][^\x07\x1b\n]{0,512}(?:\x07|\x1b\\)|[(-+]?[0-~])")
 
@@ -52,7 +51,7 @@ class RunPage(Struct, frozen=True):
     card: Card
     attempts: list[Attempt]
     episodes: dict[int, Episode]  # by incident
-    signals: dict[str, str]  # each with its meaning, where it has one
+    signals: list[str]
     keys: list[str]
     completions: list[Completions]
     comparisons: list[Fields]
@@ -77,13 +76,12 @@ def run_page(dossier: Dossier, now: float | None) -> RunPage:
     printed = history.rows("samples", spread(history.count("samples"), limits.TABLE_ROWS // 2))
     recoveries = [alert.ended_record for alert in run.alerts if alert.ending == "recovered" and alert.ended_record]
     steps_of_records = {row.number: row.step for row in history.rows("records", recoveries)}
-    meanings = RECORD_SIGNALS | VALIDATION_SIGNALS
     return RunPage(
         run=run,
         card=card_of(run, now),
         attempts=dossier.attempts,
         episodes={one.number: _episode(dossier, one, steps_of_records) for one in run.incidents},
-        signals={name: meanings.get(name, "") for name in particulars.signals},
+        signals=particulars.signals,
         keys=[key for key in particulars.keys if key not in particulars.signals],
         completions=[Completions(row.attempt, row.step, row.fields.get("samples", [])) for row in printed],
         comparisons=particulars.comparisons,

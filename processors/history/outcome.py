@@ -7,6 +7,7 @@ from rollwatch.processors.events import Checkpoint
 from rollwatch.processors.history.dossier import Dossier
 from rollwatch.processors.history.lineage import Line
 from rollwatch.processors.incidents.verdict import Health, IncidentView
+from rollwatch.processors.learning import Direction
 from rollwatch.processors.life import State
 from rollwatch.processors.settings import gpu_count
 
@@ -20,6 +21,7 @@ class Outcome(Struct, frozen=True):
     name: str
     health: Health
     verdict: str
+    learning: Direction
     state: State
     step: int | None
     window: int | None  # the records that a reward is a mean over
@@ -52,6 +54,7 @@ def outcome_of(dossier: Dossier) -> Outcome:
         name=run.name,
         health=run.health,
         verdict=run.verdict,
+        learning=run.learning.trend,
         state=run.state,
         step=run.step,
         window=window or None,
@@ -97,9 +100,10 @@ def _unrecovered(dossier: Dossier) -> list[IncidentView]:
 
 def _wasted(dossier: Dossier) -> dict[int, range]:
     """In each attempt, the steps from the first onset that it never recovered from."""
-    incidents, wasted = _unrecovered(dossier), {}
+    incidents, wasted = {one.number for one in _unrecovered(dossier)}, {}
+    alerts = [alert for alert in dossier.run.alerts if alert.incident in incidents]
     for attempt in dossier.attempts:
-        onsets = [one.onset_step for one in incidents if one.attempt == attempt.number and one.onset_step is not None]
+        onsets = [one.onset_step for one in alerts if one.attempt == attempt.number and one.onset_step is not None]
         if onsets:
             wasted[attempt.number] = range(min(onsets), attempt.last_step + 1)
     return wasted

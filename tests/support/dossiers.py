@@ -21,6 +21,7 @@ def verl_steps(first, last, **fields):
 
 def verl_settings(rate=1e-6, gpus=8, nodes=2):
     return (
+        "Started a local Ray instance.\n"
         f"{{'actor_rollout_ref': {{'actor': {{'optim': {{'lr': {rate}}}}}}},\n"
         f" 'trainer': {{'n_gpus_per_node': {gpus},\n"
         f"             'nnodes': {nodes}}}}}\n"

@@ -7,7 +7,7 @@ const CHARTS = [
   {
     title: "Reward",
     lines: { reward: "mean", batch_reward: "per batch" },
-    rules: ["reward_collapse", "reward_zero", "reward_missing", "no_signal"],
+    rules: ["reward_collapse", "reward_zero", "reward_missing", "no_signal", "resume_regression"],
   },
   {
     title: "Reward components",
@@ -16,7 +16,11 @@ const CHARTS = [
     rules: ["reward_zero", "reward_missing"],
   },
   { title: "Preference margin", lines: { preference_margin: "margin" } },
-  { title: "Implicit rewards", lines: { chosen_reward: "chosen", rejected_reward: "rejected" } },
+  {
+    title: "Implicit rewards",
+    lines: { chosen_reward: "chosen", rejected_reward: "rejected" },
+    rules: ["likelihood_collapse"],
+  },
   { title: "Preference accuracy", shares: true, lines: { preference_accuracy: "pairs" } },
   {
     title: "Completion length",
@@ -49,12 +53,12 @@ const CHARTS = [
   { title: "Entropy", lines: { entropy: "entropy" }, rules: ["entropy_collapse", "entropy_explosion"] },
   { title: "KL", unit: "from the reference", spikes: true, lines: { kl: "KL" }, rules: ["kl_blowup"] },
   { title: "Gradient norm", spikes: true, lines: { grad_norm: "norm" }, rules: ["gradient_burst"] },
-  { title: "Loss", spikes: true, lines: { loss: "loss" } },
-  { title: "Value loss", spikes: true, lines: { value_loss: "loss" } },
+  { title: "Loss", spikes: true, lines: { loss: "loss" }, rules: ["loss_divergence", "loss_zero"] },
+  { title: "Value loss", spikes: true, lines: { value_loss: "loss" }, rules: ["value_divergence"] },
   { title: "Distillation loss", spikes: true, lines: { distillation_loss: "loss" } },
   { title: "Loss by mode", lines: { opsd_loss: "OPSD", grpo_loss: "GRPO" } },
   { title: "Validation score", lines: { validation: "score" }, rules: ["validation_regression"] },
-  { title: "Validation loss", lines: { validation_loss: "loss" }, rules: ["validation_regression"] },
+  { title: "Validation loss", lines: { validation_loss: "loss" }, rules: ["validation_regression", "overfitting"] },
   { title: "Tied groups", unit: "no advantage", shares: true, lines: { tied: "groups" }, rules: ["no_signal"] },
   { title: "Reward spread", lines: { reward_std: "standard deviation" } },
   { title: "Zero reward", unit: "of samples", shares: true, lines: { "reward_zero/": "" }, rules: ["reward_zero"] },
@@ -70,10 +74,16 @@ const CHARTS = [
   { title: "Sampler gap", spikes: true, lines: { sampler_gap: "mean" }, rules: ["sampler_mismatch"] },
   { title: "Importance ratio", spikes: true, lines: { importance_ratio: "mean" }, rules: ["sampler_mismatch"] },
   { title: "Mask ratio", shares: true, lines: { mask_ratio: "masked" } },
-  { title: "Tool calls", lines: { tool_calls: "mean" } },
+  { title: "Tool calls", lines: { tool_calls: "mean" }, rules: ["tool_use_collapse"] },
+  { title: "Sampling rounds", lines: { sampling_rounds: "batches" }, rules: ["sampling_starvation"] },
   { title: "Learning rate", lines: { learning_rate: "rate" } },
-  { title: "Memory", unit: "GB", lines: { host_memory: "host", gpu_memory: "GPU" } },
-  { title: "Step time", unit: "seconds", lines: { step_seconds: "time" } },
+  {
+    title: "Memory",
+    unit: "GB",
+    lines: { host_memory: "host", gpu_memory: "GPU" },
+    rules: ["host_memory_growth", "gpu_memory_growth"],
+  },
+  { title: "Step time", unit: "seconds", lines: { step_seconds: "time" }, rules: ["slowdown"] },
 ];
 
 // Derived for the rules. The key finder still offers them.

@@ -95,7 +95,7 @@ function settingsView([first, ...others]) {
 
 /** A chart holds one signal, with a line for each run that has it. What a restart discarded is left out. */
 function chartsView(pages, differences) {
-  const signals = [...new Set(pages.flatMap((page) => Object.keys(page.signals)))];
+  const signals = [...new Set(pages.flatMap((page) => page.signals))];
   const single = (chart) =>
     chart.lines.map(({ key, label }) => {
       const title =
@@ -105,7 +105,7 @@ function chartsView(pages, differences) {
   const chosen = chosenCharts(pages).map((chart) => ({ ...chart, key: chart.lines[0].key }));
   const charts = [...chosen, ...chartsFor(signals).flatMap(single)].map((chart) => {
     const lines = pages.flatMap((page, place) => {
-      if (!Object.hasOwn(page.signals, chart.key) && !page.keys.includes(chart.key)) return [];
+      if (!page.signals.includes(chart.key) && !page.keys.includes(chart.key)) return [];
       const line = lineOf(page, chart.key, { label: page.run.name, colour: colourOf(place) });
       return { ...line, pieces: line.pieces.filter((piece) => !piece.isDiscarded) };
     });

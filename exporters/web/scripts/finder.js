@@ -17,7 +17,7 @@ export function chosenCharts(pages) {
 }
 
 function keysOf(pages) {
-  return [...new Set(pages.flatMap((page) => [...page.keys, ...Object.keys(page.signals)]))];
+  return [...new Set(pages.flatMap((page) => [...page.keys, ...page.signals]))];
 }
 
 export function finderView(pages) {

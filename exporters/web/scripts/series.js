@@ -4,7 +4,7 @@ import { zoomed } from "./address.js";
 import { isLive, source } from "./feed.js";
 import { resource } from "./resources.js";
 
-export const EXACT_RECORDS = 200000; // a view of more than this is drawn from the extremes
+const EXACT_RECORDS = 200000; // a view of more than this is drawn from the extremes
 const THINNED_POINTS = 20000;
 const TAIL_STEPS = 500; // a second log may still add to these
 const PAUSE_MS = 1000;

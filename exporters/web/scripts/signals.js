@@ -31,7 +31,7 @@ export function signalsView(page) {
       alert: alerts.find((one) => one.severity === "critical") ?? alerts[0],
     };
   };
-  const charts = [...chosenCharts([page]), ...chartsFor(Object.keys(page.signals))].map(filled);
+  const charts = [...chosenCharts([page]), ...chartsFor(page.signals)].map(filled);
   const notes = [
     !address.raw && "A line is a running mean that follows the zoom. The faint band behind it holds every value.",
     !attempt &&
@@ -87,9 +87,9 @@ function attemptChooser({ attempts }) {
 /** Without this, a quiet chart of degeneration would vouch for things that nobody measured. */
 function notLogged({ run, signals, completions }) {
   const absent = run.not_logged.map((name) => SIGNAL_WORDS[name] ?? name);
-  const generates = "length" in signals;
-  if (generates && !("one_token" in signals)) absent.push("one-token answers");
-  if (generates && !("repetition" in signals || "repeat_loop" in signals)) absent.push("repetition");
+  const generates = signals.includes("length");
+  if (generates && !signals.includes("one_token")) absent.push("one-token answers");
+  if (generates && !(signals.includes("repetition") || signals.includes("repeat_loop"))) absent.push("repetition");
   if (!completions.length) absent.push("completions");
   return absent.length > 0 && `Not logged: ${absent.join(", ")}.`;
 }

@@ -68,7 +68,7 @@ def test_text_from_the_log_cannot_drive_the_terminal(report):
 def test_a_file_with_nothing_in_it_is_never_healthy(report, content):
     _, output = report(content)
     assert "UNKNOWN" in output
-    assert all(name in output for name in ("TRL", "verl", "TriMode"))
+    assert all(name in output for name in ("TRL", "verl", "rollwatch inspect"))
     assert json.loads(report(content, "--json")[1])["runs"][0]["train_records"] == 0
     assert report(content, "--fail-on", "critical")[0] == 3
 

@@ -28,7 +28,10 @@ def settings_and_records(text):
 def test_verls_listing_is_read_through_what_other_workers_print():
     lines = [f"(TaskRunner pid=7) {line}\n" for line in pformat(CONFIG, width=30).splitlines()]
     lines[3:3] = ["(Worker pid=8)   'nnodes': 99,\n", "(TaskRunner pid=7) a warning\n"]
-    assert settings_and_records("".join(lines) + verl(1) + "(TaskRunner pid=7)  'later': 1,\n") == (FLAT, 1)
+    assert settings_and_records("Ray is up\n" + "".join(lines) + verl(1) + "(TaskRunner pid=7)  'later': 1,\n") == (
+        FLAT,
+        1,
+    )
 
 
 def test_a_trainers_arguments_are_read_to_their_closing_bracket():
