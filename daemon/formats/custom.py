@@ -1,17 +1,18 @@
 """Any other trainer, described in the config by its keys or by a regular expression."""
 
-import re
 from collections.abc import Iterable
 
 from msgspec import Struct
 
 from rollwatch.daemon.formats.base import UNPARSABLE, Said
 from rollwatch.daemon.formats.text.prefixes import Speaker
+from rollwatch.daemon.formats.user_regex import UserRegex
 from rollwatch.processors.assembly.items import Completion, Meanings, Row
 from rollwatch.processors.assembly.keys import as_step
+from rollwatch.processors.events import Skipped
 from rollwatch.processors.vocabulary import COMPONENT_PREFIX, RECORD_SIGNALS, VALIDATION_SIGNALS
 
-MAX_PATTERN_LINE_CHARS = 2**16
+OUT_OF_TIME = (Skipped("pattern_timeout"),)
 _COMPONENT_GROUP = "component_"  # a group's name cannot hold a slash
 _NAMES = ("step", *RECORD_SIGNALS, *VALIDATION_SIGNALS)
 
@@ -26,10 +27,7 @@ class CustomFormat(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError("give `keys`, `pattern` or both")
         _check_names([name for name in self.keys if not name.startswith(COMPONENT_PREFIX)], f"{COMPONENT_PREFIX}NAME")
         if self.pattern is not None:
-            try:
-                groups = re.compile(self.pattern).groupindex
-            except re.error as error:
-                raise ValueError(f"`pattern` is not a regular expression: {error}") from None
+            groups = UserRegex(self.pattern).groups
             if not groups:
                 raise ValueError("`pattern` needs a named group, such as (?P<reward>\\S+)")
             named = [name for name in groups if not name.startswith(_COMPONENT_GROUP) and name != "completion"]
@@ -51,7 +49,7 @@ def pattern_meanings(customs: Iterable[CustomFormat]) -> Meanings:
 
 
 def _group_meanings(pattern: str) -> Meanings:
-    groups = (group for group in re.compile(pattern).groupindex if group != "completion")
+    groups = (group for group in UserRegex(pattern).groups if group != "completion")
     return tuple((group.replace(_COMPONENT_GROUP, COMPONENT_PREFIX, 1), group) for group in groups)
 
 
@@ -59,13 +57,16 @@ class Pattern:
     """One of the user's patterns, as a line format. Each match is a row."""
 
     def __init__(self, pattern: str) -> None:
-        self._pattern = re.compile(pattern)
+        self._pattern = UserRegex(pattern)
         self._meanings = _group_meanings(pattern)
 
     def read(self, line: str, speaker: Speaker) -> Said:
-        if (match := self._pattern.search(line, 0, MAX_PATTERN_LINE_CHARS)) is None:
+        try:
+            texts = self._pattern.search(line)
+        except TimeoutError:
+            return OUT_OF_TIME
+        if texts is None:
             return None
-        texts = {name: text for name, text in match.groupdict().items() if text is not None}
         completion = texts.pop("completion", None)
         try:
             fields = {name: _value(text) for name, text in texts.items()}

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct, field
 
 from rollwatch.daemon.formats.base import DocumentFormat, LineFormat
-from rollwatch.daemon.formats.custom import CustomFormat, Pattern, meanings_of
+from rollwatch.daemon.formats.custom import OUT_OF_TIME, CustomFormat, Pattern, meanings_of
 from rollwatch.daemon.formats.files.table import DOCUMENT_FORMATS, FRAME_FORMATS
 from rollwatch.daemon.formats.loops.format import Loop
 from rollwatch.daemon.formats.sieve import Line, Numbers, Sifted
@@ -138,7 +138,8 @@ class Decoder:
         for read in self._readers:
             if (said := read(line, speaker)) is not None:
                 self._add(said)
-                return
+                if said is not OUT_OF_TIME:  # the line may still be an error, or a trainer's record
+                    return
         if self._reads_loops and state.loop.trainer_gives != "reward":
             self._items += state.loop.read(line, speaker)
 

@@ -10,7 +10,6 @@ from rollwatch.processors.assembly.items import Meanings, Row
 from rollwatch.processors.events import Fields, Signals
 from rollwatch.processors.naming import derived, guesses, known
 from rollwatch.processors.naming.derived import Derivation
-from rollwatch.processors.naming.known import KEYS as KEYS
 from rollwatch.processors.naming.words import is_of_validation
 from rollwatch.processors.vocabulary import COMPONENT_PREFIX, VALIDATION_SIGNALS
 

@@ -15,6 +15,7 @@ from rollwatch.processors.events import Fields
 
 IN_A_BAR = "bar"
 UNCOUNTED = "uncounted"
+NO_COUNTER = Counter(UNCOUNTED, 0)
 _AXES = (*AXES, IN_A_BAR, UNCOUNTED)
 _MOST_HELD = 60  # a Trainer that logs every 50 steps has spoken by then
 _MOST_KINDS = 32
@@ -113,8 +114,8 @@ class Course(Struct):
             yield Row("loop", found.fields, self.step, found.rank, found.size_bytes)
             if self.step is not None and self.step == self.total and counter.axis != IN_A_BAR:
                 yield Ended("after_training")
-        elif not found.defining and (is_on_axis or counter.axis == UNCOUNTED):
-            step = self.step if counter.axis == UNCOUNTED else self.offset + counter.value
+        elif not found.defining and (is_on_axis or counter.axis in ("epoch", UNCOUNTED)):
+            step = self.offset + counter.value if is_on_axis and counter.axis != UNCOUNTED else self.step
             yield Row("loop", found.fields, step, found.rank, found.size_bytes)
 
     def _advance(self, counter: Counter) -> Iterator[Item]:

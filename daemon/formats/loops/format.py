@@ -8,11 +8,13 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from rollwatch.daemon.formats.loops import frames, lines
+from rollwatch.daemon.formats.loops.block import Block
 from rollwatch.daemon.formats.loops.columns import Columns
-from rollwatch.daemon.formats.loops.course import IN_A_BAR, UNCOUNTED, Course, Found
+from rollwatch.daemon.formats.loops.course import IN_A_BAR, NO_COUNTER, UNCOUNTED, Course, Found
 from rollwatch.daemon.formats.loops.frames import Frame
-from rollwatch.daemon.formats.loops.lines import AXES, BARE, Counter, Reading
-from rollwatch.daemon.formats.text import mappings
+from rollwatch.daemon.formats.loops.last_word import LastWord, says_the_end
+from rollwatch.daemon.formats.loops.lines import BARE, Counter, Reading
+from rollwatch.daemon.formats.loops.postfix import Postfix
 from rollwatch.daemon.formats.text.prefixes import Speaker
 from rollwatch.processors.assembly.items import Bar, Ended, Item, Meanings, Row, Saved, Started
 from rollwatch.processors.assembly.keys import Layout, as_step, layout_of, step_of
@@ -20,55 +22,8 @@ from rollwatch.processors.events import Error, Fields
 from rollwatch.processors.naming.senses import guess
 from rollwatch.processors.naming.words import is_of_validation, words_in
 
-_NO_COUNTER = Counter(UNCOUNTED, 0)
 _MAY_MATTER = re.compile(r"step|iter|\bit\b|update|round|batch|rollout|ep|\d ?/ ?\d|rew|loss|val|test|奖励|损失")
 _LONGEST_HEADING = 60
-_TREE_NODE = re.compile(r"( *+)([\w@./-]{1,100}+):(?: (\S{1,40}+))?")
-_MOST_TREE_LEVELS = 8
-_OWN_END = re.compile(
-    r"[\W_]{0,20}+(?:\w++ )?(?:training (?:is )?(?:completed?|finished|done)|(?:finished|done) training)\b"
-    r"(?! (?:for|on|step|iter|epoch|batch|round))",
-    re.IGNORECASE,
-)
-# Bars that start again within every step, and show one micro-batch or a running mean.
-_INNER_BAR = re.compile(r"\s*(?:Train epoch|gather|make_experience)|.*?(?i:eval|valid|test|generat|rollout|sampl)")
-_BAR_EPOCH = re.compile(r"(?:epoch|episode) ?\[?(\d{1,9})(?:/(\d{1,9}))?", re.IGNORECASE)
-
-
-class Block(Struct):
-    """The latest step that was named, and what has been printed for it and not yet given."""
-
-    counter: Counter = _NO_COUNTER
-    rank: int | None = None
-    is_open: bool = False  # lines without a counter belong to it
-    ends_at_a_gap: bool = False  # it began with values, so only the lines right after can add to them
-    is_evaluation: bool = False
-    signals: list[str] = []  # those that it has given, if they made a record
-    has_validation: bool = False
-    fields: Fields = {}
-    times_seen: dict[str, int] = {}  # of the keys in `fields` that have come again
-    size_bytes: int = 0
-    path: list[tuple[int, str]] = []  # the indentation and name of each level of a YAML tree
-
-    def encloses(self, counter: Counter, *, has_signals: bool) -> bool:
-        """Whether this counts something within the block, such as its rollouts, so that the block goes on."""
-        ours = self.counter.axis
-        if not self.is_open or self.ends_at_a_gap or self.is_evaluation or ours in (counter.axis, "epoch"):
-            return False
-        return has_signals or AXES.index(counter.axis) > AXES.index(ours)
-
-    def add(self, fields: Fields) -> None:
-        """A key that comes again within a step is one sample's or one micro-batch's, so its mean is kept."""
-        for key, value in fields.items() if len(self.fields) < mappings.MAX_KEYS else ():
-            if key not in self.fields:
-                self.fields[key] = value
-            elif type(value) is float and type(mean := self.fields[key]) is float:
-                times = self.times_seen[key] = self.times_seen.get(key, 1) + 1
-                self.fields[key] = mean + (value - mean) / times
-
-    def named_fields(self) -> Fields:
-        """Such a mean gets a scope, so that a mean which the loop itself prints is preferred."""
-        return {f"samples/{key}" if key in self.times_seen else key: value for key, value in self.fields.items()}
 
 
 class Loop(Struct):
@@ -78,9 +33,8 @@ class Loop(Struct):
     block: Block = field(default_factory=Block)
     frame: Frame = field(default_factory=Frame)
     columns: Columns = field(default_factory=Columns)
-    last_bar: tuple[int, str] = (-1, "")
-    trusts_its_end: bool = True  # "Training finished" may be a phase of every step, or a script's word after a crash
-    has_said_end: bool = False
+    postfix: Postfix = field(default_factory=Postfix)
+    last_word: LastWord = field(default_factory=LastWord)
     lists_samples: bool = False
 
     def hear(self, said: Sequence[Item]) -> list[Item]:
@@ -91,7 +45,7 @@ class Loop(Struct):
                 self._hear_row(item)
             elif isinstance(item, Error | Ended | Saved | Started):
                 items += self.pause() if self.course.standing or not isinstance(item, Started) else ()
-                self.has_said_end |= isinstance(item, Error) and item.reach != "caught"
+                self.last_word.follows_error |= isinstance(item, Error) and item.reach != "caught"
         return items
 
     def pause(self, may_go_on: bool = False) -> list[Item]:
@@ -100,7 +54,7 @@ class Loop(Struct):
 
     def read(self, line: str, speaker: Speaker) -> list[Item]:
         text = line.strip()
-        if self.frame.kind and self.frame.holds(text):
+        if self.frame.kind and self.frame.holds(line):
             return [] if (fields := self.frame.add(line)) is None else self._whole(fields, speaker)
         if self.frame.opens(text):
             return []
@@ -108,9 +62,8 @@ class Loop(Struct):
             return self._whole(row, speaker)
         if self.block.is_open and (items := self._in_block(line, text)) is not None:
             return items
-        if not (self.block.is_open or _MAY_MATTER.search(text[:300].lower())) or self.columns.is_heading(
-            text, self.meanings
-        ):
+        may_matter = self.block.is_open or _MAY_MATTER.search(text[:300].lower())
+        if not may_matter or self.columns.is_heading(text, self.meanings):
             return self._remark(text)
         reading = lines.read(text)
         if reading is not None and (reading := _with_own_step(reading)).counter is not None:
@@ -120,17 +73,9 @@ class Loop(Struct):
         return self._remark(text)
 
     def read_bar(self, bar: Bar) -> list[Item]:
-        """A loop sets a bar's postfix once a step. tqdm draws it then, and again when it moves on."""
-        postfix = bar.text[bar.text.rfind("[", 0, bar.text.find("=", len(bar.title))) :].split(", ", 2)[-1].rstrip("]")
-        (last_done, last_postfix), self.last_bar = self.last_bar, (bar.done, postfix)
-        is_news = postfix != last_postfix or (bar.done == last_done and bar.done != bar.total)
-        if not is_news or _INNER_BAR.match(bar.title) or (reading := lines.read(postfix)) is None:
+        if (reading := self.postfix.read(bar)) is None or reading.counter is None:
             return []
-        outer = _BAR_EPOCH.search(bar.title)
-        epochs = (int(outer[1]), int(outer[2]) if outer[2] else None) if outer else (None, None)
-        found = Found(
-            Counter(IN_A_BAR, bar.done, bar.total, *epochs), reading.fields, None, len(bar.text), self.meanings
-        )
+        found = Found(reading.counter, reading.fields, None, len(bar.text), self.meanings)
         return self._take(found) if "reward" in found.defining else []
 
     def _layout(self, fields: Fields) -> Layout:
@@ -147,26 +92,14 @@ class Loop(Struct):
 
     def _in_block(self, line: str, text: str) -> list[Item] | None:
         """Take a line of a table or of a YAML tree."""
-        block = self.block
         if (cells := frames.table_cells(text)) is not None:
             self._add(cells, len(line))
         elif frames.is_table_bottom(text):
             return self._flush()
-        elif (node := _TREE_NODE.fullmatch(line.rstrip())) and not block.ends_at_a_gap:
-            return self._in_tree(len(node[1]), node[2], node[3], len(line))
+        elif (leaf := self.block.in_tree(line)) is not None:
+            self._add(leaf, len(line))
         elif not frames.is_table_rule(text):
             return None
-        return []
-
-    def _in_tree(self, indent: int, name: str, text: str | None, size_bytes: int) -> list[Item] | None:
-        block = self.block
-        block.path = [level for level in block.path if level[0] < indent][:_MOST_TREE_LEVELS]
-        if text is None:
-            block.path.append((indent, name))
-        elif not block.path:
-            return None
-        elif type(value := mappings.plain({name: text.replace(".nan", "nan").replace(".inf", "inf")})[name]) is float:
-            self._add({"/".join([*(level[1] for level in block.path), name]): value}, size_bytes)
         return []
 
     def _counted(self, reading: Reading, counter: Counter, speaker: Speaker, size_bytes: int) -> list[Item]:
@@ -179,11 +112,7 @@ class Loop(Struct):
         items = self._flush()
         if counter.axis == BARE and (reading.is_evaluation or not has_signals):
             return items  # it counts samples or files
-        if (counter.axis, counter.value, counter.outer) != (
-            block.counter.axis,
-            block.counter.value,
-            block.counter.outer,
-        ):
+        if not block.is_of(counter):
             if reading.fields and not has_signals and block.is_open and not block.ends_at_a_gap:
                 return items  # a worker's own counter, between a heading and its values
             block = self.block = Block(counter)
@@ -209,7 +138,7 @@ class Loop(Struct):
             self._add(named if reading.has_decimals or self.block.fields else {}, size_bytes)
             return []
         # With no other counter on the line, a `[7]` in front is as likely to be the step as a rank.
-        found = Found(_NO_COUNTER, reading.fields, None, size_bytes, self.meanings)
+        found = Found(NO_COUNTER, reading.fields, None, size_bytes, self.meanings)
         keys = dict(self._layout(reading.fields).training)
         is_of_a_step = "reward" in keys and len(keys) > 1 and ("loss" in keys or "mean" in words_in(keys["reward"]))
         return self._take(found) if is_of_a_step else []
@@ -225,11 +154,10 @@ class Loop(Struct):
         """Take a line without values. It may be a heading, or the loop's last word."""
         items: list[Item] = []
         block = self.block
-        if _OWN_END.match(text):
+        if says_the_end(text):
             items = self.pause()
-            if self.trusts_its_end and self.course.may_be_done and not self.has_said_end:
+            if self.course.may_be_done and self.last_word.believe():
                 items.append(Ended("after_training"))
-            self.has_said_end = True
         elif block.is_open and block.ends_at_a_gap:
             block.is_open = False
         elif block.is_open and len(text) <= _LONGEST_HEADING and not text.startswith(("│", "|")):
@@ -267,8 +195,10 @@ class Loop(Struct):
         if self.trainer_gives == "loss" and "reward" not in found.defining:
             return []
         items = self.course.take(found)
-        if found.defining and self.has_said_end:
-            self.trusts_its_end, self.has_said_end = False, False
+        if found.defining:
+            self.last_word.note_record()
+            # Where no line names a step, one block lasts for the whole run.
+            self.block.has_validation &= found.counter.axis not in (IN_A_BAR, UNCOUNTED)
         return items + self.course.release() if self.trainer_gives == "loss" else items
 
 

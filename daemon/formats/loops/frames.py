@@ -39,11 +39,13 @@ class Frame(Struct):
             return False
         return True
 
-    def holds(self, text: str) -> bool:
+    def holds(self, line: str) -> bool:
         """Whether this line can be more of it. Another worker's line cannot, and does it no harm."""
         if len(self.text) > _MOST_CHARS:
             self.kind, self.text = None, ""
-        return bool(self.kind) and bool(_DICT_ENTRY.match(text) if self.kind == "dict" else text[0] in "│╰")
+        if self.kind == "dict":
+            return line[0] in " \t}" and _DICT_ENTRY.match(line) is not None
+        return self.kind == "panel" and line.lstrip()[0] in "│╰"
 
     def add(self, line: str) -> Fields | None:
         text = line.strip()

@@ -159,3 +159,9 @@ def test_another_trainer_is_read_by_a_pattern():
     )
     assert (run.step, run.signals["reward"].last, run.signals["reward/format"].last) == (7, 1, 0.5)
     assert (run.detail.samples[0].text, run.skipped) == ("hi", {"unparsable": 1})
+
+
+def test_a_line_on_which_a_pattern_runs_out_of_time_is_counted_and_left_to_the_other_formats():
+    slow = CustomFormat(pattern=r"(?:(x|xx)+\1)+$|^it (?P<step>\d+) (?P<reward>\S+)")
+    run = judged(f"Total training steps: 9 {'x' * 90}!\nit 7 0.5\n", Config(formats=(slow,)))
+    assert (run.total_steps, run.step, run.skipped) == (9, 7, {"pattern_timeout": 1})

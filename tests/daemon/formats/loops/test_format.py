@@ -214,6 +214,20 @@ def test_a_scripts_last_word_hides_neither_a_crash_nor_an_early_stop():
     assert judged(steps_of("step <N>/500 | reward: <R>") + "Training finished\n").state == "running"
 
 
+def test_a_last_word_counts_after_an_error_that_training_outlived_but_not_if_every_step_says_it():
+    assert judged(steps_of(LOOP) + TRACEBACK + steps_of(LOOP, [4, 5]) + "Training finished\n").state == "finished"
+    assert judged(steps_of(LOOP + "\nTraining finished", range(1, 9))).state == "running"
+
+
+def test_a_dict_that_is_never_closed_swallows_nothing():
+    assert rewards("Loading\n{'a': 1,\n" + steps_of("<N>/100 | loss=0.2 | reward=<R>")) == RISING
+
+
+def test_evaluations_count_where_they_do_not_name_the_step():
+    assert judged(steps_of("reward=<R> loss=0.2\nEval accuracy: 0.5")).validation_records == 3
+    assert judged(steps_of(LOOP + "\nEpoch <N> eval accuracy: 0.5")).validation_records == 3
+
+
 def test_a_loss_that_turns_to_nan_is_seen():
     assert math.isnan(records(steps_of(LOOP) + "step 4 | mean_reward: 0.40 | loss: nan\n")[-1][1]["loss"])
 
