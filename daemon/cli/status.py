@@ -4,8 +4,9 @@ import argparse
 import sys
 import time
 from pathlib import Path
+from urllib.parse import urlencode
 
-from rollwatch.daemon.cli.client import fetch
+from rollwatch.daemon.cli.client import base_url, fetch, secret_of
 from rollwatch.daemon.config.settings import load_config
 from rollwatch.daemon.errors import Exit
 from rollwatch.exporters.cards import cards_of
@@ -21,11 +22,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--url", "--listen", metavar="URL", help="the daemon's address (default: the config's http.listen)"
     )
     parser.add_argument("--config", type=Path, metavar="FILE", help="take the address and the token from this config")
-    parser.add_argument("--json", action="store_true", help="print /api/runs")
+    parser.add_argument("--state-dir", metavar="DIR", help="with --link: the daemon's state folder")
+    add_output = parser.add_mutually_exclusive_group().add_argument
+    add_output("--json", action="store_true", help="print /api/runs")
+    add_output("--link", action="store_true", help="print a link to the page that lets its holder acknowledge and mute")
 
 
 def main(args: argparse.Namespace) -> int:
     config = load_config(args.config)
+    if args.link:
+        print(f"{base_url(args.url, config)}/#{urlencode({'key': secret_of(args)})}")
+        return Exit.DONE
     runs = fetch(args.url, config, "runs", RunSnapshot)
     if args.json:
         sys.stdout.buffer.write(to_json({"runs": runs}, indent=True))

@@ -30,3 +30,8 @@ def test_new_trouble_comes_first_and_old_failures_are_with_the_ended():
         ("b", "ended", False),
         ("a", "ended", False),
     ]
+
+
+def test_a_run_that_is_behind_says_so():
+    (card,) = cards_of([replace(run("late", trl(1, 40), 9), is_behind=True)], NOW)
+    assert card.flags == ["behind"]

@@ -55,11 +55,11 @@ const FORMS = {
   ack: (run) => ({
     verb: "Acknowledge",
     fields: [
-      h("input.wide", { name: "note", maxlength: 500, placeholder: "Note (optional)", "aria-label": "Note" }),
+      h("input.wide", { name: "note", maxlength: 1000, placeholder: "Note (optional)", "aria-label": "Note" }),
       h("label", null, h("input", { type: "checkbox", name: "false_alarm" }), "False alarm"),
     ],
     async send(given, secret) {
-      const body = { run: run.name, note: given.get("note"), false_alarm: given.has("false_alarm") };
+      const body = { run: run.name, note: given.get("note") || null, false_alarm: given.has("false_alarm") };
       const { acknowledged, override } = await post("api/ack", body, secret);
       const advice = override ? " This in the config would have kept it quiet:" : "";
       return { text: `Acknowledged ${counted(acknowledged, "incident")}.${advice}`, code: override };
@@ -86,7 +86,11 @@ const FORMS = {
   }),
   unmute: (run) => ({
     verb: "Unmute",
-    fields: h("span.soft.wide", null, "What is still open is sent now."),
+    fields: h(
+      "span.soft.wide",
+      null,
+      "What is still open is sent now. A mute of several runs is lifted with its own glob, by rollwatch mute.",
+    ),
     async send(_, secret) {
       for (const { rule } of run.mutes) await post("api/mute", { runs: literally(run.name), seconds: 0, rule }, secret);
     },

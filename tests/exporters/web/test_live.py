@@ -1,9 +1,11 @@
 """The page at `/`, against a real daemon."""
 
 import json
+import os
 import re
 import signal
 import sys
+import time
 
 from tests.exporters.web.reading import (
     MARKUP,
@@ -18,8 +20,8 @@ from tests.exporters.web.reading import (
     selected,
 )
 from tests.support.dossiers import verl_steps
-from tests.support.logs import FINISHED, append, collapsed, trl
-from tests.support.processes import free_port
+from tests.support.logs import FINISHED, TRACEBACK, append, collapsed, trl
+from tests.support.processes import free_port, rollwatch
 
 
 def test_the_empty_page_says_how_to_begin_then_follows_a_run_into_its_collapse(start_daemon, visit, tmp_path):
@@ -183,3 +185,54 @@ def test_a_failed_job_is_at_the_top_and_on_its_run_with_the_end_of_its_output(st
     assert job.locator("pre").inner_text().endswith("line\nline\n100%\nthe end\n")
     text, frame = job.locator("pre").bounding_box(), job.locator(".log-text").bounding_box()
     assert text["y"] < frame["y"] < text["y"] + text["height"] <= frame["y"] + frame["height"]
+
+
+def test_a_fresh_crash_leads_and_a_missing_source_is_named(start_daemon, visit, tmp_path):
+    append(old := tmp_path / "a-old.log", trl(1, 40) + TRACEBACK)
+    os.utime(old, (time.time() - 9 * 86_400,) * 2)
+    for name in "b-fine", "c-dying":
+        append(tmp_path / f"{name}.log", trl(1, 40))
+    page = visit(start_daemon(tmp_path, tmp_path / "elsewhere").url + "/")
+    expect(page.locator(".problems")).to_contain_text("elsewhere has no logs yet")
+    append(tmp_path / "c-dying.log", TRACEBACK)
+    expect(page.locator(".line.attention .who")).to_have_text(["c-dyingnew"])
+    expect(page.locator(".row .name")).to_have_text(["c-dying", "b-fine", "a-old"])
+    expect(page.locator("h1")).to_have_text("1 of 3 runs needs attention")
+
+
+def test_the_link_from_status_lets_the_page_acknowledge_and_mute(start_daemon, visit, tmp_path):
+    name = "qwen[1]"
+    append(tmp_path / f"{name}.log", trl(1, 40) + collapsed(41, 60))
+    daemon = start_daemon(tmp_path)
+    link = rollwatch("status", "--link", "--url", daemon.url, "--state-dir", daemon.state_dir).stdout.strip()
+    page = visit(link)
+    page.locator(".attention .row").click()
+    page.go_back()
+    assert "key=" in link and "key=" not in page.url
+    page.locator(".attention .row").click()
+    page.get_by_role("button", name="Acknowledge").click()
+    page.get_by_label("Note").fill(MARKUP)
+    page.get_by_label("False alarm").check()
+    page.get_by_label("Note").press("Enter")
+    expect(page.get_by_role("status")).to_contain_text('rules.eos_collapse.severity = "info"')
+    expect(page.locator(".incident")).to_contain_text(MARKUP)
+    for verb, flags in ("Mute", ["acknowledged", "muted"]), ("Unmute", ["acknowledged"]):
+        page.locator(".actions").get_by_role("button", name=verb, exact=True).click()
+        page.locator("form").get_by_role("button").click()
+        expect(page.locator(".title .flag")).to_have_text(flags)
+    page.get_by_role("link", name="Runs").click()
+    expect(page.locator("h1")).to_have_text("Nothing new needs attention")
+    assert "acknowledged" in rollwatch("status", "--url", daemon.url).stdout
+
+
+def test_without_the_link_the_page_asks_for_the_secret_until_it_is_right(start_daemon, visit, tmp_path):
+    append(tmp_path / "qwen.log", trl(1, 40))
+    daemon = start_daemon(tmp_path)
+    page = visit(daemon.url + "/#run=qwen")
+    page.get_by_role("button", name="Mute").click()
+    page.get_by_label("Secret").fill("a guess")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("status")).to_contain_text("does not accept")
+    page.get_by_label("Secret").fill((daemon.state_dir / "secret").read_text())
+    page.keyboard.press("Enter")
+    expect(page.locator(".mutes")).to_contain_text("Every rule is muted for another 60 min")
