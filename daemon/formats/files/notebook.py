@@ -51,10 +51,11 @@ class Notebook(Struct):
     from_last_save: list[_Given] = []
     in_this_save: list[_Given] = []
     has_table: bool = False
+    rewarded_width: int = 0  # keys in a row of the latest training that had a reward
 
     def begin(self) -> None:
         self.from_last_save = [*self.from_last_save, *self.in_this_save][-_MOST_TRAININGS:]
-        self.in_this_save, self.has_table = [], False
+        self.in_this_save, self.has_table, self.rewarded_width = [], False, 0
 
     def end(self) -> None:
         """What this save no longer holds has been cleared."""
@@ -75,14 +76,20 @@ class Notebook(Struct):
         pages = (_joined(output.data.get("text/html")) for output in cell.outputs)
         drawn = [_drawn(table) for table in map(progress_table, pages) if table and table.rows]
         printed = _printed("".join(_joined(output.text) for output in cell.outputs))
-        if printed and self.has_table and not drawn and _is_a_trainers_history(printed):
+        if printed and not drawn and self._looks_back(printed):
             printed = None
         self.has_table |= bool(drawn)
         if printed and _width(printed) > max(map(_width, drawn), default=0):
             drawn = [replace(drawn[-1], rows=printed.rows) if drawn else printed]
         for last in drawn[-1:]:
             last.ending += (error for output in cell.outputs for error in _errors_in(output))
+            self.rewarded_width = _width(last) if _gives("reward", last) else self.rewarded_width
         return drawn
+
+    def _looks_back(self, printed: _Training) -> bool:
+        """Whether a cell printed an earlier training's history, or a summary of it with fewer figures and no loss."""
+        is_a_summary = _width(printed) < self.rewarded_width and not _gives("loss", printed)
+        return is_a_summary or (self.has_table and _is_a_trainers_history(printed))
 
     def _news_of(self, training: _Training) -> Iterator[Item]:
         rows = training.rows
@@ -137,6 +144,10 @@ def _is_a_step(row: Row) -> bool:
 def _is_a_trainers_history(printed: _Training) -> bool:
     """`log_history`, printed afterwards. While it trains, a Trainer prints no step."""
     return all({"step", "epoch"} <= row.fields.keys() and row.format == "trainer" for row in printed.rows)
+
+
+def _gives(signal: str, training: _Training) -> bool:
+    return any(signal in layout_of(tuple(row.fields), row.meanings).defining for row in training.rows)
 
 
 def _width(training: _Training) -> int:

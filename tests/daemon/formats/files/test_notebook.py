@@ -78,6 +78,12 @@ def test_the_history_printed_afterwards_is_no_second_run():
     assert read(notebook([progress(training(5))], [printed(again)])).run.train_records == 5
 
 
+def test_rewards_printed_afterwards_are_a_summary_unless_they_are_the_first():
+    rewards = [printed("".join(f"step {step} | mean_reward: 0.{step}\n" for step in range(1, 9)))]
+    tuning = [progress([(step, {"loss": 0.5}) for step in range(1, 6)])]
+    assert [read(notebook(first, rewards)).run.train_records for first in ([progress(training(5))], tuning)] == [5, 13]
+
+
 def test_an_error_ends_the_cell_that_trained_and_no_other():
     out_of_memory = error("OutOfMemoryError", "CUDA out of memory. Tried to allocate 2 GiB")
     crashed = read(notebook([progress(training(5)), out_of_memory])).run
