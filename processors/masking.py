@@ -23,7 +23,7 @@ _NAME = (
     r"token|secret|passw(?:or)?d|passphrase|authorization|webhook(?:_url)?"
     r"|(?:api|access|secret|private|account|auth|wandb)[-_.\ ]?key"
 )
-_NAME_HINTS = ("token", "secret", "pass", "authorization", "webhook", "key")
+_NAME_HINTS = [re.compile(hint) for hint in (r"token\b", r"secret\b", "pass[wp]", "authorization", "webhook", r"key\b")]
 _VALUE = r"""(?P<quote>\\?["'])?(?:(?:Bearer|Basic)\ )?(?P<secret>(?(quote)[^"'\\\n]++|[^\s"'\\,;&)}\]]++))"""
 _URL_REST = r"""(?P<secret>[^\s"'\\<>)\]]++)"""
 
@@ -69,7 +69,7 @@ def mask(text: str, literals: Iterable[str] = ()) -> str:
         if len(literal) >= SHORTEST_SECRET:
             text = text.replace(literal, MASK)
     lowered = text.lower()
-    if any(hint in lowered for hint in _NAME_HINTS):
+    if any(hint.search(lowered) for hint in _NAME_HINTS):
         for pattern in _NAMED:
             text = pattern.sub(_without_named_secret, text)
     for hints, pattern in _SHAPES:
