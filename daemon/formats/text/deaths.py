@@ -19,6 +19,7 @@ _REPORTS: tuple[tuple[str, _Kind, Reach], ...] = (
     (r"\[E[^\]]{0,200}+\].{0,100}Watchdog caught collective operation timeout", "nccl", "main"),
     # torchrun, DeepSpeed and mpirun
     (r"(?:\[?E\d++ .{0,200}|\S{0,200}:|\[ERROR\] )?failed \(exitcode: -[1-9]\d?", "by_exit_code", "process"),
+    (r" ++traceback : Signal \d++ \(SIG[A-Z]++\)", "by_signal", "process"),
     (rf"\[.*\] exits with return code = {_CODE}", "by_exit_code", "process"),
     (r"(?:mpirun|mpiexec|prterun) noticed that process rank .{0,200} exited on signal \d++", "by_signal", "process"),
     # Slurm

@@ -21,7 +21,7 @@ _WRAPPER = re.compile(
 _GROUP_GUTTER = re.compile(r" *+\|(?: |$)")
 _GROUP_END = re.compile(r" *+\+-{20}")
 _CHILDS_END = re.compile(r"' (?:died with (?P<signal>.{1,40})|returned non-zero exit status (?P<code>\d{1,10}))\.$")
-_BY_A_SIGNAL = re.compile(r"SignalException|(?:by|with) signal\b")
+_BY_A_SIGNAL = re.compile(r"SignalException|(?:by|with) signal\b|died with <Signals\.")
 _QUOTES_THE_MODEL = ("ValueError", "KeyError", "SyntaxError", "MemoryError")  # or comes from running what it wrote
 _NOT_THE_SCRIPT = re.compile(r"^<(?!frozen runpy)|-packages[/\\]|^/tmp/tmp")  # an import, or code in a sandbox
 _LIBRARY = re.compile(r"-packages[/\\]|[/\\][Ll]ib[/\\]|^<|\.pyx$")
@@ -112,7 +112,8 @@ class Traceback(Struct):
         elif name.endswith("JobException") and "JobState.COMPLETED" in line:  # AReaL's launcher, however it went
             kind, reach, where = "terminated", "unknown", None
         else:
-            kind, text = self._kind_of(line, name), _without_command(line, name)
+            text = _without_command(line, name)
+            kind = self._kind_of(text, name)
             if name in ("ImportError", "ModuleNotFoundError") and reach == "main":
                 reach = "unknown"  # scripts print these for optional packages, and go on
         kept = [_HEADING, *self.kept, excerpt(line, _LINE_CHARS)]

@@ -76,6 +76,8 @@ def stderr_of(folder, source):
         ("terminate called after throwing an instance of 'x'\n  what():  std::bad_alloc\n", "host_oom", "RAM"),
         (ACCELERATE.format("died with <Signals.SIGKILL: 9>"), "killed", "host memory"),
         (ACCELERATE.format("returned non-zero exit status 1"), "unexplained", "other ranks"),
+        (raised("subprocess.CalledProcessError: Command '['x']' died with <Signals.SIGSEGV: 11>."), "signal", "Native"),
+        (raised("errors.ChildFailedError: \n  traceback : Signal 9 (SIGKILL) received by PID 3"), "killed", "host"),
         (RAY_FAILED.format(137), "killed", "host memory"),
         ("2026-01-01 00:00:00,1\tERR cli.py:74 -- Job 'nightly' failed\n", "unexplained", "other ranks"),
         # Several errors, of which one is the cause.
