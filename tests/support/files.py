@@ -8,7 +8,6 @@ import zlib
 from google_crc32c import value as crc32c
 from tensorboard.compat.proto import event_pb2, summary_pb2
 
-from rollwatch.daemon.formats.decoder import Decoder, DecoderState
 from rollwatch.daemon.formats.sieve import sift
 from rollwatch.daemon.runs.pipeline import Piece
 from rollwatch.processors.assembly.items import Row
@@ -29,12 +28,6 @@ def read(*chunks):
 def records(watch):
     """Each record's attempt, step and values, as the history keeps them."""
     return [(one.attempt, one.step, one.fields) for one in folded(watch.history.rows("records"))]
-
-
-def read_items(text):
-    """With what a format holds back until the end."""
-    decoder = Decoder(DecoderState())
-    return [*(item for items in decoder.decode(sift(text.encode())) for item in items), *decoder.pause()]
 
 
 def rows_of(*chunks):

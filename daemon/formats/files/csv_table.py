@@ -25,7 +25,8 @@ from rollwatch.processors.naming.words import words_in
 _FORMAT = "table"
 _STRAY = Skipped("stray")
 _EXCELS_HINT = re.compile(r'"?sep=(.)"?[,;\t]*')
-_PADDED_TITLE = re.compile(r'(?:"[^"]*"|[^,;\t"]*)(?:,+|;+|\t+)')  # a spreadsheet gives every row all its cells
+# A spreadsheet gives every row all its cells. A printed config ends in one comma too, but is more than words.
+_PADDED_TITLE = re.compile(r'(?:"[^"]*+"|[^,;\t"]*+)(?:,,+|;;+|\t\t+)|[\w .-]*+[,;\t]')
 _MOST_LINES_ABOVE = 20
 _BACKWARD_STEPS = 3  # in a row, from the first: no run restarts so
 _ONLY_OF_STEPS = frozenset({"loss", "grad_norm", "learning_rate", "reward_std"})

@@ -3,9 +3,8 @@ import math
 
 import pytest
 
-from rollwatch.daemon.formats.files.csv_table import parts_in, parts_of
-from rollwatch.processors.events import Unreadable
-from tests.support.files import read, read_items, records, rewrite, rows_of, table, training
+from rollwatch.daemon.formats.files.csv_table import Table, parts_in, parts_of
+from tests.support.files import read, records, rewrite, rows_of, table, training
 from tests.support.logs import TRACEBACK, Watch, trl
 
 CLEAN = "step,loss,reward,length\n500,-0.25,0.5,1200.5\n1000,0.125,0.75,980\n"
@@ -66,8 +65,8 @@ def test_an_empty_cell_is_absent_and_nan_is_nan_and_a_garbled_one_is_counted():
     ],
 )
 def test_an_ambiguous_table_gets_a_message_that_names_the_cause(text, says):
-    last = [item for item in read_items(text) if isinstance(item, Unreadable)][-1]
-    assert says in last.reason.partition(". ")[0] and last.reason.partition(". ")[2]
+    alert = read(text).run.alerts[-1]
+    assert (alert.rule, alert.status) == ("unreadable", "firing") and says in alert.message
 
 
 def test_a_row_that_was_torn_costs_only_itself():
@@ -82,6 +81,11 @@ def test_a_row_that_was_torn_costs_only_itself():
 def test_a_console_log_is_never_claimed(first_line):
     run = read(first_line + "\n" + trl(2, 6)).run
     assert "table" not in run.formats and run.train_records >= 5
+
+
+@pytest.mark.parametrize("line", ["{'actor': {'lr': 1e-06,", "step 1 | loss: 0.5 | reward: 0.25\t"])
+def test_a_line_that_ends_in_a_delimiter_is_no_title(line):
+    assert Table().open(line) is None
 
 
 def test_a_table_printed_to_the_console_still_shows_its_crash():

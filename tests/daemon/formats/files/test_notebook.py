@@ -89,3 +89,15 @@ def test_an_error_ends_the_cell_that_trained_and_no_other():
     crashed = read(notebook([progress(training(5)), out_of_memory])).run
     assert crashed.state == "crashed" and "CUDA out of memory" in crashed.verdict
     assert read(notebook([progress(training(5), total=5)], [error("KeyError")])).run.alerts == []
+
+
+def test_the_daemon_follows_a_notebook_that_is_saved_in_place_or_replaced(tmp_path, start_daemon):
+    (path := tmp_path / "grpo.ipynb").write_text(notebook([progress(training(3))]))
+    daemon = start_daemon(path)
+    daemon.read("grpo", 3)
+    path.write_text(notebook([progress(training(6))]))
+    daemon.read("grpo", 6)
+    (draft := tmp_path / "draft").write_text(notebook([progress(training(9), total=9)]))
+    draft.replace(path)
+    run = daemon.read("grpo", 9)
+    assert (run["train_records"], run["attempts"]) == (9, 1)
