@@ -14,20 +14,18 @@ from types import SimpleNamespace
 import structlog
 from structlog.typing import EventDict, Processor
 
-from rollwatch.processors.masking import mask
+from rollwatch.daemon import own_secrets
 
 MAX_WAITING_BYTES = 2**20
 _LAST_WORDS_SECONDS = 1.0
 _STDERR = 2
 
 log = structlog.get_logger()
-_secrets: list[str] = []
 
 
 def keep_secret(*secrets: str | None) -> None:
     """From now on our log masks these, whatever their shape."""
-    # Longest first, since one may hold another.
-    _secrets[:] = sorted({*_secrets, *filter(None, secrets)}, key=len, reverse=True)
+    own_secrets.keep(filter(None, secrets))
 
 
 def configure_logs(level: int = logging.INFO) -> None:
@@ -44,7 +42,7 @@ def configure_logs(level: int = logging.INFO) -> None:
     as_text = structlog.wrap_logger(structlog.ReturnLogger(), processors, structlog.BoundLogger)
     queue = LineQueue(_STDERR, lambda count: as_text.warning("log_lines_dropped", count=count))
     atexit.register(queue.drain)
-    sys.stderr = _LineStream(lambda line: queue.put(mask(line, _secrets)))
+    sys.stderr = _LineStream(lambda line: queue.put(own_secrets.mask(line)))
     writer = SimpleNamespace(debug=queue.put, info=queue.put, warning=queue.put, error=queue.put)
     structlog.configure(
         processors, wrapper_class=structlog.make_filtering_bound_logger(level), logger_factory=lambda *_: writer
@@ -61,7 +59,7 @@ def _masked(value: object) -> object:
         return list(map(_masked, value))
     if isinstance(value, dict):
         return {name: _masked(one) for name, one in value.items()}
-    return value if isinstance(value, int | float | None) else mask(str(value), _secrets)
+    return value if isinstance(value, int | float | None) else own_secrets.mask(str(value))
 
 
 class Faults:

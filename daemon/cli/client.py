@@ -27,16 +27,16 @@ def secret_of(args: argparse.Namespace) -> str:
     return read_token(load_config(args.config).http) or own_secret(state_dir_of(args), may_make=False)
 
 
-def fetch(url: str | None, config: Config, collection: str, shape: type[Item]) -> list[Item]:
-    """The items of `/api/COLLECTION`."""
+def fetch(url: str | None, config: Config, route: str, shape: type[Item]) -> Item:
+    """The answer of `/api/ROUTE`."""
     base, token = base_url(url, config), read_token(config.http)
     try:
-        request = urllib.request.Request(f"{base}/api/{collection}")
+        request = urllib.request.Request(f"{base}/api/{route}")
         if token:
             request.add_unredirected_header("Authorization", f"Bearer {token}".encode().decode("latin-1"))
         # A cluster's proxy is for the internet, and cannot reach a daemon inside.
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=30) as reply:
-            return msgspec.convert(msgspec.json.decode(reply.read())[collection], list[shape])  # type: ignore[valid-type]
+            return msgspec.json.decode(reply.read(), type=shape)
     except urllib.error.HTTPError as error:
         remedy = f"; set {TOKEN_VARIABLE} to its token" if error.code == 401 else ""
         raise UserError(f"{base} answered {error.code} {error.reason}{remedy}", Exit.COULD_NOT_CHECK) from None
@@ -45,5 +45,5 @@ def fetch(url: str | None, config: Config, collection: str, shape: type[Item]) -
         raise UserError(
             f"no daemon answers at {base} ({fault}); start one, or give --url", Exit.COULD_NOT_CHECK
         ) from None
-    except (ValueError, KeyError, TypeError, HTTPException):
+    except (ValueError, HTTPException):
         raise UserError(f"{base} does not answer as rollwatch does; check --url", Exit.COULD_NOT_CHECK) from None

@@ -4,17 +4,27 @@ import argparse
 import sys
 import time
 from pathlib import Path
-from urllib.parse import urlencode
+
+from msgspec import Struct
 
 from rollwatch.daemon.cli.client import base_url, fetch, secret_of
 from rollwatch.daemon.config.settings import load_config
 from rollwatch.daemon.errors import Exit
 from rollwatch.exporters.cards import cards_of
-from rollwatch.exporters.terminal.parts import overview, show, table
+from rollwatch.exporters.terminal.parts import STYLES, overview, safe, show, table
 from rollwatch.exporters.views import JobView, to_json
 from rollwatch.processors.snapshot import RunSnapshot
 
 _JOBS_SHOWN = 5
+
+
+class _Runs(Struct):
+    runs: list[RunSnapshot]
+    problems: list[str] = []
+
+
+class _Jobs(Struct):
+    jobs: list[JobView]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,10 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--url", "--listen", metavar="URL", help="the daemon's address (default: the config's http.listen)"
     )
     parser.add_argument("--config", type=Path, metavar="FILE", help="take the address and the token from this config")
-    parser.add_argument("--state-dir", metavar="DIR", help="with --link: the daemon's state folder")
-    add_output = parser.add_mutually_exclusive_group().add_argument
-    add_output("--json", action="store_true", help="print /api/runs")
-    add_output("--link", action="store_true", help="print a link to the page that lets its holder acknowledge and mute")
+    parser.add_argument("--json", action="store_true", help="print /api/runs")
 
 
 def main(args: argparse.Namespace) -> int:
@@ -33,12 +40,16 @@ def main(args: argparse.Namespace) -> int:
     if args.link:
         print(f"{base_url(args.url, config)}/#{urlencode({'key': secret_of(args)})}")
         return Exit.DONE
-    runs = fetch(args.url, config, "runs", RunSnapshot)
+    answer = fetch(args.url, config, "runs", _Runs)
     if args.json:
-        sys.stdout.buffer.write(to_json({"runs": runs}, indent=True))
+        sys.stdout.buffer.write(to_json(answer, indent=True))
         return Exit.DONE
-    show(overview(cards_of(runs, time.time())) if runs else "The daemon is up, and has found no logs yet.")
-    if jobs := fetch(args.url, config, "jobs", JobView)[:_JOBS_SHOWN]:
+    for problem in answer.problems:
+        show(safe(problem, STYLES["warning"]))
+    show(
+        overview(cards_of(answer.runs, time.time())) if answer.runs else "The daemon is up, and has found no logs yet."
+    )
+    if jobs := fetch(args.url, config, "jobs", _Jobs).jobs[:_JOBS_SHOWN]:
         rows = ([job.status, job.name, job.run or "-", job.summary] for job in jobs)
         show("", table("Latest jobs", ("status", "job", "run", "summary"), rows, left=range(4)))
     return Exit.DONE

@@ -2,10 +2,12 @@
 
 import os
 import secrets
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from rollwatch.daemon.atomic import write_atomically
-from rollwatch.daemon.config.settings import TOKEN_VARIABLE, Http
+from rollwatch.daemon.config.settings import TOKEN_VARIABLE, Config, Http
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.logs import keep_secret
 
@@ -44,3 +46,12 @@ def own_secret(state_dir: Path, *, may_make: bool) -> str:
         raise UserError(
             f"cannot use {path}: {error.strerror}; be the daemon's user, and give its --state-dir"
         ) from None
+
+
+def secrets_of(config: Config) -> Iterator[str]:
+    """Every one that can be read. Whoever needs one reports why it cannot."""
+    yield from (os.environ.get(variable, "").strip() for variable in config.secret_variables())
+    yield from (webhook.url or "" for webhook in config.webhooks)
+    for file in filter(None, (config.http.token_file, *(webhook.url_file for webhook in config.webhooks))):
+        with suppress(UserError):
+            yield read_secret(None, file, "") or ""

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Executor
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -14,23 +15,22 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from rollwatch.daemon import own_secrets
 from rollwatch.daemon.config.jobs import JobSpec, MissingValueError, Trigger
 from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.errors import Exit, UserError
 from rollwatch.daemon.jobs import worker
 from rollwatch.daemon.jobs.requests import Request
 from rollwatch.daemon.logs import Faults, log
-from rollwatch.daemon.runs.checkpoints import find_checkpoint
+from rollwatch.daemon.runs.checkpoints import find_checkpoint, latest_records
 from rollwatch.daemon.store.schema import CheckpointSearch, StoredJob
 from rollwatch.daemon.store.store import Store
 from rollwatch.exporters.views import JobOutcome, JobView
-from rollwatch.processors.history.entries import Entry, History
-from rollwatch.processors.masking import mask
 
 MAX_QUEUED = 1000
 MAX_FINISHED = 200
 MAX_STORED_OUTPUT_CHARS = 8000
-_RECORDS_MATCHED = 10_000
+_SEARCH_SECONDS = 2.0
 _SUMMARY_CHARS = 300
 _LONGEST_BACKOFF_SECONDS = 3600
 
@@ -155,27 +155,21 @@ class Supervisor:
     async def _attempt(self, job: StoredJob) -> None:
         if (spec := self.specs.get(job.view.name)) is None:
             return self._finish(job, "could_not_check", "not run: it is no longer in the config")
-        if job.checkpoints and (
-            "checkpoint" in spec.placeholders or job.view.trigger not in ("interval", "validation")
-        ):
-            job.values = job.values | await self._checkpoint(job.checkpoints, spec, job.values)
-        elif job.checkpoints and job.checkpoints.as_logged:
-            job.values = job.values | {"checkpoint": job.checkpoints.as_logged}
+        if job.checkpoints is not None:
+            job.values = job.values | await self._checkpoint(job, job.checkpoints, spec)
         arguments = spec.arguments(job.values)
         if spec.dry_run:
-            return self._finish(job, "dry_run", mask(f"would run: {shlex.join(arguments)}"))
+            return self._finish(job, "dry_run", f"would run: {own_secrets.mask(shlex.join(arguments))}")
         log.info("job_started", job=spec.name, run=job.view.run, trigger=job.view.trigger, attempt=job.view.attempts)
         self._on_change(job.view)
         env = self._workers.environment(job.values, self._config.secret_variables())
         ending = await self._workers.run(arguments, env, spec.timeout_seconds)
+        ending = replace(ending, stdout=own_secrets.mask(ending.stdout), stderr=own_secrets.mask(ending.stderr))
         job.view.exit_status, job.view.output = (
             ending.status,
-            mask(ending.stdout + ending.stderr)[-MAX_STORED_OUTPUT_CHARS:],
+            (ending.stdout + ending.stderr)[-MAX_STORED_OUTPUT_CHARS:],
         )
-        outcome, summary = (
-            _outcome(spec, ending),
-            _summary(spec, replace(ending, stdout=mask(ending.stdout), stderr=mask(ending.stderr))),
-        )
+        outcome, summary = (_outcome(spec, ending), _summary(spec, ending))
         job.failures += outcome != "ok"
         is_final = outcome == "ok" or (spec.wandb_check is not None and outcome == "failed")
         if is_final or job.failures >= spec.most_attempts:
@@ -186,18 +180,18 @@ class Supervisor:
         log.warning("job_will_retry", job=spec.name, run=job.view.run, summary=summary)
         return None
 
-    async def _checkpoint(self, search: CheckpointSearch, spec: JobSpec, values: dict[str, str]) -> dict[str, str]:
-        def latest_records(history: History) -> list[Entry]:
-            count = history.count("records")
-            return [
-                replace(row, fields={}) for row in history.rows("records", range(count - _RECORDS_MATCHED, count + 1))
-            ]
-
-        records = await self._store.read_history(search.run, latest_records)
-        search = replace(search, outputs=[*spec.output_dirs(values), *search.outputs])
-        finding = asyncio.get_running_loop().run_in_executor(self._pool, find_checkpoint, search, records)
-        path = await asyncio.wait_for(finding, spec.timeout_seconds)
+    async def _checkpoint(self, job: StoredJob, search: CheckpointSearch, spec: JobSpec) -> dict[str, str]:
+        """A job that does not name it may still read the variable, but must not wait long for it."""
+        path, is_named = search.as_logged, "checkpoint" in spec.placeholders
+        if is_named or job.view.trigger not in ("interval", "validation"):
+            search = replace(search, outputs=[*spec.output_dirs(job.values), *search.outputs])
+            with suppress(TimeoutError):
+                path = await asyncio.wait_for(self._find(search), spec.timeout_seconds if is_named else _SEARCH_SECONDS)
         return {} if path is None else {"checkpoint": path}
+
+    async def _find(self, search: CheckpointSearch) -> str | None:
+        records = await self._store.read_history(search.run, latest_records)
+        return await asyncio.get_running_loop().run_in_executor(self._pool, find_checkpoint, search, records)
 
     def _finish(self, job: StoredJob, outcome: JobOutcome, summary: str) -> None:
         view = job.view

@@ -12,21 +12,28 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from rollwatch.daemon.runs.copies import agree
 from rollwatch.daemon.store.schema import CheckpointSearch
 from rollwatch.processors.assembly.keys import layout_of, training_signals
-from rollwatch.processors.history.entries import Entry
+from rollwatch.processors.history.entries import Entry, History
 
 _CHECKPOINT = re.compile(r"(?:checkpoint-|global_step_?|iter_|step[-_])(\d{1,12})")
 _OUTPUT_OPTION = re.compile(r"\0--output[-_]dir[=\0]([^\0]+)")
+_RECORDS_MATCHED = 10_000
 _FOLDERS_ABOVE = 3
 _SEARCH_DEPTH = 4
 _MOST_FOLDERS_SEARCHED = 5000
 _NEVER_AN_OUTPUT = re.compile(r"\..*|wandb|kept|node_modules|site-packages|__pycache__|venv")
 
 
+def latest_records(history: History) -> list[Entry]:
+    count = history.count("records")
+    return [replace(row, fields={}) for row in history.rows("records", range(count - _RECORDS_MATCHED, count + 1))]
+
+
 def find_checkpoint(search: CheckpointSearch, records: Sequence[Entry]) -> str | None:
-    """`records` are the run's latest."""
     logs = [Path(os.fsdecode(path)) for path in search.logs]
     working, said = _writers_of(logs)
     near = [folder for log in logs for folder in islice(log.parents, _FOLDERS_ABOVE)]

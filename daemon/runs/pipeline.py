@@ -10,6 +10,7 @@ from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.formats.custom import meanings_of
 from rollwatch.daemon.formats.decoder import Decoder, DecoderState
 from rollwatch.daemon.formats.sieve import Sifted
+from rollwatch.daemon.runs.tails import Tail, errors_in_unfinished
 from rollwatch.daemon.sources import places
 from rollwatch.processors.assembly.assembler import Assembler
 from rollwatch.processors.assembly.attempts import Assembly
@@ -30,6 +31,7 @@ class Stream:
     info: StreamInfo = field(default_factory=StreamInfo)
     decoder: DecoderState = field(default_factory=DecoderState)
     lane: Lane = field(default_factory=Lane)
+    tail: Tail = field(default_factory=Tail)
 
     @classmethod
     def of(cls, path: str, source: str, info: StreamInfo | None = None) -> "Stream":
@@ -99,6 +101,7 @@ class Pipeline:
                 self.apply(piece.arrival)
             if piece.begins_file:
                 decoder.begin_file()
+            stream.tail.add(piece.lines.tail)
             for items in decoder.decode(piece.lines):
                 if len(streams) == 1:
                     self._assemble((0, item) for item in items)
@@ -108,6 +111,17 @@ class Pipeline:
             self._assemble(in_order([stream.lane for stream in streams], self._assembler))
         for stream in streams:
             stream.info.is_backlog &= stream.lane.has_more or bool(stream.lane.held)
+        self._note_last_lines()
+
+    def glimpse(self, stream: int, unfinished: bytes) -> bool:
+        """Look for an error in a line that has no newline yet. True if there is one."""
+        streams = self.state.streams
+        if errors := errors_in_unfinished(unfinished, streams[stream].decoder):
+            streams[stream].lane.held += errors
+            self._assemble(in_order([one.lane for one in streams], self._assembler))
+            streams[stream].tail.unfinished = unfinished
+            self._note_last_lines()
+        return bool(errors)
 
     def tick(self, now: float, read_error: str | None = None) -> None:
         # A snapshot is written only at each save, so its silence says nothing.
@@ -119,6 +133,10 @@ class Pipeline:
     def pause(self) -> bool:
         """The logs have stopped growing for now. True if a format had held anything back."""
         held = [(number, item) for number, decoder in enumerate(self._decoders) for item in decoder.pause()]
+        life = self.state.run.life
+        if life.suspect is None and life.state in ("waiting", "running"):
+            for number, stream in enumerate(self.state.streams):
+                held += ((number, error) for error in stream.tail.broken_traceback(stream.decoder))
         self._assemble(held)
         return bool(held)
 
@@ -141,6 +159,11 @@ class Pipeline:
         time_range = (ranges[0][0], ranges[-1][1]) if ranges else None
         origin = Origin(state.name, state.source, [stream.source for stream in in_turn], time_range)
         return take_snapshot(state.run, origin, self._windows)
+
+    def _note_last_lines(self) -> None:
+        stream = self.state.assembly.attempt.error_stream
+        if stream is not None and self.state.run.life.suspect is not None:
+            self.apply(*self.state.streams[stream].tail.last_lines())
 
     def _assemble(self, items: Iterable[tuple[int, Item]]) -> None:
         remaining, add = iter(items), self._assembler.add

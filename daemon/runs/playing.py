@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
+from rollwatch.daemon import own_secrets
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.formats.sieve import Sifted, sift
 from rollwatch.daemon.runs.pipeline import Piece, Pipeline
@@ -66,7 +67,7 @@ def last_written(stream: str) -> float | None:
 def _sifted(stream: str, chunk_bytes: int = CHUNK_BYTES) -> _Pieces:
     for path in places.files_of(stream):
         for number, (block, file_bytes) in enumerate(read_whole(path, chunk_bytes)):
-            yield Read(sift(block), file_bytes, begins_file=not number)
+            yield Read(sift(own_secrets.removed_from(block)), file_bytes, begins_file=not number)
 
 
 def _is_worth_a_process(path: str) -> bool:

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from rollwatch.daemon import own_secrets
+from rollwatch.daemon.config.credentials import secrets_of
 from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.formats.decoder import Decoder, DecoderState
@@ -67,6 +69,7 @@ class Replayer:
         self._config, self._on_error, self._keeps_history = config, on_error, keeps_history
         self._database = history.temporary_database()
         self._runs = 0
+        own_secrets.keep(secrets_of(config))
 
     def replay(self, run: FoundRun, on_read: Callable[[int], None] | None = None) -> Replayed:
         state = PipelineState(run.name, run.streams)

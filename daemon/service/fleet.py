@@ -207,7 +207,8 @@ class Fleet:
             streams = [renamed(stream, moved) for stream in run.header.streams]
             paths = [(old.path, new.path) for old, new in zip(run.header.streams, streams, strict=True) if old != new]
             ask = asyncio.get_running_loop().run_in_executor
-            if paths and await ask(self.pool, are_folders_gone, [os.fsdecode(old) for old, _ in paths]):
+            has_moved = bool(paths) and await ask(self.pool, are_folders_gone, [os.fsdecode(old) for old, _ in paths])
+            if has_moved:
                 async with self.changing:
                     if run.key in self.runs and not any(os.fsdecode(new) in self.by_path for _, new in paths):
                         await self._let_go(run)

@@ -15,7 +15,8 @@ import msgspec
 from aiohttp import web
 
 from rollwatch import __version__
-from rollwatch.daemon.config.credentials import own_secret
+from rollwatch.daemon import own_secrets
+from rollwatch.daemon.config.credentials import own_secret, secrets_of
 from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.jobs import requests
@@ -43,7 +44,7 @@ from rollwatch.daemon.store.store import Store
 from rollwatch.daemon.text import clean_text
 from rollwatch.exporters.prometheus.metrics import render_metrics
 from rollwatch.exporters.views import DaemonView, JobView, worst_first
-from rollwatch.processors.events import JobResult
+from rollwatch.processors.events import JobResult, StopRequested
 from rollwatch.processors.snapshot import RunSnapshot
 
 if TYPE_CHECKING:
@@ -253,6 +254,7 @@ class Service:
     async def _configure(self, settings: Settings) -> None:
         self._settings = settings
         self._announcer.public_url = settings.config.http.public_url
+        own_secrets.keep(secrets_of(settings.config))
         self._outbox.configure(settings.receivers)
         self._supervisor.configure(settings.config)
         await self._fleet.configure(settings.config)
@@ -336,6 +338,10 @@ class Service:
     def _job_changed(self, job: JobView) -> None:
         """A job has started or ended."""
         self._dashboard.is_stale = True
+        spec, run = self._supervisor.specs.get(job.name), self._fleet.named(job.run)
+        is_a_response = job.trigger in ("alert", "manual") and job.status in ("running", "failed")
+        if spec and run and is_a_response and spec.may_stop_run:
+            run.note_job(StopRequested(time.time(), spec.evidently_stops_run, job.status == "failed"), time.time())
         has_failed = job.status == "failed"
         if has_failed or job.status == "ok":
             run = self._fleet.named(job.run) or self._fleet.run_of_jobs(may_begin=has_failed)

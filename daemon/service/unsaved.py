@@ -11,6 +11,7 @@ from rollwatch.daemon.store.chunks import FULL_ROWS, Chunk, pack
 from rollwatch.daemon.store.schema import JournalPart, StoredRun
 from rollwatch.daemon.store.store import Store, encode
 from rollwatch.processors.history.entries import Entry
+from rollwatch.processors.masking import holds_a_secret
 
 _JOURNAL_BYTES = 256 * 2**10
 
@@ -34,7 +35,8 @@ class Unsaved:
 
     def add_to_journal(self, parts: list[JournalPart]) -> None:
         self._journal_bytes += sum(len(part.block) + len(part.cursor or b"") for part in parts)
-        if self._journal_bytes > _JOURNAL_BYTES:
+        # The journal holds lines as they were read, and a document only what has been masked.
+        if self._journal_bytes > _JOURNAL_BYTES or any(holds_a_secret(part.block) for part in parts):
             self.need_document()
         elif not self._needs_document:
             self._journal.append(encode(parts))

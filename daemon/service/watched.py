@@ -8,6 +8,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from rollwatch.daemon import own_secrets
 from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.formats.sieve import sift
 from rollwatch.daemon.logs import Faults, log
@@ -120,6 +121,9 @@ class WatchedRun:
             self._play(parts)
             self._unsaved.add_to_journal(parts)
             self._log_new_skips()
+        for number, reading in readings.items():
+            if reading.unfinished and self.pipeline.glimpse(number, own_secrets.removed_from(reading.unfinished)):
+                self._changed()
         if any(reading.ended for reading in readings.values()):
             self.pipeline.end()
             self._changed()
@@ -253,7 +257,7 @@ class WatchedRun:
             return None
         return JournalPart(
             stream=number,
-            block=reading.block,
+            block=own_secrets.removed_from(reading.block),
             size_bytes=reading.size_bytes,
             time=None if not has_arrived else now if is_live else min(reading.written_at or now, now),
             is_live=is_live,

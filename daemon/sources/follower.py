@@ -26,6 +26,7 @@ from rollwatch.daemon.sources.reading import Reading
 LATE_WRITE_SECONDS = 60.0
 _REWRITE_SECONDS = 0.5  # a file that is being rewritten in place is short for a moment
 _LAST_LINE_SECONDS = 1.0
+_STILL_LINE_SECONDS = 2.0
 _RETRY_SECONDS = 1.0
 _REOPEN_SECONDS = 10.0  # NFS refreshes what `stat` says only when a file is opened
 _FULL_POLL_SECONDS = 60.0
@@ -53,6 +54,7 @@ class Follower:
         self._searched = False
         self._moved_to: str | None = None
         self._lines_cut = 0
+        self._shown_until: Fingerprint | None = None  # the end of the unfinished line that was last shown
 
     def marks(self) -> list[Fingerprint]:
         """Every file that is, or lately was, ours."""
@@ -91,7 +93,8 @@ class Follower:
         current = self._current.place if self._current else None
         cursor = FileCursor(current, [track.place for track in self._former], self._finished)
         lines_cut, self._lines_cut = self._lines_cut, 0
-        return replace(reading, cursor=msgspec.msgpack.encode(cursor), lines_cut=lines_cut)
+        unfinished = b"" if current is None or reading.behind_bytes else self._still_line(current, now)
+        return replace(reading, cursor=msgspec.msgpack.encode(cursor), lines_cut=lines_cut, unfinished=unfinished)
 
     def close(self) -> None:
         self._searched = False
@@ -100,6 +103,17 @@ class Follower:
 
     def _tracks(self) -> list[OpenFile]:
         return [*self._former, self._current] if self._current else list(self._former)
+
+    def _still_line(self, place: ReadPosition, now: float) -> bytes:
+        """A buffered stdout leaves half a line for minutes, so it is shown, once, and not cut off."""
+        if not place.splitter.partial or place.mark == self._shown_until:
+            return b""
+        due = min(place.grew_at, place.modified_ns / 1e9) + _STILL_LINE_SECONDS
+        if now < due:
+            self._look_again_at = min(self._look_again_at, due)
+            return b""
+        self._shown_until = place.mark
+        return bytes(place.splitter.partial)
 
     def _signature(self) -> tuple[int, ...] | None:
         held = self._current.fd if self._current else None

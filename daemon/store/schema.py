@@ -15,7 +15,7 @@ from rollwatch.daemon.sources.series import SeriesCursor
 from rollwatch.daemon.store.chunks import Chunk, ChunkColumn, ChunkDirectory
 from rollwatch.exporters.chat import Notification
 from rollwatch.exporters.views import JobView
-from rollwatch.processors.events import Checkpoint, ErrorKind, Reach
+from rollwatch.processors.events import Checkpoint, ErrorKind, Reach, StopRequested
 from rollwatch.processors.history.entries import Table
 from rollwatch.processors.incidents.alerts import Ending, Grouping, Severity
 from rollwatch.processors.life import State
@@ -101,6 +101,7 @@ class StoredError(Struct, kw_only=True):
     text: str
     rank: int | None
     where: str | None
+    traceback: str = ""
 
 
 class StoredSuspect(Struct, kw_only=True):
@@ -134,6 +135,11 @@ class StoredLife(Struct, kw_only=True):
     last_progress: float | None
     record_gaps: list[float]
     longest_pause: float
+    saving: Checkpoint | None = None
+    routine_errors: list[str] = []
+    last_lines: list[str] = []
+    why_unreadable: str | None = None
+    stop: StopRequested | None = None
 
 
 class Announced(Struct):

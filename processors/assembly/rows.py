@@ -45,6 +45,9 @@ class Rows:
             self._streams[stream].rows_out_of_turn += bool(layout.defining)
             self._events.append(_STRAY)
             return
+        if row.format == "loop" and self._is_beside_a_trainer(stream):
+            self._events.append(_STRAY)
+            return
         if self._attempts.has_copies and self._copies.is_outdated(stream):
             self._events.append(REPEATED)
             return
@@ -64,6 +67,12 @@ class Rows:
         for (stream, _), voice in list(self._state.voices.items()):
             if voice.doubtful:
                 self._restart_with_doubtful(stream, voice)
+
+    def _is_beside_a_trainer(self, stream: int) -> bool:
+        """A reward function may log its own figures to stderr, while a known trainer gives the records on stdout."""
+        attempt, track = self._state.attempt, self._streams[stream].track
+        is_another_stream = any(n != stream and self._streams[n].track == track for n in attempt.streams_heard)
+        return is_another_stream and self._state.format != "loop" and "reward" in attempt.records.signals
 
     def _add_numbered(self, stream: int, row: Row, layout: Layout, step: int) -> None:
         voice = self._attempts.voice(stream, row.rank)

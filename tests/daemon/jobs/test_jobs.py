@@ -150,7 +150,7 @@ def test_a_request_is_readable_by_another_user_from_the_moment_it_shows(tmp_path
     umask = os.umask(0o077)
     sys.setprofile(look)  # at every call and return, as a daemon might
     try:
-        requests.submit(tmp_path, "job", None)
+        requests.submit(tmp_path, requests.Request(job="job"))
     finally:
         sys.setprofile(None), os.umask(umask)
     assert modes == {0o644}
@@ -236,6 +236,7 @@ def test_the_documented_recipes_stop_the_trainer_and_keep_its_checkpoint(start, 
             append(log, trl(1, 20) + f"Saving model checkpoint to {saved}\n" + trl(21, 30) + collapsed(31, 35) + later)
             eventually(lambda: len(daemon.jobs("dry_run" if dry_run else "ok")) == 2)
             assert trainer.poll() is None if dry_run else trainer.wait(60) == -15
+            eventually(lambda: daemon.runs()["train"]["state"] == ("running" if dry_run else "stopped"))
         finally:
             trainer.kill()
     assert [path.read_text() for path in tmp_path.glob("kept/train/checkpoint-20/weights")] == (

@@ -86,12 +86,18 @@ def through(first, last):
     return list(range(first, last + 1))
 
 
+def as_version_1_had_it(value, old):
+    """Without the fields that have been added since, or the wording of messages."""
+    if isinstance(old, dict):
+        return {key: as_version_1_had_it(value[key], old[key]) for key in old if key not in ("message", "headline")}
+    return [as_version_1_had_it(*pair) for pair in zip(value, old, strict=True)] if isinstance(old, list) else value
+
+
 def test_old_runs_keep_their_counts_and_nothing_is_sent_or_run_twice(start_upgraded, tmp_path, receiver):
     daemon, expected = start_upgraded(), json.loads((tmp_path / "runs.json").read_text())
     eventually(lambda: receiver.received and daemon.metric("rollwatch_outbox_depth") == 0)
     for _ in range(2):
-        runs = {name: {key: run[key] for key in expected[name]} for name, run in daemon.runs().items()}
-        assert rounded(runs) == rounded(expected)
+        assert rounded(as_version_1_had_it(daemon.runs(), expected)) == rounded(as_version_1_had_it(expected, expected))
         daemon.kill(), daemon.start()
     append(tmp_path / "logs/collapsed.log", '{"step": 424, "loss": 0.1, "reward": 0.0, "completions/mean_length": 1}\n')
     run = daemon.read("collapsed", 474)
