@@ -7,6 +7,7 @@ from functools import lru_cache
 from rollwatch.processors.assembly.items import Meanings
 from rollwatch.processors.assembly.keys import layout_of
 from rollwatch.processors.naming import guesses
+from rollwatch.processors.naming.known import short_name
 from rollwatch.processors.naming.senses import NEUTRAL, counter_in, guess
 from rollwatch.processors.naming.words import is_of_validation, word_set, words_in
 from rollwatch.processors.vocabulary import COMPONENT_PREFIX
@@ -20,6 +21,7 @@ _UNLIKE_A_REWARD = word_set(
     "std min max time count token length loss lr rate norm epoch steps kl entropy advantage clip clipfrac memory mem "
     "percentage timestamp elapsed"
 )
+_TRAINERS_KEYS = frozenset({"epoch", "learning_rate"})
 _LONGEST_SHOWN = 60
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
@@ -63,10 +65,13 @@ def _is_rl(keys: tuple[str, ...]) -> bool:
 def _choice(keys: tuple[str, ...]) -> str | None:
     layout = layout_of(keys)
     taken = dict(layout.training).get("reward")
-    is_a_trainers_own = "reward" not in layout.guessed and taken != "reward"
+    # Any loop may say `reward` beside `avg_reward`, but among a Trainer's keys there is no doubt.
+    is_a_trainers_own = "reward" not in layout.guessed and (taken != "reward" or _TRAINERS_KEYS.issubset(keys))
     if taken is None or is_a_trainers_own:
         return None
-    rivals = guesses.reward_rivals(taken, [key for key in keys if not is_of_validation(key)])
+    rivals = guesses.reward_rivals(
+        taken, [key for key in keys if not is_of_validation(key) and short_name(key) != "reward"]
+    )
     others = listed([f"`{_shown(key)}`" for key in rivals]).replace(" and `", " or `") if rivals else None
     return others and f"We took `{_shown(taken)}` for the reward, and not {others}."
 

@@ -27,5 +27,8 @@ def test_a_choice_is_told_only_where_we_made_one():
     assert reward_choice(["rewards", "mean_reward"]) == "We took `mean_reward` for the reward, and not `rewards`."
     assert reward_choice(["format_reward", "answer_reward"]).startswith("We took `answer_reward`")
     assert reward_choice(["reward", "format_reward", "rewards/a/mean", "eval_reward"]) is None
+    assert reward_choice(["reward", "train/reward"]) is None
+    assert reward_choice(["reward", "rewards/total_reward", "epoch", "learning_rate"]) is None
+    assert reward_choice(["reward", "avg_reward"]).startswith("We took `reward`")
     assert reward_choice(["critic/score/mean", "critic/rewards/mean"]) is None
     assert reward_choice(["rewards", "mean_reward"], (("reward", "rewards"),)) is None
