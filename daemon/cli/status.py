@@ -4,6 +4,7 @@ import argparse
 import sys
 import time
 from pathlib import Path
+from urllib.parse import urlencode
 
 from msgspec import Struct
 
@@ -32,7 +33,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--url", "--listen", metavar="URL", help="the daemon's address (default: the config's http.listen)"
     )
     parser.add_argument("--config", type=Path, metavar="FILE", help="take the address and the token from this config")
-    parser.add_argument("--json", action="store_true", help="print /api/runs")
+    parser.add_argument("--state-dir", metavar="DIR", help="with --link: the daemon's state folder")
+    add_output = parser.add_mutually_exclusive_group().add_argument
+    add_output("--json", action="store_true", help="print /api/runs")
+    add_output("--link", action="store_true", help="print a link to the page that lets its holder acknowledge and mute")
 
 
 def main(args: argparse.Namespace) -> int:
