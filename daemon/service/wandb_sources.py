@@ -136,7 +136,6 @@ class WandbSources:
         return Request(
             source.address,
             self._fleet.config.wandb,
-            is_polling=True,
             alive_since=max(now - self._retention_seconds, (source.complete_at or 0.0) - _OVERLAP_SECONDS),
             awaited=[run.source.rpartition("/")[2] for run in live],
             most_new=min(self._room(), _NEW_RUNS_A_POLL),

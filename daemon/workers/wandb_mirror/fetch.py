@@ -22,9 +22,8 @@ from rollwatch.daemon.workers.wandb_mirror.mirror import Mirror, open_mirror, pa
 from rollwatch.daemon.workers.wandb_mirror.pace import Pace, deadline
 
 _RUNS_A_PAGE = 200
-_STEPS_A_PAGE = 1000
+_ROWS_A_PAGE = 1000
 _TRUST_SECONDS = 240.0  # how long an unchanged count of rows is believed: well short of a stall
-_SETTLED_SECONDS = 300.0  # a run's last rows may show later than its end
 
 
 class Fetcher:
@@ -54,7 +53,7 @@ class Fetcher:
     def _listed(self, request: Request) -> Iterator[public.Run]:
         """Newest first."""
         settings = request.settings
-        with self._pace.requests(1 if self._api else 2, settings):
+        with self._pace.requests(1 if self._api else 3, settings):  # a new client first asks who it is
             self._api = self._api or wandb.Api(timeout=settings.timeout_seconds)
             self._api.flush()  # type: ignore[no-untyped-call]
             runs = iter(self._api.runs(request.address.project, _filters(request), "-created_at", _RUNS_A_PAGE))
@@ -68,13 +67,15 @@ class Fetcher:
     def _update(self, run: public.Run, path: Path, request: Request) -> None:
         now, has_ended, heartbeat = time.time(), run.state in ENDS, _heartbeat(run)
         with open_mirror(path, min(heartbeat, now)) as mirror:
-            if (mirror.state, mirror.heartbeat) == (run.state, heartbeat) or self._is_unchanged(run, path, now):
+            is_whole = has_ended and (mirror.state, mirror.heartbeat) == (run.state, heartbeat)
+            if is_whole or self._is_unchanged(run, path, now):
                 return
             step_before = mirror.step
             self._scan(run, mirror, request)
             if has_ended:
-                self._counted.pop(path, None)
-                if not request.is_polling or mirror.step == step_before or now - heartbeat > _SETTLED_SECONDS:
+                # Last rows may show later than the end, so a run that was logging just now gets one more poll.
+                was_live = self._counted.pop(path, None) is not None
+                if not (was_live and mirror.step > step_before):
                     mirror.note_state(run.state, heartbeat)
             else:
                 self._counted[path] = run.history_line_count, now
@@ -88,7 +89,10 @@ class Fetcher:
     def _scan(self, run: public.Run, mirror: Mirror, request: Request) -> None:
         settings, first = request.settings, mirror.step + 1
         with self._pace.requests(2, settings):
-            scan = run.scan_history(page_size=_STEPS_A_PAGE, min_step=first, use_cache=False)
+            scan = run.scan_history(min_step=first, use_cache=False)
+        # A page is a range of steps, and some runs count theirs in episodes or tokens.
+        steps_a_row = (scan.max_step + 1) // run.history_line_count if run.history_line_count else 1
+        scan.page_size = _ROWS_A_PAGE * max(steps_a_row, 1)
         if first == 0 <= scan.max_step:  # a trainer has filled in its config by its first row
             with self._pace.requests(1, settings):
                 config = run.config
@@ -101,7 +105,7 @@ class Fetcher:
             if row is None:
                 return
             mirror.add_row(row)
-            pages = (mirror.step - first) // _STEPS_A_PAGE + 1
+            pages = (mirror.step - first) // scan.page_size + 1
             self._pace.pay(pages - pages_paid, settings)
             pages_paid = pages
 

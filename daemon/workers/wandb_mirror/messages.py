@@ -7,11 +7,10 @@ from rollwatch.daemon.sources.wandb_address import WandbAddress
 
 
 class Request(Struct, frozen=True):
-    """Bring the mirrors of one source up to date. With the defaults, that is done once and for all its runs."""
+    """Bring the mirrors of one source up to date. By default, those of all its runs."""
 
     address: WandbAddress
     settings: WandbSettings
-    is_polling: bool = False
     alive_since: float | None = None  # leave out runs whose last heartbeat is older
     awaited: list[str] = []  # ids of runs to look at whatever their heartbeat, since a crash does not move it
     most_new: int | None = None  # how many mirrors may be begun

@@ -51,7 +51,8 @@ def test_only_what_is_new_is_fetched_and_only_what_is_news_is_sent(server, watch
     )
     resumed = StoredRun("live", trl_history(31, 40), id="b", state="running", created_at=yesterday)
     ancient = StoredRun("ancient", trl_history(1, 5), id="c", created_at=1e9, heartbeat=1e9)
-    server.runs = [ancient, old, resumed]
+    just_now = StoredRun("just-now", trl_history(1, 5), id="e", state="failed", created_at=yesterday)
+    server.runs = [ancient, old, just_now, resumed]
     daemon = watch()
     assert daemon.read("old", 30)["last_event_at"] == int(yesterday)
     assert daemon.read("live", 10)["sources"] == ["wandb:team/agents/b"]
@@ -68,7 +69,12 @@ def test_only_what_is_new_is_fetched_and_only_what_is_news_is_sent(server, watch
     server.runs.pop()
     eventually(lambda: daemon.runs()["live-d"]["state"] == "stopped")
     assert [(one["run"], one["rule"]) for one in receiver.received] == [("live", "crash")]
-    assert {name: run["train_records"] for name, run in daemon.runs().items()} == {"old": 30, "live": 15, "live-d": 3}
+    assert {name: run["train_records"] for name, run in daemon.runs().items()} == {
+        "old": 30,
+        "just-now": 5,
+        "live": 15,
+        "live-d": 3,
+    }
     assert len(server.rows_served) == len(set(server.rows_served))
     workers = children_of(daemon)
     assert (daemon.stop(), [pid for pid in workers if Path(f"/proc/{pid}").exists()]) == (0, [])
