@@ -122,7 +122,7 @@ def test_whatever_holds_one_number_is_logged(run_script, tmp_path):
     assert run_script(script).stderr == ""
     columns = rollwatch.series(tmp_path / "rollwatch.jsonl")
     assert columns == {
-        "run": ["rollwatch"] * 2,
+        "run": [tmp_path.name] * 2,
         "attempt": [1, 1],
         "step": [1, 2],
         "loss": [0.5, 0.25],
