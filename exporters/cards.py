@@ -14,7 +14,7 @@ Group = Literal["attention", "running", "ended"]
 
 GROUPS: tuple[Group, ...] = ("attention", "running", "ended")
 NEW_SECONDS = 3600
-STALE_SECONDS = 86_400  # an ended run's trouble stops asking for attention after this
+STALE_SECONDS = 86_400  # with no output and no new trouble for this long, a run is taken to have ended
 _MOST_DIGITS = 7
 _ENDINGS = {
     "run_ended": "open when the run ended",
@@ -114,20 +114,28 @@ def in_range(value: float, summary: SignalSummary) -> str:
     return f"{value:,.{min(math.floor(math.log10(abs(value) / spread)) + 3, _MOST_DIGITS)}g}"
 
 
+def _began_at(run: RunSnapshot, incident: IncidentView) -> float | None:
+    """A daemon that starts on old logs finds their deaths now, and those are no news."""
+    if not incident.opened_at or not run.last_event_at or incident.rule == "job_failed":
+        return incident.opened_at
+    was_found_late = incident.rule == "crash" or incident.opened_at - run.last_event_at > STALE_SECONDS
+    return min(incident.opened_at, run.last_event_at) if was_found_late else incident.opened_at
+
+
 def _trouble_at(run: RunSnapshot, troubles: list[IncidentView]) -> float | None:
-    times = [one.opened_at for one in troubles] + [run.last_crash_at if run.state == "crashed" else None]
-    return max(filter(None, times), default=None)
+    died_at = run.last_event_at if run.state == "crashed" else None
+    return max(filter(None, [*(_began_at(run, one) for one in troubles), died_at]), default=None)
 
 
 def _group(run: RunSnapshot, troubles: list[IncidentView], now: float | None) -> Group:
-    has_ended = run.state not in ("waiting", "running")
     is_troubled = run.health in ("critical", "warning")
     if now is None:
         return "attention" if is_troubled else "ended"
-    is_stale = has_ended and now - max(run.last_event_at or 0, _trouble_at(run, troubles) or 0) > STALE_SECONDS
-    if is_troubled and not is_stale and not _are_acknowledged(troubles):
+    if now - max(filter(None, (run.last_event_at, _trouble_at(run, troubles))), default=now) > STALE_SECONDS:
+        return "ended"
+    if is_troubled and not _are_acknowledged(troubles):
         return "attention"
-    return "ended" if has_ended else "running"
+    return "running" if run.state in ("waiting", "running") else "ended"
 
 
 def _are_acknowledged(troubles: list[IncidentView]) -> bool:

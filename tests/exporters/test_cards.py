@@ -32,6 +32,14 @@ def test_new_trouble_comes_first_and_old_failures_are_with_the_ended():
     ]
 
 
+def test_a_death_that_is_found_days_later_is_not_new():
+    for ending in TRACEBACK, "":
+        watch = Watch()
+        watch.now = NOW - 9 * DAY
+        (card,) = cards_of([watch.write(trl(1, 40) + ending).wait(9 * DAY).run], NOW)
+        assert (card.health, card.group) == ("critical", "ended")
+
+
 def test_a_run_that_is_behind_says_so():
     (card,) = cards_of([replace(run("late", trl(1, 40), 9), is_behind=True)], NOW)
     assert card.flags == ["behind"]
