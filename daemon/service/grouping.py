@@ -6,6 +6,7 @@ again there; so that is done only while they are all still on disk.
 
 import asyncio
 import os
+import time
 from bisect import bisect_right
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -30,6 +31,8 @@ from rollwatch.daemon.text import clean_text
 
 _PATIENCE_SECONDS = 5.0  # after this, new logs are watched first and looked into later
 _ROWS_THAT_SHOW_A_FORK = 2
+_NEVER_IN_TURN = -1
+_HOLD_SECONDS = 120.0  # an unsorted backlog may be the dead half of a live run, so its news waits this long
 _STAGES = (0, OPENING_RECORDS, 8, COMPARED_RECORDS)  # a run is looked at again when it has this many records
 
 
@@ -51,8 +54,11 @@ class Grouping:
             if self._search is None or self._search.done():
                 with suppress(TimeoutError):
                     groups = await asyncio.wait_for(asyncio.shield(self._look_into(new, new)), _PATIENCE_SECONDS)
+            hold_until = 0.0 if groups else time.time() + _HOLD_SECONDS
             groups = groups or self._joiner.join(self._sources(new), self._fleet.config, (), self._placed())
             await self._arrange([group for group in groups if not new.keys().isdisjoint(group.paths)], new)
+            for path in new.keys() & self._fleet.by_path.keys():
+                self._fleet.by_path[path].backlog_held_until = hold_until
 
     def reconsider_named_runs(self) -> None:
         """The config's `[[run]]` entries may have changed."""
@@ -74,6 +80,7 @@ class Grouping:
                 await self._arrange([group for group in current if not paths.isdisjoint(group.paths)], {})
                 self._stages = {key: stage for key, stage in (self._stages | stages).items() if key in fleet.runs}
                 for run in ready:
+                    run.backlog_held_until = 0.0
                     if run.key in fleet.runs and (stages[run.key] == len(_STAGES) or self._is_named_by_config(run)):
                         run.revise(is_settled=True)
         async with fleet.changing:
@@ -175,8 +182,7 @@ class Grouping:
         ]
         if wanted:
             log.info("logs_joined", run=run.name, sources=[stream.source for stream in wanted.values()])
-            added = [replace(one, turn=one.turn + offsets.get(one.track, 0)) for one in wanted.values()]
-            self._fleet.set_streams(run, kept + added)
+            self._fleet.set_streams(run, kept + _with_turns_counted_on(run, list(wanted.values()), offsets))
         for other in absorbed:
             run.absorb(other)
         if group.name or (was_alone and len(group.launches[0].ranks) > 1):
@@ -221,11 +227,21 @@ def _stage(run: WatchedRun) -> int:
 
 def _can_take(run: WatchedRun, group: Group) -> bool:
     """Whether the group is this run, with more logs beside or after its own."""
-    own = open_streams(run.header).keys()
-    first, *copies = ({path for launch in turns[0] for path in launch.ranks} for turns in group.tracks.values())
-    # A copy that begins with the first attempt cannot be fitted in once a later one is under way.
-    comes_too_late = run.state.life.attempt > 1 and any(paths and own.isdisjoint(paths) for paths in copies)
-    return own <= set(group.paths) and not own.isdisjoint(first) and not comes_too_late
+    own, first_turn = open_streams(run.header).keys(), next(iter(group.tracks.values()))[0]
+    return own <= set(group.paths) and any(not own.isdisjoint(launch.ranks) for launch in first_turn)
+
+
+def _with_turns_counted_on(run: WatchedRun, added: list[StoredStream], offsets: dict[str, int]) -> list[StoredStream]:
+    """A copy that begins with the first attempt cannot be fitted in after a restart. It is kept, out of turn."""
+    is_too_late = (
+        run.state.life.attempt > 1 or run.header.lacks_history or run.pipeline.state.assembly.attempt.has_unseen_records
+    )
+    ignored = {one.track for one in run.header.streams if one.turn == _NEVER_IN_TURN}
+    ignored |= {one.track for one in added if is_too_late and one.turn == 0 and one.track not in offsets}
+    return [
+        replace(one, turn=_NEVER_IN_TURN if one.track in ignored else one.turn + offsets.get(one.track, 0))
+        for one in added
+    ]
 
 
 def _can_be_read_again(run: WatchedRun) -> bool:

@@ -48,6 +48,7 @@ class WatchedRun:
         self.is_caught_up = False
         self.is_delayed = False  # whatever its log says next may have happened long before
         self.behind_bytes = 0
+        self.backlog_held_until = 0.0
         self.read_error: str | None = None
         self._announced, self._around, self._unsaved = announced, around, Unsaved(around.store, key)
         self._has_been_read = False
@@ -159,6 +160,8 @@ class WatchedRun:
 
     def take_news(self, now: float) -> News | None:
         """A backlog is judged once it has all been read."""
+        if self.header.is_backlog and now < self.backlog_held_until:
+            return None
         ends_backlog = self.header.is_backlog and self._has_been_read
         is_released = bool(self._announced.held) and self._around.mutes_of(self.name, now) != self._mutes_at_last_news
         if not self.is_caught_up or not (ends_backlog or is_released or has_news(self.state, self._announced)):

@@ -80,19 +80,8 @@ def _read_only(path: Path) -> sqlite3.Connection:
 
 class Database:
     def __init__(self, folder: Path, upgrades: Sequence[Upgrade] = UPGRADES) -> None:
-        self.path = folder / FILE_NAME
-        try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds model output
-            self._lock = (folder / "lock").open("ab")
-        except OSError as error:
-            raise UserError(
-                f"cannot use the state folder {folder}: {error.strerror}; choose one with --state-dir"
-            ) from None
-        with ExitStack() as on_failure:
-            on_failure.enter_context(self._lock)
-            self._open(upgrades, on_failure)
-            on_failure.pop_all()
-        self._inode, self._upgrades = self.path.stat().st_ino, upgrades
+        self.path, self._upgrades = folder / FILE_NAME, upgrades
+        self._lock_and_open()
 
     def restore_if_deleted(self) -> bool:
         with suppress(FileNotFoundError):
@@ -106,7 +95,7 @@ class Database:
         for stale in self.path.parent.glob(f"{FILE_NAME}-*"):
             stale.unlink()
         copy_path.rename(self.path)
-        vars(self).update(vars(Database(self.path.parent, self._upgrades)))
+        self._lock_and_open()
         return True
 
     def documents(self, kind: Kind) -> Iterator[tuple[str, bytes]]:
@@ -151,6 +140,21 @@ class Database:
     def refusal(self, fault: str) -> UserError:
         remedy = "restore it, move it away to start afresh, or choose another --state-dir"
         return UserError(f"the state file {self.path} is damaged ({fault}) and was left untouched; {remedy}")
+
+    def _lock_and_open(self) -> None:
+        folder = self.path.parent
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds model output
+            self._lock = (folder / "lock").open("ab")
+        except OSError as error:
+            raise UserError(
+                f"cannot use the state folder {folder}: {error.strerror}; choose one with --state-dir"
+            ) from None
+        with ExitStack() as on_failure:
+            on_failure.enter_context(self._lock)
+            self._open(self._upgrades, on_failure)
+            on_failure.pop_all()
+        self._inode = self.path.stat().st_ino
 
     def _open(self, upgrades: Sequence[Upgrade], on_failure: ExitStack) -> None:
         try:
