@@ -43,6 +43,7 @@ class DaemonView(Struct, frozen=True):
     notifications: dict[str, int]
     job_outcomes: dict[str, dict[str, int]]
     jobs: list[JobView]
+    public_url: str | None = None
 
 
 def worst_first(runs: Iterable[RunSnapshot]) -> list[RunSnapshot]:

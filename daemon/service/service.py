@@ -224,6 +224,7 @@ class Service:
             notifications=dict(self._outbox.outcomes),
             job_outcomes=self._supervisor.outcomes,
             jobs=[job for job in self.job_views() if job.run in names],
+            public_url=self._fleet.config.http.public_url,
         )
         return render_metrics(self._fleet.snapshots(runs), daemon)
 
