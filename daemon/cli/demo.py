@@ -11,7 +11,8 @@ from rollwatch.daemon.cli.toy_trainer import toy_steps
 from rollwatch.daemon.config.settings import DEFAULT_LISTEN, Config, Http
 from rollwatch.daemon.errors import Exit, UserError
 from rollwatch.daemon.logs import configure_logs
-from rollwatch.daemon.service.service import Settings, serve
+from rollwatch.daemon.service.parts import Settings
+from rollwatch.daemon.service.service import serve
 from rollwatch.daemon.store.database import Database
 from rollwatch.daemon.store.store import Store
 

@@ -1,0 +1,104 @@
+"""What the daemon says when it is asked, over HTTP or by a command."""
+
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from rollwatch import __version__
+from rollwatch.daemon.jobs import requests
+from rollwatch.daemon.jobs.supervisor import Subject
+from rollwatch.daemon.service import queries
+from rollwatch.daemon.service.attention import acknowledge
+from rollwatch.daemon.service.job_values import subject_of
+from rollwatch.daemon.service.page_routes import Value
+from rollwatch.daemon.service.parts import Parts
+from rollwatch.daemon.text import clean_text
+from rollwatch.exporters.prometheus.metrics import render_metrics
+from rollwatch.exporters.views import DaemonView, JobView, worst_first
+from rollwatch.processors.snapshot import RunSnapshot
+
+if TYPE_CHECKING:
+    from rollwatch.processors.history.dossier import Dossier
+
+
+class Answers:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+
+    def why_not_ready(self) -> str | None:
+        if self._parts.store.failure:
+            return f"cannot save state: {self._parts.store.failure}"
+        return None if self._parts.is_restored else "restoring state"
+
+    async def runs(self, name: str | None, *, detail: bool) -> list[RunSnapshot]:
+        runs = [run for run in self._parts.fleet.visible() if name in (None, run.name)]
+        return worst_first(
+            [await queries.with_detail(self._parts.store, run) for run in runs]
+            if detail
+            else self._parts.fleet.snapshots(runs)
+        )
+
+    async def series_json(self, name: str, query: queries.SeriesQuery) -> bytes | None:
+        run = next((run for run in self._parts.fleet.visible() if run.name == name), None)
+        return None if run is None else await queries.series_json(self._parts.store, run, query)
+
+    async def study(self, name: str, read: Callable[["Dossier"], Value]) -> Value | None:
+        from rollwatch.processors.history.dossier import Dossier, Particulars  # needs numpy
+
+        if (run := next((run for run in self._parts.fleet.visible() if run.name == name), None)) is None:
+            return None
+        (snapshot,), particulars = self._parts.fleet.snapshots([run]), Particulars.of(run.state)
+        return await self._parts.store.read_history(
+            run.key, lambda history: read(Dossier(snapshot, particulars, history))
+        )
+
+    def problems(self) -> list[str]:
+        """What keeps us from seeing every run."""
+        searches, refused = self._parts.searches, len(self._parts.grouping.refused)
+        return [
+            *(f"{clean_text(source)} cannot be searched: {why}." for source, why in searches.faults.items()),
+            *(f"{clean_text(source)} has no logs yet." for source in sorted(searches.empty - searches.faults.keys())),
+            *["A W&B source cannot be reached."] * bool(self._parts.wandb.faults),
+            *[f"{refused:,} more logs are not watched, because of limits.runs."] * bool(refused),
+        ]
+
+    async def grant(self, request: requests.Request) -> object:
+        """Do what a command or the page has asked, or raise a UserError."""
+        result: object = None
+        if request.ack is not None:
+            result = acknowledge(request.ack, self._parts.fleet, time.time())
+        elif request.mute is not None:
+            result = self._parts.mutes.set(request.mute, self._parts.fleet, time.time())
+        else:
+            run = self._parts.fleet.named(request.run)
+            self._parts.supervisor.enqueue_request(request, subject_of(run) if run else Subject())
+        await self._parts.store.commit()
+        return result
+
+    def job_views(self) -> list[JobView]:
+        return self._parts.supervisor.views()
+
+    async def dashboard_json(self) -> bytes:
+        return await self._parts.dashboard.render(self.job_views())
+
+    async def scrape(self) -> bytes:
+        oldest = time.time() - self._parts.fleet.config.limits.idle_hours * 3600
+        runs = [run for run in self._parts.fleet.visible() if run.header.active_at > oldest or run.state.book.firing()]
+        names, letters = {None, *(run.name for run in runs)}, self._parts.outbox.letters.values()
+        daemon = DaemonView(
+            version=__version__,
+            ready=self.why_not_ready() is None,
+            behind_bytes={run.name: run.behind_bytes for run in runs},
+            runs_refused=len(self._parts.grouping.refused),
+            sources_unreadable=len(self._parts.searches.faults) + self._parts.wandb.faults,
+            commit_failures=self._parts.store.failures,
+            reload_failures=self._parts.reload_failures,
+            internal_errors=dict(self._parts.faults.counts),
+            outbox_depth=len(letters),
+            outbox_oldest=min((letter.queued_at for letter in letters), default=None),
+            notifications=dict(self._parts.outbox.outcomes),
+            job_outcomes=self._parts.supervisor.outcomes,
+            jobs=[job for job in self.job_views() if job.run in names],
+            public_url=self._parts.fleet.config.http.public_url,
+        )
+        return render_metrics(self._parts.fleet.snapshots(runs), daemon)

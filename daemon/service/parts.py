@@ -1,0 +1,125 @@
+"""The parts of a running daemon, and how a change in one reaches the others."""
+
+import asyncio
+import time
+from collections.abc import Coroutine
+from dataclasses import dataclass
+from itertools import filterfalse
+from pathlib import Path
+
+from rollwatch.daemon import own_secrets
+from rollwatch.daemon.config.credentials import secrets_of
+from rollwatch.daemon.config.settings import Config
+from rollwatch.daemon.jobs.supervisor import Supervisor
+from rollwatch.daemon.logs import Faults
+from rollwatch.daemon.service.access import Access
+from rollwatch.daemon.service.attention import Mutes
+from rollwatch.daemon.service.fleet import Fleet
+from rollwatch.daemon.service.grouping import Grouping
+from rollwatch.daemon.service.live_dashboard import LiveDashboard
+from rollwatch.daemon.service.notify.announcer import Announcer
+from rollwatch.daemon.service.notify.outbox import Outbox
+from rollwatch.daemon.service.notify.webhooks import Receiver, receivers_of
+from rollwatch.daemon.service.searches import Searches
+from rollwatch.daemon.service.wandb_sources import WandbSources
+from rollwatch.daemon.service.watched import Surroundings, WatchedRun
+from rollwatch.daemon.sources.wandb_address import is_wandb
+from rollwatch.daemon.store.store import Store
+from rollwatch.exporters.views import JobView
+from rollwatch.processors.events import JobResult, StopRequested
+
+_COMMIT_SECONDS = 0.05
+_CATCH_UP_COMMIT_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A config with its secrets read, so that nothing in it can fail later."""
+
+    config: Config
+    access: Access
+    receivers: list[Receiver]
+
+    @classmethod
+    def of(cls, config: Config) -> "Settings":
+        return cls(config, Access.of(config.http), receivers_of(config))
+
+
+class Parts:
+    def __init__(self, settings: Settings, store: Store, state_dir: Path, tasks: asyncio.TaskGroup) -> None:
+        self.settings, self.store, self.state_dir, self._tasks = settings, store, state_dir, tasks
+        self.faults, self.mutes = Faults(), Mutes(store)
+        self.fleet = Fleet(Surroundings(settings.config, store, self.faults, self._run_changed, self.mutes.of))
+        self.grouping = Grouping(self.fleet)
+        self.searches = Searches(self.fleet, self.grouping, store, tasks)
+        self.wandb = WandbSources(self.fleet, store, state_dir)
+        self.outbox = Outbox(store, self._spawn)
+        self.supervisor = Supervisor(store, self._spawn, state_dir, self.faults, self._job_changed, self.fleet.pool)
+        self.dashboard = LiveDashboard(self.fleet, store)
+        self.is_restored = self.is_stopping = False
+        self.reload_failures = 0
+        self._announcer = Announcer(self.outbox, self.supervisor)
+        self._has_live_changes = False
+        self._has_changes = asyncio.Event()
+
+    async def configure(self, settings: Settings) -> None:
+        self.settings = settings
+        self._announcer.public_url = settings.config.http.public_url
+        own_secrets.keep(secrets_of(settings.config))
+        self.outbox.configure(settings.receivers)
+        self.supervisor.configure(settings.config)
+        await self.fleet.configure(settings.config)
+        self.wandb.configure(settings.config.sources)
+        await self.searches.configure(tuple(filterfalse(is_wandb, settings.config.sources)))
+        self.grouping.reconsider_named_runs()
+        for run in self.fleet.visible():
+            for name in run.state.failed_jobs.keys() - self.supervisor.specs.keys():
+                run.note_job(JobResult(name, failed=False, summary=""), run.header.active_at)
+        self.dashboard.is_stale = True
+        await self.store.commit()
+
+    async def commit_changes(self) -> None:
+        await self._has_changes.wait()
+        self._has_changes.clear()
+        is_live, self._has_live_changes = self._has_live_changes, False
+        await self.store.commit()
+        await asyncio.sleep(_COMMIT_SECONDS if is_live and not self.store.failure else _CATCH_UP_COMMIT_SECONDS)
+
+    async def close(self) -> None:
+        self.searches.save()
+        await self.wandb.close()
+        await self.fleet.close()
+        await self.store.commit()
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> None:
+        """What comes up while we stop is already in the store, and the next start takes it from there."""
+        if self.is_stopping:
+            work.close()
+        else:
+            self._tasks.create_task(self._contained(work))
+
+    async def _contained(self, work: Coroutine[None, None, None]) -> None:
+        try:
+            await work
+        except Exception as error:
+            self.faults.record("service", error)
+
+    def _run_changed(self, run: WatchedRun) -> None:
+        self._announcer.announce(run, time.time())
+        if run.is_dirty:
+            self._has_live_changes |= run.is_caught_up
+            self.dashboard.is_stale = True
+            self._has_changes.set()
+
+    def _job_changed(self, job: JobView) -> None:
+        """A job has started or ended."""
+        self.dashboard.is_stale = True
+        spec, run = self.supervisor.specs.get(job.name), self.fleet.named(job.run)
+        is_a_response = job.trigger in ("alert", "manual") and job.status in ("running", "failed")
+        if spec and run and is_a_response and spec.may_stop_run:
+            run.note_job(StopRequested(time.time(), spec.evidently_stops_run, job.status == "failed"), time.time())
+        has_failed = job.status == "failed"
+        if has_failed or job.status == "ok":
+            run = self.fleet.named(job.run) or self.fleet.run_of_jobs(may_begin=has_failed)
+            if run is not None:
+                run.note_job(JobResult(job.name, has_failed, job.summary), time.time())
