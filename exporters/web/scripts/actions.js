@@ -125,7 +125,14 @@ function formView({ verb, fields, send }) {
   const secretField = h(
     "label.secret",
     null,
-    h("input", { type: "password", name: "secret", required: true, placeholder: "Secret", "aria-label": "Secret" }),
+    h("input", {
+      type: "password",
+      name: "secret",
+      autocomplete: "off",
+      required: true,
+      placeholder: "Secret",
+      "aria-label": "Secret",
+    }),
     h(
       "span.soft",
       null,

@@ -136,7 +136,7 @@ function legendEntry(chart, line, isolated, word) {
     reading && (reading.isDiscarded || earlier.length || (!isHovered && reading.attempt !== line.run.attempts));
   const note = dotted(
     // The last value of a series that has stopped must not pass for the current one.
-    !isHovered && reading && reading.step !== line.run.step && `at step ${whole(reading.step)}`,
+    !isHovered && reading && reading.step < latestStep(line) && `at step ${whole(reading.step)}`,
     reading?.count > 1 && `last of ${reading.count}`,
     isOfAnotherAttempt && `attempt ${reading.attempt}`,
     ...earlier.map(({ attempt, value }) => `${word(value)} in attempt ${attempt}`),
@@ -155,6 +155,11 @@ function legendEntry(chart, line, isolated, word) {
     h("b", { class: typeof reading?.value === "string" && "not-finite" }, reading ? word(reading.value) : NO_VALUE),
     note && h("span.note", null, note),
   );
+}
+
+/** Of the run, when this series was last asked for. */
+function latestStep({ series, run }) {
+  return series.error ? run.step : (series.value.step ?? run.step);
 }
 
 export function thinningNote(charts) {

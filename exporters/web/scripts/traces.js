@@ -21,12 +21,14 @@ export function placeOf(steps, step) {
  */
 export function piecesOf(curves, attempts, chosen) {
   const pieces = curves.flatMap((curve) => {
-    if (chosen != null && curve.attempt !== chosen) return [];
-    const from = chosen == null ? attempts.find(({ number }) => number === curve.attempt)?.discarded_from : null;
-    const cut = placeOf(curve.steps, from ?? Infinity);
+    const attempt = attempts.find(({ number }) => number === curve.attempt);
+    if (!attempt || (chosen != null && curve.attempt !== chosen)) return [];
+    // A live series may be a few steps ahead of what the rest of the page knows.
+    const end = placeOf(curve.steps, attempt.last_step + 1);
+    const cut = chosen == null && attempt.discarded_from != null ? placeOf(curve.steps, attempt.discarded_from) : end;
     return [
       { ...curve, start: 0, end: cut, isDiscarded: false },
-      { ...curve, start: cut, end: curve.steps.length, isDiscarded: true },
+      { ...curve, start: cut, end, isDiscarded: true },
     ];
   });
   return pieces.filter((piece) => piece.end > piece.start);
