@@ -52,6 +52,7 @@ class Run:
             events.LastLines: state.life.note_last_lines,
             events.Unreadable: self._unreadable,
             events.Settings: lambda logged: remember(state.settings, logged.values),
+            events.StopRequested: state.life.note_stop_request,
             events.Finished: self._finished,
             events.Error: self._error,
             events.Skipped: self._skipped,
@@ -230,6 +231,7 @@ class Run:
         self.state.input_ended = True
         self._life.settle_suspect()
         self._review_life()
+        self._judge.consider("row")  # a stopped run, too, must answer to the owner's checks
 
     def _job_result(self, result: events.JobResult) -> None:
         firing = self.state.book.firing().get("job_failed")

@@ -3,8 +3,15 @@
 from rollwatch.processors.incidents.alerts import Alert, Finding, Severity
 from rollwatch.processors.rules.base import Rule, Share
 from rollwatch.processors.rules.change import SIGMAS, Change, find_change, follow_change
-from rollwatch.processors.rules.progress import fall_that_matters, gain_of, is_supervised, sample_spread
+from rollwatch.processors.rules.progress import (
+    fall_that_matters,
+    gain_of,
+    has_small_batches,
+    is_supervised,
+    sample_spread,
+)
 from rollwatch.processors.rules.rewards import title_of
+from rollwatch.processors.rules.streaks import KNOWN_PAST
 from rollwatch.processors.state import RunState
 from rollwatch.processors.windows.series import Series
 from rollwatch.processors.windows.trend import Level, robust_noise
@@ -46,7 +53,10 @@ class RewardCollapse(Rule, frozen=True):
         if max(series.values[-2:]) >= best.height - fall_that_matters(series, self.fall):
             return None
         change = find_change(series, best.height - self._margin(run, name))
-        return self._finding(run, name, change) if change else None
+        # The first few records of a small batch can all be lucky, and say little of its noise.
+        if change is None or (series.count * series.steps_per_record() < 2 * KNOWN_PAST and has_small_batches(run)):
+            return None
+        return self._finding(run, name, change)
 
     def _followed(self, run: RunState, name: str, before: float, firing: Alert) -> Finding | None:
         series = run.signals[name]

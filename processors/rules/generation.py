@@ -70,11 +70,11 @@ class EosCollapse(Rule, frozen=True):
     def _records_needed(self, run: RunState, length: Series, usual: float) -> int:
         """One record is proof only if it stands for many prompts: a single prompt may well get an empty answer."""
         tied, is_calm = run.signals.get("tied"), not has_small_batches(run)
-        has_many_prompts = any(0 < share < 1 for share in tied.values) if tied else is_calm
+        has_many_prompts = is_calm and (tied is None or any(0 < share < 1 for share in tied.values))
         if usual < 10 * self.tokens:
             return 3
         is_bare = length.values[-1] <= _EOS_ALONE_TOKENS and length.count > 3
-        return 1 if is_bare and has_many_prompts else 2 if has_many_prompts or is_calm else 3
+        return 1 if is_bare and has_many_prompts else 2 if is_calm else 3
 
     @staticmethod
     def _short_from_the_start(run: RunState, length: Series) -> Finding | None:

@@ -30,6 +30,8 @@ class LossDivergence(Rule, frozen=True):
             return None
         halfway_to_the_start = (best + start_of(loss)) / 2
         line = max(self.factor * best, min(halfway_to_the_start, _FAR_WORSE * best), best + 2 * _NEGLIGIBLE_LOSS)
+        if "preference_margin" in run.signals.series:
+            line = max(line, self.factor * start_of(loss))  # a few wrongly ranked pairs take a batch back to the start
         if (change := watch(loss, line, firing)) is None:
             return None
         # A spike that passes is a warning.
