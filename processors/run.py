@@ -17,6 +17,8 @@ from rollwatch.processors.trimode import events as trimode
 from rollwatch.processors.trimode.diagnostics import Diagnostics
 from rollwatch.processors.windows.generation import loops
 
+OnRow = Callable[[Table, int, events.Fields, events.Signals], None]
+
 
 class Run:
     def __init__(
@@ -26,8 +28,10 @@ class Run:
         on_rule_error: OnRuleError | None = None,
         *,
         keeps_history: bool = True,
+        on_row: OnRow | None = None,
     ) -> None:
         self.state = state
+        self._on_row = on_row
         self._life = state.life
         self._signals = state.signals
         self._judge = Judge(state, rules, on_rule_error)
@@ -96,6 +100,14 @@ class Run:
             self._recorder.amend(table, 0, self._life.attempt, step, fields, signals)
         else:
             self._recorder.add(table, self._life.attempt, step, fields, signals)
+        if self._on_row:
+            self._show_row(table, step, fields, signals)
+
+    def _show_row(self, table: Table, step: int, fields: events.Fields, signals: events.Signals) -> None:
+        """The owner's checks can ask for any key of any row."""
+        assert self._on_row is not None
+        self._on_row(table, step, fields, signals)
+        self._judge.consider("row")
 
     def _record(self, record: events.Record) -> None:
         self._life.add_record(record)
@@ -107,6 +119,8 @@ class Run:
             self._trimode.close_step(record.step)
             self._judge.consider("routing")
         self._judge.consider("record")
+        if self._on_row:
+            self._show_row("records", record.step, record.fields, record.signals)
         if self._judge.is_firing:
             self._judge.consider("life")
 
@@ -120,6 +134,8 @@ class Run:
             self._recorder.amend("records", amendment.records_back, self._life.attempt, step, fields, signals)
         if signals or amendment.completes:
             self._judge.consider("record")
+        if self._on_row and amendment.records_back is not None:
+            self._show_row("records", step, fields, amendment.signals)
 
     def _validation(self, validation: events.Validation) -> None:
         self._life.validations += 1

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 
 from rollwatch.processors import events, limits
 from rollwatch.processors.assembly.items import Meanings
+from rollwatch.processors.incidents.figures import Figure, figures_of
 from rollwatch.processors.incidents.verdict import (
     AlertView,
     Health,
@@ -111,6 +112,9 @@ class RunSnapshot(Struct, frozen=True, omit_defaults=True):
     skipped: dict[str, int]
     sources: list[str] = []
     crash: Crash | None = None
+    figures: list[Figure] = []
+    values: dict[str, float] = {}  # of the keys in `metrics.keys`
+    values_left_out: int | None = None
     behind_bytes: int = 0
     is_behind: bool = False
     mutes: list[Mute] = []
@@ -157,6 +161,7 @@ def take_snapshot(state: RunState, origin: Origin, sizes: WindowSizes) -> RunSna
         alerts=[view_alert(alert) for alert in state.book.alerts],
         incidents=incidents,
         crash=life.crash(),
+        figures=figures_of(state),
         checkpoints=list(life.checkpoints),
         skipped=state.skipped | {reason: count for reason, count in dropped.items() if count},
     )

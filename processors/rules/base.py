@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from rollwatch.processors.incidents.alerts import Alert, Finding, Grouping, Severity
 from rollwatch.processors.state import RunState
 
-Topic = Literal["record", "probe", "sample", "routing", "reward_batch", "validation", "life"]
+Topic = Literal["record", "probe", "sample", "routing", "reward_batch", "validation", "row", "life"]
 
 Share = Annotated[float, Meta(gt=0, le=1)]
 Positive = Annotated[float, Meta(gt=0)]

@@ -2,11 +2,12 @@
 
 from collections.abc import Collection
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from rollwatch.processors import limits
 from rollwatch.processors.events import Amendment, Signals
 from rollwatch.processors.vocabulary import COMPONENT_PREFIX
+from rollwatch.processors.windows.keys import KeySet
 from rollwatch.processors.windows.series import Series
 from rollwatch.processors.windows.summary import Outline
 from rollwatch.processors.windows.trend import Scale, Trend
@@ -28,6 +29,7 @@ class SignalSet(Struct):
     series: dict[str, Series] = {}
     rewards: list[str] = []  # the total and the components that this attempt has logged
     labels_dropped: int = 0
+    keys: KeySet = field(default_factory=KeySet)
 
     def __getitem__(self, name: str) -> Series:
         series = self.series.get(name)
@@ -109,6 +111,7 @@ class SignalSet(Struct):
     def begin_attempt(self) -> None:
         self.series = {name: series.next_attempt() for name, series in self.series.items()}
         self.rewards = []
+        self.keys.begin_attempt()
 
     def _begin(self, name: str) -> Series:
         if (name == "reward" or name.startswith(COMPONENT_PREFIX)) and name not in self.rewards:
