@@ -18,6 +18,7 @@ from rollwatch.daemon.atomic import write_atomically
 from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.errors import UserError
 
+_USUAL_ALERTMANAGER = "127.0.0.1:9093"
 _SLACK_TEXT = "{{ range .Alerts }}{{ .Annotations.summary }} {{ .Annotations.description }}\n{{ end }}"
 
 
@@ -108,8 +109,10 @@ def closed_folder(path: Path, user: pwd.struct_passwd | None) -> Path | None:
     return None
 
 
-def prometheus_config(targets: Sequence[str], token_file: Path | None) -> str:
+def prometheus_config(targets: Sequence[str], token_file: Path | None, alertmanagers: Sequence[str]) -> str:
     text = monitoring_file("prometheus.yml")
+    if alertmanagers:
+        text = text.replace(_literal([_USUAL_ALERTMANAGER]), _literal(alertmanagers))
     if targets:
         text = _with_line(text, "- targets:", f"- targets: {_literal(targets)}")
     if token_file:

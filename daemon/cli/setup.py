@@ -58,6 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("prometheus and alertmanager").add_argument
     add("--target", action="append", type=_address, metavar="HOST:PORT", help="a daemon to scrape; repeatable")
+    add("--alertmanager", action="append", type=_address, metavar="HOST:PORT", help="where Prometheus sends alerts")
     add("--webhook", metavar="URL", help="where Alertmanager sends alerts: Slack, Discord or any other")
 
 
@@ -196,8 +197,9 @@ def _rules(args: argparse.Namespace) -> _Plan:
 
 def _prometheus(args: argparse.Namespace) -> _Plan:
     rules = _rules(args).files[0]
-    targets = list(dict.fromkeys(args.target or []))
-    config = File(rules.path.with_name("prometheus.yml"), installing.prometheus_config(targets, args.token_file))
+    targets, alertmanagers = (list(dict.fromkeys(given or [])) for given in (args.target, args.alertmanager))
+    text = installing.prometheus_config(targets, args.token_file, alertmanagers)
+    config = File(rules.path.with_name("prometheus.yml"), text)
     return _Plan([config, rules], _reloading(args, "prometheus", config))
 
 
@@ -222,7 +224,7 @@ def _grafana(args: argparse.Namespace) -> _Plan:
 _PLANS: dict[str, tuple[Callable[[argparse.Namespace], _Plan], tuple[str, ...]]] = {
     "unit": (_unit, (*_CONFIG_OPTIONS, "run_as", "writable")),
     "config": (_config, _CONFIG_OPTIONS),
-    "prometheus": (_prometheus, ("target", "token_file")),
+    "prometheus": (_prometheus, ("target", "token_file", "alertmanager")),
     "rules": (_rules, ()),
     "alertmanager": (_alertmanager, ("webhook",)),
     "grafana": (_grafana, ()),

@@ -193,6 +193,12 @@ def test_prometheus_accepts_its_config(setup, tmp_path):
     assert job["authorization"] == {"credentials_file": str(token)}
 
 
+def test_prometheus_sends_to_the_alertmanagers_that_are_named(setup):
+    config = yaml.safe_load(setup("prometheus", "--alertmanager", "a:9093", "--alertmanager", "[::1]:9094")[1])
+    assert config["alerting"]["alertmanagers"] == [{"static_configs": [{"targets": ["a:9093", "[::1]:9094"]}]}]
+    assert config["scrape_configs"][0]["static_configs"] == [{"targets": ["127.0.0.1:9466"]}]
+
+
 def test_grafanas_provider_points_at_the_installed_dashboard(setup, tmp_path):
     setup("grafana", "--install")
     [provider] = yaml.safe_load((tmp_path / "provisioning/dashboards/rollwatch.yml").read_text())["providers"]
