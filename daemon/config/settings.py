@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 import msgspec.inspect
 from msgspec import Meta, Struct, field
+from msgspec.structs import asdict
 
 from rollwatch.daemon.config.jobs import JobSpec
 from rollwatch.daemon.config.wandb import WandbSettings
@@ -16,12 +17,16 @@ from rollwatch.daemon.formats.custom import CustomFormat
 from rollwatch.processors import limits
 from rollwatch.processors.rules import RULES_BY_NAME, configure
 from rollwatch.processors.rules.base import Rule
+from rollwatch.processors.rules.checks import Check
 from rollwatch.processors.snapshot import WindowSizes
+from rollwatch.processors.windows.own_keys import Exports
 
 DEFAULT_LISTEN = "127.0.0.1:9466"
 TOKEN_VARIABLE = "ROLLWATCH_TOKEN"
 WEBHOOK_VARIABLE = "ROLLWATCH_WEBHOOK_URL"
 MAX_CONFIG_BYTES = 2**20
+_MOST_CHECKS = 200
+_FIXED_IN_A_CHECK = ("name", "runs", "final", "falls", "rises", "keeps_arriving")
 
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
 RuleSettings = dict[str, dict[str, Any]]
@@ -82,19 +87,27 @@ class Config(_Section, frozen=True):
     windows: WindowSizes = field(default_factory=WindowSizes)
     limits: Limits = field(default_factory=Limits)
     wandb: WandbSettings = field(default_factory=WandbSettings)
+    metrics: Exports = field(default_factory=Exports)
     rules: RuleSettings = {}
+    checks: Annotated[tuple[Check, ...], Meta(max_length=_MOST_CHECKS)] = field(default=(), name="check")
     runs: tuple[RunEntry, ...] = field(default=(), name="run")
     overrides: tuple[Override, ...] = field(default=(), name="override")
     formats: tuple[CustomFormat, ...] = field(default=(), name="format")
     webhooks: tuple[Webhook, ...] = field(default=(), name="webhook")
     jobs: tuple[JobSpec, ...] = field(default=(), name="job")
 
-    def rules_for(self, run: str) -> tuple[Rule, ...]:
+    def rule_names(self) -> list[str]:
+        return [*RULES_BY_NAME, *(check.name for check in self.checks)]
+
+    def rules_for(self, run: str | None) -> tuple[Rule, ...]:
+        """With no run: every check, and no override that is only for some runs."""
         settings = dict(self.rules)
         for override in self.overrides:
-            if fnmatchcase(run, override.runs):
+            if fnmatchcase(run or "", override.runs):
                 settings |= {name: settings.get(name, {}) | values for name, values in override.rules.items()}
-        return configure(settings)
+        wanted = (check for check in self.checks if run is None or fnmatchcase(run, check.runs))
+        checks = (msgspec.convert(asdict(check) | settings.get(check.name, {}), Check) for check in wanted)
+        return *configure(settings), *(rule for check in checks for rule in check.with_cases())
 
     def secret_variables(self) -> set[str]:
         named = [self.http.token_env, *(webhook.url_env for webhook in self.webhooks)]
@@ -117,12 +130,10 @@ def load_config(path: Path | None) -> Config:
         if re.search(rb"\\(?:u0000|U00000000)", data):
             raise ValueError("no setting can hold a NUL character")
         config: Config = _validated(tomllib.loads(data.decode("utf-8-sig")), Config, "")
-        _check_rules(config.rules, "rules")
+        _check_names(config)
+        _check_rules(config, config.rules, "rules")
         for place, override in enumerate(config.overrides):
-            _check_rules(override.rules, f"override[{place}].rules")
-        for kind, names in ("jobs", [job.name for job in config.jobs]), ("runs", [run.name for run in config.runs]):
-            if repeated := next((name for name in names if names.count(name) > 1), None):
-                raise ValueError(f"two {kind} are named `{repeated}`; give each its own `name`")
+            _check_rules(config, override.rules, f"override[{place}].rules")
     except OSError as error:
         raise UserError(f"cannot read the config {path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -132,11 +143,33 @@ def load_config(path: Path | None) -> Config:
     return config
 
 
-def _check_rules(settings: RuleSettings, place: str) -> None:
+def _check_names(config: Config) -> None:
+    for kind, entries in ("jobs", config.jobs), ("runs", config.runs), ("checks", config.checks):
+        names = [entry.name for entry in entries]
+        if repeated := next((name for name in names if names.count(name) > 1), None):
+            raise ValueError(f"two {kind} are named `{repeated}`; give each its own `name`")
+    for place, check in enumerate(config.checks):
+        if check.name in RULES_BY_NAME:
+            raise ValueError(f"`check[{place}]`: `{check.name}` is a built-in rule; give the check another `name`")
+        if check.below is not None and check.above is not None and check.below > check.above:
+            raise ValueError(f"`check[{place}]` would always fire: `below` is the lower bound, and `above` the upper")
+    known = config.rule_names()
+    for place, job in enumerate(config.jobs):
+        if unknown := [rule for rule in job.rules if rule not in known]:
+            raise ValueError(f"`job[{place}]`: `rules` names `{unknown[0]}`; {_suggestion(unknown[0], known)}")
+
+
+def _check_rules(config: Config, settings: RuleSettings, place: str) -> None:
+    checks = {check.name: check for check in config.checks}
     for name, values in settings.items():
-        if name not in RULES_BY_NAME:
-            raise ValueError(f"unknown rule `{place}.{name}`; {_suggestion(name, list(RULES_BY_NAME))}")
-        _validated(values, RULES_BY_NAME[name], f"{place}.{name}")
+        if name in RULES_BY_NAME:
+            _validated(values, RULES_BY_NAME[name], f"{place}.{name}")
+        elif name not in checks:
+            raise ValueError(f"unknown rule `{place}.{name}`; {_suggestion(name, config.rule_names())}")
+        elif fixed := [key for key in values if key in _FIXED_IN_A_CHECK]:
+            raise ValueError(f"`{place}.{name}.{fixed[0]}` can be set only in the [[check]] itself")
+        else:
+            _validated(asdict(checks[name]) | values, Check, f"{place}.{name}")
 
 
 def _validated(table: dict[str, Any], kind: type[Struct], place: str) -> Any:

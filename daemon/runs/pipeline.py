@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.formats.custom import meanings_of
@@ -18,9 +19,11 @@ from rollwatch.processors.assembly.items import Item
 from rollwatch.processors.assembly.merge import Lane, in_order
 from rollwatch.processors.assembly.voices import StreamInfo
 from rollwatch.processors.events import Arrival, EndOfInput, Event, Tick
+from rollwatch.processors.rules.checks import Check
 from rollwatch.processors.run import Run
 from rollwatch.processors.snapshot import Origin, RunSnapshot, take_snapshot
 from rollwatch.processors.state import RunState
+from rollwatch.processors.windows.own_keys import OwnKeys
 
 OnError = Callable[[str, Exception], None]
 
@@ -78,9 +81,14 @@ class Pipeline:
         self._windows, self._on_error = config.windows, on_error
         customs, on_format_error = config.formats_for(state.name), on_error and partial(on_error, "decoder")
         self._decoders = [Decoder(stream.decoder, customs, on_format_error) for stream in state.streams]
-        self._assembler = Assembler(state.assembly, [stream.info for stream in state.streams], meanings_of(customs))
+        self._meanings = meanings_of(customs)
+        self._assembler = Assembler(state.assembly, [stream.info for stream in state.streams], self._meanings)
+        rules = config.rules_for(state.name)
+        checked = [(rule.key, rule.direction) for rule in rules if isinstance(rule, Check) and rule.enabled]
+        self._own_keys = OwnKeys(state.run, checked, config.metrics)
+        on_row = self._own_keys.observe if self._own_keys.are_wanted else None
         on_rule_error = on_error and (lambda _, error: on_error("rule", error))
-        self.run = Run(state.run, config.rules_for(state.name), on_rule_error, keeps_history=keeps_history)
+        self.run = Run(state.run, rules, on_rule_error, keeps_history=keeps_history, on_row=on_row)
 
     def wanted(self) -> list[int]:
         """The streams to read next, in order.
@@ -130,9 +138,9 @@ class Pipeline:
         if self.state.run.life.state in ("crashed", "stopped", "abandoned"):
             self.state.assembly.attempt.has_died = True
 
-    def pause(self) -> bool:
+    def pause(self, *, may_go_on: bool = False) -> bool:
         """The logs have stopped growing for now. True if a format had held anything back."""
-        held = [(number, item) for number, decoder in enumerate(self._decoders) for item in decoder.pause()]
+        held = [(number, item) for number, decoder in enumerate(self._decoders) for item in decoder.pause(may_go_on)]
         life = self.state.run.life
         if life.suspect is None and life.state in ("waiting", "running"):
             for number, stream in enumerate(self.state.streams):
@@ -157,8 +165,9 @@ class Pipeline:
         )
         ranges = [times for stream in in_turn if (times := stream.decoder.time_range())]
         time_range = (ranges[0][0], ranges[-1][1]) if ranges else None
-        origin = Origin(state.name, state.source, [stream.source for stream in in_turn], time_range)
-        return take_snapshot(state.run, origin, self._windows)
+        origin = Origin(state.name, state.source, [stream.source for stream in in_turn], time_range, self._meanings)
+        snapshot = take_snapshot(state.run, origin, self._windows)
+        return replace(snapshot, values=self._own_keys.values(), values_left_out=self._own_keys.count_left_out())
 
     def _note_last_lines(self) -> None:
         stream = self.state.assembly.attempt.error_stream

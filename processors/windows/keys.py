@@ -20,7 +20,7 @@ class CheckedKey(Struct):
 
 class KeySet(Struct):
     checked: dict[str, CheckedKey] = {}
-    exported: dict[str, tuple[int, float | None]] = {}  # the latest step and value
+    exported: dict[str, tuple[int, float]] = {}  # the latest step and value
 
     def begin_attempt(self) -> None:
         self.exported.clear()

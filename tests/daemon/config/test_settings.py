@@ -3,6 +3,8 @@ import pytest
 from rollwatch.daemon.config.settings import load_config
 from rollwatch.daemon.errors import UserError
 
+CHECK = "[[check]]\nname = 'tools'\nkey = 'k'\n"
+
 
 @pytest.mark.parametrize(
     ("text", "says"),
@@ -27,6 +29,20 @@ from rollwatch.daemon.errors import UserError
         ("[[job]]\nname = 'a'\ncommand = ['x']\n" * 2, "two jobs are named `a`"),
         ("[[format]]\npattern = '('", "`pattern` is not a regular expression"),
         ("[[format]]\nkeys.score = 'x'", "`score` is not a signal; use one of step, reward"),
+        (CHECK, "`check[0]`: give exactly one of a bound"),
+        (CHECK + "below = 1\nfalls = true", "`check[0]`: give exactly one of a bound"),
+        (CHECK + "belwo = 1", "unknown key `check[0].belwo`; did you mean `below`?"),
+        (CHECK + "below = nan", "`check[0].below`: expected `float`"),
+        (CHECK + "below = 2\nabove = 1", "`check[0]` would always fire"),
+        (CHECK + "below = 1\nrecords = 101", "a bound takes at most 100 `records`"),
+        (CHECK + "keeps_arriving = true", "`keeps_arriving` needs `records`"),
+        (CHECK + "falls = true\nfinal = true", "`final` needs `below` or `above`"),
+        (f"{CHECK}below = 1\n" * 2, "two checks are named `tools`"),
+        (CHECK.replace("tools", "stall") + "below = 1", "`stall` is a built-in rule"),
+        (CHECK + "below = 1\n[rules.tool]", "unknown rule `rules.tool`; did you mean `tools`?"),
+        (CHECK + "below = 1\n[rules.tools]\nrecords = 0", "`rules.tools.records`: expected `int` >= 1"),
+        (CHECK + "below = 1\n[rules.tools]\nfalls = true", "can be set only in the [[check]] itself"),
+        ("[[job]]\nname = 'a'\ncommand = ['x']\nrules = ['stal']", "`rules` names `stal`; did you mean `stall`?"),
         ("sources = [", "Invalid value"),
     ],
 )
