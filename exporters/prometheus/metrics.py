@@ -9,7 +9,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.metrics_core import Metric as Family
 from prometheus_client.registry import Collector
 
+from rollwatch.exporters.attention import is_muted, link_to
 from rollwatch.exporters.views import DaemonView, JobOutcome, JobView
+from rollwatch.processors.incidents.verdict import IncidentView
 from rollwatch.processors.snapshot import HEALTH_ORDER, RunSnapshot
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -45,6 +47,17 @@ def _incidents(run: RunSnapshot) -> Reading:
     return {(str(one.number), one.rule, one.severity): 1 for one in run.incidents if one.status == "firing"}
 
 
+def _standing(run: RunSnapshot) -> Iterator[tuple[str, IncidentView]]:
+    """The incidents that are open, or were until the run ended, each with its label."""
+    for one in run.incidents:
+        if one.ending is None or (one.ending == "run_ended" and one.attempt == run.attempts):
+            yield str(one.number), one
+
+
+def _mute_ends(run: RunSnapshot) -> Reading:
+    return {mute.rule or "*": mute.until for mute in sorted(run.mutes, key=lambda mute: mute.until)}
+
+
 def _losses(run: RunSnapshot) -> Reading:
     window = run.windows.optimisation
     return {"total": window.loss, "grpo": window.grpo_loss, "opsd": window.opsd_loss}
@@ -74,6 +87,17 @@ RUN_METRICS: tuple[Metric[RunSnapshot], ...] = (
     Metric("alert_firing", ("rule", "severity"), "1 while an alert fires, and 0 once it has resolved.", _alerts),
     Metric("incident_open", ("incident", "rule", "severity"), "1 for each open incident, by its leading rule.",
            _incidents),
+    Metric("incident_acknowledged", ("incident", "severity"), "1 while an incident is acknowledged, and else 0.",
+           lambda r: {(number, one.severity): one.acknowledged_at is not None for number, one in _standing(r)}),
+    Metric("incident_muted", ("incident", "severity"), "1 while a mute covers an incident, and else 0.",
+           lambda r: {(number, one.severity): is_muted(one, r.mutes) for number, one in _standing(r)}),
+    Metric("incident_onset_step", ("incident",), "The step at which an incident's fault began.",
+           lambda r: {number: one.onset_step for number, one in _standing(r)}),
+    Metric("incident_value", ("incident", "key"), "The level now of each signal or key that an incident is about.",
+           lambda r: {(str(one.incident), one.name): one.now for one in r.figures}),
+    Metric("incident_value_before", ("incident", "key"), "Its level before the onset.",
+           lambda r: {(str(one.incident), one.name): one.before for one in r.figures}),
+    Metric("mute_end_timestamp_seconds", ("rule",), "When the mute of a rule ends; * is every rule.", _mute_ends),
     Metric("train_records_total", (), "Training records read, over all attempts.", lambda r: r.train_records),
     Metric("validation_records_total", (), "Validation records read.", lambda r: r.validation_records),
     Metric("attempts_total", (), "Times that the run has started.", lambda r: r.attempts),
@@ -125,11 +149,17 @@ RUN_METRICS: tuple[Metric[RunSnapshot], ...] = (
     Metric("kl", (), "Mean KL divergence from the reference policy.", lambda r: r.windows.optimisation.kl),
     Metric("validation_score", (), "The latest validation score.", _last("validation")),
     Metric("validation_loss", (), "The latest validation loss.", _last("validation_loss")),
+
+    Metric("value", ("key",), "The latest value of each key in metrics.keys.", lambda r: r.values),
+    Metric("values_left_out", (), "Keys that match metrics.keys, and are past its limits.",
+           lambda r: r.values_left_out),
 )
 
 DAEMON_METRICS: tuple[Metric[DaemonView], ...] = (
     Metric("build_info", ("version",), "Always 1.", lambda d: {d.version: 1}),
     Metric("ready", (), "1 while /readyz answers 200.", lambda d: d.ready),
+    Metric("run_info", ("run", "url"), "Always 1. The link to a run's page, given http.public_url.",
+           lambda d: {(run, link_to(d.public_url, run)): 1 for run in d.behind_bytes} if d.public_url else None),
     Metric("behind_bytes", ("run",), "Bytes written and not yet read.", lambda d: d.behind_bytes),
     Metric("runs_refused", (), "Logs not watched because of the limit on runs.", lambda d: d.runs_refused),
     Metric("sources_unreadable", (), "Folders that cannot be searched for logs.", lambda d: d.sources_unreadable),

@@ -15,17 +15,43 @@ groups:
           or (rollwatch:incident and on (job, instance) (up == 0 or rollwatch_ready == 0))
           or ignoring (rule) topk without (rule) (1, max_over_time(rollwatch_incident_open[5m]))
 
+      # Those that are acknowledged or muted. Each must stay so for as long as the series above is held.
+      - record: rollwatch:incident_quiet
+        expr: |
+          last_over_time(rollwatch_incident_acknowledged[5m]) == 1
+          or last_over_time(rollwatch_incident_muted[5m]) == 1
+          or (
+            rollwatch:incident_quiet and on (job, instance) (up == 0 or rollwatch_ready == 0)
+            unless rollwatch_incident_muted
+          )
+
+      - record: rollwatch:incident_unattended
+        expr: rollwatch:incident unless ignoring (rule) rollwatch:incident_quiet
+
+      # The figures change while an incident lasts, so they are looked up for the description and are in no label.
       - alert: RollwatchDegeneration
-        expr: rollwatch:incident{rule=~"eos_collapse|length_collapse|truncation|repetition|invalid_outputs"}
+        expr: rollwatch:incident_unattended{rule=~"eos_collapse|length_collapse|truncation|repetition|invalid_outputs"}
         annotations:
           summary: "The answers of {{ $labels.run }} have degenerated ({{ $labels.rule }})."
           description: &evidence >-
-            {{ range printf "rollwatch_alert_firing{instance=%q,run=%q} == 1" $labels.instance $labels.run
-            | query | sortByLabel "rule" }}{{ .Labels.rule }} is firing. {{ end
-            }}The evidence is at http://{{ $labels.instance }}/
+            {{- $run := printf "instance=%q,run=%q" $labels.instance $labels.run -}}
+            {{- $incident := printf "%s,incident=~%q" $run (or $labels.incident ".+") -}}
+            {{- range printf "rollwatch_alert_firing{%s,severity!='info'} == 1" $run | query | sortByLabel "rule" -}}
+            {{ .Labels.rule }} is firing. {{ end -}}
+            {{- range printf "min(last_over_time(rollwatch_incident_onset_step{%s}[5m]))" $incident | query -}}
+            It began at step {{ printf "%.0f" .Value }}. {{ end -}}
+            {{- range printf "last_over_time(rollwatch_incident_value{%s}[5m])" $incident | query | sortByLabel "key" -}}
+            {{ .Labels.key }} is {{ printf "%.4g" .Value -}}
+            {{- $figure := printf "%s,incident=%q,key=%q" $run .Labels.incident .Labels.key -}}
+            {{- range printf "last_over_time(rollwatch_incident_value_before{%s}[5m])" $figure | query -}}
+            , and was {{ printf "%.4g" .Value }}{{ end }}. {{ end -}}
+            {{- range printf "rollwatch_step{%s}" $run | query -}}
+            The run has reached step {{ printf "%.0f" .Value }}. {{ end -}}
+            The evidence is at {{ with printf "last_over_time(rollwatch_run_info{%s}[1m])" $run | query -}}
+            {{ first . | label "url" }}{{ else }}http://{{ $labels.instance }}/{{ end }}
 
       - alert: RollwatchMissingRewards
-        expr: rollwatch:incident{rule=~"reward_missing|reward_zero"}
+        expr: rollwatch:incident_unattended{rule=~"reward_missing|reward_zero"}
         annotations:
           summary: "The rewards of {{ $labels.run }} are missing or zero ({{ $labels.rule }})."
           description: *evidence
@@ -34,11 +60,12 @@ groups:
       # Only non_finite can lead an incident that holds a crash.
       - alert: RollwatchRunCrashed
         expr: |
-          rollwatch:incident{rule="crash"}
+          rollwatch:incident_unattended{rule="crash"}
           or (
             rollwatch_alert_firing{rule="crash"}
             and on (instance, run) time() - rollwatch_last_crash_timestamp_seconds < 600
             unless on (instance, run) max_over_time(rollwatch_incident_open{rule=~"crash|non_finite"}[15m])
+            unless on (instance, run) rollwatch_mute_end_timestamp_seconds{rule="*"}
           )
         annotations:
           summary: "{{ $labels.run }} has crashed."
@@ -46,7 +73,7 @@ groups:
 
       - alert: RollwatchIncident
         expr: |
-          rollwatch:incident{
+          rollwatch:incident_unattended{
             rule!~"eos_collapse|length_collapse|truncation|repetition|invalid_outputs|reward_missing|reward_zero|crash"
           }
         annotations:
@@ -61,6 +88,7 @@ groups:
           and on (instance, run) time() - rollwatch_last_event_timestamp_seconds < 600
           unless on (instance, run) rollwatch_run_health offset 10m == 3
           unless on (instance, run) max_over_time(rollwatch_incident_open{severity="critical"}[15m])
+          unless on (instance, run) rollwatch:incident_quiet{severity="critical"}
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.run }} has ended with a critical incident open."
@@ -68,7 +96,9 @@ groups:
 
       # A job that fails is an incident. One that reaches no verdict is not, and would pass unnoticed.
       - alert: RollwatchJobCouldNotCheck
-        expr: rollwatch_job_last_outcome{outcome="could_not_check"}
+        expr: |
+          rollwatch_job_last_outcome{outcome="could_not_check"}
+          unless on (instance, run) rollwatch_mute_end_timestamp_seconds{rule="*"}
         labels: {severity: warning}
         annotations:
           summary: "The job {{ $labels.name }} reached no verdict."

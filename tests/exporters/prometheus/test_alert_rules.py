@@ -25,6 +25,11 @@ def alert(name, rule, severity="critical", number=1):
     return f'Rollwatch{name}{{{RUN},incident="{number}",rule="{rule}",severity="{severity}"}}'
 
 
+def quiet(how, severity="critical"):
+    return f'rollwatch_incident_{how}{{{RUN},incident="1",severity="{severity}"}}'
+
+
+MUTE = f'rollwatch_mute_end_timestamp_seconds{{{RUN},rule="*"}}'
 COLLAPSE = alert("Degeneration", "eos_collapse")
 CRASH_AT_MINUTE_2 = {
     f"rollwatch_last_crash_timestamp_seconds{{{RUN}}}": "_ _ 120x30",
@@ -72,6 +77,25 @@ CASES = {
         {incident("eos_collapse"): "1 1 stale", "up{}": "1 1 0x17 1x5", "rollwatch_ready{}": "1 1 stale _x17 0 1x5"},
         {3: [COLLAPSE], 4: [COLLAPSE, 'RollwatchDown{severity="critical"}'], 20: [COLLAPSE], 22: []},
     ),
+    "what is still open at the end of its mute then fires": (
+        {incident("eos_collapse"): "1x9", quiet("muted"): "1 1 1 0x6"},
+        {0: [], 2: [], 3: [COLLAPSE]},
+    ),
+    "an incident that closes while muted never fires": (
+        {incident("eos_collapse"): "1 1 stale", quiet("muted"): "1 1 stale"},
+        {minute: [] for minute in range(9)},
+    ),
+    "an acknowledged warning fires again only as critical": (
+        {incident("no_signal", "warning"): "1 1 1 stale", quiet("acknowledged", "warning"): "0 1 1 stale"}
+        | {incident("eos_collapse"): "_ _ _ 1x5", quiet("acknowledged"): "_ _ _ 0x5"},
+        {0: [alert("Incident", "no_signal", "warning")], 1: [], 3: [COLLAPSE]},
+    ),
+    "a dead daemon lifts no mute": (
+        {incident("eos_collapse"): "1 1 stale", quiet("muted"): "1 1 stale", "up{}": "1 1 0x17"},
+        {15: ['RollwatchDown{severity="critical"}']},
+    ),
+    "a mute covers a crash that no scrape saw open": (CRASH_AT_MINUTE_2 | {MUTE: "7200x9"}, {3: []}),
+    "a mute covers a collapse in the last seconds": (ENDS_BADLY_AT_MINUTE_2 | {quiet("muted"): "_ _ 1x9"}, {3: []}),
     "a restart of the daemon is no alert": ({"up{}": "1 0 1 1"}, {1: [], 3: []}),
     "a crash that no scrape saw open still fires": (
         CRASH_AT_MINUTE_2,
@@ -169,7 +193,7 @@ def test_case(tmp_path, case):
 
 
 def test_each_of_the_daemons_rules_becomes_exactly_one_alert(tmp_path):
-    numbered = list(enumerate(RULES_BY_NAME))
+    numbered = list(enumerate([*RULES_BY_NAME, "a_check"]))
     series = {incident(rule, number=number): "1 1" for number, rule in numbered}
     alerts = [alert(NAMES_BY_RULE.get(rule, "Incident"), rule, number=number) for number, rule in numbered]
     assert NAMES_BY_RULE.keys() <= RULES_BY_NAME.keys()

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 
 from tests.support.logs import FINISHED, TRACEBACK, append, collapsed, trl
-from tests.support.processes import eventually
+from tests.support.processes import eventually, rollwatch
 from tests.support.servers import Alertmanager, Prometheus, install, rewrite
 
 TOKEN = "a-token-for-the-test"
@@ -15,8 +15,8 @@ def start_monitoring(servers, folder, daemons, receiver):
     alertmanager = servers.enter_context(Alertmanager(folder))
     (folder / "token").write_text(TOKEN)
     targets = [f"--target={daemon.url.removeprefix('http://')}" for daemon in daemons]
-    install("prometheus", folder, "--token-file", folder / "token", *targets)
-    rewrite(folder / "prometheus.yml", {"127.0.0.1:9093": alertmanager.address, "interval: 15s": "interval: 1s"})
+    install("prometheus", folder, "--token-file", folder / "token", "--alertmanager", alertmanager.address, *targets)
+    rewrite(folder / "prometheus.yml", {"interval: 15s": "interval: 1s"})
     rewrite(folder / "rollwatch.rules.yml", {"interval: 15s": "interval: 500ms", "[5m]": "[6s]", "for: 2m": "for: 5s"})
     return servers.enter_context(Prometheus(folder))
 
@@ -65,3 +65,42 @@ def test_each_failure_reaches_the_receiver_once(tmp_path, start_daemon, receiver
     assert heard(None) == [("firing", "RollwatchDown")]
     down = next(note for note in receiver.received if "run" not in note["groupLabels"])
     assert f"http://{down['groupLabels']['instance']}" == daemons[2].url
+
+
+def test_a_check_is_told_with_its_figures_unless_it_is_muted_or_acknowledged(tmp_path, start_daemon, receiver):
+    (config := tmp_path / "rollwatch.toml").write_text(
+        "http.public_url = 'https://rollwatch.example'\nmetrics.keys = ['tool_*']\n"
+        "check = [{name = 'tools', key = 'tool_success', below = 0.5, records = 10}]"
+    )
+    (logs := tmp_path / "logs").mkdir()
+    for name in "loud", "muted":
+        (logs / f"{name}.log").write_text(trl(1, 60, tool_success=0.9))
+    daemon = start_daemon(logs, "--config", config, env={"ROLLWATCH_TOKEN": TOKEN})
+
+    def command(*arguments):
+        assert rollwatch(*arguments, "--state-dir", daemon.state_dir).returncode == 0
+
+    def told():
+        return [(note["groupLabels"].get("run"), note["status"]) for note in receiver.received]
+
+    with ExitStack() as servers:
+        prometheus = start_monitoring(servers, tmp_path / "monitoring", [daemon], receiver)
+        eventually(lambda: len(prometheus.query('rollwatch_value{key="tool_success"} == 0.9')) == 2)
+        command("mute", "mut*", "--for", "2h")
+        for name in "muted", "loud":
+            append(logs / f"{name}.log", trl(61, 70, tool_success=0.2))
+        eventually(lambda: told() and len(prometheus.query("rollwatch:incident")) == 2)
+        assert prometheus.query('count_over_time(ALERTS{run="muted"}[5m])') == []
+
+        command("ack", "loud")
+        eventually(lambda: len(told()) == 2)
+        command("mute", "mut*", "--for", "1s")
+        eventually(lambda: len(told()) == 3)
+
+    assert told() == [("loud", "firing"), ("loud", "resolved"), ("muted", "firing")]
+    [alert] = receiver.received[0]["alerts"]
+    assert alert["labels"].keys() == {"alertname", "job", "instance", "run", "incident", "rule", "severity"}
+    assert alert["annotations"]["description"] == (
+        "tools is firing. It began at step 61. tool_success is 0.2, and was 0.9. The run has reached step 70. "
+        "The evidence is at https://rollwatch.example/#run=loud"
+    )

@@ -64,7 +64,7 @@ def test_it_uses_only_built_in_panels_and_units():
 def test_it_can_be_provisioned_with_any_data_source():
     datasource, *variables = DASHBOARD["templating"]["list"]
     assert (datasource["type"], datasource["name"]) == ("datasource", "datasource")
-    assert [variable["name"] for variable in variables] == ["instance", "run"]
+    assert [variable["name"] for variable in variables] == ["instance", "run", "key"]
     assert all(one["datasource"] == DATASOURCE for one in (*PANELS, *variables, *DASHBOARD["annotations"]["list"]))
     assert "__inputs" not in DASHBOARD  # only an import by hand fills these in
 
@@ -84,13 +84,15 @@ def test_panels_have_their_own_ids_and_places():
 
 @pytest.fixture
 def daemon_urls(tmp_path, start_daemon):
-    """The demo, and a daemon with what the demo lacks: a job, validation and other trainers' signals."""
+    """The demo, and a daemon with what the demo lacks: a job, an exported key, validation and other trainers' signals."""
     address = f"127.0.0.1:{free_port()}"
     command = [*ROLLWATCH, "demo", "--listen", address, "--step-seconds", "0.05"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as demo:
         try:
             config, logs = tmp_path / "rollwatch.toml", tmp_path / "logs"
-            config.write_text('[[job]]\nname = "archive"\non = "run_finished"\ncommand = ["true"]')
+            config.write_text(
+                'metrics.keys = ["kl"]\n[[job]]\nname = "archive"\non = "run_finished"\ncommand = ["true"]'
+            )
             logs.mkdir()
             batch = {"message": "reward_batch", "count": 8, "mean_reward": 1, "invalid_payloads": 1}
             (logs / "roles.log").write_text(json.dumps(batch) + "\n")
@@ -109,8 +111,8 @@ def daemon_urls(tmp_path, start_daemon):
 
 def as_sent(expression, run=".+"):
     """As Grafana would send it, less the fallback that would let any query pass."""
-    filled = expression.replace("$instance", ".+").replace("$run", run).replace("$__rate_interval", "1m")
-    return filled.removesuffix(" or vector(0)")
+    filled = expression.replace("$instance", ".+").replace("$run", run).replace("$key", ".+")
+    return filled.replace("$__rate_interval", "1m").removesuffix(" or vector(0)")
 
 
 def test_the_metrics_pass_the_linter_and_every_query_returns_data(tmp_path, daemon_urls):
