@@ -11,7 +11,7 @@ from rollwatch.daemon.formats.base import DocumentFormat, LineFormat
 from rollwatch.daemon.formats.custom import OUT_OF_TIME, CustomFormat, Pattern, meanings_of
 from rollwatch.daemon.formats.files.table import DOCUMENT_FORMATS, FRAME_FORMATS
 from rollwatch.daemon.formats.loops.format import Loop
-from rollwatch.daemon.formats.sieve import Line, Numbers, Sifted
+from rollwatch.daemon.formats.sieve import Line, Numbers, Sifted, numbers_in
 from rollwatch.daemon.formats.table import LINE_FORMATS
 from rollwatch.daemon.formats.text import bars
 from rollwatch.daemon.formats.text.prefixes import NOBODY, Speaker, strip_prefix
@@ -111,7 +111,7 @@ class Decoder:
                 elif type(line) is Bar:
                     self._add_bar(line)
                 else:
-                    self._add(state.formats.dicts.read_fields(line.fields, "trainer", None, len(line.text)))
+                    self._add_numbers(line, None)
             except Exception as error:
                 if self._on_error is None:
                     raise
@@ -124,6 +124,7 @@ class Decoder:
         is_in_document = (state.at_start_of_file or state.document) and not line.startswith(_TRIMODE_MARK)
         if is_in_document and self._as_document(line.lstrip("\ufeff")):
             return
+        whole = line
         line, speaker = self._bare(line)
         if not line:
             return
@@ -135,6 +136,10 @@ class Decoder:
         if line == _TOO_LONG:
             self._items.append(Skipped("too_long"))
             return
+        was_hidden_from_the_sieve = line is not whole and line[0] == "{" and not self._patterns
+        if was_hidden_from_the_sieve and (numbers := numbers_in(line)):
+            self._add_numbers(numbers, speaker.rank)
+            return
         for read in self._readers:
             if (said := read(line, speaker)) is not None:
                 self._add(said)
@@ -142,6 +147,9 @@ class Decoder:
                     return
         if self._reads_loops and state.loop.trainer_gives != "reward":
             self._items += state.loop.read(line, speaker)
+
+    def _add_numbers(self, line: Numbers, rank: int | None) -> None:
+        self._add(self.state.formats.dicts.read_fields(line.fields, "trainer", rank, len(line.text)))
 
     def _add(self, said: Sequence[Item]) -> None:
         if self.state.loop.trainer_gives != "reward":

@@ -69,13 +69,15 @@ def unsifted(block: bytes) -> Sifted:
     return Sifted(list(BytesIO(text)), len(block), edges_of(text) if MARK in text else None, text[-TAIL_BYTES:])
 
 
+def numbers_in(text: str) -> Numbers | None:
+    fields = mappings.parse_numbers(text)
+    return Numbers(text, fields) if fields and "log_history" not in fields else None
+
+
 def _read(line: bytes) -> Line | None:
     first = line[0]
     if first == _BRACE:
-        text = line[:-1].decode("utf-8", "replace")
-        return (
-            line if not (fields := mappings.parse_numbers(text)) or "log_history" in fields else Numbers(text, fields)
-        )
+        return numbers_in(line[:-1].decode("utf-8", "replace")) or line
     if line[3:5] == b"%|" and len(line) < _LONGEST_BAR:
         return _lone_bar(line) or line
     return None if first == _NEWLINE else line
