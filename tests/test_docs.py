@@ -17,6 +17,7 @@ from rollwatch.exporters.views import JobView
 from rollwatch.processors import state
 from rollwatch.processors.incidents.verdict import AlertView, IncidentView
 from rollwatch.processors.rules import RULES_BY_NAME, base
+from rollwatch.processors.rules.checks import Check
 from rollwatch.processors.run import Run
 from rollwatch.processors.snapshot import RunSnapshot
 from rollwatch.processors.vocabulary import RECORD_SIGNALS, VALIDATION_SIGNALS
@@ -47,7 +48,7 @@ def test_every_metric_is_listed_with_its_labels():
 
 def test_every_rule_is_listed_with_its_defaults():
     listed = {
-        name: dict(re.findall(r"`(\w+) = ([\d.]+)`", row.split("|")[-2])) for name, row in rows(page("rules")).items()
+        name: dict(re.findall(r"`(\w+) = ([\d.]+)`", row.split("|")[-2])) for name, row in rows(page("rules").split("\n## ")[0]).items()
     }
     common = base.Rule.__struct_fields__
     assert listed == {
@@ -60,10 +61,11 @@ def test_every_config_key_is_listed():
     keys = set()
     for field in msgspec.inspect.type_info(Config).fields:
         table = getattr(field.type, "item_type", field.type)
-        inner = getattr(table, "fields", ()) if field.encode_name != "job" else ()
+        inner = getattr(table, "fields", ()) if field.encode_name not in ("job", "check") else ()
         keys |= {f"{field.encode_name}.{one.encode_name}" for one in inner} or {field.encode_name}
     assert rows(page("configuration", "Keys")).keys() == keys
     assert rows(page("jobs", "Keys").split("| Trigger")[0]).keys() == set(JobSpec.__struct_fields__)
+    assert rows(page("checks", "Keys")).keys() == set(Check.__struct_fields__)
 
 
 def test_every_signal_json_field_and_command_is_named():
@@ -74,7 +76,7 @@ def test_every_signal_json_field_and_command_is_named():
     assert [name for name in COMMANDS if not re.search(rf"(`|rollwatch ){name}\b", PAGES[0].read_text())] == []
 
 
-@pytest.mark.parametrize("name", ["configuration", "formats", "jobs"])
+@pytest.mark.parametrize("name", ["checks", "configuration", "formats", "jobs"])
 def test_every_config_example_loads(name, tmp_path):
     examples = blocks(page(name), "toml")
     assert examples
@@ -107,5 +109,5 @@ def test_links_lead_somewhere(path):
         linked = path.parent / target if target else path
         assert linked.exists()
         assert not anchor or anchor in re.findall(
-            r"^#+-(.*)", linked.read_text().lower().replace(" ", "-"), re.MULTILINE
+            r"^#+-(.*)", linked.read_text().lower().replace(" ", "-").replace("?", ""), re.MULTILINE
         )

@@ -11,7 +11,6 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from rollwatch.processors.incidents.alerts import SEVERITY_RANK
-from rollwatch.processors.rules import RULES_BY_NAME
 
 Trigger = Literal["run_finished", "run_crashed", "alert", "validation", "interval", "manual"]
 
@@ -94,8 +93,6 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError("give exactly one of `command`, `bundle`, `wandb_check` and `keep_checkpoint`")
         if ("interval" in self.triggers) != (self.every_seconds is not None):
             raise ValueError('`on = "interval"` and `every_seconds` go together')
-        if unknown := [rule for rule in self.rules if rule not in RULES_BY_NAME]:
-            raise ValueError(f"`rules` names `{unknown[0]}`; use one of {', '.join(RULES_BY_NAME)}")
         for name in self.placeholders:
             if name not in PLACEHOLDERS:
                 raise ValueError(f"unknown placeholder {{{name}}}; use {', '.join(PLACEHOLDERS)}, or double the braces")

@@ -28,7 +28,7 @@ class Mutes:
     def set(self, request: MuteRequest, fleet: Fleet, now: float) -> Muted:
         """A mute replaces the one with the same runs and rule, and one of no length lifts it."""
         names = [run.name for run in fleet.visible() if fnmatchcase(run.name, request.runs)]
-        known = {rule.name for name in names or [""] for rule in fleet.config.rules_for(name)}
+        known = {rule.name for name in names or (None,) for rule in fleet.config.rules_for(name)}
         if request.rule is not None and request.rule not in known:
             raise UserError(f"there is no rule named {request.rule}; `rollwatch rules` lists them")
 

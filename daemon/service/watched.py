@@ -147,7 +147,7 @@ class WatchedRun:
         is_idle = (
             life.last_arrival is not None and now - life.last_arrival >= self._around.config.limits.idle_hours * 3600
         )
-        if now - (life.last_arrival or now) >= _PAUSE_SECONDS and self.pipeline.pause():
+        if now - (life.last_arrival or now) >= _PAUSE_SECONDS and self.pipeline.pause(may_go_on=True):
             self._unsaved.add_to_history(self.pipeline.run.take_history())
             self._changed()
         if not is_idle or self.header.is_backlog:
