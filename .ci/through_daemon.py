@@ -23,7 +23,7 @@ from typing import Any
 ROLLWATCH = [sys.executable, "-P", "-m", "rollwatch"]
 AGE_SECONDS = 180  # long enough for silence to confirm an error, and too short for a stall
 PATIENCE_SECONDS = 600
-QUIET_SECONDS = 6
+QUIET_SECONDS = 30
 
 Run = dict[str, Any]
 
@@ -38,9 +38,9 @@ def main(scorer_path: str, *sets: str) -> int:
             folder.mkdir(parents=True)
             sources.append(str(scorer["lay_out"](folder, log.name, gzip.decompress(log.read_bytes()))))
             backdate([path for path in folder.rglob("*") if path.is_file()])
-        with subprocess.Popen([*ROLLWATCH, "report", "--json", *sources], stdout=subprocess.PIPE) as report:
-            watched = watch(sources, Path(scratch))
-            reported = by_source(report.communicate()[0])
+        with daemon(sources, Path(scratch)) as url:
+            reported = by_source(report(sources))
+            watched = settled_runs(url, reported)
 
     differences = [
         f"DIFFERS {log}: {one}" for log, folder in folders.items() for one in differ(folder, watched, reported)
@@ -56,6 +56,11 @@ def main(scorer_path: str, *sets: str) -> int:
     return 0 if is_met else 1
 
 
+def report(sources: list[str]) -> bytes:
+    """Its exit status is not 0 when a run's health is unknown."""
+    return subprocess.run([*ROLLWATCH, "report", "--json", *sources], stdout=subprocess.PIPE, check=False).stdout
+
+
 def backdate(files: list[Path]) -> None:
     """Their order stays, since it tells which of a run's logs came last."""
     shift = time.time() - AGE_SECONDS - max(file.stat().st_mtime for file in files)
@@ -63,18 +68,16 @@ def backdate(files: list[Path]) -> None:
         os.utime(file, (file.stat().st_mtime + shift,) * 2)
 
 
-def watch(sources: list[str], scratch: Path) -> dict[str, Run]:
-    """The daemon's runs, once it has caught up and they have stopped changing."""
-    deadline, runs, changed_at = time.monotonic() + PATIENCE_SECONDS, {}, time.monotonic()
-    with daemon(sources, scratch) as url:
-        while time.monotonic() - changed_at < QUIET_SECONDS or not runs:
-            if time.monotonic() > deadline:
-                sys.exit(f"the daemon had not settled after {PATIENCE_SECONDS} s")
-            time.sleep(2)
-            latest = by_source(get(f"{url}api/runs")) if get(f"{url}readyz") else {}
-            if latest != runs:
-                runs, changed_at = latest, time.monotonic()
-    return runs
+def settled_runs(url: str, reported: dict[str, Run]) -> dict[str, Run]:
+    """The daemon's runs, once they have stopped changing. A busy daemon joins logs late, so a difference waits."""
+    deadline, runs, changed_at = time.monotonic() + PATIENCE_SECONDS, dict[str, Run](), time.monotonic()
+    while time.monotonic() < deadline:
+        time.sleep(2)
+        if (latest := by_source(get(f"{url}api/runs")) if get(f"{url}readyz") else {}) != runs:
+            runs, changed_at = latest, time.monotonic()
+        elif runs and (not any(differ(Path("/"), runs, reported)) or time.monotonic() - changed_at > QUIET_SECONDS):
+            return runs
+    sys.exit(f"the daemon had not settled after {PATIENCE_SECONDS} s")
 
 
 @contextmanager
@@ -123,8 +126,13 @@ def essence(run: Run) -> dict[str, Any]:
     """Only the end of a log shows that no record will come, and a daemon never sees that end."""
     alerts = [one for one in run["alerts"] if one["rule"] != "unreadable" or run["train_records"]]
     return {key: run[key] for key in ("train_records", "attempts", "state", "health")} | {
-        "alerts": [[one[key] for key in ("rule", "severity", "record", "status", "message")] for one in alerts]
+        "alerts": [[one["rule"], one["severity"], one["record"], one["status"], words(one)] for one in alerts]
     }
+
+
+def words(alert: dict[str, Any]) -> str:
+    """A busy daemon may read a console log before it finds the tracker that gives the same steps exactly."""
+    return str(alert["message"]).replace("about step", "step")
 
 
 def run_of(label: dict[str, Any], folder: Path, runs: dict[str, Run], scorer: dict[str, Any]) -> Run:
