@@ -2,13 +2,13 @@
 
 import difflib
 import re
-import tomllib
 from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta
 
+from rollwatch.daemon.config.toml import parse_toml
 from rollwatch.daemon.errors import UserError
 
 SPEC_VERSION = 1
@@ -110,7 +110,7 @@ _CHOICES = {"action": "copy, gzip or decode", "format": "jsonl, json, npz or byt
 def load_spec(path: Path) -> Spec:
     """Read a spec. Its root and its tokenizer folders are relative to the file."""
     try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        document = parse_toml(path.read_text(encoding="utf-8-sig"))
         if isinstance(version := document.get("version"), int) and version > SPEC_VERSION:
             raise UserError(f"{path}: spec version {version} is newer than {SPEC_VERSION}; upgrade rollwatch")
         spec = msgspec.convert(document, Spec)
@@ -118,10 +118,10 @@ def load_spec(path: Path) -> Spec:
         raise UserError(f"cannot read the spec {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise UserError(f"{path}: not UTF-8 text; save it as UTF-8") from error
-    except tomllib.TOMLDecodeError as error:
-        raise UserError(f"{path}: not valid TOML: {error}") from error
     except msgspec.ValidationError as error:
         raise UserError(f"{path}: {_explain(str(error))}") from error
+    except ValueError as error:
+        raise UserError(f"{path}: not valid TOML: {error}") from error
     tokenizers = tuple(msgspec.structs.replace(rule, name=_locate(rule.name, path.parent)) for rule in spec.tokenizer)
     return msgspec.structs.replace(spec, root=str(path.parent / Path(spec.root).expanduser()), tokenizer=tokenizers)
 

@@ -122,3 +122,11 @@ def test_the_bundle_and_its_source_may_not_overlap(work: Workspace, out: str) ->
     work.write_rows("a.jsonl", {})
     work.out = work.folder / out
     assert "overlap" in work.refusal()
+
+
+@pytest.mark.parametrize(
+    "line", ["version = " + "9" * 5000, "expect = " + "[" * 5000, "a." * 5000 + "a = 1"], ids=["digits", "depth", "key"]
+)
+def test_toml_past_its_parsers_limits_gets_a_message(work: Workspace, line: str) -> None:
+    work.use(line)
+    assert "not valid TOML" in work.refusal()
