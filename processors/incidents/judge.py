@@ -10,6 +10,8 @@ from rollwatch.processors.vocabulary import COMPONENT_PREFIX
 
 _RELAPSE_PATIENCE = 4  # each relapse makes an alert wait this many times as long before it resolves
 _MOST_RELAPSES = 3
+_SETTLED_RECORDS = 100
+_SETTLED_EVERY = 16
 
 OnRuleError = Callable[[str, Exception], None]
 _Check = Callable[[RunState, Alert | None], Finding | None]
@@ -37,6 +39,9 @@ class Judge:
             self._find_applicable()
         for key, check in self._applicable[topic]:
             alert = firing.get(key) if firing else None
+            if alert is not None and topic == "record" and self._can_wait(alert):
+                alert.last_seen = state.observations()
+                continue
             try:
                 finding = check(state, alert)
             except Exception as error:
@@ -64,6 +69,12 @@ class Judge:
         for incident in self._state.book.lingering():
             self._state.book.end(incident, ending)
         self._lingering = []
+
+    def _can_wait(self, alert: Alert) -> bool:
+        """A critical alert that has long held cannot get worse, so a dead run need not be looked at on every record."""
+        records = self._state.life.records
+        is_settled = alert.severity == "critical" and records - alert.record > _SETTLED_RECORDS
+        return is_settled and alert.last_seen >= records - 1 and records % _SETTLED_EVERY != 0
 
     def _is_over(self, alert: Alert) -> bool:
         quiet, needed = self._state.observations() - alert.last_seen, self._rules[alert.key].clear_records

@@ -15,7 +15,6 @@ from operator import sub
 from msgspec import Struct
 
 from rollwatch.processors.incidents.alerts import Alert, Finding, Severity
-from rollwatch.processors.rules.streaks import CHANCE
 from rollwatch.processors.windows.series import Series
 from rollwatch.processors.windows.trend import Level, Trend, robust_noise, widening
 
@@ -28,6 +27,7 @@ _NOISE_VALUES = 24
 _FEW_VALUES = 4  # widens the error as Student's t does, for noise that is known from few values
 _NOW_SIGMAS = 4.0  # so that noise alone does not end an alert
 _STEADY_SHARE = 0.1  # of the whole change; an even climb has about a fifth of it between thirds
+_DIP_CHANCE = 1e-6
 _REBOUND = 0.75  # of a fall; a step back up this large shows that the run makes such dips and gets over them
 
 
@@ -149,7 +149,7 @@ def _is_usual_dip(series: Series, trend: Trend, best: Level, level: Level) -> bo
     past = trend.scale.heights(series.values[: -level.count])
     depth = _REBOUND * (best.height - level.height)
     rebounds = sum(step >= depth for step in map(sub, past[1:], past))
-    return rebounds > 0 and ((rebounds + 1) / len(past)) ** level.count > CHANCE
+    return rebounds > 0 and ((rebounds + 1) / len(past)) ** level.count > _DIP_CHANCE
 
 
 def _onset(series: Series, trend: Trend, best: Level, level: Level) -> int:

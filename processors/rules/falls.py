@@ -17,6 +17,7 @@ from rollwatch.processors.windows.series import Series
 from rollwatch.processors.windows.trend import Level, robust_noise
 from rollwatch.processors.wording import number
 
+_SIGMAS_AFTER_A_GAIN = 4.0
 _PLAIN_FALL = 3.0  # times the noise of one record: a fall that anyone sees in the raw curve
 _PLAIN_FALL_ALONE = 8.0  # the same where noise is all that there is to measure it by
 _SMALL_FALL = 0.25  # of the spread of single rewards; for right-or-wrong rewards, about ten points
@@ -52,7 +53,7 @@ class RewardCollapse(Rule, frozen=True):
         # Even a slow fall has its latest two values low every so often, so the others can be skipped.
         if max(series.values[-2:]) >= best.height - fall_that_matters(series, self.fall):
             return None
-        change = find_change(series, best.height - self._margin(run, name))
+        change = find_change(series, best.height - self._margin(run, name), self._sigmas(series, name))
         # The first few records of a small batch can all be lucky, and say little of its noise.
         if change is None or (series.count * series.steps_per_record() < 2 * KNOWN_PAST and has_small_batches(run)):
             return None
@@ -64,6 +65,11 @@ class RewardCollapse(Rule, frozen=True):
             return None
         change = follow_change(series, before, before - self._margin(run, name), firing.onset_step)
         return self._finding(run, name, change) if change else None
+
+    @staticmethod
+    def _sigmas(series: Series, name: str) -> float:
+        """After a sure gain the line itself lies well outside the noise, so less further evidence is needed."""
+        return _SIGMAS_AFTER_A_GAIN if name == "reward" and gain_of(series) else SIGMAS
 
     def _margin(self, run: RunState, name: str) -> float:
         """A component must fall by enough to matter to the total, and for itself by more, as it may be traded away."""

@@ -204,7 +204,7 @@ class Truncation(Rule, frozen=True):
                 break
             usual = sum(earlier) / len(earlier)
             # With few samples per batch a share jumps about, however calm its past has been.
-            error = max(noise(earlier), (usual * (1 - usual) / 32) ** 0.5, 0.3 / len(earlier)) / span**0.5
+            error = max(noise(earlier), max(usual * (1 - usual) / 32, 0) ** 0.5, 0.3 / len(earlier)) / span**0.5
             if (
                 min(truncated.values[-3:]) > usual + self.rise
                 and truncated.mean(span) - usual > _TRUNCATION_SIGMAS * error

@@ -11,6 +11,7 @@ from itertools import pairwise
 from operator import sub
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 _WIDTHS = (3, 6, 12, 24, 48, 96)  # of the levels that are tried for the best; blocks give the wider ones
 _NOISE_VALUES = 24  # enough to know the noise to a fifth, and few enough to follow it as it changes
@@ -96,14 +97,17 @@ class Trend(Struct):
         # A long run's best moves slowly, so it is looked for less often.
         self.due = count + min(1 + count // 12, 48)
         heights = self.scale.heights(values[-_WIDTHS[-1] - 1 : -1])
-        usual_noise = robust_noise(heights[-_NOISE_VALUES:])
-        if count == len(heights) + 1:
-            self._offer_start(heights, steps[0], usual_noise)
-        bar = self.best.assured(count) if self.best else -math.inf
+        usual_noise = robust_noise(heights[-_NOISE_VALUES:]) or robust_noise(heights)
+        if self.best and not self.best.noise:
+            self.best = replace(self.best, noise=usual_noise)  # a lucky run of equal values hid it
+        best, bar = self.best, self.best.assured(count) if self.best else -math.inf
         for width in _WIDTHS[: bisect(_WIDTHS, len(heights))]:
             latest = heights[-width:]
             if sum(latest) / width - _DOUBT * usual_noise / math.sqrt(width) > bar:
                 self._offer_best(Level.of(latest, steps[-width - 1], usual_noise), count)
+        # What comes after the best is no part of the start, or a fall would pass for a gain.
+        if self.best is not best and count == len(heights) + 1:
+            self._offer_start(heights, steps[0], usual_noise)
 
     def retire(self, values: list[float], first_step: int, count: int) -> None:
         """Take the values that leave the window."""

@@ -93,3 +93,39 @@ def test_a_rule_can_be_tuned_softened_or_switched_off_by_run_name():
     config = Config(rules=tuned, overrides=(Override("r*", harsh), Override("other", off)))
     assert alerts(text, config)["eos_collapse"].severity == "critical"
     assert "eos_collapse" not in alerts(text, Config(rules=tuned, overrides=(Override("r*", off),)))
+
+
+def test_a_fault_that_survives_many_restarts_is_one_incident():
+    watch = Watch(trl(1, 10, truncated=1.0, length=512.0) * 12)
+    (incident,) = watch.run.incidents
+    assert (watch.run.attempts, incident.status, incident.revision) == (12, "firing", 3)
+    assert watch.write(trl(1, 50)).run.health == "critical"
+    assert watch.write(trl(51, 51)).run.health == "ok"
+
+
+def test_a_recurring_spike_is_one_incident():
+    run = judged(trl(1, 700, grad_norm=lambda n: 900.0 if n % 200 in (50, 52, 54) else 0.5))
+    assert ([alert.rule for alert in run.alerts], len(run.incidents)) == (["gradient_burst"] * 4, 1)
+
+
+def test_the_headline_is_what_is_wrong_now():
+    run = judged(trl(1, 40) + collapsed(41, 50) + trl(51, 90, accuracy=0.05, format=0.05))
+    assert (run.incidents[0].rule, run.verdict[:16]) == ("reward_collapse", "Reward fell from")
+
+
+def test_a_kl_that_was_always_absurd_has_no_baseline():
+    assert "baseline" not in alerts(trl(1, 9, kl=5.75e13))["kl_blowup"].message
+
+
+def test_overfitting_names_the_best_evaluation_and_its_checkpoint():
+    epochs = (
+        f"{{'loss': {2 / n}, 'step': {10 * n}}}\n{{'eval_loss': {loss}, 'step': {10 * n}}}\n"
+        f"Saving model checkpoint to out/checkpoint-{10 * n}\n"
+        for n, loss in enumerate([1.2, 1.05, 1.0, 1.1, 1.25, 1.35], 1)
+    )
+    assert "its best, 1 at step 30 (out/checkpoint-30), to 1.35" in alerts("".join(epochs))["overfitting"].message
+
+
+def test_a_run_whose_reward_was_never_seen_is_not_ok():
+    run = judged("".join(f'{{"step": {n}, "loss": 0.1, "kl": 0.01, "entropy": 0.3, "payoff": 0.4}}\n' for n in range(9)))
+    assert (run.health, "payoff" in run.verdict) == ("unknown", True)
