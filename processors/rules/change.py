@@ -27,8 +27,8 @@ _NOISE_VALUES = 24
 _FEW_VALUES = 4  # widens the error as Student's t does, for noise that is known from few values
 _NOW_SIGMAS = 4.0  # so that noise alone does not end an alert
 _STEADY_SHARE = 0.1  # of the whole change; an even climb has about a fifth of it between thirds
-_DIP_CHANCE = 1e-6
-_REBOUND = 0.75  # of a fall; a step back up this large shows that the run makes such dips and gets over them
+_DIP_CHANCE = 1e-5  # looser than a streak's, since the dip has also to pass the test of standard errors
+_REBOUND = 1.0  # of a fall; a step back up this large shows that the run makes such dips and gets over them
 
 
 class Change(Struct, frozen=True):

@@ -51,7 +51,7 @@ class RewardCollapse(Rule, frozen=True):
         if series is None or best is None or series.values[-1] >= best.height - best.noise / 2:
             return None
         # Even a slow fall has its latest two values low every so often, so the others can be skipped.
-        if max(series.values[-2:]) >= best.height - fall_that_matters(series, self.fall):
+        if max(series.values[-2:]) >= best.height - fall_that_matters(series, self.fall / 2):
             return None
         change = find_change(series, best.height - self._margin(run, name), self._sigmas(series, name))
         # The first few records of a small batch can all be lucky, and say little of its noise.
@@ -74,10 +74,13 @@ class RewardCollapse(Rule, frozen=True):
     def _margin(self, run: RunState, name: str) -> float:
         """A component must fall by enough to matter to the total, and for itself by more, as it may be traded away."""
         series, total = run.signals[name], run.signals.get("reward")
-        margin = max(fall_that_matters(series, self.fall), _SMALL_FALL * sample_spread(run))
-        if name == "reward" or total is None:
-            return margin
-        return max(2 * margin, self.fall * gain_of(total))
+        assert series.trend is not None and series.trend.best is not None
+        margin, least = fall_that_matters(series, self.fall), _SMALL_FALL * sample_spread(run)
+        if name != "reward" and total is not None:
+            return max(2 * margin, 2 * least, self.fall * gain_of(total))
+        # A quick start can be most of the gain, so in a calm run half the usual share is reason to warn.
+        plain = max(fall_that_matters(series, self.fall / 2), _PLAIN_FALL_ALONE * series.trend.best.noise)
+        return max(min(margin, plain), least)
 
     def _finding(self, run: RunState, name: str, change: Change) -> Finding:
         fall = change.before - change.after

@@ -121,7 +121,9 @@ def test_an_alert_is_the_same_on_the_log_cut_just_after_it(seed):
 def test_no_value_makes_a_rule_raise(seed):
     pick = random.Random(seed)
     odd = [0.0, 1.0, -1.0, 0.5, 3.0, 1e-320, 1e-9, 1e6, 9e99, -9e99, 1e308, math.inf, math.nan, None]
-    names = pick.sample([*RECORD_SIGNALS, "reward/a", "all_tied"], pick.choice([1, 3, 12])) + pick.choice([["loss"], ["reward"]])
+    names = pick.sample([*RECORD_SIGNALS, "reward/a", "all_tied"], pick.choice([1, 3, 12])) + pick.choice(
+        [["loss"], ["reward"]]
+    )
     held, events, step = {}, [], 0
     for _ in range(260):
         step += pick.choice([1, 1, 10])
@@ -149,7 +151,9 @@ def test_a_corrected_value_leaves_no_trace_in_the_trend():
 
 
 def test_the_numbers_and_the_onset_follow_the_curve():
-    (alert,) = alarms(records(reward=curve(0.2, (40, 0.9), (40, 0.9), (1, 0.3), (30, 0.3), (1, 0), (30, 0), noise=1e-5)))
+    (alert,) = alarms(
+        records(reward=curve(0.2, (40, 0.9), (40, 0.9), (1, 0.3), (30, 0.3), (1, 0), (30, 0), noise=1e-5))
+    )
     assert (alert.onset_step, alert.text[:24]) == (81, "Reward fell from 0.9 to ")
     assert abs(float(alert.text[24:])) < 0.01
 

@@ -127,5 +127,7 @@ def test_overfitting_names_the_best_evaluation_and_its_checkpoint():
 
 
 def test_a_run_whose_reward_was_never_seen_is_not_ok():
-    run = judged("".join(f'{{"step": {n}, "loss": 0.1, "kl": 0.01, "entropy": 0.3, "payoff": 0.4}}\n' for n in range(9)))
+    run = judged(
+        "".join(f'{{"step": {n}, "loss": 0.1, "kl": 0.01, "entropy": 0.3, "payoff": 0.4}}\n' for n in range(9))
+    )
     assert (run.health, "payoff" in run.verdict) == ("unknown", True)
