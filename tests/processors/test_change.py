@@ -46,7 +46,7 @@ def fall(seed):
 
 
 FAULTS = {
-    "slide": (records(reward=curve(0.2, (100, 0.9), (300, 0.51))), "reward_collapse", "warning", (250, 380)),
+    "slide": (records(reward=curve(0.2, (100, 0.9), (300, 0.51))), "reward_collapse", "warning", (190, 260)),
     "slide under the noise": (records(reward=curve(0, (2000, 1), (6000, 0.3), noise=1)), "reward_collapse", "warning", (3000, 8000)),
     "drop": (records(reward=curve(0.2, (60, 0.9), (1, 0.2), (9, 0.2))), "reward_collapse", "critical", (63, 63)),
     "drop, every tenth step": (records(10, reward=curve(0.9, (12, 0.9)) + [0.0] * 7), "reward_collapse", "critical", (14, 14)),
