@@ -106,6 +106,12 @@ def latest(run: RunSnapshot, signal: str) -> str:
     return "missing" if is_missing else in_range(run.signals[signal].last, run.signals[signal])
 
 
+def unit_note(run: RunSnapshot) -> str | None:
+    is_in_words = "length_words" in run.signals and "length" not in run.signals
+    note = "This log has no token counts, so lengths are in words, and a one-token answer is one of a single word."
+    return note if is_in_words else None
+
+
 def in_range(value: float, summary: SignalSummary) -> str:
     """With more digits than usual where a signal moves only in those, as a reward between 100.25 and 100.45 does."""
     spread = summary.max - summary.min

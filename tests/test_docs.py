@@ -48,7 +48,8 @@ def test_every_metric_is_listed_with_its_labels():
 
 def test_every_rule_is_listed_with_its_defaults():
     listed = {
-        name: dict(re.findall(r"`(\w+) = ([\d.]+)`", row.split("|")[-2])) for name, row in rows(page("rules").split("\n## ")[0]).items()
+        name: dict(re.findall(r"`(\w+) = ([\d.]+)`", row.split("|")[-2]))
+        for name, row in rows(page("rules").split("\n## ")[0]).items()
     }
     common = base.Rule.__struct_fields__
     assert listed == {

@@ -7,7 +7,7 @@ from rich.console import RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from rollwatch.exporters.cards import card_of, cards_of, in_range, incident_status, latest
+from rollwatch.exporters.cards import card_of, cards_of, in_range, incident_status, latest, unit_note
 from rollwatch.exporters.terminal.parts import badge, figure, overview, safe, sparkline, table
 from rollwatch.exporters.terminal.trimode import trimode_sections
 from rollwatch.processors.life import Crash
@@ -17,7 +17,16 @@ from rollwatch.processors.wording import counted, listed
 
 _SIGNAL_ORDER = (
     *("reward", COMPONENT_PREFIX, "batch_reward", "tied", "all_tied", "reward_missing", "trace_missing"),
-    *("invalid_payloads", "invalid_actions", "length", "truncated", "one_token", "bracket_then_eos", "repetition"),
+    *(
+        "invalid_payloads",
+        "invalid_actions",
+        "length",
+        "length_words",
+        "truncated",
+        "one_token",
+        "bracket_then_eos",
+        "repetition",
+    ),
     *("loss", "grad_norm", "entropy", "kl", "sampler_gap", "importance_ratio", "validation", "validation_loss"),
     *("preference_margin", "preference_accuracy", "value_loss", "distillation_loss", "tool_calls"),
 )
@@ -66,6 +75,8 @@ def _sections(run: RunSnapshot) -> Iterator[RenderableType]:
         return
     if run.signals:
         yield _signals(run, run.detail)
+    if note := unit_note(run):
+        yield Text(note, "dim")
     if run.train_records and run.not_logged:
         yield Text(f"Not logged: {', '.join(run.not_logged)}.", "dim")
     if run.detail.trimode:

@@ -5,7 +5,7 @@ import re
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rollwatch.exporters.cards import Card, card_of, incident_status, is_standing
+from rollwatch.exporters.cards import Card, card_of, incident_status, is_standing, unit_note
 from rollwatch.exporters.views import JobView
 from rollwatch.processors import limits
 from rollwatch.processors.events import Fields
@@ -53,6 +53,7 @@ class RunPage(Struct, frozen=True):
     episodes: dict[int, Episode]  # by incident
     signals: list[str]
     keys: list[str]
+    unit_note: str | None
     completions: list[Completions]
     comparisons: list[Fields]
     settings: dict[str, str]
@@ -83,6 +84,7 @@ def run_page(dossier: Dossier, now: float | None) -> RunPage:
         episodes={one.number: _episode(dossier, one, steps_of_records) for one in run.incidents},
         signals=particulars.signals,
         keys=[key for key in particulars.keys if key not in particulars.signals],
+        unit_note=unit_note(run),
         completions=[Completions(row.attempt, row.step, row.fields.get("samples", [])) for row in printed],
         comparisons=particulars.comparisons,
         settings=particulars.settings,

@@ -51,6 +51,7 @@ _MARGINS = {
     "preference_margin": _SCORE,
     "validation": _SCORE,
     "length": Margin("ratio", 1.25, floor=0.1),
+    "length_words": Margin("ratio", 1.25, floor=0.1),
     "truncated": _SHARE,
     "repetition": _SHARE,
     "one_token": _SHARE,

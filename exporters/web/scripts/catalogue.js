@@ -29,6 +29,12 @@ const CHARTS = [
     rules: ["length_collapse", "eos_collapse", "truncation"],
   },
   {
+    title: "Completion length",
+    unit: "words",
+    lines: { length_words: "mean" },
+    rules: ["length_collapse", "eos_collapse"],
+  },
+  {
     title: "Degeneration",
     shares: true,
     lines: {

@@ -38,6 +38,7 @@ export function signalsView(page) {
       page.attempts.some((one) => one.discarded_from != null) &&
       "Grey curves are steps that a restart discarded.",
     thinningNote(charts),
+    page.unit_note,
     run.step_estimated && "The log prints no step numbers, so these are estimated.",
   ];
   return section(

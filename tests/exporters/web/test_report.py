@@ -5,6 +5,7 @@ import pytest
 from tests.exporters.web.reading import (
     MARKUP,
     MARKUP_NAME,
+    chart,
     evaluation,
     expect,
     markup_took_effect,
@@ -12,6 +13,7 @@ from tests.exporters.web.reading import (
     trimode,
 )
 from tests.support.dossiers import named
+from tests.support.files import json_lines, samples
 from tests.support.logs import FINISHED, TRACEBACK, collapsed, trl
 from tests.support.processes import rollwatch
 
@@ -94,6 +96,14 @@ def test_the_terminal_and_the_page_use_the_same_words(visit, tmp_path):
     expect(page.locator(".trend.reward")).to_have_text(["rewardmissing", "reward100.45"])
     expect(page.locator(".row .state")).to_have_text(["unfinished", "finished"])
     assert all(words in text for words in ("reward missing", "reward 100.45", "unfinished, at step"))
+
+
+def test_lengths_in_words_are_called_so(visit, tmp_path):
+    (dump := tmp_path / "rollouts.jsonl").write_text(json_lines(samples(1) + samples(2)))
+    assert "lengths are in words" in rollwatch("report", dump, "--html", tmp_path / "out.html").stdout
+    page = visit((tmp_path / "out.html").as_uri())
+    expect(chart(page, "Completion length").locator(".unit")).to_have_text("words")
+    expect(page.locator(".signals")).to_contain_text("lengths are in words")
 
 
 def test_an_incident_gives_its_advice_checkpoint_and_the_completions_since(show):
