@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from rollwatch.daemon import own_secrets
 from rollwatch.daemon.atomic import write_atomically
 from rollwatch.daemon.config.settings import TOKEN_VARIABLE, Config, Http
 from rollwatch.daemon.errors import UserError
-from rollwatch.daemon.logs import keep_secret
 
 
 def read_secret(variable: str | None, file: str | None, place: str) -> str | None:
@@ -31,7 +31,7 @@ def read_secret(variable: str | None, file: str | None, place: str) -> str | Non
 
 def read_token(http: Http) -> str | None:
     token = read_secret(http.token_env, http.token_file, "http") or os.environ.get(TOKEN_VARIABLE, "").strip() or None
-    keep_secret(token)
+    own_secrets.keep([token or ""])
     return token
 
 

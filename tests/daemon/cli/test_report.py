@@ -148,3 +148,10 @@ def test_a_large_gzip_that_is_cut_short_gets_one_line(tmp_path):
     done = rollwatch("report", log)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert "damaged or cut short" in done.stderr
+
+
+def test_a_report_in_json_loads_no_heavy_library(tmp_path):
+    (log := tmp_path / "train.log").write_text(trl(1, 30))
+    imported = rollwatch("report", "--json", log, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr.split()
+    assert "msgspec" in imported
+    assert {"aiohttp", "numpy", "rich", "structlog", "google.protobuf"}.intersection(imported) == set()
