@@ -17,28 +17,31 @@ from benchmarks.harness import Daemon, Scoreboard, wait_for
 from tests.support.receiver import Receiver
 
 DEATH_STEP = 41
-_JOB = Path(__file__).with_name("trl_job.py")
-_ENVIRONMENT = {"PYTHONPATH": str(_JOB.parent.parent / "src"), "OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"}
+JOB = Path(__file__).resolve().with_name("trl_job.py")
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(JOB.parent.parent / "src"), "OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"}
+ENVIRONMENT.pop("PYTHONUNBUFFERED", None)  # which few people set
+
+
+def scoring_times(path: Path) -> dict[int, float]:
+    return {int(step): float(at) for step, at in map(str.split, path.read_text().splitlines())}
 
 
 def watch(python: str, record_with: str, folder: Path) -> int:
-    board, receiver, output = Scoreboard(), Receiver(), folder / "grpo"
-    command = [python, _JOB, output, record_with, str(DEATH_STEP)]
-    with (
-        Daemon(folder / "daemon", output, "--webhook", receiver.url) as daemon,
-        tempfile.TemporaryFile("w+") as console,
-    ):
-        job = subprocess.Popen(command, stdout=console, env=os.environ | _ENVIRONMENT)
+    board, receiver, output, times = Scoreboard(), Receiver(), folder / "grpo", folder / "times"
+    options = f"--every-step --record-with {record_with} --death-step {DEATH_STEP} --steps {DEATH_STEP + 30}".split()
+    with Daemon(folder / "daemon", output, "--webhook", receiver.url) as daemon:
+        job = subprocess.Popen(
+            [python, JOB, output, "--times", times, *options], stdout=subprocess.DEVNULL, env=ENVIRONMENT
+        )
         wait_for(lambda: receiver.received or job.poll() is not None)
         announced_at, was_live = time.time(), job.poll() is None
         if job.wait():
             raise SystemExit("the training job failed")
         time.sleep(5)  # for its last rows, and any message that they cause
         runs = daemon.runs()
-        console.seek(0)
-        scored_at = {int(line.split()[1]): float(line.split()[2]) for line in console if line.startswith("scoring ")}
     receiver.close()
 
+    scored_at = scoring_times(times)
     messages = [note for note in receiver.received if note["status"] == "firing"]
     steps = sum(scored_at[DEATH_STEP] <= at <= announced_at for at in scored_at.values())
     delay, step_seconds = (
