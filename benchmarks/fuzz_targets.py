@@ -137,7 +137,7 @@ TARGETS: dict[str, Target] = {
         watch, [_BETWEEN_RECORDS.join(Record(**one).SerializeToString() for one in _HISTORY)], _wandb_file
     ),
     "wandb-values": Target(watch, _encoded(samples.TRACKED), _wandb_values),
-    "parquet": Target(watch, [files.parquet(files.samples(1))]),
+    "parquet": Target(watch, [files.parquet(files.samples(1) + files.samples(2))]),
     "masking": Target(_mask, _encoded(*samples.SECRETS)),
     "journal": Target(_journal, _encoded(samples.JOURNAL)),
     "config": Target(_from_a_file(load_config), _encoded(*samples.CONFIGS)),
