@@ -55,7 +55,7 @@ def test_only_numbers_are_kept_and_the_file_is_dated_by_the_heartbeat(tmp_path):
 def test_a_config_gives_the_settings_and_the_total_but_no_secret(tmp_path):
     with open_mirror(path := tmp_path / "run.mirror", HEARTBEAT) as mirror:
         mirror.note_config({"max_steps": 150, "hub": {"token": "s3cret"}})
-    assert items_in(path) == [Settings({"max_steps": "150", "hub.token": "(hidden)"}), Plan(150)]
+    assert items_in(path) == [Settings({"max_steps": "150", "hub.token": "[masked]"}), Plan(150)]
     assert "s3cret" not in path.read_text()
 
 
