@@ -47,10 +47,12 @@ class RewardCollapse(Rule, frozen=True):
 
     def _fresh(self, run: RunState, name: str) -> Finding | None:
         series = run.signals.series.get(name)
-        best = series.trend.best if series and series.trend else None
-        if series is None or best is None or series.values[-1] >= best.height - best.noise / 2:
+        if series is None or (trend := series.trend) is None or (best := trend.best) is None:
             return None
-        # Even a slow fall has its latest two values low every so often, so the others can be skipped.
+        # Even a slow fall has its latest two values low every so often, so the other records can be skipped.
+        near_best = best.height - best.noise / 2
+        if series.values[-1] >= near_best or series.values[-2] >= near_best:
+            return None
         if max(series.values[-2:]) >= best.height - fall_that_matters(series, self.fall / 2):
             return None
         change = find_change(series, best.height - self._margin(run, name), self._sigmas(series, name))
@@ -87,7 +89,10 @@ class RewardCollapse(Rule, frozen=True):
         text = f"{title_of(name)} fell from {number(change.before)} to {number(change.after)}"
         if name != "reward" and (total := run.signals.mean("reward", 3)) is not None:
             text += f", with the total at {number(total)}"
-        severity: Severity = "critical" if self._is_grave(run, run.signals[name], fall) else "warning"
+        is_penalty = name != "reward" and run.signals[name].high() < 0  # it may be the price of a better total
+        severity: Severity = (
+            "critical" if self._is_grave(run, run.signals[name], fall) and not is_penalty else "warning"
+        )
         return change.finding(severity, text, name)
 
     def _is_grave(self, run: RunState, series: Series, fall: float) -> bool:

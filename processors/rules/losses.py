@@ -4,12 +4,13 @@ from rollwatch.processors.incidents.alerts import Alert, Finding, Severity
 from rollwatch.processors.rules.base import Factor, Positive, Records, Rule
 from rollwatch.processors.rules.change import best_of, start_of, watch
 from rollwatch.processors.rules.progress import is_supervised, reward_trend
-from rollwatch.processors.rules.streaks import KNOWN_PAST, Streak, trailing
+from rollwatch.processors.rules.streaks import Streak, trailing
 from rollwatch.processors.state import RunState
 from rollwatch.processors.wording import number
 
 _FAR_WORSE = 4.0  # times the best loss, which matters however high the loss began
 _NEGLIGIBLE_LOSS = 0.05  # nats; under this, a loss moves by multiples for no reason
+_LASTING_RECORDS, _LASTING_STEPS = 5, 20
 _ROUNDS_TO_ZERO = 0.01  # trainers print four decimals, and a loss this low can reach them by learning
 
 
@@ -35,7 +36,8 @@ class LossDivergence(Rule, frozen=True):
         if (change := watch(loss, line, firing)) is None:
             return None
         # A spike that passes is a warning.
-        is_grave = trailing(loss, lambda value: value > 1.5 * line) * loss.steps_per_record() >= 2 * KNOWN_PAST
+        far_past = trailing(loss, lambda value: value > 1.5 * line)
+        is_grave = far_past >= _LASTING_RECORDS and far_past * loss.steps_per_record() >= _LASTING_STEPS
         text = f"The loss rose from {number(change.before)} to {number(change.after)}"
         severity: Severity = "critical" if is_grave else "warning"
         return change.finding(severity, text)

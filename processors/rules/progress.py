@@ -12,7 +12,6 @@ from rollwatch.processors.windows.trend import noise
 _SIGNS_OF_RL = ("length", "tied", "kl", "value_loss", "batch_reward", "distillation_loss")
 _CALM_LENGTH = 0.1  # noise, as a share of the length
 _LENGTHS_JUDGED = 40  # the latest three are left out, since they may be the fault
-_SURE_GAIN_SIGMAS = 4.0
 # Healthy rewards wander with the data, by about this many times the noise of one record.
 _WANDER = 2.0
 _WANDER_AFTER_A_GAIN = 0.5
@@ -22,11 +21,7 @@ _SIDE_EVIDENCE_SIGMAS = 4.0
 
 def gain_of(series: Series) -> float:
     """From the start to the best level, in heights; or 0, if noise and luck can explain it."""
-    trend = series.trend
-    if trend is None or trend.best is None or trend.start is None:
-        return 0.0
-    gain = trend.best.height - trend.start.height
-    return gain if gain > _SURE_GAIN_SIGMAS * trend.best.error_from(trend.start) else 0.0
+    return series.trend.gain if series.trend else 0.0
 
 
 def fall_that_matters(series: Series, share: float) -> float:

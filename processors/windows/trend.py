@@ -16,6 +16,7 @@ from msgspec.structs import replace
 _WIDTHS = (3, 6, 12, 24, 48, 96)  # of the levels that are tried for the best; blocks give the wider ones
 _NOISE_VALUES = 24  # enough to know the noise to a fifth, and few enough to follow it as it changes
 _DOUBT = 2.0  # standard errors by which a level is doubted
+_SURE_GAIN_SIGMAS = 4.0
 _MOST_BLOCKS = 16
 _SMALLEST_SIZE = 1e-6  # stands in for 0, which has no logarithm
 
@@ -88,6 +89,7 @@ class Trend(Struct):
     scale: Scale
     start: Level | None = None
     best: Level | None = None
+    gain: float = 0.0  # from the start to the best; 0 if noise can explain it
     blocks: list[Level] = []  # all that has left the window, oldest first
     earlier: list[Level] = []  # the earlier attempts, without the steps that were taken again
     due: int = 4  # the count at which `review` has something to do
@@ -108,12 +110,14 @@ class Trend(Struct):
         # What comes after the best is no part of the start, or a fall would pass for a gain.
         if self.best is not best and count == len(heights) + 1:
             self._offer_start(heights, steps[0], usual_noise)
+        self._weigh_gain()
 
     def retire(self, values: list[float], first_step: int, count: int) -> None:
         """Take the values that leave the window."""
         self.blocks = _fewer([*self.blocks, Level.of(self.scale.heights(values), first_step)], _MOST_BLOCKS)
         for level in widening(self.blocks):
             self._offer_best(level, count)
+        self._weigh_gain()
 
     def course(self, values: list[float], steps: list[int], width: int) -> list[Level]:
         """The whole attempt: the blocks, then the window in levels of `width`, counted from its end."""
@@ -125,6 +129,11 @@ class Trend(Struct):
         course = self.course(values, steps, _WIDTHS[1])
         kept = [level for level in self.earlier if not course or level.first_step < course[0].first_step]
         return Trend(self.scale, earlier=_fewer([*kept, *course], 2 * _MOST_BLOCKS))
+
+    def _weigh_gain(self) -> None:
+        if self.best and self.start:
+            gain = self.best.height - self.start.height
+            self.gain = gain if gain > _SURE_GAIN_SIGMAS * self.best.error_from(self.start) else 0.0
 
     def _offer_start(self, heights: list[float], step: int, usual_noise: float) -> None:
         """The opening that is most surely low: two values for a quick learner, and dozens for a noisy one."""
