@@ -53,9 +53,12 @@ class RewardCollapse(Rule, frozen=True):
         near_best = best.height - best.noise / 2
         if series.values[-1] >= near_best or series.values[-2] >= near_best:
             return None
-        if max(series.values[-2:]) >= best.height - fall_that_matters(series, self.fall / 2):
+        latest = series.values[-1]
+        if latest >= best.height - _SMALL_FALL * (spread.opening if (spread := run.signals.get("reward_std")) else 0):
             return None
-        change = find_change(series, best.height - self._margin(run, name), self._sigmas(series, name))
+        if latest >= (line := best.height - self._margin(run, name)):
+            return None
+        change = find_change(series, line, self._sigmas(series, name))
         # The first few records of a small batch can all be lucky, and say little of its noise.
         if change is None or (series.count * series.steps_per_record() < 2 * KNOWN_PAST and has_small_batches(run)):
             return None
