@@ -12,7 +12,8 @@ from msgspec import msgpack
 from rollwatch.daemon.sources.lines import LineSplitter
 from tests.support import files
 from tests.support.files import read, records, training
-from tests.support.logs import Watch
+from tests.support.logs import Watch, append
+from tests.support.processes import eventually, rollwatch
 
 STEPS = 12
 _SLIME = [
@@ -66,3 +67,34 @@ def test_damage_raises_nothing_and_invents_few_records(name, damage):
         at = int(share * len(data))
         data[at : at + length] = noise
     assert read(bytes(data)).run.train_records <= STEPS + 2 * len(damage)
+
+
+def test_a_kill_in_the_middle_of_each_format_loses_and_doubles_nothing(tmp_path, start_daemon):
+    paths = {name: tmp_path / f"run{number}" / f"{name}.log" for number, name in enumerate(WRITERS)}
+    middles = {name: len(written(name)) * 3 // 5 for name in WRITERS}
+    for name, path in paths.items():
+        path.parent.mkdir()
+        path.write_bytes(written(name)[: middles[name]])
+    daemon = start_daemon(*paths.values())
+
+    def has_read_them_all():
+        have_news = [run["last_event_at"] != before.get(name) for name, run in daemon.runs().items()]
+        return sum(have_news) == len(paths) and not daemon.metric("rollwatch_behind_bytes")
+
+    before = {}
+    eventually(has_read_them_all)
+    before = {name: run["last_event_at"] for name, run in daemon.runs().items()}
+    daemon.stop()  # so that the torn tails are surely saved
+    daemon.start()
+    for name, path in paths.items():
+        append(path, written(name)[middles[name] : middles[name] + 99])
+    eventually(has_read_them_all)
+    daemon.kill()
+    for name, path in paths.items():
+        append(path, written(name)[middles[name] + 99 :])
+    daemon.start()
+    for run in json.loads(rollwatch("report", "--json", *paths.values()).stdout)["runs"]:
+        live = daemon.read(run["name"], STEPS)
+        facts = ("train_records", "attempts", "signals", "skipped")
+        assert [live[fact] for fact in facts] == [run[fact] for fact in facts], run["name"]
+    assert len(daemon.runs()) == len(paths)
