@@ -120,7 +120,7 @@ class Config(_Section, frozen=True):
 def load_config(path: Path | None) -> Config:
     if path is None:
         return Config()
-    import tomllib  # most reports have no config, and should not wait for this
+    from rollwatch.daemon.config.toml import parse_toml  # most reports have no config, and need no tomllib
 
     try:
         with path.open("rb") as file:
@@ -129,7 +129,7 @@ def load_config(path: Path | None) -> Config:
             raise ValueError("a config is at most 1 MiB; is this the right file?")
         if re.search(rb"\\(?:u0000|U00000000)", data):
             raise ValueError("no setting can hold a NUL character")
-        config: Config = _validated(tomllib.loads(data.decode("utf-8-sig")), Config, "")
+        config: Config = _validated(parse_toml(data.decode("utf-8-sig")), Config, "")
         _check_names(config)
         _check_rules(config, config.rules, "rules")
         for place, override in enumerate(config.overrides):
