@@ -5,8 +5,7 @@ equal first steps, neither is joined. Logs with no values to compare are joined 
 """
 
 import math
-import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache
 from itertools import chain, pairwise
 from pathlib import PurePath
@@ -21,8 +20,6 @@ _COMPARED = ("loss", "reward", "length", "grad_norm", "entropy", "kl")
 _PRINTED_ERROR = 6e-4  # verl prints three decimals, and transformers four digits
 _SNAPSHOTS = ("state", "checkpoints")
 _TRACKERS = ("tensorboard", "wandb")
-_SAME_LAUNCH_SECONDS = 120
-_BEGUN_AT = re.compile(r"tfevents\.(\d+)")
 
 Fit = Callable[[str, str], bool | None]  # None while it cannot be told
 
@@ -62,8 +59,6 @@ class Trainings:
             is_mutual = other is not None and self._twin(other, self._kinds[stem]) == stem
             if other is not None and is_mutual and self._kinds_with(stem).isdisjoint(self._kinds_with(other)):
                 self._unite(stem, other)
-        for half in self._other_half(stem) if self._kinds[stem] == "tensorboard" else ():
-            self._unite(stem, half)
 
     def _join_later_attempts(self, fresh: list[str]) -> None:
         """A console is appended to at each start, while a tracker makes new files."""
@@ -141,15 +136,6 @@ class Trainings:
                 return None  # a nearer log has yet to print its records
         return None
 
-    def _other_half(self, stem: str) -> Iterator[str]:
-        """slime's sampler and its trainer each make a folder of events, moments apart."""
-        siblings = self._below.get((PurePath(stem).parent, "tensorboard"), ())
-        halves = [one for one in siblings if abs(_begun_at(one) - _begun_at(stem)) <= _SAME_LAUNCH_SECONDS]
-        if len(halves) == 2 and stem in halves:
-            first, second = (_defining(self._first(one)) for one in halves)
-            if first and second and first.isdisjoint(second):
-                yield from (one for one in halves if one != stem)
-
 
 def _folders(stem: str) -> Iterable[PurePath]:
     return PurePath(stem).parents
@@ -170,12 +156,3 @@ def agree(one: Sequence[Signals], other: Sequence[Signals]) -> bool | None:
 
 def _is_finite(value: float | None) -> bool:
     return isinstance(value, float) and math.isfinite(value)
-
-
-def _defining(beginning: Beginning) -> set[str]:
-    return {name for record in beginning.records for name in ("loss", "reward") if name in record}
-
-
-def _begun_at(stem: str) -> float:
-    match = _BEGUN_AT.search(next(iter(places.files_of(stem)), ""))
-    return float(match[1]) if match else math.nan

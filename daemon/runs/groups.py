@@ -14,8 +14,6 @@ from rollwatch.processors.assembly.voices import StreamInfo
 Turns = list[list[Launch]]  # each turn's launches were written side by side; the first turn may have none
 Placed = Mapping[str, tuple[str, int]]  # the logs of a run that is already watched, each with its track and turn
 
-_TRACK_ORDER = {kind: place for place, kind in enumerate(get_args(places.Kind))}
-
 
 class Group(Struct, frozen=True):
     """The logs of one run. Each track is one copy of the training, and the first gives the run its name."""
@@ -25,11 +23,8 @@ class Group(Struct, frozen=True):
 
     @classmethod
     def of(cls, chains: Iterable[Turns], name: str | None = None) -> "Group":
-        tracks: dict[str, Turns] = {}
-        for turns in sorted(chains, key=lambda turns: _TRACK_ORDER[turns[-1][0].kind]):
-            kind = turns[-1][0].kind
-            tracks[kind if kind not in tracks else f"{kind} {len(tracks)}"] = turns
-        return cls(tracks, name)
+        tracks = {turns[-1][0].kind: turns for turns in chains}
+        return cls({kind: tracks[kind] for kind in get_args(places.Kind) if kind in tracks}, name)
 
     @property
     def launches(self) -> list[Launch]:

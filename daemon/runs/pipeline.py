@@ -40,6 +40,8 @@ class Stream:
     def of(cls, path: str, source: str, info: StreamInfo | None = None) -> "Stream":
         stream = cls(source, info or StreamInfo())
         stream.decoder.formats.table.part = places.part_of(path)
+        if places.kind_of(path) == "checkpoints":
+            stream.decoder.formats.json.state_file.output_dir = source
         return stream
 
 

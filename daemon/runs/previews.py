@@ -18,6 +18,7 @@ from rollwatch.processors.assembly.keys import as_number
 from rollwatch.processors.assembly.voices import StreamInfo
 from rollwatch.processors.events import Signals
 from rollwatch.processors.history.entries import Entry, folded
+from rollwatch.processors.state import RunState
 
 OPENING_RECORDS = 2
 COMPARED_RECORDS = 32  # runs of a sweep can be equal while their learning rates warm up
@@ -102,7 +103,14 @@ def shows_training(path: str, config: Config) -> bool:
             if has_shown_it() or taken > most_bytes:
                 break
     pipeline.pause()
-    return has_shown_it()
+    return has_shown_it() and not (kind == "tensorboard" and _is_of_a_sampler(run))
+
+
+def _is_of_a_sampler(run: RunState) -> bool:
+    """slime's sampler makes a second folder of events, whose steps are not those of its trainer's folder."""
+    keys = run.history.keys
+    is_all_its_own = all(key.startswith(("rollout/", "perf/", "eval/")) for key in keys)
+    return is_all_its_own and any(key.startswith("rollout/") for key in keys) and "reward" not in run.signals.series
 
 
 def closing_of(launch: Launch, config: Config) -> Closing:

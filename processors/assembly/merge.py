@@ -6,7 +6,7 @@ is a backlog, the stream that is furthest behind goes next, and a stream with mo
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Literal
 
 from rollwatch.processors import events
@@ -37,6 +37,8 @@ def in_order(lanes: list[Lane], assembler: Assembler) -> Iterator[tuple[int, Ite
     """Each item must be given to the assembler before the next is asked for."""
     while (in_turn := _in_turn(lanes, assembler)) and all(lane.held for _, lane in in_turn):
         number, lane = in_turn[0] if len(in_turn) == 1 else _most_due(in_turn, assembler)
+        if assembler.attempts.has_copies and _next_record(number, lane, assembler) == "estimated":
+            number, lane = yield from _with_own_step((number, lane), in_turn, assembler)
         item = lane.held.popleft()
         yield number, item
         _advance(lane, number, item, assembler)
@@ -53,10 +55,21 @@ def _in_turn(lanes: list[Lane], assembler: Assembler) -> list[tuple[int, Lane]]:
 
 
 def _most_due(waiting: list[tuple[int, Lane]], assembler: Assembler) -> tuple[int, Lane]:
-    first = min(waiting, key=lambda one: (_due(one[0], one[1], assembler), assembler.streams[one[0]].rank or 0))
-    if assembler.attempts.has_copies and _next_record(*first, assembler) == "estimated":
-        return next((one for one in waiting if _next_record(*one, assembler) == "own step"), first)
-    return first
+    return min(waiting, key=lambda one: (_due(one[0], one[1], assembler), assembler.streams[one[0]].rank or 0))
+
+
+def _with_own_step(
+    due: tuple[int, Lane], waiting: list[tuple[int, Lane]], assembler: Assembler
+) -> Generator[tuple[int, Item], None, tuple[int, Lane]]:
+    """A copy that knows the next step goes first. A snapshot may be of a later attempt, so it lends only that."""
+    number, lane = next((one for one in waiting if _next_record(*one, assembler) == "own step"), due)
+    row = lane.held[0]
+    if assembler.streams[number].is_snapshot and isinstance(row, items.Row):
+        step = assembler.rows.read(row)[1]
+        if step is not None and step > assembler.state.attempt.records.step and assembler.state.attempt.number == 1:
+            yield due[0], items.NextStep(step)
+            return due
+    return number, lane
 
 
 def _next_record(number: int, lane: Lane, assembler: Assembler) -> Literal["estimated", "own step", None]:
@@ -66,7 +79,9 @@ def _next_record(number: int, lane: Lane, assembler: Assembler) -> Literal["esti
         return None
     (layout, step), voice = assembler.rows.read(row), attempts.voice(number, row.rank)
     if step is None:
-        return "estimated" if layout.defining and voice.rows >= assembler.state.attempt.records.count else None
+        is_next = voice.rows >= assembler.state.attempt.records.count
+        goes_back = voice.epoch_goes_back(as_number(row.fields.get("epoch"))) and not voice.owes_restart
+        return "estimated" if layout.defining and is_next and not goes_back else None
     return None if voice.goes_back(step, layout.defining) and not voice.owes_restart else "own step"
 
 

@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from rollwatch.daemon.formats.dicts import Dicts
 from rollwatch.daemon.formats.text import mappings
 from rollwatch.processors import limits
-from rollwatch.processors.assembly.items import Ended, Item, Plan, Started
+from rollwatch.processors.assembly.items import Ended, Item, Plan, Saved, Started
 from rollwatch.processors.assembly.keys import layout_of
 
 HISTORY = "log_history"  # and the name of a list that is the whole file
@@ -27,6 +27,7 @@ class StateFile(Struct):
     places: dict[str, int] = {}  # in each list, since the file began
     header: dict[str, int] = {}
     dicts: Dicts = field(default_factory=Dicts)
+    output_dir: str | None = None  # set where each file is the state of a checkpoint in this folder
 
     def begin(self) -> None:
         self.places = {}
@@ -55,6 +56,8 @@ class StateFile(Struct):
         self.header[key] = value
         if key == "max_steps" and value:
             yield Plan(value)
+            if self.output_dir and (step := self.header.get("global_step")):
+                yield Saved(step, f"{self.output_dir}/checkpoint-{step}", is_whole=True)
             if self.places and self.header.get("global_step") == value:
                 yield Ended()
 

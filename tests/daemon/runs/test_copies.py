@@ -125,6 +125,13 @@ def test_the_daemon_joins_them_whichever_appears_first(start_daemon, tmp_path, c
     wait_for_outline(daemon, expected)
 
 
+def test_a_checkpoint_from_after_a_resume_lends_its_steps_and_hides_nothing_of_the_first_attempt(tmp_path):
+    write(tmp_path, "train.log", console(rows(1, 30, collapse=21)) + TRACEBACK + console(rows(21, 40)))
+    write(tmp_path, "out/checkpoint-400/trainer_state.json", state(rows(1, 40)))
+    (run,) = reported(tmp_path)
+    assert (run["train_records"], run["attempts"], run["alerts"][0]["onset_step"]) == (50, 2, 210)
+
+
 def test_copies_that_cannot_be_told_apart_are_not_joined(tmp_path):
     for name, content in sweep("logs/lr{}", "tb/lr{}", equal_until=99).items():
         write(tmp_path, name, content)
@@ -189,6 +196,16 @@ def test_each_new_checkpoint_gives_only_what_is_new(start_daemon, tmp_path):
     for records in 5, 10, 15:
         write(tmp_path, f"out/checkpoint-{10 * records}/trainer_state.json", state(rows(1, records)))
         wait_for_outline(daemon, {"out": (records, 1, "running")})
+    assert [one["path"] for one in daemon.runs()["out"]["checkpoints"]] == [
+        f"{tmp_path}/out/checkpoint-{n}" for n in (50, 100, 150)
+    ]
+
+
+def test_a_samplers_own_folder_of_events_is_no_second_run(tmp_path):
+    sampler = [(step, {"rollout/response_len/mean": 300.0, "rollout/truncated": 0.25}) for step in range(9)]
+    write(tmp_path, "a/events.out.tfevents.100.node0", events(rows(1, 9)))
+    write(tmp_path, "b/events.out.tfevents.103.node0", files.event_file(sampler))
+    assert outline(reported(tmp_path)) == {"a": (9, 1, "running")}
 
 
 def test_files_named_by_their_seeds_are_no_series(tmp_path):
