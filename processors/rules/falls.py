@@ -93,9 +93,11 @@ class RewardCollapse(Rule, frozen=True):
         if name != "reward" and (total := run.signals.mean("reward", 3)) is not None:
             text += f", with the total at {number(total)}"
         is_penalty = name != "reward" and run.signals[name].high() < 0  # it may be the price of a better total
-        severity: Severity = (
-            "critical" if self._is_grave(run, run.signals[name], fall) and not is_penalty else "warning"
-        )
+        series = run.signals[name]
+        # A few hard prompts in a row can look like a collapse, so with small batches it must last.
+        may_pass = change.onset_step > series.step_of(KNOWN_PAST) and has_small_batches(run)
+        is_grave = self._is_grave(run, series, fall) and not (is_penalty or may_pass)
+        severity: Severity = "critical" if is_grave else "warning"
         return change.finding(severity, text, name)
 
     def _is_grave(self, run: RunState, series: Series, fall: float) -> bool:
