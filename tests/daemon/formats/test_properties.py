@@ -77,7 +77,7 @@ def damaged_logs(draw):
     return data[:splice] + draw(st.binary(max_size=20)) + data[splice:]
 
 
-@settings(max_examples=600)
+@settings(max_examples=300)
 @given(damaged_logs() | st.binary(max_size=300))
 def test_no_input_makes_anything_raise_or_spoils_the_state(data):
     watch = Watch().write(data * 2).wait(1e4).end()

@@ -155,7 +155,7 @@ def test_a_failure_is_one_page_as_soon_as_any_copy_shows_it(start_daemon, tmp_pa
 
 
 BYSTANDERS = {
-    "data/train.jsonl": '{"question": "what is it", "answer": "it is"}\n' * 100_000,
+    "data/train.jsonl": (json.dumps({"question": "what is it? " * 200, "answer": "it is"}) + "\n") * 2000,
     "data/prompts.txt": "Solve this.\n",
     "data/sizes.csv": "name,size\na,1\n",
     "wandb/run-20261225_090000-abc/logs/debug.log": "2026-12-25 INFO setting up\n",

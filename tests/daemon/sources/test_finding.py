@@ -45,7 +45,7 @@ def test_a_folder_gives_its_logs_and_not_their_copies(tmp_path):
     logs = ["a.log", "deep/slurm-7.out", "deep/logging.jsonl", "checkpoint-5/trainer_state.json", "wandb/x/run-1.wandb"]
     others = ["a.log.1", "a.log.2.gz", "wandb/x/output.log", "checkpoint-5/notes.txt", "model.bin", "merges.txt"]
     for name in logs + others:
-        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     assert sorted(find_logs(str(tmp_path))) == sorted(str(tmp_path / name) for name in logs)
     assert list(find_logs(f"{tmp_path}/a.log*")) == [str(tmp_path / "a.log")]
