@@ -10,6 +10,7 @@ from rollwatch.processors.assembly.items import Bar, Plan
 
 _TRAINING_TITLES = frozenset({"Training Progress:", "Train:", "Training:", "Steps:"})
 _MOST_PENDING = 10_000
+_BURST_RECORDS = 3
 
 
 class Burst(Struct):
@@ -30,6 +31,7 @@ class StepEstimator(Struct):
     awaiting_redraw: bool = False
     bars_at_records: tuple[int, int] = (0, 0)
     burst: Burst | None = None
+    comes_in_bursts: bool = False  # so the bar may be far ahead of the next record, even where it was wiped
     hint: int | None = None
     last: int = 0
     cadence: int = 1
@@ -70,6 +72,7 @@ class StepEstimator(Struct):
             if self.burst is not None:
                 self._catch_up(self.burst)
             self.total, self.bar, self.titled = bar.total, done, bool(bar.title)
+        wiped &= not self.comes_in_bursts
         if wiped and self.awaiting_redraw:
             self.last = max(done, 1)  # the frame before the dict may have been stale; this one is not
         elif wiped and done > (self.logged_steps or [self.last])[-1] and len(self.logged_steps) < _MOST_PENDING:
@@ -102,7 +105,7 @@ class StepEstimator(Struct):
             step = hint
         elif pending is not None:
             step = pending
-        elif self.bar > self.last and (self.wiped or keeps_pace):
+        elif self.bar > self.last and (self.wiped or keeps_pace) and not self.comes_in_bursts:
             step = self.bar
         else:
             step, self.resume_scale = self._guess(epoch, bar_has_moved=at_last < self.bar), None
@@ -132,7 +135,7 @@ class StepEstimator(Struct):
             self.resume_scale = self.last / last_epoch
         self.total = self.hint = self.burst = None
         self.bar, self.last, self.logged_steps, self.bars_at_records = 0, 0, [], (0, 0)
-        self.titled = self.released = self.awaiting_redraw = False
+        self.titled = self.released = self.awaiting_redraw = self.comes_in_bursts = False
 
     def _guess(self, epoch: float | None, *, bar_has_moved: bool) -> int:
         if epoch and self.epoch_steps and 0 < epoch * self.epoch_steps < 1e12 and self.total is None:
@@ -144,8 +147,8 @@ class StepEstimator(Struct):
             step = self.bar
         else:
             step = self.last + self.cadence
-        if self.total is not None and self.last < self.total:
-            step = min(step, self.total)
+        if self.total is not None:
+            step = max(min(step, self.total), self.last + 1)  # two records never share a step
         self.burst = self.burst or Burst(epoch)
         self.burst.records, self.burst.last_epoch, self.last = self.burst.records + 1, epoch, step
         return step
@@ -153,6 +156,7 @@ class StepEstimator(Struct):
     def _catch_up(self, burst: Burst) -> None:
         """A buffer is emptied by the write of a record, so the last of a burst was logged about where the bar stood."""
         first, last = burst.first_epoch, burst.last_epoch
+        self.comes_in_bursts |= burst.records >= _BURST_RECORDS and self.bar > 0
         if self.bar - self.last > self.cadence + 1:
             self.last = self.bar
             if first is not None and last is not None and 0 <= first < last < 1e12:
