@@ -11,7 +11,11 @@ def writes(first, last, total, every=1):
     for step in range(first, last + 1):
         yield "err", bar(step, total)
         if step % every == 0:
-            yield from [("err", WIPE), ("out", trl(step, step, epoch=round(step / total, 4))), ("err", bar(step, total))]
+            yield from [
+                ("err", WIPE),
+                ("out", trl(step, step, epoch=round(step / total, 4))),
+                ("err", bar(step, total)),
+            ]
     if last == total:
         yield from [("err", WIPE), ("out", FINISHED), ("err", bar(total, total) + "\n")]
 

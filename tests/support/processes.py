@@ -41,11 +41,11 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def eventually(condition, seconds=PATIENCE_SECONDS):
+def eventually(condition, seconds=PATIENCE_SECONDS, explain=lambda: ""):
     """The first true value that `condition` gives."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
+        assert time.monotonic() < deadline, f"the condition never held {explain()}"
         time.sleep(0.03)
     return value
 

@@ -1,4 +1,3 @@
-import gzip
 import json
 import os
 import sqlite3
@@ -6,20 +5,10 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-import pytest
-
 from rollwatch.daemon.cli.toy_trainer import toy_steps
-from rollwatch.daemon.store.database import FILE_NAME, Database
-from rollwatch.daemon.store.upgrades import UPGRADES
+from rollwatch.daemon.store.database import FILE_NAME
 from tests.support.logs import append, collapsed, trl
-from tests.support.processes import Daemon, eventually, refused, rollwatch
-
-FIXTURES = Path(__file__).parents[2] / "fixtures"
-
-
-def rounded(document):
-    """Means are now summed exactly, which can change their last digit."""
-    return json.loads(json.dumps(document), parse_float=lambda text: float(f"{float(text):.12g}"))
+from tests.support.processes import eventually, refused, rollwatch
 
 
 def count_saved(daemon, rows, *parameters):
@@ -67,65 +56,6 @@ def test_state_goes_to_systemds_folder_or_else_to_xdg(monkeypatch):
     assert default_state_dir() == Path("/xdg/rollwatch")
     monkeypatch.setenv("STATE_DIRECTORY", "/var/lib/rollwatch:/other")
     assert default_state_dir() == Path("/var/lib/rollwatch")
-
-
-@pytest.fixture
-def version_1(tmp_path):
-    """A state file that version 1 wrote: a collapsed run, a journal, an unsent notification and a finished job."""
-    (folder := tmp_path / "state").mkdir()
-    (folder / FILE_NAME).write_bytes(gzip.decompress((FIXTURES / "state-v1.sqlite3.gz").read_bytes()))
-    return folder / FILE_NAME
-
-
-def test_a_state_file_of_version_1_opens_whole(version_1, tmp_path):
-    expected = json.loads((FIXTURES / "state-v1.json").read_text())
-    (config := tmp_path / "rollwatch.toml").write_text(
-        "limits = {idle_hours = 1e6, retention_days = 1e6}\nrules.stall.enabled = false"
-    )
-    daemon = Daemon(tmp_path, expected["run"]["source"], "--config", config)
-    try:
-        run = daemon.runs()["train"]
-        assert rounded({key: run[key] for key in expected["run"]}) == rounded(expected["run"])
-        assert [job["summary"] for job in daemon.jobs()] == expected["job_summaries"]
-        assert daemon.json("/dashboard.json")["training_summary"]["train"] == expected["dashboard_summary"]
-        assert daemon.events("notification_dropped")[0]["rule"] == "eos_collapse"
-    finally:
-        daemon.kill()
-
-
-def test_an_upgrade_keeps_the_data_and_a_failed_one_changes_nothing(version_1):
-    def failing(connection):
-        connection.execute("DELETE FROM documents")
-        connection.execute("DROP TABLE missing")
-
-    with pytest.raises(Exception, match="no such table"):
-        Database(version_1.parent, (*UPGRADES, failing))
-    with closing(Database(version_1.parent, (*UPGRADES, lambda _: None))) as database:
-        assert len(list(database.documents("run"))) == 1
-    with closing(sqlite3.connect(version_1)) as upgraded:
-        assert upgraded.execute("PRAGMA user_version").fetchone() == (len(UPGRADES) + 1,)
-
-
-@pytest.mark.parametrize(
-    ("damage", "says"),
-    [
-        ("PRAGMA user_version = 99", "has version 99"),
-        ("PRAGMA application_id = 7", "some other program"),
-        ("UPDATE documents SET body = x'c1' WHERE kind = 'run'", "is damaged"),
-        ("UPDATE documents SET body = x'c1' WHERE kind = 'job'", "is damaged"),
-        (lambda data: b"not a database" * 400, "is damaged"),
-        (lambda data: data[: len(data) // 2], "is damaged"),
-    ],
-)
-def test_a_newer_or_damaged_file_is_refused_and_left_untouched(version_1, damage, says):
-    if callable(damage):
-        version_1.write_bytes(damage(version_1.read_bytes()))
-    else:
-        with closing(sqlite3.connect(version_1)) as database, database:
-            database.execute(damage)
-    before = version_1.read_bytes()
-    assert says in refused("train.log", "--state-dir", version_1.parent, "--listen", "127.0.0.1:0")
-    assert version_1.read_bytes() == before
 
 
 def test_an_old_run_leaves_the_metrics_then_the_store_and_is_not_read_again(start_daemon, tmp_path):

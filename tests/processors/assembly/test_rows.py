@@ -18,7 +18,9 @@ def row(step, rank=0):
 
 def records(text):
     watch = Watch(text).end()
-    return [(one.attempt, one.step, one.fields, one.signals) for one in watch.history.rows("records")], watch.run.signals
+    return [
+        (one.attempt, one.step, one.fields, one.signals) for one in watch.history.rows("records")
+    ], watch.run.signals
 
 
 def interleaved(rng, speakers, lead):

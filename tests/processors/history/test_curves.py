@@ -48,7 +48,9 @@ def test_a_reduced_curve_has_only_real_points_and_keeps_its_ends_its_extremes_an
 def test_every_spike_and_dip_of_a_long_run_survives():
     odd = {1000 * n + 7: (-1) ** n * (2 + n / 100) for n in range(1, 50)}
     (curve,) = curves(stored(odd.get(n, math.sin(n)) for n in range(1, 50_001)), "key", is_signal=False, most=300)
-    assert {10 * n: value for n, value in odd.items()}.items() <= dict(zip(curve.steps, curve.values, strict=True)).items()
+    assert {10 * n: value for n, value in odd.items()}.items() <= dict(
+        zip(curve.steps, curve.values, strict=True)
+    ).items()
 
 
 def test_attempts_stay_apart_and_a_step_without_the_key_is_left_out():

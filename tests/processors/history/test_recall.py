@@ -15,7 +15,10 @@ LOGS = {
     "a crash": (trl(1, 9) + TRACEBACK, trl(1, 9)),
     "own steps": ("".join(map(verl, range(1, 30))), "".join(map(verl, [30, 31, 5, 6]))),
     "a bar": (unbuffered(1, 50, 100, 5), unbuffered(51, 100, 100, 5).split("\r", 2)[2]),
-    "TriMode": ("".join(list(toy_steps(60, collapse_step=40))[:30]), "".join(list(toy_steps(60, collapse_step=40))[30:])),
+    "TriMode": (
+        "".join(list(toy_steps(60, collapse_step=40))[:30]),
+        "".join(list(toy_steps(60, collapse_step=40))[30:]),
+    ),
 }
 
 

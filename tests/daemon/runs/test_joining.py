@@ -1,0 +1,174 @@
+"""Which logs are one run. Each case goes through `report`, and through the daemon with its files in either order."""
+
+import json
+import os
+import time
+
+import pytest
+
+from tests.support.consoles import one_stream
+from tests.support.logs import TRACEBACK, append, collapsed, trl, verl
+from tests.support.processes import eventually, rollwatch
+
+
+def steps(first, last, **fields):
+    return "".join(verl(step, **fields) for step in range(first, last + 1))
+
+
+# Each run's records, attempts and state.
+CASES = {
+    "a crash in stderr": ({"job.out": trl(1, 30), "job.err": TRACEBACK}, {"job": (30, 1, "crashed")}),
+    "a bar in stderr": (
+        {"job.out": one_stream("out", 1, 40, 40, 5), "job.err": one_stream("err", 1, 40, 40, 5)},
+        {"job": (8, 1, "finished")},
+    ),
+    "ranks": ({f"train_rank{n}.log": steps(1, 20 - n) for n in range(3)}, {"train": (20, 1, "running")}),
+    "a crash on another node": (
+        {"node0/train.log": steps(1, 20), "node1/train.log": "loading\n" + TRACEBACK},
+        {"train": (20, 1, "crashed")},
+    ),
+    "a resume": (
+        {"train.log": steps(1, 25) + TRACEBACK, "train_resume.log": steps(21, 40)},
+        {"train": (45, 2, "running")},
+    ),
+    "a requeued job": (
+        {"slurm-101.out": steps(1, 20), "slurm-101.err": TRACEBACK, "slurm-107.out": steps(21, 30)},
+        {"slurm-101": (30, 2, "running")},
+    ),
+    "a sweep with equal beginnings": (
+        {"lr1.log": steps(1, 20), "lr2.log": steps(1, 20)},
+        {"lr1": (20, 1, "running"), "lr2": (20, 1, "running")},
+    ),
+    "a sweep from one checkpoint": (
+        {"base.log": steps(1, 20), "seed1.log": steps(21, 30), "seed2.log": steps(21, 30)},
+        {"base": (20, 1, "running"), "seed1": (10, 1, "running"), "seed2": (10, 1, "running")},
+    ),
+}
+
+
+def outline(runs):
+    return {run["name"]: (run["train_records"], run["attempts"], run["state"]) for run in runs}
+
+
+def write(folder, name, text):
+    (folder / name).parent.mkdir(exist_ok=True)
+    append(folder / name, text)
+
+
+def reported(*arguments):
+    return json.loads(rollwatch("report", "--json", *arguments).stdout)["runs"]
+
+
+def wait_for_outline(daemon, expected):
+    eventually(lambda: outline(daemon.runs().values()) == expected, explain=lambda: outline(daemon.runs().values()))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_report_joins_them(tmp_path, case):
+    files, expected = CASES[case]
+    for name, text in files.items():
+        write(tmp_path, name, text)
+    runs = reported(tmp_path)
+    assert outline(runs) == expected
+    assert sorted(source for run in runs for source in run["sources"]) == sorted(str(tmp_path / name) for name in files)
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["in order", "last first"])
+@pytest.mark.parametrize("case", CASES)
+def test_the_daemon_joins_them_whichever_appears_first(start_daemon, tmp_path, case, order):
+    files, expected = CASES[case]
+    daemon, began = start_daemon(tmp_path), time.time()
+    for place, (name, text) in list(enumerate(files.items()))[::order]:
+        write(tmp_path, "new", text)
+        os.utime(tmp_path / "new", (began + place / 100,) * 2)
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        path = (tmp_path / "new").rename(tmp_path / name)
+        eventually(
+            lambda path=path: any(
+                str(path) in run["sources"] and run["last_event_at"] for run in daemon.runs().values()
+            )
+        )
+    wait_for_outline(daemon, expected)
+    daemon.kill(), daemon.start()
+    wait_for_outline(daemon, expected)
+
+
+def test_a_crash_in_stderr_is_one_page_for_the_whole_run(start_daemon, tmp_path, receiver):
+    daemon = start_daemon(tmp_path, "--webhook", receiver.url)
+    append(tmp_path / "job.out", trl(1, 30)), daemon.read("job", 30)
+    append(tmp_path / "job.err", TRACEBACK)
+    assert [(note["run"], note["rule"]) for note in receiver.firing(1)] == [("job", "crash")]
+    assert outline(daemon.runs().values()) == {"job": (30, 1, "crashed")}
+
+
+def test_a_resume_is_joined_once_it_has_shown_its_first_steps(start_daemon, tmp_path):
+    append(tmp_path / "train.log", steps(1, 25))
+    daemon = start_daemon(tmp_path)
+    append(tmp_path / "train_resume.log", "loading\n")
+    eventually(lambda: len(daemon.runs()) == 2)
+    append(tmp_path / "train_resume.log", steps(21, 30))
+    wait_for_outline(daemon, {"train": (35, 2, "running")})
+    curves = daemon.json("/api/series?name=train&key=reward")["series"]["reward"]
+    assert [(one["attempt"], one["steps"][0], one["steps"][-1]) for one in curves] == [(1, 1, 25), (2, 21, 30)]
+
+
+def test_an_earlier_log_that_trains_on_gets_its_own_verdict_again(start_daemon, tmp_path):
+    append(tmp_path / "train.log", steps(1, 25)), append(tmp_path / "train_resume.log", steps(21, 30))
+    daemon = start_daemon(tmp_path)
+    wait_for_outline(daemon, {"train": (35, 2, "running")})
+    append(tmp_path / "train.log", steps(26, 40, **{"response_length/mean": 1.0}))
+    wait_for_outline(daemon, {"train": (40, 1, "running"), "train_resume": (35, 2, "running")})
+    assert {name: run["health"] for name, run in daemon.runs().items()} == {"train": "critical", "train_resume": "ok"}
+
+
+def test_an_incident_of_a_run_that_is_joined_to_another_is_closed(start_daemon, tmp_path, receiver):
+    daemon = start_daemon(tmp_path, "--webhook", receiver.url)
+    append(tmp_path / "train_resume.log", steps(21, 50) + steps(51, 60, **{"response_length/mean": 1.0}))
+    receiver.firing(1)
+    append(tmp_path / "train.log", steps(1, 25) + TRACEBACK)
+    receiver.firing(2)
+    assert [(note["run"], note["status"], note["ending"]) for note in receiver.received] == [
+        ("train_resume", "firing", None),
+        ("train_resume", "resolved", "run_joined"),
+        ("train", "firing", None),
+    ]
+    assert daemon.runs().keys() == {"train"}
+
+
+def test_the_config_joins_what_cannot_be_guessed(start_daemon, tmp_path):
+    append(tmp_path / "learner.log", "".join(f'{{"step": {n}, "loss": 0.5}}\n' for n in range(1, 10)))
+    append(tmp_path / "sampler.log", "".join(f'{{"step": {n}, "reward": 0.5}}\n' for n in range(1, 10)))
+    (config := tmp_path / "rollwatch.toml").write_text("")
+    daemon = start_daemon(tmp_path, "--config", config)
+    daemon.read("learner", 9), daemon.read("sampler", 9), daemon.stop()
+    config.write_text(f"[[run]]\nname = 'both'\nfiles = ['{tmp_path}/learner.log', '{tmp_path}/sam*.log']")
+    daemon.start()
+    wait_for_outline(daemon, {"both": (9, 1, "running")})
+    for run in daemon.runs()["both"], *reported(tmp_path, "--config", config):
+        assert (run["name"], run["signals"]["loss"]["count"], run["signals"]["reward"]["count"]) == ("both", 9, 9)
+
+
+def test_one_file_is_one_stream_however_it_is_reached(start_daemon, tmp_path):
+    write(tmp_path, "a/train.log", trl(1, 5))
+    (tmp_path / "link").symlink_to("a")
+    (tmp_path / "b").mkdir()
+    (tmp_path / "b/hard.log").hardlink_to(tmp_path / "a/train.log")
+    sources = [tmp_path / "link/train.log", tmp_path / "a", f"{tmp_path}/*/*.log"]
+    daemon = start_daemon(*sources)
+    write(tmp_path, "a/marker.log", trl(1, 1))
+    assert sorted(run["train_records"] for run in reported(*sources)) == [1, 5]
+    eventually(lambda: sorted(run["train_records"] for run in daemon.runs().values()) == [1, 5])
+
+
+def test_a_repointed_link_takes_nothing_from_either_run(start_daemon, tmp_path):
+    write(tmp_path, "one/train.log", trl(1, 30)), write(tmp_path, "two/train.log", trl(1, 2))
+    (tmp_path / "latest").symlink_to("one")
+    daemon = start_daemon(tmp_path / "latest/train.log")
+    daemon.read("train", 30)
+    (tmp_path / "new").symlink_to("two"), (tmp_path / "new").rename(tmp_path / "latest")
+    write(tmp_path, "one/train.log", collapsed(31, 40)), write(tmp_path, "two/train.log", trl(3, 9))
+    eventually(lambda: sorted(run["train_records"] for run in daemon.runs().values()) == [9, 40])
+    assert {run["source"]: (run["health"], run["attempts"]) for run in daemon.runs().values()} == {
+        str(tmp_path / "one/train.log"): ("critical", 1),
+        str(tmp_path / "latest/train.log"): ("ok", 1),
+    }

@@ -1,0 +1,42 @@
+import pytest
+
+from rollwatch.daemon.runs.launches import launches_of
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "slurm-123.out slurm-123.err",
+        "job.o4711 job.e4711",
+        "train.log train.err",
+        "exp/stdout.log exp/stderr.log",
+        "grpo_out.txt grpo_err.txt",
+        "out/123.out err/123.err",
+        "train_rank0.log train_rank1.log train_rank10.log",
+        "train.log train.rank1.log",
+        "rank_0/train.log rank_1/train.log",
+        "job-node0.out job-node1.out job-node0.err job-node1.err",
+        "77_0_log.out 77_1_log.out 77_0_log.err",
+        "x/attempt_0/0/stdout.log x/attempt_0/1/stdout.log x/attempt_0/1/stderr.log",
+    ],
+)
+def test_these_are_one_launch(names):
+    assert len(launches_of(f"/runs/{name}" for name in names.split())) == 1
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "slurm-123.out slurm-124.out",
+        "slurm-123_0.out slurm-123_1.out",
+        "slurm-123.out slurm-124.err",
+        "seed0.log seed1.log",
+        "lora_rank8.log lora_rank16.log",
+        "rank8/train.log rank16/train.log",
+        "lora_rank0.log lora_rank8.log",
+        "a/train.log b/train.log",
+        "a/job.out b/job.err",
+    ],
+)
+def test_these_could_be_a_sweep(names):
+    assert len(launches_of(f"/runs/{name}" for name in names.split())) == 2

@@ -1,0 +1,139 @@
+import json
+import os
+import sqlite3
+import tarfile
+from contextlib import closing
+
+import pytest
+from msgspec import msgpack
+
+from rollwatch.daemon.store.database import FILE_NAME, Database
+from rollwatch.daemon.store.upgrades import UPGRADES
+from tests.support.comparing import FIXTURES, rounded
+from tests.support.logs import append
+from tests.support.processes import Daemon, eventually
+
+
+def test_a_state_file_of_version_1_opens_whole(version_1, tmp_path):
+    expected = json.loads((FIXTURES / "state-v1.json").read_text())
+    (config := tmp_path / "rollwatch.toml").write_text(
+        "limits = {idle_hours = 1e6, retention_days = 1e6}\nrules.stall.enabled = false"
+    )
+    daemon = Daemon(tmp_path, expected["run"]["source"], "--config", config)
+    try:
+        run = daemon.runs()["train"]
+        assert rounded({key: run[key] for key in expected["run"]}) == rounded(expected["run"])
+        assert [job["summary"] for job in daemon.jobs()] == expected["job_summaries"]
+        assert daemon.json("/dashboard.json")["training_summary"]["train"] == expected["dashboard_summary"]
+        assert daemon.events("notification_dropped")[0]["rule"] == "eos_collapse"
+    finally:
+        daemon.kill()
+
+
+def test_an_upgrade_keeps_the_data_and_a_failed_one_changes_nothing(version_1):
+    def failing(connection):
+        connection.execute("DELETE FROM documents")
+        connection.execute("DROP TABLE missing")
+
+    with pytest.raises(Exception, match="no such table"):
+        Database(version_1.parent, (*UPGRADES, failing))
+    with closing(Database(version_1.parent, (*UPGRADES, lambda _: None))) as database:
+        assert len(list(database.documents("run"))) == 1
+    with closing(sqlite3.connect(version_1)) as upgraded:
+        assert upgraded.execute("PRAGMA user_version").fetchone() == (len(UPGRADES) + 1,)
+
+
+def edit_runs(state_file, edit):
+    with closing(sqlite3.connect(state_file)) as database, database:
+        for key, body in database.execute("SELECT key, body FROM documents WHERE kind = 'run'").fetchall():
+            run = msgpack.decode(body)
+            new_key = edit(key, run) or key
+            database.execute(
+                "UPDATE documents SET key = ?, body = ? WHERE key = ?", (new_key, msgpack.encode(run), key)
+            )
+            database.execute("UPDATE journal SET run = ? WHERE run = ?", (new_key, key))
+
+
+@pytest.fixture
+def start_upgraded(tmp_path, receiver):
+    """Version 1 was killed with a notification unsent. Of its logs one was rotated, one overwritten and one deleted."""
+    with tarfile.open(FIXTURES / "state-v1-with-logs.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+
+    def move_here(key, run):
+        run["pattern"], path = os.fsencode(tmp_path / "logs"), tmp_path / "logs" / os.path.basename(key.decode())  # noqa: PTH119
+        run["pipeline"]["source"] = str(path)
+        return os.fsencode(path)
+
+    edit_runs(tmp_path / "state" / FILE_NAME, move_here)
+    daemons, env = [], {"ROLLWATCH_WEBHOOK_URL": receiver.url}
+
+    def start():
+        daemons.append(Daemon(tmp_path, tmp_path / "logs", "--config", tmp_path / "rollwatch.toml", env=env))
+        return daemons[-1]
+
+    yield start
+    for daemon in daemons:
+        daemon.kill()
+        assert "Traceback" not in daemon.log_text()
+
+
+def steps(daemon, run, key):
+    return [(one["attempt"], one["steps"]) for one in daemon.json(f"/api/series?name={run}&key={key}")["series"][key]]
+
+
+def through(first, last):
+    return list(range(first, last + 1))
+
+
+def test_old_runs_keep_their_counts_and_nothing_is_sent_or_run_twice(start_upgraded, tmp_path, receiver):
+    daemon, expected = start_upgraded(), json.loads((tmp_path / "runs.json").read_text())
+    eventually(lambda: receiver.received and daemon.metric("rollwatch_outbox_depth") == 0)
+    for _ in range(2):
+        runs = {name: {key: run[key] for key in expected[name]} for name, run in daemon.runs().items()}
+        assert rounded(runs) == rounded(expected)
+        daemon.kill(), daemon.start()
+    append(tmp_path / "logs/collapsed.log", '{"step": 424, "loss": 0.1, "reward": 0.0, "completions/mean_length": 1}\n')
+    run = daemon.read("collapsed", 474)
+    assert (run["train_records"], run["attempts"], run["health"]) == (474, 2, "critical")
+    assert (len({note["id"] for note in receiver.received}), len(daemon.jobs())) == (1, 1)
+
+
+def test_old_runs_get_their_history_from_what_is_left_of_their_logs(start_upgraded):
+    daemon = start_upgraded()
+    assert steps(daemon, "deleted", "reward")[0][1][-128:] == through(273, 400)
+    assert len(daemon.json("/dashboard.json")["training_series"]["deleted"]["steps"]) == 400
+    eventually(lambda: steps(daemon, "rotated", "mine") == [(1, through(1, 320))])
+    eventually(lambda: steps(daemon, "collapsed", "mine") == [(1, through(1, 100)), (2, through(51, 423))])
+    eventually(lambda: steps(daemon, "overwritten", "mine") == [(1, through(1, 300)), (2, through(2, 260))])
+    eventually(lambda: not any(run["lacks_history"] for run in stored_runs(daemon)))
+    assert len(daemon.json("/dashboard.json")["training_series"]["overwritten"]["steps"]) == 559
+
+
+def stored_runs(daemon):
+    with closing(sqlite3.connect(daemon.state_dir / FILE_NAME)) as database:
+        return [msgpack.decode(body) for (body,) in database.execute("SELECT body FROM documents WHERE kind = 'run'")]
+
+
+def test_a_stored_alert_whose_rule_is_gone_still_shows(start_upgraded, tmp_path):
+    def rename(_, run):
+        for alert in run["pipeline"]["run"]["book"]["alerts"]:
+            alert["key"] = alert["rule"] = "gone_" + alert["rule"]
+
+    edit_runs(tmp_path / "state" / FILE_NAME, rename)
+    daemon = start_upgraded()
+    incident = daemon.runs()["collapsed"]["incidents"][0]
+    assert ("gone_eos_collapse" in incident["rules"], incident["ending"]) == (True, "rule_disabled")
+    assert "Answers collapsed" in incident["message"]
+    assert daemon.metric("rollwatch_alert_firing", rule="gone_eos_collapse") == 0
+
+
+def test_a_memory_of_another_shape_is_worked_out_from_the_history(start_upgraded, tmp_path):
+    daemon = start_upgraded()
+    eventually(lambda: not any(run["lacks_history"] for run in stored_runs(daemon)))
+    before = daemon.runs()
+    daemon.stop()
+    edit_runs(daemon.state_dir / FILE_NAME, lambda _, run: run["memory"].update(shape="of another release"))
+    daemon.start()
+    for name in "collapsed", "rotated":
+        assert rounded(daemon.runs()[name]) == rounded(before[name])
