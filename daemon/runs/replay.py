@@ -1,6 +1,7 @@
 """Reads runs once, for the commands that do not follow them."""
 
 import sqlite3
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain
@@ -27,6 +28,8 @@ from rollwatch.processors.events import Fields
 from rollwatch.processors.history.entries import Entry, History
 from rollwatch.processors.snapshot import RunSnapshot
 
+_DEAD_SECONDS = 3600.0  # a log that has stood still for this long has no time left to speak of
+
 
 @dataclass(frozen=True)
 class FoundRun:
@@ -42,6 +45,9 @@ class Replayed:
 
     def snapshot(self, *, detail: bool) -> RunSnapshot:
         snapshot, state = self.pipeline.snapshot(), self.pipeline.state.run
+        written_at = max(stream.info.written_at for stream in self.pipeline.state.streams)
+        if written_at and time.time() - written_at > _DEAD_SECONDS:
+            snapshot = replace(snapshot, eta_seconds=None)
         if not detail:
             return snapshot
         from rollwatch.processors.history.detail import take_detail  # most reports never need numpy

@@ -155,3 +155,12 @@ def test_a_report_in_json_loads_no_heavy_library(tmp_path):
     imported = rollwatch("report", "--json", log, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr.split()
     assert "msgspec" in imported
     assert {"aiohttp", "numpy", "rich", "structlog", "google.protobuf"}.intersection(imported) == set()
+
+
+def test_a_log_that_stopped_growing_long_ago_has_no_time_left(tmp_path):
+    (log := tmp_path / "train.log").write_text(bar(3, 90) + "\n" + trl(1, 3))
+    times_left = []
+    for written_at in None, (1e9, 1e9):
+        os.utime(log, written_at)
+        times_left += [run["eta_seconds"] for run in json.loads(rollwatch("report", "--json", log).stdout)["runs"]]
+    assert times_left == [87, None]
