@@ -179,3 +179,24 @@ absent = [{ label = "e", rows = 2 }]
 include = ["**/*.{json,jsonl}"]
 action = "gzip"
 """
+
+BUNDLE_OF_LINES = """\
+root = "source"
+redact = { drop = ["session"], forbid = ["tinker://"] }
+[[files]]
+include = ["*.jsonl"]
+action = "gzip"
+"""
+
+BUNDLED_LINES = _json_lines({"id": "a", "session": "b", "ids": [1, 2], "more": {"reward": 0.5}}, {"text": "答\n"})
+
+PATTERNS = [
+    r"^it (?P<step>\d{1,9}) (?=r)r=(?P<reward>[^ ]+) (a|aa)+b",
+    r"(?ix) (?#note) [[:alpha:]\]]{e} \N{BULLET}? (?P<loss>(?:\S*?){2,5})(?P=loss)(?(1)a|b)(?>c*+)(?<!d)",
+]
+
+FILE_NAMES = [
+    "runs/a/slurm-123.out\nruns/a/slurm-123.err\nruns/a/train_rank0.log\nruns/a/train_rank1.log\njob.o12\n",
+    "a/node-0/local_rank_1/stderr.log\nb/lr1e-6_seed3_resume2-2026-01-01_10-00.log.gz\nattempt_0/1/stdout.log\n",
+    "out/checkpoint-5/trainer_state.json\ndump/12.jsonl\ntb/Jan01_10-00-00_n1/events.out.tfevents.1700000000.n1\n",
+]

@@ -1,6 +1,7 @@
 """What the fuzzer feeds: each parser, with the samples that it starts from."""
 
 import io
+import os
 import struct
 import tempfile
 from collections.abc import Callable
@@ -14,8 +15,14 @@ from wandb.proto.wandb_internal_pb2 import Record
 from benchmarks import fuzz_samples as samples
 from rollwatch.daemon.config.settings import load_config
 from rollwatch.daemon.errors import UserError
+from rollwatch.daemon.formats.user_regex import UserRegex
+from rollwatch.daemon.runs import resumes
+from rollwatch.daemon.runs.launches import launches_of
+from rollwatch.daemon.sources import places
 from rollwatch.daemon.sources.pipes import JournalSource
+from rollwatch.daemon.workers.bundle.convert import convert
 from rollwatch.daemon.workers.bundle.jsonreader import JsonReader
+from rollwatch.daemon.workers.bundle.plan import make_plan
 from rollwatch.daemon.workers.bundle.spec import load_spec
 from rollwatch.exporters.views import to_json
 from rollwatch.processors.masking import excerpt, mask
@@ -23,6 +30,7 @@ from tests.support import files
 from tests.support.logs import Watch
 
 _CHUNK_BYTES = 2**17
+_LONGEST_NAME = 255
 _BETWEEN_RECORDS = b"\x1e"
 
 
@@ -60,6 +68,29 @@ def _bundled_json(data: bytes) -> None:
         for _ in reader.member_keys() if reader.peek() == "{" else [None]:
             list(reader.elements()) if reader.peek() == "[" else reader.value()
         reader.finish()
+
+
+def _bundled_lines(data: bytes) -> None:
+    with tempfile.TemporaryDirectory() as folder, suppress(UserError):
+        (source := Path(folder, "source")).mkdir()
+        (source / "rows.jsonl").write_bytes(data)
+        (spec := Path(folder, "spec.toml")).write_text(samples.BUNDLE_OF_LINES)
+        (task,) = make_plan(load_spec(spec), source).tasks
+        convert(Path(folder, "staging"), {}, task, lambda _: None)
+
+
+def _pattern(data: bytes) -> None:
+    with suppress(ValueError, TimeoutError):  # a message, and a counted line
+        UserRegex(data.decode(errors="replace")).search("it 7 r=0.5 " + "a" * 40)
+
+
+def _file_names(data: bytes) -> None:
+    paths = ["/" + name[:_LONGEST_NAME] for name in os.fsdecode(data).replace("\0", "").split("\n")]
+    paths = [os.path.normpath(path).replace("//", "/") for path in paths if path.strip("/.")]
+    for launch in launches_of(path for path in paths if path != "/"):
+        resumes._family(launch.stem)
+    for path in paths:
+        places.series_of(path)
 
 
 def _from_a_file(load: Callable[[Path], object]) -> Callable[[bytes], None]:
@@ -141,6 +172,9 @@ TARGETS: dict[str, Target] = {
     "masking": Target(_mask, _encoded(*samples.SECRETS)),
     "journal": Target(_journal, _encoded(samples.JOURNAL)),
     "config": Target(_from_a_file(load_config), _encoded(*samples.CONFIGS)),
+    "pattern": Target(_pattern, _encoded(*samples.PATTERNS)),
+    "file-names": Target(_file_names, _encoded(*samples.FILE_NAMES)),
+    "bundle-lines": Target(_bundled_lines, _encoded(samples.BUNDLED_LINES)),
     "bundle-spec": Target(_from_a_file(load_spec), _encoded(samples.BUNDLE_SPEC)),
     "bundle-json": Target(_bundled_json, _encoded(*samples.TEXTS["json-documents"])),
 }

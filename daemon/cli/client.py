@@ -24,7 +24,7 @@ def secret_of(args: argparse.Namespace) -> str:
     """What the daemon takes for a change."""
     from rollwatch.daemon.cli.asking import state_dir_of
 
-    return read_token(load_config(args.config).http) or own_secret(state_dir_of(args), may_make=False)
+    return read_token(load_config(args.config).http) or own_secret(state_dir_of(args))
 
 
 def fetch(url: str | None, config: Config, route: str, shape: type[Item]) -> Item:

@@ -1,7 +1,6 @@
 """Secrets that the config names but does not hold."""
 
 import os
-import secrets
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -35,12 +34,12 @@ def read_token(http: Http) -> str | None:
     return token
 
 
-def own_secret(state_dir: Path, *, may_make: bool) -> str:
+def own_secret(state_dir: Path, *, if_missing: str | None = None) -> str:
     """What a change needs where no token is configured. Only the state folder's owner can read it."""
     path = state_dir / "secret"
     try:
-        if may_make and not (path.exists() and path.stat().st_size):
-            write_atomically(path, secrets.token_urlsafe(24).encode(), 0o600)
+        if if_missing and not (path.exists() and path.stat().st_size):
+            write_atomically(path, if_missing.encode(), 0o600)
         return path.read_text("ascii", "replace").strip()
     except OSError as error:
         raise UserError(

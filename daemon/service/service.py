@@ -1,6 +1,7 @@
 """The daemon's life: it starts, keeps time, reloads and stops."""
 
 import asyncio
+import secrets
 import signal
 import socket
 import time
@@ -55,7 +56,8 @@ class Service:
     def __init__(self, settings: Settings, store: Store, state_dir: Path, tasks: asyncio.TaskGroup) -> None:
         self._parts = parts = Parts(settings, store, state_dir, tasks)
         self._answers, self._tasks, self._systemd, self._clock = Answers(parts), tasks, Notifier(), Clock()
-        app = make_app(self._answers, lambda: parts.settings.access, own_secret(state_dir, may_make=True), parts.faults)
+        self._secret = own_secret(state_dir, if_missing=secrets.token_urlsafe(24))
+        app = make_app(self._answers, lambda: parts.settings.access, self._secret, parts.faults)
         self._http = web.AppRunner(app, access_log=None, shutdown_timeout=1)
         self._status = ""
 
@@ -160,7 +162,8 @@ class Service:
             requests.answer(path, answer)
 
     async def _mend_store(self) -> None:
-        await self._parts.store.restore_if_deleted()
+        if await self._parts.store.restore_if_deleted():
+            await asyncio.to_thread(own_secret, self._parts.state_dir, if_missing=self._secret)
         if self._parts.store.failure:
             await self._parts.store.commit()
 

@@ -93,15 +93,17 @@ class Store:
         """What fails to commit stays staged. Cursors are in the same transaction, so none gets ahead of its data."""
         await asyncio.shield(self._commit())
 
-    async def restore_if_deleted(self) -> None:
-        """A cleaner may remove the state folder. We still have the file open, and write it out again."""
+    async def restore_if_deleted(self) -> bool:
+        """A cleaner may remove the state folder. True if we have written the file out again, from our open copy."""
         async with self._committing:
             try:
                 if await _on(self._writer, self._database.restore_if_deleted):
                     log.warning("state_restored", path=str(self._database.path), note="it had been deleted")
                     self.failure = None
+                    return True
             except (sqlite3.Error, OSError, UserError) as error:
                 self._note_failure(f"the state file was deleted, and cannot be written again: {error}")
+            return False
 
     def close(self) -> None:
         self._reader.shutdown(cancel_futures=True)

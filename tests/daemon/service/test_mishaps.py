@@ -4,6 +4,8 @@ import os
 import shutil
 import time
 
+import pytest
+
 from rollwatch.daemon.service.clock import shift_life
 from tests.support.folders import wait_for_outline, write
 from tests.support.logs import FINISHED, Watch, append, trl
@@ -45,8 +47,10 @@ def test_a_cycle_of_links_ends_and_a_link_out_of_the_tree_is_followed(start_daem
 def test_a_deleted_state_folder_is_written_again(start_daemon, tmp_path):
     append(log := tmp_path / "train.log", trl(1, 5))
     daemon = start_daemon(log)
+    secret = (secret_file := daemon.state_dir / "secret").read_text()
     daemon.read("train", 5), daemon.get("/api/series?name=train&key=loss"), shutil.rmtree(daemon.state_dir)
-    eventually(lambda: daemon.events("state_restored"))
+    eventually(lambda: daemon.events("state_restored") and secret_file.exists())
+    assert secret_file.read_text() == secret
     assert "another rollwatch" in refused(log, "--state-dir", daemon.state_dir, "--listen", "127.0.0.1:0")
     daemon.stop(), log.unlink(), daemon.start()
     assert len(daemon.json("/api/series?name=train&key=loss")["series"]["loss"][0]["steps"]) == 5
@@ -58,6 +62,23 @@ def test_a_clock_that_jumps_neither_makes_a_stall_nor_hides_one():
         watch.now += jump
         shift_life(watch.pipeline.state.run.life, jump, watch.now)
         assert (watch.wait(1).firing, watch.wait(700).firing) == ({}, {"stall": "critical"})
+
+
+@pytest.mark.parametrize("jump", [3600, -3600])
+def test_a_daemon_whose_clock_jumps_pages_no_stall_and_keeps_its_interval_job(start_daemon, tmp_path, jump):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, time\nreal = time.time\n"
+        f"time.time = lambda: real() + {jump} * os.path.exists({str(tmp_path / 'jumped')!r})\n"
+    )
+    (config := tmp_path / "rollwatch.toml").write_text(
+        '[[job]]\nname = "a"\non = "interval"\nevery_seconds = 1\ncommand = ["true"]'
+    )
+    daemon = start_daemon(log := tmp_path / "train.log", "--config", config, env={"PYTHONPATH": str(tmp_path)})
+    append(log, trl(1, 5)), daemon.read("train", 5), (tmp_path / "jumped").touch()
+    eventually(lambda: daemon.events("clock_jumped"))
+    done = len(daemon.jobs("ok"))
+    eventually(lambda: len(daemon.jobs("ok")) >= done + 2)
+    assert daemon.runs()["train"]["alerts"] == []
 
 
 def test_a_run_that_is_behind_is_not_ok_and_a_missing_source_is_named(start_daemon, tmp_path):
