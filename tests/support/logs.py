@@ -3,6 +3,7 @@
 import random
 
 from msgspec import msgpack
+from msgspec.structs import replace
 
 from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.formats.custom import meanings_of
@@ -160,7 +161,8 @@ class Watch:
 
     @property
     def run(self):
-        return Replayed(self.pipeline, self.history).snapshot(detail=True)
+        detail = Replayed(self.pipeline, self.history).snapshot(detail=True).detail
+        return replace(self.pipeline.snapshot(), detail=detail)
 
     @property
     def firing(self):

@@ -20,10 +20,19 @@ function keysOf(pages) {
   return [...new Set(pages.flatMap((page) => [...page.keys, ...page.signals]))];
 }
 
+function matching(keys, search) {
+  const words = search.toLowerCase().split(/\s+/);
+  return keys.filter((key) => words.every((word) => key.toLowerCase().includes(word)));
+}
+
 export function finderView(pages) {
-  const words = state.keySearch.toLowerCase().split(/\s+/);
   const keys = keysOf(pages);
-  const found = keys.filter((key) => words.every((word) => key.toLowerCase().includes(word)));
+  const found = matching(keys, state.keySearch);
+  // Enter can come before the list has been drawn for what was typed.
+  const chartFirst = (search) => {
+    const [first] = matching(keys, search);
+    if (first !== undefined) toggleIn("chart", first);
+  };
   const offer = (key) => toggle(address.chart.includes(key), () => toggleIn("chart", key), key);
   return h(
     "details.finder",
@@ -35,7 +44,7 @@ export function finderView(pages) {
       "aria-label": "Find a key",
       value: state.keySearch,
       oninput: (event) => update({ keySearch: event.target.value }),
-      onkeydown: (event) => void (event.key === "Enter" && found.length && toggleIn("chart", found[0])),
+      onkeydown: (event) => void (event.key === "Enter" && chartFirst(event.target.value)),
     }),
     h(
       "div.offers",
