@@ -50,6 +50,7 @@ _SHAPES = [
         (("telegram.org", "hc-ping.com"), rf"(?:api\.telegram\.org/bot|hc-ping\.com/){_URL_REST}"),
     )
 ]
+_SHAPE_HINTS = {hint for hints, _ in _SHAPES for hint in hints}
 _NAMED = [
     re.compile(pattern, re.VERBOSE | re.IGNORECASE)
     for pattern in (
@@ -72,8 +73,9 @@ def mask(text: str, literals: Iterable[str] = ()) -> str:
     if any(hint.search(lowered) for hint in _NAME_HINTS):
         for pattern in _NAMED:
             text = pattern.sub(_without_named_secret, text)
-    for hints, pattern in _SHAPES:
-        if any(hint in lowered for hint in hints):
+    present = {hint for hint in _SHAPE_HINTS if hint in lowered}
+    for hints, pattern in _SHAPES if present else ():
+        if not present.isdisjoint(hints):
             text = pattern.sub(_without_secret, text)
     return text
 

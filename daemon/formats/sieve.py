@@ -51,9 +51,8 @@ def sift(block: bytes) -> Sifted:
         block = _COLOURS.sub(b"", block)
     if MARK not in block:
         return Sifted(filter(None, map(_read, BytesIO(block))), size_bytes, tail=block[-TAIL_BYTES:])
-    # TriMode's own lines are work enough for one core, so the rest of its log is left to the decoder.
     lines = [
-        trimode_lines.parse(line) if line[:6] == MARK else line if line != b"\n" else None
+        trimode_lines.parse(line) if line[:6] == MARK else _read(line)
         for line in BytesIO(block)
         # Two comparisons test a prefix in half the time of `startswith`. The one debug line that we want holds a dict.
         if not b"[OPSD-DEBUG]" < line < b"[OPSD-DEBUG^" or _BRACE in line

@@ -35,10 +35,11 @@ class Unsaved:
 
     def add_to_journal(self, parts: list[JournalPart]) -> None:
         self._journal_bytes += sum(len(part.block) + len(part.cursor or b"") for part in parts)
+        is_long = self._journal_bytes > _JOURNAL_BYTES
         # The journal holds lines as they were read, and a document only what has been masked.
-        if self._journal_bytes > _JOURNAL_BYTES or any(holds_a_secret(part.block) for part in parts):
+        if self._needs_document or is_long or any(holds_a_secret(part.block) for part in parts):
             self.need_document()
-        elif not self._needs_document:
+        else:
             self._journal.append(encode(parts))
 
     def add_to_history(self, entries: list[Entry]) -> None:

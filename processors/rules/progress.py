@@ -1,5 +1,7 @@
 """What a run has learned, and so how far its reward must fall to matter. Its unit and its zero play no part."""
 
+from itertools import takewhile
+from operator import lt
 from typing import Literal
 
 from rollwatch.processors import limits
@@ -11,7 +13,8 @@ from rollwatch.processors.windows.trend import noise
 
 _SIGNS_OF_RL = ("length", "tied", "kl", "value_loss", "batch_reward", "distillation_loss")
 _CALM_LENGTH = 0.1  # noise, as a share of the length
-_LENGTHS_JUDGED = 40  # the latest three are left out, since they may be the fault
+_LENGTHS_JUDGED = 40
+_FALLS_OF_A_TREND = 4  # noise falls this often in a row one time in 120
 # Healthy rewards wander with the data, by about this many times the noise of one record.
 _WANDER = 2.0
 _WANDER_AFTER_A_GAIN = 0.5
@@ -63,7 +66,11 @@ def has_small_batches(run: RunState) -> bool:
     length = run.signals.get("length")
     if length is None or length.trend is None:
         return False
-    return noise(length.trend.scale.heights(length.values[-_LENGTHS_JUDGED - 3 : -3])) > _CALM_LENGTH
+    # The latest three may be the fault, and so may a fall that has led up to them.
+    earlier = length.values[-_LENGTHS_JUDGED - 3 : -3]
+    falling = sum(1 for _ in takewhile(bool, map(lt, reversed(earlier), reversed(earlier[:-1]))))
+    calm = earlier[:-falling] if falling >= _FALLS_OF_A_TREND else earlier
+    return noise(length.trend.scale.heights(calm)) > _CALM_LENGTH
 
 
 def patience(run: RunState, records: int, streak: Streak) -> int:

@@ -42,6 +42,11 @@ class Series(Struct):
         if count >= self.due:
             self._take_stock()
 
+    def add_share(self, share: float, batch_size: float, step: int) -> None:
+        while len(self.weights) <= len(self.values):  # values that were recalled from the history have none
+            self.weights.append(batch_size)
+        self.add(share, step)
+
     def add_gap(self, step: int) -> None:
         if not self.gap_streak:
             self.gap_since = step

@@ -99,13 +99,11 @@ class SignalSet(Struct):
     def observe_shares(self, shares: Signals, batch_size: float, step: int) -> Signals:
         """Returns those that made sense."""
         observed: Signals = {}
+        known = self.series
         for name, share in shares.items() if 0 < batch_size < _LARGEST else ():
-            if share is not None and 0 <= share < _LARGEST and self.admits(name):
-                series, observed[name] = self[name], min(share, 1.0)
-                series.weights += [batch_size] * (
-                    len(series.values) + 1 - len(series.weights)
-                )  # recalled ones have none
-                series.add(min(share, 1.0), step)
+            if share is not None and 0 <= share < _LARGEST and (name in known or self.admits(name)):
+                observed[name] = share = share if share < 1 else 1.0
+                (known.get(name) or self[name]).add_share(share, batch_size, step)
         return observed
 
     def begin_attempt(self) -> None:

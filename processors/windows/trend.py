@@ -7,7 +7,9 @@ So one test serves for a reward that falls, a loss that rises and memory that gr
 import math
 from bisect import bisect
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import pairwise
+from math import log
 from operator import sub
 
 from msgspec import Struct
@@ -19,6 +21,7 @@ _DOUBT = 2.0  # standard errors by which a level is doubted
 _SURE_GAIN_SIGMAS = 4.0
 _MOST_BLOCKS = 16
 _SMALLEST_SIZE = 1e-6  # stands in for 0, which has no logarithm
+_LOWEST_HEIGHT = log(_SMALLEST_SIZE)
 
 
 class Scale(Struct, frozen=True):
@@ -27,7 +30,7 @@ class Scale(Struct, frozen=True):
 
     def heights(self, values: list[float]) -> list[float]:
         if self.is_size:
-            values = [math.log(value if value > _SMALLEST_SIZE else _SMALLEST_SIZE) for value in values]
+            values = [log(value) if value > _SMALLEST_SIZE else _LOWEST_HEIGHT for value in values]
         return values if self.higher_is_better else [-value for value in values]
 
     def height(self, value: float) -> float:
@@ -78,11 +81,21 @@ class Level(Struct, frozen=True, gc=False, array_like=True):
 
     def luck(self, among: int) -> float:
         """How far above the truth the highest such level of `among` values is expected to lie."""
-        return self.error() * math.sqrt(2 * math.log(max(among / self.count, 2)))
+        return self.error() * _lucky_errors(self.count, among)
 
     def assured(self, among: int) -> float:
         """A height that the signal has surely reached. A few lucky values lose to a longer, slightly lower level."""
-        return self.height - self.luck(among) - _DOUBT * self.error()
+        return self.height - self.noise * _handicap(self.count, among)
+
+
+def _lucky_errors(width: int, among: int) -> float:
+    return math.sqrt(2 * log(max(among / width, 2)))
+
+
+@lru_cache(maxsize=1024)  # every run is reviewed at the same counts
+def _handicap(width: int, among: int) -> float:
+    """What luck and doubt take off a level of `width` values, in units of their noise."""
+    return (_lucky_errors(width, among) + _DOUBT) / math.sqrt(width)
 
 
 class Trend(Struct):
@@ -105,18 +118,22 @@ class Trend(Struct):
         best, bar = self.best, self.best.assured(count) if self.best else -math.inf
         for width in _WIDTHS[: bisect(_WIDTHS, len(heights))]:
             latest = heights[-width:]
-            if sum(latest) / width - _DOUBT * usual_noise / math.sqrt(width) > bar:
-                self._offer_best(Level.of(latest, steps[-width - 1], usual_noise), count)
+            # A level's noise is at least the usual one, which rules out most levels before theirs is worked out.
+            if sum(latest) / width - usual_noise * _handicap(width, count) > bar:
+                level = Level.of(latest, steps[-width - 1], usual_noise)
+                if (assured := level.assured(count)) > bar:
+                    self.best, bar = level, assured
         # What comes after the best is no part of the start, or a fall would pass for a gain.
         if self.best is not best and count == len(heights) + 1:
-            self._offer_start(heights, steps[0], usual_noise)
+            self.start = _lowest_opening(heights, steps[0], usual_noise)
         self._weigh_gain()
 
     def retire(self, values: list[float], first_step: int, count: int) -> None:
         """Take the values that leave the window."""
         self.blocks = _fewer([*self.blocks, Level.of(self.scale.heights(values), first_step)], _MOST_BLOCKS)
         for level in widening(self.blocks):
-            self._offer_best(level, count)
+            if self.best is None or level.assured(count) > self.best.assured(count):
+                self.best = level
         self._weigh_gain()
 
     def course(self, values: list[float], steps: list[int], width: int) -> list[Level]:
@@ -135,14 +152,17 @@ class Trend(Struct):
             gain = self.best.height - self.start.height
             self.gain = gain if gain > _SURE_GAIN_SIGMAS * self.best.error_from(self.start) else 0.0
 
-    def _offer_start(self, heights: list[float], step: int, usual_noise: float) -> None:
-        """The opening that is most surely low: two values for a quick learner, and dozens for a noisy one."""
-        openings = (Level.of(heights[:width], step, usual_noise) for width in (2, *_WIDTHS) if width < 2 * len(heights))
-        self.start = min(openings, key=lambda level: level.height + _DOUBT * level.error())
 
-    def _offer_best(self, level: Level, count: int) -> None:
-        if self.best is None or level.assured(count) > self.best.assured(count):
-            self.best = level
+def _lowest_opening(heights: list[float], step: int, usual_noise: float) -> Level | None:
+    """The opening that is most surely low: two values for a quick learner, and dozens for a noisy one."""
+    lowest, bar = None, math.inf
+    for width in (2, *_WIDTHS[: bisect(_WIDTHS, 2 * len(heights) - 1)]):
+        first = heights[:width]
+        if sum(first) / len(first) + _DOUBT * (usual_noise / math.sqrt(len(first))) < bar:
+            level = Level.of(first, step, usual_noise)
+            if (at_most := level.height + _DOUBT * level.error()) < bar:
+                lowest, bar = level, at_most
+    return lowest
 
 
 def widening(levels: Sequence[Level]) -> Iterator[Level]:
