@@ -21,7 +21,7 @@ from rollwatch.processors.life import Crash, State
 from rollwatch.processors.state import RunState
 from rollwatch.processors.trimode.diagnostics import RoutingWindow, public_totals
 from rollwatch.processors.trimode.tables import TriModeTables
-from rollwatch.processors.vocabulary import CORE_SIGNALS
+from rollwatch.processors.vocabulary import CORE_SIGNALS, VALIDATION_SIGNALS
 from rollwatch.processors.windows.generation import GenerationWindow, generation_window
 from rollwatch.processors.windows.optimisation import OptimisationWindow, optimisation_window
 from rollwatch.processors.windows.rewards import RewardWindow, reward_window
@@ -121,9 +121,11 @@ class RunSnapshot(Struct, frozen=True, omit_defaults=True):
     detail: Detail | None = None
 
 
-def take_snapshot(state: RunState, origin: Origin, sizes: WindowSizes) -> RunSnapshot:
+def take_snapshot(state: RunState, origin: Origin, sizes: WindowSizes, *, is_brief: bool = False) -> RunSnapshot:
+    """A brief one leaves out what is slow and is no metric: the learning, the sparks and most signals' summaries."""
     life, signals = state.life, state.signals
-    logged = {name: series for name, series in signals.series.items() if series.count or series.past.count}
+    summarised = signals.series.keys() & VALIDATION_SIGNALS if is_brief else signals.series
+    logged = {name: one for name in summarised if (one := signals.series[name]).count or one.past.count}
     incidents = view_incidents(state)
     health, verdict = judge_health(state, incidents, origin.meanings)
     dropped = {"too_many_labels": signals.labels_dropped, "too_many_alerts": state.book.alerts_dropped}
@@ -134,7 +136,7 @@ def take_snapshot(state: RunState, origin: Origin, sizes: WindowSizes) -> RunSna
         state=life.state,
         health=health,
         verdict=verdict,
-        learning=judge_learning(state),
+        learning=Learning("unknown", "") if is_brief else judge_learning(state),
         formats=tuple(state.formats),
         train_records=life.records,
         validation_records=life.validations,

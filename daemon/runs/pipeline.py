@@ -160,7 +160,7 @@ class Pipeline:
         remaining = iter(events)
         self._contained(lambda: self.run.apply(remaining))
 
-    def snapshot(self) -> RunSnapshot:
+    def snapshot(self, *, is_brief: bool = False) -> RunSnapshot:
         state = self.state
         in_turn = sorted(
             state.streams, key=lambda stream: (stream.info.track != state.streams[0].info.track, stream.info.turn)
@@ -168,7 +168,7 @@ class Pipeline:
         ranges = [times for stream in in_turn if (times := stream.decoder.time_range())]
         time_range = (ranges[0][0], ranges[-1][1]) if ranges else None
         origin = Origin(state.name, state.source, [stream.source for stream in in_turn], time_range, self._meanings)
-        snapshot = take_snapshot(state.run, origin, self._windows)
+        snapshot = take_snapshot(state.run, origin, self._windows, is_brief=is_brief)
         return replace(snapshot, values=self._own_keys.values(), values_left_out=self._own_keys.count_left_out())
 
     def _note_last_lines(self) -> None:

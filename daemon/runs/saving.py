@@ -1,6 +1,7 @@
 """Between a run's working state and its stored document."""
 
 import hashlib
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -13,7 +14,7 @@ from msgspec.structs import asdict, replace
 from rollwatch.daemon.formats.decoder import DecoderState
 from rollwatch.daemon.runs.pipeline import PipelineState, Stream
 from rollwatch.daemon.store import schema
-from rollwatch.daemon.store.schema import Announced, Memory, RunHeader, StoredRun, StoredStream
+from rollwatch.daemon.store.schema import Announced, Memory, RunHeader, RunOutline, StoredRun, StoredStream
 from rollwatch.daemon.store.shapes import shape_of
 from rollwatch.processors.assembly.attempts import Assembly
 from rollwatch.processors.assembly.items import Item
@@ -68,17 +69,33 @@ def as_stored(header: RunHeader, announced: Announced, state: PipelineState) -> 
         labels_dropped=run.signals.labels_dropped,
         history_rows=run.history.rows,
         history_keys=run.history.keys,
-        memory=Memory(_memory_shape(), msgpack.encode(memory)),
+        memory=Memory(memory_shape(), msgpack.encode(memory)),
     )
 
 
-def header_of(stored: StoredRun) -> RunHeader:
+def header_of(stored: RunHeader) -> RunHeader:
     return RunHeader(**{name: getattr(stored, name) for name in RunHeader.__struct_fields__})
+
+
+def with_header(stored: StoredRun, header: RunHeader, announced: Announced) -> StoredRun:
+    pairs = zip(header.streams, stored.streams, strict=True)
+    streams = [replace(stream, time_range=before.time_range) for stream, before in pairs]
+    return replace(stored, **asdict(replace(header, streams=streams)), announced=announced)
+
+
+def fit_to_header(state: PipelineState, header: RunHeader) -> None:
+    """The header may have another name by now, further streams, and other places for them."""
+    state.name = header.name
+    state.streams += (Stream.of(os.fsdecode(one.path), one.source) for one in header.streams[len(state.streams) :])
+    for one, stream in zip(header.streams, state.streams, strict=True):
+        stream.source, info = one.source, stream.info
+        info.launch, info.track, info.turn, info.rank = one.launch, one.track, one.turn, one.rank
+        stream.lane.has_more &= not one.is_closed
 
 
 def remembered(stored: StoredRun) -> PipelineState | None:
     """None if this release cannot use the run's memory."""
-    if stored.memory is None or stored.memory.shape != _memory_shape():
+    if stored.memory is None or stored.memory.shape != memory_shape():
         return None
     with suppress(msgspec.DecodeError, ValueError, KeyError):
         memory = msgpack.decode(stored.memory.body, type=_RunMemory)
@@ -106,13 +123,18 @@ def recalled(stored: StoredRun, history: History) -> PipelineState:
     return PipelineState(stored.name, streams, assembly, run)
 
 
-def _facts(stored: StoredRun) -> RunState:
+def life_and_book(stored: RunOutline) -> tuple[Life, AlertBook]:
     life = _as(Life, stored.life)
     life.now = life.last_arrival or 0.0
+    return life, _as(AlertBook, stored.book)
+
+
+def _facts(stored: StoredRun) -> RunState:
+    life, book = life_and_book(stored)
     return RunState(
         life=life,
         signals=SignalSet(labels_dropped=stored.labels_dropped),
-        book=_as(AlertBook, stored.book),
+        book=book,
         history=Contents(stored.history_rows, stored.history_keys),
         **{name: getattr(stored, name) for name in _AS_THEY_ARE},
     )
@@ -146,6 +168,6 @@ def _item_kinds() -> dict[str, Any]:
 
 
 @cache
-def _memory_shape() -> str:
+def memory_shape() -> str:
     shapes = shape_of(_RunMemory), {name: shape_of(kind) for name, kind in sorted(_item_kinds().items())}
     return hashlib.blake2b(msgpack.encode(shapes), digest_size=8).hexdigest()

@@ -83,7 +83,7 @@ class Answers:
 
     async def scrape(self) -> bytes:
         oldest = time.time() - self._parts.fleet.config.limits.idle_hours * 3600
-        runs = [run for run in self._parts.fleet.visible() if run.header.active_at > oldest or run.state.book.firing()]
+        runs = [run for run in self._parts.fleet.visible() if run.header.active_at > oldest or run.book.firing()]
         names, letters = {None, *(run.name for run in runs)}, self._parts.outbox.letters.values()
         daemon = DaemonView(
             version=__version__,

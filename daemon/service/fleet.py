@@ -1,8 +1,10 @@
 """Every run that the daemon knows: beginning them, bringing them back, and retiring them."""
 
 import asyncio
+import math
 import os
 import time
+from itertools import islice
 from pathlib import PurePath
 
 from msgspec.structs import replace
@@ -10,10 +12,13 @@ from msgspec.structs import replace
 from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.logs import Faults, log
 from rollwatch.daemon.runs.naming import name_runs
-from rollwatch.daemon.service.reading import RunReader, Turns
+from rollwatch.daemon.service.reading import RunReader
 from rollwatch.daemon.service.renames import are_folders_gone, renamed
 from rollwatch.daemon.service.run_ids import RunIds
-from rollwatch.daemon.service.watched import Surroundings, WatchedRun, open_streams
+from rollwatch.daemon.service.surroundings import Surroundings
+from rollwatch.daemon.service.turns import Turns
+from rollwatch.daemon.service.watched import WatchedRun, open_streams
+from rollwatch.daemon.service.workings import conditions_of
 from rollwatch.daemon.sources.discovery import is_excluded
 from rollwatch.daemon.sources.files import Followed, Poller
 from rollwatch.daemon.sources.open_file import Fingerprint
@@ -22,11 +27,12 @@ from rollwatch.daemon.sources.places import path_of
 from rollwatch.daemon.sources.scanner import Found
 from rollwatch.daemon.sources.threads import BlockingPool
 from rollwatch.daemon.sources.wandb_address import is_wandb
-from rollwatch.daemon.store.schema import RunHeader, StoredStream
+from rollwatch.daemon.store.schema import RunHeader, RunOutline, StoredStream
 from rollwatch.daemon.text import clean_text
 from rollwatch.processors.snapshot import RunSnapshot
 
 _JOBS = "jobs:"  # the source of a run with no log, which carries the failures of jobs that belong to no run
+_WOKEN_AT_ONCE = 40  # a tick; this many take a tenth of a second
 _QUIET_SECONDS = 3600.0  # a run that has not ended gives up its place only after this
 
 
@@ -38,7 +44,8 @@ class Fleet:
         self.poller = Poller(self.pool)
         self.changing = asyncio.Lock()  # held by whoever changes which run has which log
         self._around = around
-        self._shelved = around.store.load("run", RunHeader)  # stored, but under no source of this config
+        # Stored, but under no source of this config.
+        self._shelved: dict[str, RunHeader] = {**around.store.load("run", RunOutline)}
         self._ids = RunIds(around.store)
         self._readers: dict[str, RunReader] = {}
         self._turns = Turns()
@@ -54,13 +61,13 @@ class Fleet:
     def visible(self) -> list[WatchedRun]:
         of_jobs = self.by_path.get(_JOBS)
         shown = (run for run in self.runs.values() if not run.header.is_retired)
-        return [run for run in shown if run is not of_jobs or run.state.failed_jobs]
+        return [run for run in shown if run is not of_jobs or run.failed_jobs]
 
-    def snapshots(self, runs: list[WatchedRun]) -> list[RunSnapshot]:
+    def snapshots(self, runs: list[WatchedRun], *, is_brief: bool = False) -> list[RunSnapshot]:
         taken = []
         for run in runs:
             try:
-                taken.append(run.snapshot())
+                taken.append(run.snapshot(is_brief=is_brief))
             except Exception as error:
                 self._around.faults.record("exporter", error, run.name)
         return taken
@@ -85,7 +92,7 @@ class Fleet:
 
     async def configure(self, config: Config) -> None:
         """Watch what this config's sources have led to before, and the pipes among them. Shelve the rest."""
-        self._around.config = config
+        self._around.config, self._around.conditions = config, conditions_of(config)
         patterns = {os.fsencode(pattern) for pattern in (*config.sources, _JOBS)}
 
         def is_wanted(header: RunHeader) -> bool:
@@ -96,16 +103,17 @@ class Fleet:
 
         async with self.changing:
             for run in list(self.runs.values()):
-                if is_wanted(run.header):
-                    run.revise()
-                else:
+                if not is_wanted(run.header):
                     await self._let_go(run)
                     self._shelved[run.key] = run.header
-            for key, header in list(self._shelved.items()):
-                if is_wanted(header) and STDIN in open_streams(header):
+                elif not run.is_resting:  # those are woken a few at a time
+                    run.revise()
+            names = self.names()
+            for key in [key for key, header in self._shelved.items() if is_wanted(header)]:
+                if STDIN in open_streams(self._shelved[key]):
                     self._forget(key)
-                elif is_wanted(header):
-                    await self._resume(key)
+                else:
+                    await self._resume(key, names)
             for pattern in config.sources:
                 if (name := stream_name(pattern)) and pattern not in self.by_path:
                     self._begin_without_file(pattern, name, is_backlog=pattern != STDIN)
@@ -114,13 +122,19 @@ class Fleet:
         """Bring back the runs of these paths, which other sources have now led to."""
         for key, header in list(self._shelved.items()):
             if not patterns.keys().isdisjoint(open_streams(header)):
-                run = await self._resume(key)
+                run = await self._resume(key, self.names())
                 for path, stream in open_streams(run.header).items():
                     stream.pattern = os.fsencode(patterns.get(path, stream.pattern))
                 run.revise()
 
     def begin(
-        self, name: str, streams: list[StoredStream], *, is_backlog: bool, is_settled: bool = False
+        self,
+        name: str,
+        streams: list[StoredStream],
+        *,
+        is_backlog: bool,
+        is_settled: bool = False,
+        written_at: float = math.inf,
     ) -> WatchedRun:
         first = os.fsdecode(streams[0].path)
         run_id = self._ids.unrepeatable() if first in (STDIN, _JOBS) else self._ids.of(first)
@@ -130,7 +144,7 @@ class Fleet:
             id=run_id, name=name, streams=streams, active_at=time.time(), is_backlog=is_backlog, is_settled=is_settled
         )
         log.info("watching", run=name, source=streams[0].source)
-        return self._watch(WatchedRun.begin(header, self._around))
+        return self._watch(WatchedRun.begin(header, self._around), written_at)
 
     def set_streams(self, run: WatchedRun, streams: list[StoredStream]) -> None:
         for path in open_streams(run.header):
@@ -159,11 +173,15 @@ class Fleet:
 
     def tick(self, now: float) -> None:
         self.pool.relieve()
+        self._turns.admit()
         for reader in self._readers.values():
             reader.check(now)
         for run in self.runs.values():
             if run.is_caught_up and not run.header.is_retired and not is_wandb(run.source):  # see wandb_sources.py
                 run.tick(now)
+            run.rest_if_ended(now)
+        for run in list(islice((run for run in self.runs.values() if run.is_due_to_wake(now)), _WOKEN_AT_ONCE)):
+            run.wake_briefly(now)
 
     async def retire(self, now: float) -> None:
         """Past retention a run's data goes. Its cursors stay for as long as any of its files does."""
@@ -176,10 +194,11 @@ class Fleet:
                     if run.key in self.runs and run.header.is_retired:
                         await self._let_go(run)
                         self._forget(run.key)
-        for run in self.runs.values():
-            if run.is_caught_up and run.header.active_at < oldest and not run.header.is_retired:
+        for run in [run for run in self.runs.values() if not run.header.is_retired]:
+            if run.is_caught_up and run.header.active_at < oldest and run.key in self.runs:
                 log.info("run_retired", run=run.name)
                 run.retire(self._ids.of(run.header.id))
+                await asyncio.sleep(0)
 
     async def until_caught_up(self, most_seconds: float) -> None:
         deadline = time.monotonic() + most_seconds
@@ -190,12 +209,10 @@ class Fleet:
         """Retire the run that has been quiet for longest, if it has ended or was last heard before this time."""
 
         def last_heard(run: WatchedRun) -> float:
-            return run.state.life.last_arrival or run.header.active_at
+            return run.life.last_arrival or run.header.active_at
 
         quiet = (run for run in self.visible() if run.is_caught_up and last_heard(run) < newer_than)
-        gone = (
-            run for run in quiet if run.state.life.state != "running" or newer_than - last_heard(run) > _QUIET_SECONDS
-        )
+        gone = (run for run in quiet if run.life.state != "running" or newer_than - last_heard(run) > _QUIET_SECONDS)
         if (run := min(gone, key=last_heard, default=None)) is not None:
             log.info("run_retired", run=run.name, reason="limits.runs")
             run.retire(self._ids.of(run.header.id))
@@ -213,7 +230,7 @@ class Fleet:
                     if run.key in self.runs and not any(os.fsdecode(new) in self.by_path for _, new in paths):
                         await self._let_go(run)
                         run.revise(streams=[renamed(stream, moved) for stream in run.header.streams])
-                        self._watch(run)
+                        self._watch(run, time.time())
 
     async def close(self) -> None:
         for run in list(self.runs.values()):
@@ -232,26 +249,31 @@ class Fleet:
         stream = StoredStream(path=os.fsencode(source), source=clean_text(source), pattern=os.fsencode(source))
         self.begin(name_runs([PurePath(name)], self.names())[0], [stream], is_backlog=is_backlog, is_settled=True)
 
-    async def _resume(self, key: str) -> WatchedRun:
-        run = await WatchedRun.resume(key, self._around)
+    async def _resume(self, key: str, names_taken: set[str]) -> WatchedRun:
+        run = await WatchedRun.resume(key, self._shelved[key], self._around)
         del self._shelved[key]
-        if self.named(run.name):
-            run.revise(name=name_runs([PurePath(run.source)], self.names())[0])
+        if run.name in names_taken:
+            run.revise(name=name_runs([PurePath(run.source)], names_taken)[0])
+        names_taken.add(run.name)
         # While it was shelved, another run may have taken one of its logs.
         streams = [
             replace(one, is_closed=True) if os.fsdecode(one.path) in self.by_path else one for one in run.header.streams
         ]
         if streams != run.header.streams:
             run.revise(streams=streams)
-        return self._watch(run)
+        return self._watch(run, run.header.active_at)
 
-    def _watch(self, run: WatchedRun) -> WatchedRun:
+    def _watch(self, run: WatchedRun, written_at: float) -> WatchedRun:
         self.runs[run.key] = run
         self.by_path |= dict.fromkeys(open_streams(run.header), run)
         if self.by_path.get(_JOBS) is run:
             run.is_caught_up = True
+            return run
+        reader = self._readers[run.key] = RunReader(run, self._around, self.poller, self._turns)
+        if run.is_resting or not reader.followers():
+            reader.begin()
         else:
-            self._readers[run.key] = RunReader(run, self._around, self.poller, self._turns)
+            self._turns.enter(reader, written_at)
         return run
 
     async def _let_go(self, run: WatchedRun) -> None:

@@ -82,9 +82,9 @@ class Grouping:
                 for run in ready:
                     run.backlog_held_until = 0.0
                     if run.key in fleet.runs and (stages[run.key] == len(_STAGES) or self._is_named_by_config(run)):
-                        run.revise(is_settled=True)
+                        run.settle()
         async with fleet.changing:
-            for run in fleet.visible():
+            for run in [run for run in fleet.visible() if len(run.header.streams) > 1 and not run.is_resting]:
                 self._part_with_forked_launch(run)
 
     async def forget_refusals(self) -> None:
@@ -138,7 +138,7 @@ class Grouping:
         for group in groups:
             owners = list(dict.fromkeys(fleet.by_path[path] for path in group.paths if path in fleet.by_path))
             able = (run for run in owners if _can_take(run, group))
-            heir = max(able, key=lambda run: run.state.life.records, default=None)
+            heir = max(able, key=lambda run: run.life.records, default=None)
             others = [run for run in owners if run is not heir]
             if not all(map(_can_be_read_again, others)):
                 group, heir, others = group.only(new), None, []
@@ -153,8 +153,9 @@ class Grouping:
             else:
                 self._extend(heir, group, streams, others)
         names = self._names([one[:2] for one in beginning], fleet.names())
-        for name, (_, streams, is_backlog) in zip(names, beginning, strict=True):
-            fleet.begin(name, streams, is_backlog=is_backlog)
+        for name, (group, streams, is_backlog) in zip(names, beginning, strict=True):
+            written_at = max(new[path].modified if path in new else time.time() for path in group.paths)
+            fleet.begin(name, streams, is_backlog=is_backlog, written_at=written_at)
 
     def _streams_of(self, group: Group, new: Mapping[str, Found]) -> list[StoredStream]:
         """All at their beginning."""
@@ -220,8 +221,10 @@ class Grouping:
 
 
 def _stage(run: WatchedRun) -> int:
-    life = run.state.life
+    life = run.life
     has_begun = life.records or (life.bar_step or 0) >= OPENING_RECORDS
+    if has_begun and run.is_resting:
+        return len(_STAGES)  # it has shown all that it will
     return bisect_right(_STAGES, life.records) if has_begun else 0
 
 
@@ -234,7 +237,7 @@ def _can_take(run: WatchedRun, group: Group) -> bool:
 def _with_turns_counted_on(run: WatchedRun, added: list[StoredStream], offsets: dict[str, int]) -> list[StoredStream]:
     """A copy that begins with the first attempt cannot be fitted in after a restart. It is kept, out of turn."""
     is_too_late = (
-        run.state.life.attempt > 1 or run.header.lacks_history or run.pipeline.state.assembly.attempt.has_unseen_records
+        run.life.attempt > 1 or run.header.lacks_history or run.pipeline.state.assembly.attempt.has_unseen_records
     )
     ignored = {one.track for one in run.header.streams if one.turn == _NEVER_IN_TURN}
     ignored |= {one.track for one in added if is_too_late and one.turn == 0 and one.track not in offsets}
@@ -249,7 +252,7 @@ def _can_be_read_again(run: WatchedRun) -> bool:
     if any(map(is_series, streams)):
         return not run.header.is_retired
     in_current_files = sum(mark.offset for stream in streams.values() for mark in marks_of(stream.cursor)[-1:])
-    return not run.header.is_retired and in_current_files >= run.state.life.bytes_read
+    return not run.header.is_retired and in_current_files >= run.life.bytes_read
 
 
 def _gone(paths: list[str]) -> set[str]:

@@ -17,7 +17,7 @@ def subject_of(run: WatchedRun, alert: Alert | None = None) -> Subject:
         "run": run.name,
         "source": run.source,
         "verdict": run.snapshot().verdict,
-        "step": alert.step if alert else run.state.life.step,
+        "step": alert.step if alert else run.life.step,
         "rule": alert and alert.rule,
         "severity": alert and alert.severity,
     }
@@ -26,13 +26,13 @@ def subject_of(run: WatchedRun, alert: Alert | None = None) -> Subject:
 
 def first_onset(run: WatchedRun) -> int | None:
     """Of any fault that still stands."""
-    faults = [one for one in run.state.book.alerts if one.incident and one.attempt == run.state.life.attempt]
+    faults = [one for one in run.book.alerts if one.incident and one.attempt == run.life.attempt]
     onsets = [one.onset_step for one in faults if one.ending in (None, "run_ended") and one.onset_step is not None]
     return min(onsets, default=None)
 
 
 def _checkpoint_search(run: WatchedRun) -> CheckpointSearch:
-    life, onset, streams = run.state.life, first_onset(run), open_streams(run.header)
+    life, onset, streams = run.life, first_onset(run), open_streams(run.header)
     outputs = [value for name, value in run.state.settings.items() if name.rpartition(".")[2] in _OUTPUT_SETTINGS]
     outputs += [places.path_of(path) for path in streams if places.kind_of(path) == "checkpoints"]
     outputs += [str(PurePath(path).parent) for path in streams if places.kind_of(path) in ("callback", "state")]

@@ -1,5 +1,6 @@
 """The daemon's dashboard JSON, served and written. Keys that others keep in the file stay as they are."""
 
+import asyncio
 import time
 from datetime import datetime
 from pathlib import Path
@@ -34,12 +35,17 @@ class LiveDashboard:
     async def render(self, jobs: list[JobView]) -> bytes:
         document = {key: dict(value) if isinstance(value, dict) else value for key, value in self._foreign.items()}
         runs = self._fleet.visible()
-        with_series = [run for run in runs if dashboard.has_series(run.state)]
+        with_series, comparisons = [], []
+        for run in runs:
+            state = run.state
+            with_series += [run] if dashboard.has_series(state) else []
+            comparisons += state.comparisons
+            await asyncio.sleep(0)
         taken = {run.name for run in with_series}
         most_rows = min(self._fleet.config.limits.dashboard_rows, max(MAX_ROWS // max(len(with_series), 1), 2))
         for run in with_series:
             await self._add_run(document, run, taken, most_rows)
-        if comparisons := [row for run in runs for row in run.state.comparisons]:
+        if comparisons:
             document["comparisons"] = latest_comparisons(comparisons)
         document["updated_at"] = datetime.now().astimezone().isoformat(timespec="seconds")
         document["rollwatch"] = {
@@ -76,9 +82,9 @@ class LiveDashboard:
 
     async def _add_run(self, document: dashboard.Document, run: WatchedRun, taken: set[str], most_rows: int) -> None:
         """Under its own name always, and under its role and phase unless another log has those."""
-        name, source, identity = run.name, run.source, dashboard.identify(run.state, run.name, run.source)
-
-        summary, rows = dashboard.summary_entry(run.state), dict(run.state.history.rows)
+        name, source, state = run.name, run.source, run.state
+        identity, summary = dashboard.identify(state, name, source), dashboard.summary_entry(state)
+        rows = dict(state.history.rows)
 
         def read(history: History) -> tuple[msgspec.Raw, dashboard.Document]:
             entry = dashboard.series_entry(dashboard.read_rows(history, rows, most_rows), source, identity)

@@ -21,8 +21,9 @@ from rollwatch.daemon.service.notify.announcer import Announcer
 from rollwatch.daemon.service.notify.outbox import Outbox
 from rollwatch.daemon.service.notify.webhooks import Receiver, receivers_of
 from rollwatch.daemon.service.searches import Searches
+from rollwatch.daemon.service.surroundings import Surroundings
 from rollwatch.daemon.service.wandb_sources import WandbSources
-from rollwatch.daemon.service.watched import Surroundings, WatchedRun
+from rollwatch.daemon.service.watched import WatchedRun
 from rollwatch.daemon.sources.wandb_address import is_wandb
 from rollwatch.daemon.store.store import Store
 from rollwatch.exporters.views import JobView
@@ -73,7 +74,7 @@ class Parts:
         await self.searches.configure(tuple(filterfalse(is_wandb, settings.config.sources)))
         self.grouping.reconsider_named_runs()
         for run in self.fleet.visible():
-            for name in run.state.failed_jobs.keys() - self.supervisor.specs.keys():
+            for name in run.failed_jobs.keys() - self.supervisor.specs.keys():
                 run.note_job(JobResult(name, failed=False, summary=""), run.header.active_at)
         self.dashboard.is_stale = True
         await self.store.commit()

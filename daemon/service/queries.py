@@ -56,7 +56,8 @@ async def series_json(store: Store, run: WatchedRun, query: SeriesQuery) -> byte
 
 
 async def with_detail(store: Store, run: WatchedRun) -> RunSnapshot:
-    snapshot, totals, comparisons = run.snapshot(), dict(run.state.totals), run.state.comparisons
+    snapshot, state = run.snapshot(), run.state
+    totals, comparisons = dict(state.totals), state.comparisons
 
     def read(history: History) -> RunSnapshot:
         from rollwatch.processors.history.detail import take_detail

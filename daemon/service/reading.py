@@ -1,4 +1,4 @@
-"""Reads each run's streams in rounds, and lets the runs take fair turns."""
+"""Reads one run's streams, in rounds."""
 
 import asyncio
 import os
@@ -7,42 +7,38 @@ from contextlib import ExitStack
 from functools import partial
 
 from rollwatch.daemon.runs import refill
-from rollwatch.daemon.service.watched import Surroundings, WatchedRun
+from rollwatch.daemon.service.surroundings import Surroundings
+from rollwatch.daemon.service.turns import Turns
+from rollwatch.daemon.service.watched import WatchedRun
 from rollwatch.daemon.sources import places
 from rollwatch.daemon.sources.files import FileSource, Followed, Poller
 from rollwatch.daemon.sources.follower import Follower
 from rollwatch.daemon.sources.past import open_past
 from rollwatch.daemon.sources.pipes import STDIN, JournalSource, StdinSource, stream_name
-from rollwatch.daemon.sources.reading import Source
 from rollwatch.daemon.sources.series import SeriesFollower
 from rollwatch.daemon.store.schema import StoredStream
 
 _HUNG_SECONDS = 60.0
 _PAUSE_AFTER_BUG_SECONDS = 5.0
-_BYTES_IN_FLIGHT = 2 * 2**20
-_CHUNK_BYTES = (32 * 2**10, 512 * 2**10)
 
-
-class Turns:
-    """One chunk is judged per turn of the loop, so that a scrape never queues behind every busy file."""
-
-    def __init__(self) -> None:
-        self.lock = asyncio.Lock()
-        self.streams_reading = 0
-
-    def chunk_bytes(self) -> int:
-        smallest, largest = _CHUNK_BYTES
-        return min(max(_BYTES_IN_FLIGHT // max(self.streams_reading, 1), smallest), largest)
+Source = FileSource | StdinSource | JournalSource
 
 
 class RunReader:
+    """It has a task only while there is something to read, or a pipe to wait on."""
+
     def __init__(self, run: WatchedRun, around: Surroundings, poller: Poller, turns: Turns) -> None:
         self._run, self._around, self._poller, self._turns = run, around, poller, turns
         self._sources: dict[int, Source] = {}
         self._reading_since: float | None = None
-        self._streams_changed = asyncio.Event()
+        self._task: asyncio.Task[None] | None = None
+        self._needs_refill = run.header.lacks_history
+        self._may_have_news = self._holds_files = self._has_begun = self._is_closed = False
         self.update_streams()
-        self._task = asyncio.create_task(self._follow())
+
+    @property
+    def is_resting(self) -> bool:
+        return self._run.is_resting
 
     def followers(self) -> list[Followed]:
         return [source.follower for source in self._sources.values() if isinstance(source, FileSource)]
@@ -51,15 +47,31 @@ class RunReader:
         for number, stream in enumerate(self._run.header.streams):
             if number not in self._sources and not stream.is_closed:
                 self._sources[number] = self._source_for(stream)
-        self._streams_changed.set()
+        self.nudge()
+
+    def begin(self) -> None:
+        self._has_begun = True
+        if self.is_resting and not self._needs_refill:
+            self._watch_files()
+        else:
+            self.nudge()
+
+    def nudge(self) -> None:
+        self._may_have_news = True
+        if self._task is None and self._has_begun and not self._is_closed:
+            self._task = asyncio.create_task(self._follow())
 
     def check(self, now: float) -> None:
         if self._reading_since is not None and now - self._reading_since > _HUNG_SECONDS:
             self._run.cannot_be_read("reading it has hung; is its mount alive?")
+        if self._holds_files and self.is_resting:
+            self.nudge()
 
     async def close(self) -> None:
-        self._task.cancel()
-        await asyncio.wait([self._task])
+        self._is_closed = True
+        if (task := self._task) is not None:
+            task.cancel()
+            await asyncio.wait([task])
         for source in self._sources.values():
             await source.close()
 
@@ -74,25 +86,44 @@ class RunReader:
         return FileSource(Follower(places.path_of(path), stream.cursor), self._poller)
 
     async def _follow(self) -> None:
-        run, needs_refill = self._run, self._run.header.lacks_history
-        while not run.state.input_ended:
+        run = self._run
+        while self._may_have_news or not run.is_caught_up:
+            self._may_have_news = False
             try:
-                if needs_refill:
-                    needs_refill = False
+                if self._needs_refill:
+                    self._needs_refill = False
                     await self._refill()
                 await self._read_round()
-                if run.is_caught_up and not run.state.input_ended:
-                    await self._wait()
+                if run.is_caught_up:
+                    self._turns.leave(self)
+                    await self._after_catching_up()
             except Exception as error:
                 self._around.faults.record("source", error, run.name)
                 run.cannot_be_read(f"internal error: {error!r}")
                 await asyncio.sleep(_PAUSE_AFTER_BUG_SECONDS)
+                self._may_have_news = True
+        self._task = None
+        self._watch_files()
+
+    async def _after_catching_up(self) -> None:
+        self._holds_files = not self.is_resting
+        for source in list(self._sources.values()):
+            if isinstance(source, FileSource):
+                if not self._holds_files:
+                    await source.release()
+            elif not self._run.state.input_ended:
+                await source.wait()
+                self._may_have_news = True
+
+    def _watch_files(self) -> None:
+        for follower in self.followers():
+            self._poller.watch(follower, self)
 
     async def _read_round(self) -> None:
-        self._streams_changed.clear()
         for number in [number for number in self._sources if self._run.header.streams[number].is_closed]:
             await self._sources.pop(number).close()
-        wanted = [number for number in self._run.pipeline.wanted() if number in self._sources]
+        in_order = self._sources if self.is_resting else self._run.pipeline.wanted()
+        wanted = [number for number in in_order if number in self._sources]
         self._turns.streams_reading += len(wanted)
         try:
             self._reading_since = time.time()
@@ -103,16 +134,6 @@ class RunReader:
                 self._run.take(readings, time.time())
         finally:
             self._turns.streams_reading -= len(wanted)
-
-    async def _wait(self) -> None:
-        signs = self._streams_changed.wait(), *(source.wait() for source in self._sources.values())
-        waits = [asyncio.ensure_future(sign) for sign in signs]
-        try:
-            done, _ = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for wait in waits:
-                wait.cancel()
-        done.pop().result()
 
     async def _refill(self) -> None:
         run, state = self._run, self._run.pipeline.state

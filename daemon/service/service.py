@@ -146,8 +146,8 @@ class Service:
         self._parts.wandb.tick(now)
         if not self._parts.is_restored:
             return
-        self._parts.supervisor.tick(now, lambda: [subject_of(run) for run in runs if run.state.life.state == "running"])
-        incidents = Counter(one.severity for run in runs for one in run.state.book.incidents if not one.ending)
+        self._parts.supervisor.tick(now, lambda: [subject_of(run) for run in runs if run.life.state == "running"])
+        incidents = Counter(one.severity for run in runs for one in run.book.incidents if not one.ending)
         status = f"Runs: {len(runs)}; open incidents: {incidents['critical']} critical, {incidents['warning']} warning"
         if (status := self._answers.why_not_ready() or status) != self._status:
             self._status = status

@@ -97,7 +97,7 @@ class WandbSources:
                 known_until = max(mirror.polled_at, source.polled_at)
                 run.is_delayed = now - known_until > _OUT_OF_TOUCH_SECONDS
                 is_cut_off = source.failures >= _FAILURES_OF_AN_OUTAGE and path not in source.reached
-                if is_cut_off and run.state.life.state in _NOT_ENDED:
+                if is_cut_off and run.life.state in _NOT_ENDED:
                     run.is_delayed = True
                     run.tick(now, source.fault)
                 elif known_until:
@@ -132,7 +132,7 @@ class WandbSources:
         return max(self._fleet.config.limits.runs - len(self._fleet.visible()), 0)
 
     def _request(self, source: _Source, now: float) -> Request:
-        live = (run for run in self._runs_of(source).values() if run.state.life.state in _NOT_ENDED)
+        live = (run for run in self._runs_of(source).values() if run.life.state in _NOT_ENDED)
         return Request(
             source.address,
             self._fleet.config.wandb,

@@ -3,46 +3,47 @@
 import os
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import partial
 
 from msgspec.structs import replace
 
 from rollwatch.daemon import own_secrets
-from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.formats.sieve import sift
-from rollwatch.daemon.logs import Faults, log
+from rollwatch.daemon.logs import log
 from rollwatch.daemon.runs import saving
-from rollwatch.daemon.runs.pipeline import Piece, Pipeline, PipelineState, Stream
+from rollwatch.daemon.runs.pipeline import Piece, Pipeline, PipelineState
 from rollwatch.daemon.service.clock import shift_life
 from rollwatch.daemon.service.notify.news import News, has_news, take_news
 from rollwatch.daemon.service.standing import as_behind, with_acknowledgements
+from rollwatch.daemon.service.surroundings import Surroundings
 from rollwatch.daemon.service.unsaved import Unsaved
+from rollwatch.daemon.service.workings import Rest, Workings
 from rollwatch.daemon.sources.reading import Reading
 from rollwatch.daemon.store.chunks import Chunk
-from rollwatch.daemon.store.schema import Acknowledgement, Announced, JournalPart, RunHeader, StoredStream
-from rollwatch.daemon.store.store import Store
+from rollwatch.daemon.store.schema import (
+    Acknowledgement,
+    Announced,
+    JournalPart,
+    RunHeader,
+    RunOutline,
+    StoredRun,
+    StoredStream,
+)
 from rollwatch.processors.events import Arrival, Event, Skipped
+from rollwatch.processors.incidents.alerts import AlertBook
+from rollwatch.processors.life import Life
 from rollwatch.processors.snapshot import Mute, RunSnapshot
 from rollwatch.processors.state import RunState
 
 _PAUSE_SECONDS = 2.0
 _BEHIND_SECONDS = 2.0
+_VERDICT_SECONDS = 600.0  # an error that has not been judged by then never will be
 _EXPECTED_SKIPS = {"repeated", "stray"}  # healthy logs are full of these
-
-
-@dataclass
-class Surroundings:
-    config: Config
-    store: Store
-    faults: Faults
-    on_change: Callable[["WatchedRun"], None]
-    mutes_of: Callable[[str, float], list[Mute]] = lambda *_: []
 
 
 class WatchedRun:
     def __init__(
-        self, key: str, header: RunHeader, announced: Announced, state: PipelineState, around: Surroundings
+        self, key: str, header: RunHeader, announced: Announced, state: PipelineState | Rest, around: Surroundings
     ) -> None:
         self.key, self.header = key, header
         self.is_caught_up = False
@@ -51,22 +52,24 @@ class WatchedRun:
         self.backlog_held_until = 0.0
         self.read_error: str | None = None
         self._announced, self._around, self._unsaved = announced, around, Unsaved(around.store, key)
+        self._workings = Workings(key, header, state, around, self._changed)
         self._has_been_read = False
         self._behind_since = 0.0
         self._mutes_at_last_news: list[Mute] | None = None
-        self._snapshot: RunSnapshot | None = None
         self._streams_caught_up: set[int] = set()
-        self._skips_logged = _EXPECTED_SKIPS | set(state.run.skipped)
-        self._build(state)
 
     @classmethod
     def begin(cls, header: RunHeader, around: Surroundings) -> "WatchedRun":
-        run = cls(header.id, header, Announced(), PipelineState(header.name, []), around)
+        run = cls(header.id, header, Announced(), Rest.before_reading(), around)
         run._changed()
         return run
 
     @classmethod
-    async def resume(cls, key: str, around: Surroundings) -> "WatchedRun":
+    async def resume(cls, key: str, known: RunHeader, around: Surroundings) -> "WatchedRun":
+        if isinstance(known, RunOutline) and known.view and known.view.conditions == around.conditions:
+            run = cls(key, saving.header_of(known), known.announced, Rest.of(known), around)
+            run.is_caught_up = True
+            return run
         stored, journal = await around.store.load_run(key)
         state = saving.remembered(stored) or await around.store.read_history(key, partial(saving.recalled, stored))
         run = cls(key, saving.header_of(stored), stored.announced, state, around)
@@ -83,34 +86,80 @@ class WatchedRun:
 
     @property
     def source(self) -> str:
-        return self.pipeline.state.source
+        return self._workings.source
+
+    @property
+    def pipeline(self) -> Pipeline:
+        """Wakes a run that is at rest."""
+        return self._workings.pipeline
 
     @property
     def state(self) -> RunState:
-        return self.pipeline.state.run
+        """For reading. Of a run at rest it is fetched, unlike `life`, `book` and `failed_jobs`."""
+        return self._workings.state().run
+
+    @property
+    def life(self) -> Life:
+        return self._workings.facts.life
+
+    @property
+    def book(self) -> AlertBook:
+        return self._workings.facts.book
+
+    @property
+    def failed_jobs(self) -> dict[str, str]:
+        return self._workings.facts.failed_jobs
+
+    @property
+    def is_resting(self) -> bool:
+        return self._workings.view is not None
 
     @property
     def is_dirty(self) -> bool:
         return bool(self._unsaved)
 
-    def snapshot(self) -> RunSnapshot:
-        self._snapshot = self._snapshot or with_acknowledgements(self.pipeline.snapshot(), self.header.acknowledged)
-        now, snapshot = time.time(), self._snapshot
+    def snapshot(self, *, is_brief: bool = False) -> RunSnapshot:
+        now = time.time()
+        snapshot = with_acknowledgements(self._workings.snapshot(is_brief=is_brief), self.header.acknowledged)
         if mutes := self._around.mutes_of(self.name, now):
             snapshot = replace(snapshot, mutes=mutes)
         # A live run is behind for a moment after each burst of lines, which is not worth a word.
         is_behind = not self.is_caught_up and now - self._behind_since > _BEHIND_SECONDS
         return as_behind(snapshot, self.behind_bytes) if is_behind else snapshot
 
+    def rest_if_ended(self, now: float) -> None:
+        header, workings = self.header, self._workings
+        if not (workings.is_awake and (header.is_retired or _is_over(self.life, now))):
+            return
+        is_busy = not self.is_caught_up or self.read_error or header.lacks_history or now < workings.awake_until
+        if not is_busy and all(stream.path.startswith(b"/") for stream in header.streams):  # a pipe's end is not stored
+            self._changed()
+            self._report()
+            self._stage(workings.rest)
+
+    def is_due_to_wake(self, now: float) -> bool:
+        """Whether it rests under another config, or with alerts that its silence should now end."""
+        if (view := self._workings.view) is None:
+            return False
+        has_open_alerts = self._is_idle(now) and (self.book.firing() or self.book.lingering())
+        return bool(has_open_alerts) or view.conditions != self._around.conditions
+
+    def wake_briefly(self, now: float) -> None:
+        self.revise()
+        if not self.header.is_retired:
+            self.tick(now)
+        self.rest_if_ended(now)
+
     def acknowledge(self, by_incident: dict[int, Acknowledgement]) -> None:
-        kept = {incident.number for incident in self.state.book.incidents}
+        kept = {incident.number for incident in self.book.incidents}
         self.header.acknowledged = {n: one for n, one in (self.header.acknowledged | by_incident).items() if n in kept}
         self._changed()
         self._report()
 
     def shift_clock(self, seconds: float, now: float) -> None:
-        shift_life(self.state.life, seconds, now)
-        self._changed()
+        if self._workings.is_awake:
+            shift_life(self.life, seconds, now)
+            self._changed()
 
     def take(self, readings: Mapping[int, Reading], now: float) -> None:
         """Take one round of reads, by stream."""
@@ -119,21 +168,23 @@ class WatchedRun:
         if error and error != self.read_error:
             log.warning("read_failed", run=self.name, source=self.source, error=error)
         if parts:
+            skipped_before = _reasons_skipped(self.pipeline.state.run)
             self._play(parts)
             self._unsaved.add_to_journal(parts)
-            self._log_new_skips()
+            self._log_skips(_reasons_skipped(self.state) - skipped_before)
         for number, reading in readings.items():
             if reading.unfinished and self.pipeline.glimpse(number, own_secrets.removed_from(reading.unfinished)):
                 self._changed()
         if any(reading.ended for reading in readings.values()):
             self.pipeline.end()
             self._changed()
-        self._unsaved.add_to_history(self.pipeline.run.take_history())
+        if not self.is_resting:
+            self._unsaved.add_to_history(self.pipeline.run.take_history())
         self._has_been_read |= any(reading.written_at is not None for reading in readings.values())
         self.read_error, self.behind_bytes = error, sum(reading.behind_bytes for reading in readings.values())
         if self.is_caught_up:
             self._behind_since = now
-        self.is_caught_up = not any(stream.lane.has_more for stream in self.pipeline.state.streams)
+        self.is_caught_up = not any(map(self._lane_has_more, range(len(self.header.streams))))
         if self.is_caught_up and self.header.is_backlog:
             self.tick(now)
         self._report()
@@ -142,11 +193,12 @@ class WatchedRun:
         self.read_error, self.is_caught_up = error, True
 
     def tick(self, now: float, outage: str | None = None) -> None:
-        book, life = self.state.book, self.state.life
-        before = book.changes, life.state
-        is_idle = (
-            life.last_arrival is not None and now - life.last_arrival >= self._around.config.limits.idle_hours * 3600
-        )
+        if self.is_resting:
+            if self.header.is_backlog or self._announced.held:
+                self._report()
+            return
+        book, life = self.pipeline.state.run.book, self.life
+        before, is_idle = (book.changes, life.state), self._is_idle(now)
         if now - (life.last_arrival or now) >= _PAUSE_SECONDS and self.pipeline.pause(may_go_on=True):
             self._unsaved.add_to_history(self.pipeline.run.take_history())
             self._changed()
@@ -164,12 +216,14 @@ class WatchedRun:
             return None
         ends_backlog = self.header.is_backlog and self._has_been_read
         is_released = bool(self._announced.held) and self._around.mutes_of(self.name, now) != self._mutes_at_last_news
-        if not self.is_caught_up or not (ends_backlog or is_released or has_news(self.state, self._announced)):
+        if not self.is_caught_up or not (
+            ends_backlog or is_released or has_news(self.life, self.book, self._announced)
+        ):
             return None
         self.header.is_backlog &= not ends_backlog
         mutes = self._mutes_at_last_news = self._around.mutes_of(self.name, now)
         self._changed()
-        return take_news(self.state, self._announced, mutes, is_backlog=ends_backlog, now=now)
+        return take_news(self.life, self.book, self._announced, mutes, is_backlog=ends_backlog, now=now)
 
     def claim_job(self, incident: int, job: str) -> bool:
         """True the first time, since one failure starts a job once."""
@@ -190,7 +244,11 @@ class WatchedRun:
         """Change fields of the header, or with none take in a new config. Streams may be added, but never removed."""
         for name, value in changes.items():
             setattr(self.header, name, value)
-        self._build(self.pipeline.state)
+        self._workings.rebuild()
+        self._changed()
+
+    def settle(self) -> None:
+        self.header.is_settled = True
         self._changed()
 
     def absorb(self, other: "WatchedRun") -> None:
@@ -216,26 +274,17 @@ class WatchedRun:
     def retire(self, new_id: str) -> None:
         """Forget all but the cursors. Whatever its logs say later is a new run."""
         self._announced = Announced()
-        self._build(PipelineState(self.name, []))
+        self._workings.rebuild(PipelineState(self.name, []))
         self._unsaved.replace_history([])
         self.revise(id=new_id, acknowledged={}, is_retired=True, is_backlog=False, lacks_history=False)
         self._report()
+        self.rest_if_ended(time.time())
 
-    def _build(self, state: PipelineState) -> None:
-        stored = self.header.streams
-        state.name = self.name
-        state.streams += (Stream.of(os.fsdecode(one.path), one.source) for one in stored[len(state.streams) :])
-        for one, stream in zip(stored, state.streams, strict=True):
-            stream.source, stream.info = (
-                one.source,
-                replace(stream.info, launch=one.launch, track=one.track, turn=one.turn, rank=one.rank),
-            )
-            stream.lane.has_more &= not one.is_closed
-        self.pipeline = Pipeline(state, self._around.config, partial(self._around.faults.record, run=self.name))
-        self._snapshot = None
+    def _is_idle(self, now: float) -> bool:
+        return now - (self.life.last_arrival or now) >= self._around.config.limits.idle_hours * 3600
 
     def _changed(self) -> None:
-        self._snapshot = None
+        self._workings.forget_snapshot()
         self._unsaved.need_document()
         self._around.store.stage_later(self.key, self._stage)
 
@@ -244,11 +293,12 @@ class WatchedRun:
             self._around.store.stage_later(self.key, self._stage)
         self._around.on_change(self)
 
-    def _stage(self) -> None:
+    def _stage(self, document: Callable[[Announced], StoredRun] | None = None) -> None:
         if rows_lost := self._unsaved.stage_history():
             self.state.skipped["history_not_saved"] = self.state.skipped.get("history_not_saved", 0) + rows_lost
-            self.header.lacks_history, self._snapshot = True, None
-        self._unsaved.stage_state(lambda: saving.as_stored(self.header, self._announced, self.pipeline.state))
+            self.header.lacks_history = True
+            self._workings.forget_snapshot()
+        self._unsaved.stage_state(partial(document or self._workings.document, self._announced))
 
     def _part(self, number: int, reading: Reading, now: float) -> JournalPart | None:
         """None if the read has changed nothing."""
@@ -272,10 +322,11 @@ class WatchedRun:
         )
 
     def _lane_has_more(self, number: int) -> bool:
-        return self.pipeline.state.streams[number].lane.has_more
+        return not self.is_resting and self.pipeline.state.streams[number].lane.has_more
 
     def _play(self, parts: list[JournalPart]) -> None:
-        header, pieces, self._snapshot = self.header, [], None
+        header, pieces = self.header, []
+        self._workings.forget_snapshot()
         for part in parts:
             stream, arrival = header.streams[part.stream], None
             stream.cursor = part.cursor or stream.cursor
@@ -288,13 +339,21 @@ class WatchedRun:
         self.pipeline.feed(pieces)
         self.pipeline.apply(*[Skipped("cut_short")] * sum(part.lines_cut for part in parts))
 
-    def _log_new_skips(self) -> None:
-        for reason in self.state.skipped.keys() - self._skips_logged:
-            self._skips_logged.add(reason)
-            log.warning("line_skipped", run=self.name, reason=reason, note="further ones are only counted")
-        if self.state.signals.labels_dropped and "labels" not in self._skips_logged:
-            self._skips_logged.add("labels")
-            log.warning("label_skipped", run=self.name, reason="too_many_labels", note="further ones are only counted")
+    def _log_skips(self, reasons: set[str]) -> None:
+        for reason in reasons - _EXPECTED_SKIPS:
+            event = "label_skipped" if reason == "too_many_labels" else "line_skipped"
+            log.warning(event, run=self.name, reason=reason, note="further ones are only counted")
+
+
+def _reasons_skipped(state: RunState) -> set[str]:
+    return {*state.skipped, *["too_many_labels"] * bool(state.signals.labels_dropped)}
+
+
+def _is_over(life: Life, now: float) -> bool:
+    """Whether the run has ended, and time alone will change nothing in it."""
+    has_open_error = life.suspect is not None and life.fatal is None
+    needed_seconds = _VERDICT_SECONDS if has_open_error else _PAUSE_SECONDS
+    return life.state not in ("waiting", "running") and now - (life.last_arrival or now) >= needed_seconds
 
 
 def open_streams(header: RunHeader) -> dict[str, StoredStream]:

@@ -1,9 +1,11 @@
 """Files as sources. They are polled, because inotify misses what other hosts write to a shared mount."""
 
 import asyncio
+import math
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from itertools import count
 from typing import Protocol
 
 from aiofiles.os import wrap
@@ -14,6 +16,7 @@ from rollwatch.daemon.sources.threads import BlockingPool
 
 _PATIENCE_SECONDS = 1.0
 _SLOW_POLL_SECONDS = 2.0
+_RESTING_AT_ONCE = 100
 
 
 class Followed(Protocol):
@@ -29,27 +32,36 @@ class Followed(Protocol):
     def close(self) -> None: ...
 
 
+class Listener(Protocol):
+    @property
+    def is_resting(self) -> bool:
+        """Its run has ended, so news is unlikely and not urgent."""
+
+    def nudge(self) -> None: ...
+
+
 class Poller:
     """One thread asks every idle file for news, since waking the event loop costs far more than a `stat`."""
 
     def __init__(self, pool: BlockingPool) -> None:
         self.pool = pool
-        self._waiting: dict[Followed, asyncio.Event] = {}
+        self._waiting: dict[Followed, Listener] = {}
+        self._turns = count()
         self._slow_folders: dict[str, float] = {}
 
-    async def wait(self, follower: Followed) -> None:
+    def watch(self, follower: Followed, listener: Listener) -> None:
+        """Nudge the listener, once, when the file may have news."""
         if self._slow_folders.get(os.path.dirname(follower.path), 0) > time.monotonic():
-            await asyncio.sleep(_SLOW_POLL_SECONDS)
-            return
-        event = self._waiting[follower] = asyncio.Event()
-        try:
-            await event.wait()
-        finally:
-            self._waiting.pop(follower, None)
+            asyncio.get_running_loop().call_later(_SLOW_POLL_SECONDS, listener.nudge)
+        else:
+            self._waiting[follower] = listener
+
+    def ignore(self, follower: Followed) -> None:
+        self._waiting.pop(follower, None)
 
     async def sweep(self, pause: Callable[[], float]) -> None:
         """Returns once a file has news, or has hung."""
-        watch = _Watch(self._waiting)
+        watch = _Watch(self._due)
         trip = asyncio.get_running_loop().run_in_executor(self.pool, watch.until_news, pause)
         stuck = None
         try:
@@ -64,24 +76,32 @@ class Poller:
             self._slow_folders[folder] = time.monotonic() + 30
             changed += [one for one in self._waiting if os.path.dirname(one.path) == folder]
         for follower in changed:
-            if event := self._waiting.pop(follower, None):
-                event.set()
+            if listener := self._waiting.pop(follower, None):
+                listener.nudge()
         if trip.done():
             trip.result()
 
+    def _due(self) -> list[Followed]:
+        """Files of ended runs take turns, so that thousands cost no more than a few."""
+        live, resting = list[Followed](), list[Followed]()
+        for follower, listener in self._waiting.copy().items():
+            (resting if listener.is_resting else live).append(follower)
+        turns = math.ceil(len(resting) / _RESTING_AT_ONCE) or 1
+        return live + resting[next(self._turns) % turns :: turns]
+
 
 class _Watch:
-    def __init__(self, followers: Iterable[Followed]) -> None:
+    def __init__(self, due: Callable[[], list[Followed]]) -> None:
         self.changed: list[Followed] = []
         self.is_called_off = False
-        self._followers = followers
+        self._due = due
         self._asking: tuple[Followed, float] | None = None
 
     def until_news(self, pause: Callable[[], float]) -> None:
         while not (self.changed or self.is_called_off):
             time.sleep(pause())
             now = time.time()
-            for follower in list(self._followers):
+            for follower in self._due():
                 if self.is_called_off:
                     return
                 self._asking = follower, time.monotonic()
@@ -99,12 +119,15 @@ class FileSource:
         self.follower = follower
         self._poller = poller
 
-    async def wait(self) -> None:
-        await self._poller.wait(self.follower)
-
     async def read(self, most_bytes: int) -> Reading:
+        self._poller.ignore(self.follower)
         reading: Reading = await wrap(self.follower.poll)(most_bytes, time.time(), executor=self._poller.pool)
         return reading
 
+    async def release(self) -> None:
+        """Close the file until it is next read."""
+        await wrap(self.follower.close)(executor=self._poller.pool)
+
     async def close(self) -> None:
+        self._poller.ignore(self.follower)
         self._poller.pool.submit(self.follower.close)

@@ -78,7 +78,9 @@ class Follower:
         return now >= self._look_again_at or self._signature() != self._seen
 
     def poll(self, most_bytes: int, now: float) -> Reading:
-        self._seen, self._look_again_at = self._signature(), now + _FULL_POLL_SECONDS
+        self._seen = self._signature()
+        quiet_seconds = now - self._current.place.modified_ns / 1e9 if self._current and self._current.fd is None else 0
+        self._look_again_at = now + max(_FULL_POLL_SECONDS, min(quiet_seconds, _RELEASE_SECONDS))
         try:
             reading = self._read_former(most_bytes, now) or self._read_current(most_bytes, now)
             self._failing_since = None

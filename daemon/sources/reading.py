@@ -1,7 +1,5 @@
 """What every source gives."""
 
-from typing import Protocol
-
 from msgspec import Struct
 
 
@@ -16,12 +14,3 @@ class Reading(Struct, frozen=True):
     unfinished: bytes = b""  # a last line with no newline, once it has stood still; it will come again in a block
     error: str | None = None
     ended: bool = False
-
-
-class Source(Protocol):
-    async def wait(self) -> None:
-        """Return when there may be something new."""
-
-    async def read(self, most_bytes: int) -> Reading: ...
-
-    async def close(self) -> None: ...

@@ -44,6 +44,10 @@ def temporary_database() -> sqlite3.Connection:
     return connection
 
 
+def empty() -> "StoredHistory":
+    return StoredHistory(temporary_database(), "")
+
+
 def _merge_small_chunks(connection: sqlite3.Connection, run: str, latest: Chunk) -> None:
     """A chunk is merged only with about as many newer rows as it holds, so a row is rewritten only a few times."""
     query = 'SELECT id, rows, cells, attempt FROM history WHERE run = ? AND "table" = ? ORDER BY id DESC LIMIT ?'

@@ -168,7 +168,7 @@ class StoredMute(Struct, frozen=True):
 
 
 class RunHeader(Struct, kw_only=True):
-    """The part of a stored run that is read without the rest."""
+    """What the daemon knows of a run, as against what its logs have said."""
 
     id: str
     name: str
@@ -191,10 +191,25 @@ class Memory(Struct):
     body: bytes
 
 
-class StoredRun(RunHeader, kw_only=True):
+class View(Struct, frozen=True):
+    """How a run at rest is shown. It needs no upgrades: under other `conditions` it is taken again."""
+
+    conditions: str
+    source: str
+    snapshot: bytes
+
+
+class RunOutline(RunHeader, kw_only=True):
+    """The part of a stored run that is read at start-up. Of a run at rest, no more is needed."""
+
     announced: Announced
     life: StoredLife
     book: StoredBook
+    failed_jobs: dict[str, str]
+    view: View | None = None  # only while the run is at rest, and then it has no journal
+
+
+class StoredRun(RunOutline, kw_only=True):
     signals: dict[str, StoredSignal]
     labels_dropped: int
     totals: dict[str, int]
@@ -206,7 +221,6 @@ class StoredRun(RunHeader, kw_only=True):
     phase: str | None
     settings: dict[str, str] = {}
     comparisons: list[dict[str, Any]]
-    failed_jobs: dict[str, str]
     memory: Memory | None  # None after the upgrade from version 1, whose journal has added nothing to the history
 
 

@@ -11,7 +11,7 @@ import msgspec
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.logs import log
 from rollwatch.daemon.store.chunks import DAMAGE, Chunk
-from rollwatch.daemon.store.database import Changes, Database
+from rollwatch.daemon.store.database import Changes, Database, peek
 from rollwatch.daemon.store.history import StoredHistory
 from rollwatch.daemon.store.schema import SETTINGS, JournalPart, Kind, StoredRun
 from rollwatch.processors.history.entries import History
@@ -30,7 +30,7 @@ class Store:
         self._database = database
         self._writer, self._reader = ThreadPoolExecutor(1, "store"), ThreadPoolExecutor(1, "history")
         self._committing = asyncio.Lock()
-        self._staged = Changes()
+        self._staged, self._under_way = Changes(), Changes()
         self._staged_history_bytes = 0
         self._stagers: dict[str, Callable[[], None]] = {}
 
@@ -47,6 +47,15 @@ class Store:
         staged, entries = self._staged.documents.get(("run", key)), list(self._staged.entries.get(key, ()))
         body, saved = (staged, []) if staged else await _on(self._writer, lambda: self._database.run(key))
         return decode(body, type=StoredRun), [decode(entry, type=list[JournalPart]) for entry in saved + entries]
+
+    def peek_run(self, key: str) -> StoredRun:
+        """The document of a run at rest. It blocks, but only to read one row, and waits for no commit."""
+        body = self._staged.documents.get(("run", key)) or self._under_way.documents.get(("run", key))
+        try:
+            body = body or peek(self._database.path.parent, "run", key)
+        except sqlite3.OperationalError:  # the file has been deleted, and only the writer still has it
+            body = self._writer.submit(self._database.run, key).result()[0]
+        return decode(body or b"", type=StoredRun)
 
     async def read_history(self, run: str, read: Callable[[History], Value]) -> Value:
         """Call `read`, off the event loop, on a history that holds all that the run has read so far."""
@@ -118,6 +127,7 @@ class Store:
             if not changes:
                 return
             try:
+                self._under_way = changes
                 await _on(self._writer, lambda: self._database.commit(changes))
             except sqlite3.Error as error:
                 changes.extend(self._staged)
@@ -127,6 +137,8 @@ class Store:
                 if self.failure is not None:
                     log.info("commit_recovered")
                 self.failure, self._staged_history_bytes = None, 0
+            finally:
+                self._under_way = Changes()
 
     def _note_failure(self, error: str) -> None:
         if self.failure is None:

@@ -13,7 +13,7 @@ def finish_notification(run: WatchedRun, host: str) -> Notification:
     snapshot, (checkpoint, why) = run.snapshot(), _best_checkpoint(run)
     place = (checkpoint.path or f"step {checkpoint.step}") if checkpoint else None
     sentences = snapshot.verdict, snapshot.learning.text, place and f"{why}: {place}."
-    note_id = f"{run.header.id}-finished-{run.state.life.finishes}"
+    note_id = f"{run.header.id}-finished-{run.life.finishes}"
     return Notification(
         id=note_id,
         incident=note_id,
@@ -30,7 +30,7 @@ def finish_notification(run: WatchedRun, host: str) -> Notification:
 
 
 def _best_checkpoint(run: WatchedRun) -> tuple[Checkpoint | None, str]:
-    life, signals = run.state.life, run.state.signals
+    life, signals = run.life, run.state.signals
     saved = {checkpoint.step: checkpoint for checkpoint in life.checkpoints}
     for name, sign in ("validation", 1), ("validation_loss", -1):
         series = signals.get(name)

@@ -9,10 +9,10 @@ from msgspec import Struct
 from rollwatch.daemon.config.jobs import Trigger
 from rollwatch.daemon.store.schema import Announced
 from rollwatch.exporters.attention import is_muted
-from rollwatch.processors.incidents.alerts import Alert
+from rollwatch.processors.incidents.alerts import Alert, AlertBook
 from rollwatch.processors.incidents.verdict import IncidentView, Status, view_incident
+from rollwatch.processors.life import Life
 from rollwatch.processors.snapshot import Mute
-from rollwatch.processors.state import RunState
 
 ALIVE_SECONDS = 3600.0  # a log found at start-up that is older than this is no news, whatever it shows
 _CLOSED = -1
@@ -25,25 +25,23 @@ class News(Struct):
     milestones: list[Trigger] = []
 
 
-def _counts(state: RunState) -> dict[Trigger, int]:
-    return {
-        "validation": state.life.validations,
-        "run_finished": state.life.finishes,
-        "run_crashed": state.life.crashes,
-    }
+def _counts(life: Life) -> dict[Trigger, int]:
+    return {"validation": life.validations, "run_finished": life.finishes, "run_crashed": life.crashes}
 
 
-def has_news(state: RunState, announced: Announced) -> bool:
-    has_milestone = any(count > announced.counts.get(trigger, 0) for trigger, count in _counts(state).items())
-    return has_milestone or state.book.changes != announced.changes
+def has_news(life: Life, book: AlertBook, announced: Announced) -> bool:
+    has_milestone = any(count > announced.counts.get(trigger, 0) for trigger, count in _counts(life).items())
+    return has_milestone or book.changes != announced.changes
 
 
-def take_news(state: RunState, announced: Announced, mutes: list[Mute], *, is_backlog: bool, now: float) -> News:
+def take_news(
+    life: Life, book: AlertBook, announced: Announced, mutes: list[Mute], *, is_backlog: bool, now: float
+) -> News:
     """Of a backlog, only what is still firing on a run that is still alive is news, and it starts no job.
 
     What a mute holds back stays news, unless it has closed unannounced by the time that the mute ends.
     """
-    life, book, news = state.life, state.book, News()
+    news = News()
     is_alive = life.state in ("waiting", "running") and now - (life.last_arrival or now) < ALIVE_SECONDS
     fresh = [alert for alert in book.alerts if announced.alerts.get(alert.number) != alert.severity]
     was_held, announced.held = announced.held, []
@@ -64,9 +62,9 @@ def take_news(state: RunState, announced: Announced, mutes: list[Mute], *, is_ba
         announced.incidents[incident.number] = latest
     if not is_backlog:
         news.alerts = [one for one in fresh if one.ending in (None, "run_ended") and one.incident not in announced.held]
-        for trigger, count in _counts(state).items():
+        for trigger, count in _counts(life).items():
             news.milestones += [trigger] * min(count - announced.counts.get(trigger, 0), _MOST_REPEATS)
-    _catch_up(announced, state, is_backlog=is_backlog)
+    _catch_up(announced, life, book, is_backlog=is_backlog)
     return news
 
 
@@ -78,13 +76,13 @@ def _messages(view: IncidentView, announced: Announced, *, was_sent: bool) -> li
     return [] if was_withheld else [(view, "resolved")] if was_sent else [(view, "firing"), (view, "resolved")]
 
 
-def _catch_up(announced: Announced, state: RunState, *, is_backlog: bool) -> None:
-    kept = {incident.number for incident in state.book.incidents}
-    announced.changes = state.book.changes
+def _catch_up(announced: Announced, life: Life, book: AlertBook, *, is_backlog: bool) -> None:
+    kept = {incident.number for incident in book.incidents}
+    announced.changes = book.changes
     announced.counts = {
-        trigger: max(count, announced.counts.get(trigger, 0)) for trigger, count in _counts(state).items()
+        trigger: max(count, announced.counts.get(trigger, 0)) for trigger, count in _counts(life).items()
     }
-    told = (alert for alert in state.book.alerts if is_backlog or alert.incident not in announced.held)
+    told = (alert for alert in book.alerts if is_backlog or alert.incident not in announced.held)
     announced.alerts = {alert.number: alert.severity for alert in told}
     announced.incidents = {number: sent for number, sent in announced.incidents.items() if number in kept}
     announced.alert_jobs = {number: jobs for number, jobs in announced.alert_jobs.items() if number in kept}

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.logs import Faults
-from rollwatch.daemon.service.watched import Surroundings, WatchedRun
+from rollwatch.daemon.service.surroundings import Surroundings
+from rollwatch.daemon.service.watched import WatchedRun
 from rollwatch.daemon.sources.follower import Follower
 from rollwatch.daemon.store.database import Database
 from rollwatch.daemon.store.schema import RunHeader, StoredStream
@@ -36,7 +37,7 @@ async def watch(folder, logs, moves):
             around = Surroundings(Config(), store, Faults(), lambda _: None)
             streams = [StoredStream(path=bytes(log), source=log.name, pattern=b"") for log in logs]
             header = RunHeader(id="run", name="run", streams=streams, active_at=0)
-            run = await WatchedRun.resume("run", around) if is_saved else WatchedRun.begin(header, around)
+            run = await WatchedRun.resume("run", header, around) if is_saved else WatchedRun.begin(header, around)
             followers = [Follower(str(log), one.cursor) for log, one in zip(logs, run.header.streams, strict=True)]
             while not run.is_caught_up and (move := next(moves, "go on")) != "crash":
                 run.take({number: followers[number].poll(700, 1.0) for number in run.pipeline.wanted()}, 1.0)

@@ -1,6 +1,7 @@
 import asyncio
 import threading
 from pathlib import PurePath
+from types import SimpleNamespace
 
 import pytest
 
@@ -72,7 +73,9 @@ def test_files_that_hang_do_not_starve_another(tmp_path):
         good = FileSource(Follower(str(path)), poller)
 
         async def follow(source):
-            await source.wait()
+            news = asyncio.Event()
+            poller.watch(source.follower, SimpleNamespace(is_resting=False, nudge=news.set))
+            await news.wait()
             return await source.read(100)
 
         async def sweep():

@@ -1,0 +1,23 @@
+"""What every watched run shares."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from rollwatch.daemon.config.settings import Config
+from rollwatch.daemon.logs import Faults
+from rollwatch.daemon.store.store import Store
+from rollwatch.processors.snapshot import Mute
+
+if TYPE_CHECKING:
+    from rollwatch.daemon.service.watched import WatchedRun
+
+
+@dataclass
+class Surroundings:
+    config: Config
+    store: Store
+    faults: Faults
+    on_change: Callable[["WatchedRun"], None]
+    mutes_of: Callable[[str, float], list[Mute]] = lambda *_: []
+    conditions: str = ""  # a digest of all that a snapshot depends on, besides its run
