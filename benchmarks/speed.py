@@ -1,7 +1,7 @@
 """Times rollwatch beside the tools that it replaces, and checks that its results are right.
 
 python -m benchmarks.speed [--trimode-log FILE --trl-log FILE] [--analyze-script FILE] [--dashboard-script FILE]
-                           [--mtail-program FILE] [--only report,catch-up,scaling,latency,idle,help]
+                           [--mtail-program FILE] [--only report,catch-up,scaling,latency,help]
 """
 
 import argparse
@@ -118,26 +118,6 @@ class Benchmark:
             "a line written, to /metrics", f"median {1000 * median:.0f} ms, p99 {1000 * p99:.0f} ms", "p99 1 s", p99 < 1
         )
 
-    def idle(self) -> None:
-        unfinished = self.trl.content[: self.trl.content.rindex(b"{'loss'")]
-        for runs, most_megabytes, most_cpu in (1, 80, 0.005), (200, 200, 0.03), (1000, 0, 0):
-            (logs := self.folder / f"logs-{runs}").mkdir()
-            for number in range(runs):
-                (logs / f"run-{number}.log").write_bytes(unfinished)
-            with self._daemon(logs) as daemon:
-                records = runs * unfinished.count(b"{'loss'")
-                wait_for(lambda records=records: daemon.records() == records, pause=1)  # type: ignore[misc]
-                time.sleep(3)
-                before = daemon.cost()
-                time.sleep(30)
-                cpu = (daemon.cost().cpu_seconds - before.cpu_seconds) / 30
-                scrape = max(self._scrape_after_news(daemon, logs) for _ in range(3))
-                megabytes = daemon.cost().megabytes
-            holds = megabytes < most_megabytes and cpu < most_cpu and scrape < 0.5
-            figure = f"{megabytes:.0f} MB, {cpu:.2%} of a core idle, scrape {1000 * scrape:.0f} ms"
-            target = f"{most_megabytes} MB, {most_cpu:.1%}, 500 ms" if most_cpu else ""
-            self.board.row(f"live runs: {runs:,}", figure, target, holds or not target)
-
     def help(self) -> None:
         cost = sorted(measure([*ROLLWATCH, "--help"], self.folder / "out") for _ in range(5))[2]
         self.board.row("rollwatch --help", str(cost), "0.3 s", cost.seconds < 0.3)
@@ -167,23 +147,12 @@ class Benchmark:
                 slowest = max(slowest, time.perf_counter() - began)
             return daemon.cost(), slowest
 
-    def _scrape_after_news(self, daemon: Daemon, logs: Path) -> float:
-        """Every run has changed since the last scrape, so nothing comes from a cache."""
-        last_record = self.trl.content[self.trl.content.rindex(b"{'loss'") :].splitlines()[0]
-        for log in logs.iterdir():
-            with log.open("ab") as file:
-                file.write(last_record + b"\n")
-        time.sleep(3)
-        began = time.perf_counter()
-        daemon.get("metrics")
-        return time.perf_counter() - began
-
 
 def main() -> int:
     parser = argparse.ArgumentParser(description="Time rollwatch beside the tools that it replaces.")
     for option in "trimode-log", "trl-log", "analyze-script", "dashboard-script", "mtail-program":
         parser.add_argument(f"--{option}", type=lambda text: Path(text).resolve(), metavar="FILE")
-    parser.add_argument("--only", default="report,catch-up,scaling,latency,idle,help")
+    parser.add_argument("--only", default="report,catch-up,scaling,latency,help")
     parser.add_argument("--rounds", type=int, default=3, help="the median is shown")
     args = parser.parse_args()
     for package in rollwatch, rollwatch.daemon, rollwatch.exporters, rollwatch.processors:

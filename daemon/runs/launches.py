@@ -57,13 +57,17 @@ def launch_key(path: str) -> str:
 
 def launches_of(paths: Iterable[str]) -> list[Launch]:
     """In each, stdout comes before stderr, and a lower rank before a higher."""
-    in_order = sorted(paths, key=lambda path: (_without_stream(path).is_stderr, len(path), path))
+    in_order = sorted(paths, key=lambda path: (len(path), path))
     return [launch for kin in _grouped(in_order, launch_key) for launch in _launches_among(kin)]
 
 
 def _launches_among(paths: list[str]) -> Iterator[Launch]:
+    if len(paths) == 1:
+        yield Launch(paths[0], {paths[0]: None})
+        return
+    paths = sorted(paths, key=lambda path: _without_stream(path).is_stderr)
     names = [_without_process(_without_stream(path)) for path in paths]
-    if len(names) > 1 and _are_one_jobs_processes(names):
+    if _are_one_jobs_processes(names):
         yield Launch(_stem(names[0]), {name.path: _number(name) for name in names})
         return
     for streams in _grouped(map(_without_stream, paths), _stem):

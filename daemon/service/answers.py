@@ -13,7 +13,7 @@ from rollwatch.daemon.service.job_values import subject_of
 from rollwatch.daemon.service.page_routes import Value
 from rollwatch.daemon.service.parts import Parts
 from rollwatch.daemon.text import clean_text
-from rollwatch.exporters.prometheus.metrics import render_metrics
+from rollwatch.exporters.prometheus.scrape import Scrape
 from rollwatch.exporters.views import DaemonView, JobView, worst_first
 from rollwatch.processors.snapshot import RunSnapshot
 
@@ -35,7 +35,7 @@ class Answers:
         return worst_first(
             [await queries.with_detail(self._parts.store, run) for run in runs]
             if detail
-            else self._parts.fleet.snapshots(runs)
+            else [snapshot async for snapshot in self._parts.fleet.snapshots(runs)]
         )
 
     async def series_json(self, name: str, query: queries.SeriesQuery) -> bytes | None:
@@ -47,7 +47,7 @@ class Answers:
 
         if (run := next((run for run in self._parts.fleet.visible() if run.name == name), None)) is None:
             return None
-        (snapshot,), particulars = self._parts.fleet.snapshots([run]), Particulars.of(run.state)
+        snapshot, particulars = run.snapshot(), Particulars.of(run.state)
         return await self._parts.store.read_history(
             run.key, lambda history: read(Dossier(snapshot, particulars, history))
         )
@@ -101,4 +101,7 @@ class Answers:
             jobs=[job for job in self.job_views() if job.run in names],
             public_url=self._parts.fleet.config.http.public_url,
         )
-        return render_metrics(self._parts.fleet.snapshots(runs), daemon)
+        scrape = Scrape()
+        async for snapshot in self._parts.fleet.snapshots(runs, is_brief=True):
+            scrape.add(snapshot)
+        return scrape.text(daemon)

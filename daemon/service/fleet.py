@@ -4,7 +4,8 @@ import asyncio
 import math
 import os
 import time
-from itertools import islice
+from collections.abc import AsyncIterator
+from itertools import count
 from pathlib import PurePath
 
 from msgspec.structs import replace
@@ -20,7 +21,7 @@ from rollwatch.daemon.service.turns import Turns
 from rollwatch.daemon.service.watched import WatchedRun, open_streams
 from rollwatch.daemon.service.workings import conditions_of
 from rollwatch.daemon.sources.discovery import is_excluded
-from rollwatch.daemon.sources.files import Followed, Poller
+from rollwatch.daemon.sources.files import Followed, Poller, in_turn
 from rollwatch.daemon.sources.open_file import Fingerprint
 from rollwatch.daemon.sources.pipes import STDIN, stream_name
 from rollwatch.daemon.sources.places import path_of
@@ -32,6 +33,8 @@ from rollwatch.daemon.text import clean_text
 from rollwatch.processors.snapshot import RunSnapshot
 
 _JOBS = "jobs:"  # the source of a run with no log, which carries the failures of jobs that belong to no run
+_SNAPSHOTS_AT_ONCE = 100
+_TICKED_AT_ONCE = 200  # of runs in which only a long silence can change anything
 _WOKEN_AT_ONCE = 40  # a tick; this many take a tenth of a second
 _QUIET_SECONDS = 3600.0  # a run that has not ended gives up its place only after this
 
@@ -48,7 +51,7 @@ class Fleet:
         self._shelved: dict[str, RunHeader] = {**around.store.load("run", RunOutline)}
         self._ids = RunIds(around.store)
         self._readers: dict[str, RunReader] = {}
-        self._turns = Turns()
+        self._turns, self._ticks = Turns(), count()
 
     @property
     def config(self) -> Config:
@@ -63,14 +66,15 @@ class Fleet:
         shown = (run for run in self.runs.values() if not run.header.is_retired)
         return [run for run in shown if run is not of_jobs or run.failed_jobs]
 
-    def snapshots(self, runs: list[WatchedRun], *, is_brief: bool = False) -> list[RunSnapshot]:
-        taken = []
-        for run in runs:
+    async def snapshots(self, runs: list[WatchedRun], *, is_brief: bool = False) -> AsyncIterator[RunSnapshot]:
+        for number, run in enumerate(runs, 1):
+            if number % _SNAPSHOTS_AT_ONCE == 0:
+                await asyncio.sleep(0)
             try:
-                taken.append(run.snapshot(is_brief=is_brief))
+                if run.key in self.runs:
+                    yield run.snapshot(is_brief=is_brief)
             except Exception as error:
                 self._around.faults.record("exporter", error, run.name)
-        return taken
 
     def named(self, name: str | None) -> WatchedRun | None:
         return next((run for run in self.runs.values() if run.name == name), None)
@@ -174,13 +178,16 @@ class Fleet:
     def tick(self, now: float) -> None:
         self.pool.relieve()
         self._turns.admit()
-        for reader in self._readers.values():
-            reader.check(now)
-        for run in self.runs.values():
-            if run.is_caught_up and not run.header.is_retired and not is_wandb(run.source):  # see wandb_sources.py
-                run.tick(now)
+        runs, turn = list(self.runs.values()), next(self._ticks)
+        awake, resting = [run for run in runs if not run.is_resting], [run for run in runs if run.is_resting]
+        urgent = (run for run in awake if run.life.suspect is not None or run.life.state != "running")
+        for run in dict.fromkeys((*in_turn(awake, turn, _TICKED_AT_ONCE), *urgent)):
+            self._tick(run, now)
             run.rest_if_ended(now)
-        for run in list(islice((run for run in self.runs.values() if run.is_due_to_wake(now)), _WOKEN_AT_ONCE)):
+        resting = in_turn(resting, turn, _TICKED_AT_ONCE)
+        for run in resting:
+            self._tick(run, now)
+        for run in [run for run in resting if run.is_due_to_wake(now)][:_WOKEN_AT_ONCE]:
             run.wake_briefly(now)
 
     async def retire(self, now: float) -> None:
@@ -235,6 +242,12 @@ class Fleet:
     async def close(self) -> None:
         for run in list(self.runs.values()):
             await self._let_go(run)
+
+    def _tick(self, run: WatchedRun, now: float) -> None:
+        if reader := self._readers.get(run.key):
+            reader.check(now)
+        if run.is_caught_up and not run.header.is_retired and not is_wandb(run.source):  # see wandb_sources.py
+            run.tick(now)
 
     def _followers(self) -> list[Followed]:
         return [follower for reader in self._readers.values() for follower in reader.followers()]

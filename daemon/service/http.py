@@ -12,7 +12,7 @@ from rollwatch.daemon.logs import Faults
 from rollwatch.daemon.service.access import Access
 from rollwatch.daemon.service.page_routes import PageRoutes, Studied
 from rollwatch.daemon.service.queries import SeriesQuery
-from rollwatch.exporters.prometheus import metrics
+from rollwatch.exporters.prometheus.scrape import CONTENT_TYPE
 from rollwatch.exporters.views import to_json
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
@@ -51,7 +51,7 @@ def make_app(served: Served, access: Callable[[], Access], own_secret: str, faul
         return web.Response(text=live_page(), content_type="text/html")
 
     async def scrape(_: web.Request) -> web.Response:
-        return web.Response(body=await served.scrape(), headers={"Content-Type": metrics.CONTENT_TYPE})
+        return web.Response(body=await served.scrape(), headers={"Content-Type": CONTENT_TYPE})
 
     async def dashboard(_: web.Request) -> web.Response:
         return _json(await served.dashboard_json())

@@ -52,7 +52,7 @@ class LiveDashboard:
             "format_version": dashboard.FORMAT_VERSION,
             "runs": {
                 run.name: {"state": run.state, "health": run.health, "verdict": run.verdict}
-                for run in self._fleet.snapshots(runs)
+                async for run in self._fleet.snapshots(runs, is_brief=True)
             },
             "jobs": [msgspec.structs.replace(job, output="") for job in jobs],
         }

@@ -14,6 +14,7 @@ from rollwatch.processors.history.entries import Entry
 from rollwatch.processors.masking import holds_a_secret
 
 _JOURNAL_BYTES = 256 * 2**10
+_ENTRY_BYTES = 32 * 2**10  # about the size of a document
 
 
 class Unsaved:
@@ -34,8 +35,9 @@ class Unsaved:
         self._needs_document, self._journal = True, []
 
     def add_to_journal(self, parts: list[JournalPart]) -> None:
-        self._journal_bytes += sum(len(part.block) + len(part.cursor or b"") for part in parts)
-        is_long = self._journal_bytes > _JOURNAL_BYTES
+        size_bytes = sum(len(part.block) + len(part.cursor or b"") for part in parts)
+        self._journal_bytes += size_bytes
+        is_long = size_bytes > _ENTRY_BYTES or self._journal_bytes > _JOURNAL_BYTES
         # The journal holds lines as they were read, and a document only what has been masked.
         if self._needs_document or is_long or any(holds_a_secret(part.block) for part in parts):
             self.need_document()
@@ -44,7 +46,8 @@ class Unsaved:
 
     def add_to_history(self, entries: list[Entry]) -> None:
         self._entries += entries
-        if len(self._entries) >= FULL_ROWS:  # a backlog is packed as it comes, so that no one turn of the loop is long
+        # A backlog is packed as it comes, so that no one turn of the loop is long.
+        if len(self._entries) >= 4 * FULL_ROWS:
             self._chunks, self._entries = self._chunks + pack(self._entries), []
 
     def replace_history(self, chunks: list[Chunk]) -> None:

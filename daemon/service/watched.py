@@ -216,9 +216,8 @@ class WatchedRun:
             return None
         ends_backlog = self.header.is_backlog and self._has_been_read
         is_released = bool(self._announced.held) and self._around.mutes_of(self.name, now) != self._mutes_at_last_news
-        if not self.is_caught_up or not (
-            ends_backlog or is_released or has_news(self.life, self.book, self._announced)
-        ):
+        is_due = ends_backlog or is_released or has_news(self.life, self.book, self._announced)
+        if not (self.is_caught_up and is_due):
             return None
         self.header.is_backlog &= not ends_backlog
         mutes = self._mutes_at_last_news = self._around.mutes_of(self.name, now)

@@ -55,7 +55,7 @@ class Workings:
     ) -> None:
         self.awake_until = 0.0
         self._key, self._header, self._around, self._on_waking = key, header, around, on_waking
-        self._snapshot: RunSnapshot | None = None
+        self._snapshot: bytes | None = None
         self._held = state if isinstance(state, Rest) else self._pipeline_for(state)
 
     @property
@@ -96,12 +96,12 @@ class Workings:
         return saving.remembered(stored) or saving.recalled(stored, history.empty())
 
     def snapshot(self, *, is_brief: bool = False) -> RunSnapshot:
+        if packed := self.view.snapshot if self.view else self._snapshot:
+            return _decode_snapshot(zlib.decompress(packed))
         if isinstance(self._held, Pipeline):
-            snapshot = self._snapshot or self._held.snapshot(is_brief=is_brief)
-            self._snapshot = self._snapshot if is_brief else snapshot
+            snapshot = self._held.snapshot(is_brief=is_brief)
+            self._snapshot = None if is_brief else _packed(snapshot)
             return snapshot
-        if self.view:
-            return _decode_snapshot(zlib.decompress(self.view.snapshot))
         sources = [stream.source for stream in self._header.streams]
         return replace(_snapshot_of_nothing(), name=self._header.name, source=self.source, sources=sources)
 
@@ -121,7 +121,7 @@ class Workings:
 
     def rest(self, announced: Announced) -> StoredRun:
         """Returns the document that must be stored before the run is next woken."""
-        view = View(self._around.conditions, self.source, zlib.compress(msgpack.encode(self.snapshot()), 1))
+        view = View(self._around.conditions, self.source, _packed(self.snapshot()))
         stored = replace(self.document(announced), view=view)
         self._held, self._snapshot = Rest.of(stored), None
         return stored
@@ -130,6 +130,11 @@ class Workings:
         self._snapshot = None
         saving.fit_to_header(state, self._header)
         return Pipeline(state, self._around.config, partial(self._around.faults.record, run=self._header.name))
+
+
+def _packed(snapshot: RunSnapshot) -> bytes:
+    """This takes a fraction of the memory that its objects do."""
+    return zlib.compress(msgpack.encode(snapshot), 1)
 
 
 def conditions_of(config: Config) -> str:

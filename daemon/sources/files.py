@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Callable
 from itertools import count
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from aiofiles.os import wrap
 
@@ -16,7 +16,9 @@ from rollwatch.daemon.sources.threads import BlockingPool
 
 _PATIENCE_SECONDS = 1.0
 _SLOW_POLL_SECONDS = 2.0
-_RESTING_AT_ONCE = 100
+_LIVE_AT_ONCE, _RESTING_AT_ONCE = 250, 100
+
+Item = TypeVar("Item")
 
 
 class Followed(Protocol):
@@ -82,12 +84,18 @@ class Poller:
             trip.result()
 
     def _due(self) -> list[Followed]:
-        """Files of ended runs take turns, so that thousands cost no more than a few."""
+        """Past some hundreds, files take turns, so that polling costs little however many there are."""
         live, resting = list[Followed](), list[Followed]()
         for follower, listener in self._waiting.copy().items():
             (resting if listener.is_resting else live).append(follower)
-        turns = math.ceil(len(resting) / _RESTING_AT_ONCE) or 1
-        return live + resting[next(self._turns) % turns :: turns]
+        turn = next(self._turns)
+        return in_turn(live, turn, _LIVE_AT_ONCE) + in_turn(resting, turn, _RESTING_AT_ONCE)
+
+
+def in_turn(items: list[Item], turn: int, most: int) -> list[Item]:
+    """At most so many of them, and in successive turns each once."""
+    turns = math.ceil(len(items) / most) or 1
+    return items[turn % turns :: turns]
 
 
 class _Watch:

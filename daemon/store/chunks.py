@@ -1,7 +1,7 @@
 """History entries as compressed columns. A chunk is some rows of one table in one attempt.
 
 `data` is the columns end to end, and `directory` says where each lies, so one key is read without the others.
-A column is msgpack, which keeps None, NaN and infinity apart, and is deflated unless it is too short to gain.
+A column is msgpack, which keeps None, NaN and infinity apart, and is deflated unless that gains little.
 """
 
 import zlib
@@ -11,11 +11,12 @@ from typing import Any
 
 from msgspec import DecodeError, Struct, msgpack
 
-from rollwatch.processors.history.entries import Column, Entry, Table, folded
+from rollwatch.processors.history.entries import Entry, Table, folded
 
 FULL_ROWS = 512
 FULL_CELLS = 2**16
 _WORTH_DEFLATING_BYTES = 200
+_WORTH_INFLATING_SHARE = 0.75
 _ZLIB_HEADER = b"\x78"  # no column begins with it, since each is a msgpack array
 DAMAGE = (zlib.error, DecodeError, ValueError, LookupError)  # what reading a damaged chunk can raise
 
@@ -46,6 +47,9 @@ class ChunkDirectory(Struct, array_like=True):
     signals: dict[str, int]
     ends: list[int]  # where each column ends in `data`
 
+    def span(self, index: int) -> slice:
+        return slice(self.ends[index - 1] if index else 0, self.ends[index])
+
 
 class ChunkColumn(Struct, array_like=True):
     places: list[int] | None  # the rows that have a value, as differences; None if all do
@@ -53,7 +57,7 @@ class ChunkColumn(Struct, array_like=True):
 
 
 _decode_directory = msgpack.Decoder(ChunkDirectory).decode
-_decode_column = msgpack.Decoder(ChunkColumn).decode
+decode_column = msgpack.Decoder(ChunkColumn).decode
 
 
 def pack(entries: Iterable[Entry]) -> list[Chunk]:
@@ -65,16 +69,18 @@ def pack(entries: Iterable[Entry]) -> list[Chunk]:
 
 def unpack(chunk: Chunk, wanted: set[int] | None = None) -> list[Entry]:
     """The chunk's entries, or those with the wanted numbers."""
-    directory = _decode_directory(_inflated(chunk.directory))
+    directory = directory_of(chunk)
     entries = {
         place: Entry(chunk.table, number, chunk.attempt, step, {}, {})
-        for place, (number, step) in enumerate(zip(*_axes(directory), strict=True))
+        for place, (number, step) in enumerate(
+            zip(accumulate(directory.numbers), accumulate(directory.steps), strict=True)
+        )
         if wanted is None or number in wanted
     }
     for part, columns in ("fields", directory.fields), ("signals", directory.signals):
         rows = {place: getattr(entry, part) for place, entry in entries.items()}
         for name, index in columns.items() if rows else ():
-            column = _column(chunk, directory, index)
+            column = decode_column(inflated(chunk.data[directory.span(index)]))
             values: Any = column.values
             if column.places is not None:
                 values = dict(zip(accumulate(column.places), column.values, strict=True))
@@ -83,15 +89,8 @@ def unpack(chunk: Chunk, wanted: set[int] | None = None) -> list[Entry]:
     return list(entries.values())
 
 
-def read_column(chunk: Chunk, name: str, *, is_signal: bool) -> Column | None:
-    directory = _decode_directory(_inflated(chunk.directory))
-    if (index := (directory.signals if is_signal else directory.fields).get(name)) is None:
-        return None
-    column, (numbers, steps) = _column(chunk, directory, index), _axes(directory)
-    if column.places is not None:
-        places = list(accumulate(column.places))
-        numbers, steps = [numbers[place] for place in places], [steps[place] for place in places]
-    return Column(chunk.table, chunk.attempt, numbers, steps, column.values)
+def directory_of(chunk: Chunk) -> ChunkDirectory:
+    return _decode_directory(inflated(chunk.directory))
 
 
 def _in_pieces(rows: list[Entry]) -> Iterator[list[Entry]]:
@@ -142,21 +141,14 @@ def _columns(rows: list[dict[str, Any]]) -> Iterator[tuple[str, ChunkColumn]]:
         yield name, ChunkColumn(None if len(cells) == len(rows) else _differences(list(cells)), list(cells.values()))
 
 
-def _column(chunk: Chunk, directory: ChunkDirectory, index: int) -> ChunkColumn:
-    return _decode_column(_inflated(chunk.data[directory.ends[index - 1] if index else 0 : directory.ends[index]]))
-
-
-def _axes(directory: ChunkDirectory) -> tuple[list[int], list[int]]:
-    return list(accumulate(directory.numbers)), list(accumulate(directory.steps))
-
-
 def _differences(values: list[int]) -> list[int]:
     return [after - before for before, after in pairwise([0, *values])]
 
 
 def _deflated(data: bytes) -> bytes:
-    return zlib.compress(data, 1) if len(data) >= _WORTH_DEFLATING_BYTES else data
+    deflated = zlib.compress(data, 1) if len(data) >= _WORTH_DEFLATING_BYTES else data
+    return deflated if len(deflated) < _WORTH_INFLATING_SHARE * len(data) else data
 
 
-def _inflated(data: bytes) -> bytes:
+def inflated(data: bytes) -> bytes:
     return zlib.decompress(data) if data.startswith(_ZLIB_HEADER) else data

@@ -4,11 +4,16 @@ import sqlite3
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
 
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
-from rollwatch.daemon.store.chunks import DAMAGE, FULL_CELLS, FULL_ROWS, Chunk, pack, read_column, unpack
+from rollwatch.daemon.store.chunks import DAMAGE, FULL_CELLS, FULL_ROWS, Chunk, pack, unpack
 from rollwatch.processors.history.entries import Column, Entry, Span, Table, folded
+
+if TYPE_CHECKING:
+    from rollwatch.daemon.store.columns import ColumnReader
 
 TABLE = (
     """CREATE TABLE history (
@@ -69,6 +74,12 @@ def _chunk(connection: sqlite3.Connection, id_: int) -> Chunk:
     return Chunk(*connection.execute(f"SELECT {_COLUMNS} FROM history WHERE id = ?", (id_,)).fetchone())
 
 
+def _part_of_data(connection: sqlite3.Connection, id_: int, span: slice) -> bytes:
+    with connection.blobopen("history", "data", id_, readonly=True) as data:
+        data.seek(span.start)
+        return data.read(span.stop - span.start)
+
+
 class StoredHistory:
     """One run's history. `unsaved` are chunks that a full disk has kept out of the table so far."""
 
@@ -77,6 +88,7 @@ class StoredHistory:
         query = f"SELECT id, {_HEAD} FROM history WHERE run = ? ORDER BY id"
         self._chunks = [(id_, Chunk(*head)) for id_, *head in connection.execute(query, (run,))]
         self._chunks += [(None, chunk) for chunk in unsaved]
+        self._column_readers: dict[int, ColumnReader] = {}
 
     def count(self, table: Table) -> int:
         return max((head.last_number for _, head in self._chunks if head.table == table), default=0)
@@ -108,8 +120,20 @@ class StoredHistory:
         return [row for table in entries.values() for row in folded(table)]
 
     def columns(self, name: str, *, is_signal: bool, steps: range | None = None) -> Iterator[Column]:
-        chunks = (self._whole(id_, head) for id_, head in self._chunks if steps is None or _overlaps(head, steps))
-        return filter(None, (read_column(chunk, name, is_signal=is_signal) for chunk in chunks))
+        places = (place for place, (_, head) in enumerate(self._chunks) if steps is None or _overlaps(head, steps))
+        return filter(None, (self._column_reader(place).read(name, is_signal=is_signal) for place in places))
+
+    def _column_reader(self, place: int) -> "ColumnReader":
+        if place not in self._column_readers:
+            from rollwatch.daemon.store.columns import ColumnReader  # numpy costs memory that many daemons never need
+
+            id_, head = self._chunks[place]
+            if id_ is not None:
+                query = "SELECT directory FROM history WHERE id = ?"
+                head = replace(head, directory=self._connection.execute(query, (id_,)).fetchone()[0])
+            read_data = head.data.__getitem__ if id_ is None else partial(_part_of_data, self._connection, id_)
+            self._column_readers[place] = ColumnReader(head, read_data)
+        return self._column_readers[place]
 
     def _whole(self, id_: int | None, head: Chunk) -> Chunk:
         return head if id_ is None else _chunk(self._connection, id_)

@@ -1,23 +1,16 @@
 """Prometheus metrics, built at scrape time. A figure that the log cannot give is absent, never 0."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, get_args
-
-from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
-from prometheus_client.metrics_core import Metric as Family
-from prometheus_client.registry import Collector
 
 from rollwatch.exporters.attention import is_muted, link_to
 from rollwatch.exporters.views import DaemonView, JobOutcome, JobView
 from rollwatch.processors.incidents.verdict import IncidentView
 from rollwatch.processors.snapshot import HEALTH_ORDER, RunSnapshot
 
-CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-
 Subject = TypeVar("Subject")
-Reading = float | None | Mapping[Any, float | None]  # one value, or values by their labels
+Reading = float | None | dict[Any, Any]  # one value, or values by their labels
 
 
 @dataclass(frozen=True)
@@ -26,16 +19,6 @@ class Metric(Generic[Subject]):
     labels: tuple[str, ...]
     help: str
     read: Callable[[Subject], Reading]
-
-    def family(self, *first_labels: str) -> CounterMetricFamily | GaugeMetricFamily:
-        kind = CounterMetricFamily if self.name.endswith("_total") else GaugeMetricFamily
-        return kind(f"rollwatch_{self.name}", self.help, labels=[*first_labels, *self.labels])
-
-    def samples(self, subject: Subject) -> Iterator[tuple[tuple[str, ...], float]]:
-        reading = self.read(subject)
-        for labels, value in reading.items() if isinstance(reading, Mapping) else [((), reading)]:
-            if value is not None:
-                yield labels if isinstance(labels, tuple) else (labels,), value
 
 
 def _alerts(run: RunSnapshot) -> Reading:
@@ -179,28 +162,3 @@ DAEMON_METRICS: tuple[Metric[DaemonView], ...] = (
            lambda d: {key: job.finished_at for key, job in _latest_jobs(d).items()}),
 )
 # fmt: on
-
-
-class _Scrape(Collector):
-    def __init__(self, runs: list[RunSnapshot], daemon: DaemonView) -> None:
-        self._runs, self._daemon = runs, daemon
-
-    def collect(self) -> Iterable[Family]:
-        families = []
-        for run_metric in RUN_METRICS:
-            families.append(family := run_metric.family("run"))
-            for run in self._runs:
-                for labels, value in run_metric.samples(run):
-                    family.add_metric((run.name, *labels), value)
-        for metric in DAEMON_METRICS:
-            families.append(family := metric.family())
-            for labels, value in metric.samples(self._daemon):
-                family.add_metric(labels, value)
-        return [family for family in families if family.samples]
-
-
-def render_metrics(runs: list[RunSnapshot], daemon: DaemonView) -> bytes:
-    registry = CollectorRegistry()
-    registry.register(_Scrape(runs, daemon))
-    ProcessCollector(registry=registry)
-    return generate_latest(registry)

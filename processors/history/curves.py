@@ -1,9 +1,8 @@
 """One key over a whole run: exact, or reduced to points that are all real and that keep every extreme."""
 
 import math
-from collections.abc import Iterable
 from itertools import pairwise
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 from msgspec import Struct
@@ -13,12 +12,23 @@ from rollwatch.processors.history.entries import Column, History, Table
 
 _TABLES = get_args(Table)
 _MAY_ECHO_A_RECORD = [_TABLES.index("validations"), _TABLES.index("extras")]
-_POINT = np.dtype(
-    [("table", "i1"), ("attempt", "i4"), ("number", "i8"), ("step", "i8"), ("value", "f8"), ("kind", "i1")]
-)
 _NUMBER, _MISSING, _TEXT = range(3)
 
-Points = NDArray[Any]
+Array = NDArray[Any]
+
+
+class Points(NamedTuple):
+    """Each field is an array, with a place for every point."""
+
+    table: Array
+    attempt: Array
+    number: Array
+    step: Array
+    value: Array
+    kind: Array
+
+    def at(self, places: Array | slice) -> "Points":
+        return Points(*(field[places] for field in self))
 
 
 class Curve(Struct, frozen=True):
@@ -32,74 +42,85 @@ class Curve(Struct, frozen=True):
 def curves(
     history: History, name: str, *, is_signal: bool, steps: range | None = None, most: int | None = None
 ) -> list[Curve]:
-    points = _points(history.columns(name, is_signal=is_signal, steps=steps))
+    if not (columns := list(history.columns(name, is_signal=is_signal, steps=steps))):
+        return []
+    points = _in_order(_joined(columns))
     if steps is not None:
-        points = points[(points["step"] >= steps.start) & (points["step"] < steps.stop)]
-    if most is not None and len(points) > most:
-        points = points[_extremes(points, most)]
-    edges = [0, *(np.flatnonzero(np.diff(points["attempt"])) + 1), len(points)]
-    return [_curve(points[start:end]) for start, end in pairwise(edges) if end > start]
+        points = points.at((points.step >= steps.start) & (points.step < steps.stop))
+    if most is not None and len(points.step) > most:
+        points = points.at(_extremes(points, most))
+    edges = [0, *(np.flatnonzero(np.diff(points.attempt)) + 1), len(points.step)]
+    return [_curve(points.at(slice(start, end))) for start, end in pairwise(edges) if end > start]
 
 
-def _points(columns: Iterable[Column]) -> Points:
-    points: Points = np.concatenate([np.empty(0, _POINT), *map(_as_points, columns)])
-    if not len(points):
-        return points
-    if not _rises(points["number"]) or points["table"].min() != points["table"].max():
-        points = points[np.lexsort((points["number"], points["table"]))]  # stable, so a row's last word comes last
-        points = points[np.append(~_same_as_next(points, "table", "number"), True)]
-    points = points[points["kind"] != _TEXT]
-    if not _rises(points["step"]):
-        points = points[np.lexsort((points["table"], points["step"], points["attempt"]))]
-        is_echo = _same_as_next(points, "attempt", "step") & np.isin(points["table"][1:], _MAY_ECHO_A_RECORD)
+def _joined(columns: list[Column]) -> Points:
+    lengths = [len(column.steps) for column in columns]
+    values, kinds = zip(*map(_values_and_kinds, columns), strict=True)
+    return Points(
+        table=np.array([_TABLES.index(column.table) for column in columns], np.int8).repeat(lengths),
+        attempt=np.array([column.attempt for column in columns], np.int32).repeat(lengths),
+        number=np.concatenate([column.numbers for column in columns]),
+        step=np.concatenate([column.steps for column in columns]),
+        value=np.concatenate(values, dtype=float),
+        kind=np.concatenate(kinds),
+    )
+
+
+def _values_and_kinds(column: Column) -> tuple[Array, Array]:
+    values = column.values
+    if not isinstance(values, list):
+        return values, np.zeros(len(values), np.int8)
+    kinds = [_NUMBER if isinstance(one, int | float) else _MISSING if one is None else _TEXT for one in values]
+    numbers = [one if kind == _NUMBER else math.nan for one, kind in zip(values, kinds, strict=True)]
+    return np.array(numbers, float), np.array(kinds, np.int8)
+
+
+def _in_order(points: Points) -> Points:
+    """By attempt and step, without text, and without what a later entry or another table says again."""
+    if not _rises(points.number) or points.table.min() != points.table.max():
+        points = points.at(np.lexsort((points.number, points.table)))  # stable, so a row's last word comes last
+        points = points.at(np.append(~(_same_as_next(points.table) & _same_as_next(points.number)), True))
+    if _TEXT in points.kind:
+        points = points.at(points.kind != _TEXT)
+    if not _rises(points.step):
+        points = points.at(np.lexsort((points.table, points.step, points.attempt)))
+        is_echo = _same_as_next(points.attempt) & _same_as_next(points.step)
+        is_echo &= np.isin(points.table[1:], _MAY_ECHO_A_RECORD)
         # Two evaluations may share an estimated step, and are both kept.
-        is_echo &= ~_same_as_next(points, "table") | (points["table"][1:] == _TABLES.index("extras"))
-        points = np.delete(points, np.flatnonzero(is_echo) + 1)
-    return np.asarray(points)
-
-
-def _rises(values: Points) -> bool:
-    return bool((values[1:] > values[:-1]).all())
-
-
-def _same_as_next(points: Points, *names: str) -> NDArray[np.bool_]:
-    same: NDArray[np.bool_] = np.logical_and.reduce([points[name][1:] == points[name][:-1] for name in names])
-    return same
-
-
-def _as_points(column: Column) -> Points:
-    points, values = np.zeros(len(column.values), _POINT), column.values
-    points["table"], points["attempt"] = _TABLES.index(column.table), column.attempt
-    points["number"], points["step"] = column.numbers, column.steps
-    if set(map(type, values)) != {float}:
-        points["kind"] = [
-            _NUMBER if isinstance(one, int | float) else _MISSING if one is None else _TEXT for one in values
-        ]
-        values = [one if isinstance(one, int | float) else math.nan for one in values]
-    points["value"] = values
+        is_echo &= ~_same_as_next(points.table) | (points.table[1:] == _TABLES.index("extras"))
+        points = points.at(np.append(True, ~is_echo))
     return points
 
 
-def _extremes(points: Points, most: int) -> Points:
+def _rises(values: Array) -> bool:
+    return bool((values[1:] > values[:-1]).all())
+
+
+def _same_as_next(values: Array) -> Array:
+    return np.asarray(values[1:] == values[:-1])
+
+
+def _extremes(points: Points, most: int) -> Array:
     """The places of both ends and, in each of many equal spans, of the highest, the lowest and each kind of gap."""
-    values, is_missing = points["value"], points["kind"] == _MISSING
-    gaps = (np.isnan(values) & ~is_missing, is_missing, values == math.inf, values == -math.inf)
-    finite = np.isfinite(values)
-    scores = [np.where(finite, values, -math.inf), np.where(finite, -values, -math.inf)]
-    scores += [np.where(gap, 0.0, -math.inf) for gap in gaps if gap.any()]
+    values, count = points.value, len(points.value)
+    scores = [values, -values]
+    if not (finite := np.isfinite(values)).all():
+        is_missing = points.kind == _MISSING
+        gaps = (np.isnan(values) & ~is_missing, is_missing, values == math.inf, values == -math.inf)
+        scores = [np.where(finite, score, -math.inf) for score in scores]
+        scores += [np.where(gap, 0.0, -math.inf) for gap in gaps if gap.any()]
     spans = max((most - 2) // len(scores), 1)
-    starts = np.arange(spans) * len(points) // spans
-    span_of = np.repeat(np.arange(spans), np.diff(starts, append=len(points)))
+    starts = np.arange(spans) * count // spans
     picks = []
     for score in scores:
-        is_best = (score == np.maximum.reduceat(score, starts)[span_of]) & (score > -math.inf)
-        places = np.flatnonzero(is_best)
-        picks.append(places[np.unique(span_of[places], return_index=True)[1]])
-    return np.unique(np.concatenate([*picks, [len(points) - 1, 0]])[:most])
+        bests = np.maximum.reduceat(score, starts)
+        places = np.flatnonzero(score == bests.repeat(np.diff(starts, append=count)))
+        picks.append(places[places.searchsorted(starts)][bests > -math.inf])
+    return np.unique(np.concatenate([*picks, [count - 1, 0]])[:most])
 
 
 def _curve(points: Points) -> Curve:
-    values = points["value"].tolist()
-    for place in np.flatnonzero(points["kind"] == _MISSING):
+    values = points.value.tolist()
+    for place in np.flatnonzero(points.kind == _MISSING):
         values[place] = None
-    return Curve(int(points["attempt"][0]), points["step"].tolist(), values)
+    return Curve(int(points.attempt[0]), points.step.tolist(), values)

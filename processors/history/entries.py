@@ -1,12 +1,15 @@
 """A history is a few tables of numbered rows. A later entry with the same number adds to the row, key by key."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from msgspec import Struct
 
 from rollwatch.processors import limits
 from rollwatch.processors.events import Fields
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 # These names are stored. Where two tables have a key at one step, the first listed has the say.
 Table = Literal[
@@ -39,9 +42,9 @@ class Entry(Struct, gc=False):
 class Column(Struct, frozen=True):
     table: Table
     attempt: int
-    numbers: list[int]
-    steps: list[int]
-    values: list[Any]
+    numbers: "NDArray[Any]"
+    steps: "NDArray[Any]"
+    values: "NDArray[Any] | list[Any]"  # an array only if all are floats
 
 
 class Span(Struct, frozen=True, order=True):
