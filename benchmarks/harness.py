@@ -76,9 +76,9 @@ class Scoreboard:
 
 
 class Daemon:
-    def __init__(self, folder: Path, *arguments: str | Path) -> None:
+    def __init__(self, folder: Path, *arguments: str | Path, command: Command = ROLLWATCH) -> None:
         folder.mkdir(exist_ok=True)
-        command: Command = [*ROLLWATCH, "run", "--listen", "127.0.0.1:0", "--state-dir", folder / "state", *arguments]
+        command = [*command, "run", "--listen", "127.0.0.1:0", "--state-dir", folder / "state", *arguments]
         self.began = time.perf_counter()
         with (log := folder / "stderr").open("wb") as stderr:
             self.process = subprocess.Popen(command, stderr=stderr, stdin=subprocess.DEVNULL)

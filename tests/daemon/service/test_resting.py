@@ -15,7 +15,7 @@ FAILED = trl(1, 30) + collapsed(31, 36) + FINISHED
 def has_open(daemon, log):
     for descriptor in Path(f"/proc/{daemon.process.pid}/fd").iterdir():
         with suppress(FileNotFoundError):
-            if os.readlink(descriptor) == str(log):
+            if descriptor.readlink() == log:
                 return True
     return False
 
