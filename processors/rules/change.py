@@ -23,6 +23,7 @@ SIGMAS = 5.0  # a run is tested thousands of times, and must pass by chance in u
 _SPANS = ((2, 1), (3, 1), (5, 1), (8, 1), (14, 2), (25, 4), (50, 8), (100, 16))
 _BLOCKS_EVERY = 32
 _FEWEST_STEPS = 3  # under this, a dip is a few hard batches
+_FEWEST_FALLS = 3  # in a row, to be more than noise
 _NOISE_VALUES = 24
 _FEW_VALUES = 4  # widens the error as Student's t does, for noise that is known from few values
 _NOW_SIGMAS = 4.0  # so that noise alone does not end an alert
@@ -129,12 +130,25 @@ def _low_levels(series: Series, trend: Trend, best: Level, limit: float) -> Iter
         height = _mean_without_outliers(heights)
         if height < limit and span >= _fewest_records(series):
             context = scale.heights(values[-span - _NOISE_VALUES :])
+            if scale.is_size:  # a reward slides like that by chance too often
+                context = _without_the_way_down(context, span)
             spread = max(best.noise, robust_noise(context)) * (1 + _FEW_VALUES / len(context))
             yield Level(height, spread, span, series.step_of(span))
     if series.count % _BLOCKS_EVERY == 0:
         for level in widening(trend.course(values, series.steps, len(values))):
             if level.height < limit and level.first_step > best.first_step:
                 yield Level(level.height, max(level.noise, best.noise), level.count, level.first_step)
+
+
+def _without_the_way_down(heights: list[float], span: int) -> list[float]:
+    """A fall that takes several records to reach the latest `span` would pass for noise, most of all in a young run."""
+    top = bottom = len(heights) - span
+    while top and heights[top - 1] > heights[top]:
+        top -= 1
+    if bottom - top < _FEWEST_FALLS:
+        return heights
+    depth = heights[top] - heights[bottom]
+    return heights[:top] + [height + depth for height in heights[bottom:]]
 
 
 def _mean_without_outliers(heights: list[float]) -> float:

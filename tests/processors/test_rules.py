@@ -38,6 +38,7 @@ def rollouts(step, with_reward):
 FAILURES = {
     "one token": (then(length=1.0), "eos_collapse", "critical", 41),
     "a slide to one token": (trl(1, 12, length=lambda step: (900, 940, 880, 700, 620, 500, 300, 140, 40, 5, 1, 1)[step - 1]), "eos_collapse", "critical", 11),
+    "an early slide to a few tokens": (trl(1, 7, length=lambda step: (300, 310, 200, 20, 5, 5.5, 5)[step - 1]), "length_collapse", "warning", 7),
     "EOS from the start": (trl(1, 9, length=1.0, accuracy=0.0, format=0.0), "eos_collapse", "critical", 3),
     "brackets": (HEALTHY + probe("batch_size=8 | one_token_count=2 | paren_then_eos_count=3") * 2, "eos_collapse", "critical", 40),
     "short and worse": (then(length=30.0, accuracy=0.1), "length_collapse", "critical", 43),
