@@ -39,6 +39,7 @@ else:
             (name, kind, field(default_factory=kind))
             for name, kind in (DOCUMENT_FORMATS | FRAME_FORMATS | LINE_FORMATS).items()
         ],
+        module=__name__,
     )
 
 

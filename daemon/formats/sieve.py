@@ -1,7 +1,7 @@
 """Cuts a block into lines, drops those that nobody wants, and reads the commonest of the rest.
 
 It is only a short cut: the decoder makes the same items of `unsifted(block)`, and a test holds it to that.
-It keeps no state, so it can run in another process.
+It keeps no state.
 """
 
 import re

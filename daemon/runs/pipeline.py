@@ -74,23 +74,37 @@ class Piece(Struct, frozen=True):
 
 
 class Pipeline:
-    """With `on_error`, a bug in a format or a rule costs one line or one check. Without it, the bug is raised."""
+    """With `on_error`, a bug in a format or a rule costs one line or one check. Without it, the bug is raised.
+
+    With `hand_on`, the events are not judged here.
+    """
 
     def __init__(
-        self, state: PipelineState, config: Config, on_error: OnError | None = None, *, keeps_history: bool = True
+        self,
+        state: PipelineState,
+        config: Config,
+        on_error: OnError | None = None,
+        *,
+        keeps_history: bool = True,
+        hand_on: Callable[[Iterable[Event]], None] | None = None,
     ) -> None:
         self.state = state
-        self._windows, self._on_error = config.windows, on_error
-        customs, on_format_error = config.formats_for(state.name), on_error and partial(on_error, "decoder")
-        self._decoders = [Decoder(stream.decoder, customs, on_format_error) for stream in state.streams]
-        self._meanings = meanings_of(customs)
-        self._assembler = Assembler(state.assembly, [stream.info for stream in state.streams], self._meanings)
+        self._windows, self._on_error, self._customs = config.windows, on_error, config.formats_for(state.name)
+        self._meanings = meanings_of(self._customs)
+        self._attach_to_streams()
         rules = config.rules_for(state.name)
         checked = [(rule.key, rule.direction) for rule in rules if isinstance(rule, Check) and rule.enabled]
         self._own_keys = OwnKeys(state.run, checked, config.metrics)
         on_row = self._own_keys.observe if self._own_keys.are_wanted else None
         on_rule_error = on_error and (lambda _, error: on_error("rule", error))
         self.run = Run(state.run, rules, on_rule_error, keeps_history=keeps_history, on_row=on_row)
+        self._take_events = hand_on or self.run.apply
+
+    def read_on_from(self, other: PipelineState) -> None:
+        """Take over from a pipeline that has handed its events on to this one."""
+        self.state.streams[:], self.state.assembly = other.streams, other.assembly
+        self._attach_to_streams()
+        self._note_last_lines()
 
     def wanted(self) -> list[int]:
         """The streams to read next, in order.
@@ -158,7 +172,7 @@ class Pipeline:
 
     def apply(self, *events: Event) -> None:
         remaining = iter(events)
-        self._contained(lambda: self.run.apply(remaining))
+        self._contained(lambda: self._take_events(remaining))
 
     def snapshot(self, *, is_brief: bool = False) -> RunSnapshot:
         state = self.state
@@ -170,6 +184,11 @@ class Pipeline:
         origin = Origin(state.name, state.source, [stream.source for stream in in_turn], time_range, self._meanings)
         snapshot = take_snapshot(state.run, origin, self._windows, is_brief=is_brief)
         return replace(snapshot, values=self._own_keys.values(), values_left_out=self._own_keys.count_left_out())
+
+    def _attach_to_streams(self) -> None:
+        streams, on_format_error = self.state.streams, self._on_error and partial(self._on_error, "decoder")
+        self._decoders = [Decoder(stream.decoder, self._customs, on_format_error) for stream in streams]
+        self._assembler = Assembler(self.state.assembly, [stream.info for stream in streams], self._meanings)
 
     def _note_last_lines(self) -> None:
         stream = self.state.assembly.attempt.error_stream

@@ -3,7 +3,9 @@
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.formats.decoder import Decoder, DecoderState
 from rollwatch.daemon.formats.sieve import sift
+from rollwatch.daemon.runs.halves import ReaderFailedError, is_worth_two_processes, play_in_two_processes
 from rollwatch.daemon.runs.pipeline import OnError, Pipeline, PipelineState, Stream
 from rollwatch.daemon.runs.playing import play
 from rollwatch.daemon.sources.whole import read_whole
@@ -29,6 +32,8 @@ from rollwatch.processors.history.entries import Entry, History
 from rollwatch.processors.snapshot import RunSnapshot
 
 _DEAD_SECONDS = 3600.0  # a log that has stood still for this long has no time left to speak of
+
+_Player = Callable[[Pipeline, list[str]], Iterator[int]]
 
 
 @dataclass(frozen=True)
@@ -78,11 +83,17 @@ class Replayer:
         own_secrets.keep(secrets_of(config))
 
     def replay(self, run: FoundRun, on_read: Callable[[int], None] | None = None) -> Replayed:
+        if is_worth_two_processes(run.paths):
+            with suppress(ReaderFailedError):
+                return self._replay(run, partial(play_in_two_processes, config=self._config), on_read)
+        return self._replay(run, play, on_read)
+
+    def _replay(self, run: FoundRun, player: _Player, on_read: Callable[[int], None] | None) -> Replayed:
         state = PipelineState(run.name, run.streams)
         pipeline = Pipeline(state, self._config, self._on_error, keeps_history=self._keeps_history)
         self._runs += 1
         entries: list[Entry] = []
-        for file_bytes in play(pipeline, run.paths, may_fork=True):
+        for file_bytes in player(pipeline, run.paths):
             entries += pipeline.run.take_history()
             if len(entries) >= 4 * FULL_ROWS:
                 self._keep(entries)

@@ -81,7 +81,7 @@ class Answers:
     async def dashboard_json(self) -> bytes:
         return await self._parts.dashboard.render(self.job_views())
 
-    async def scrape(self) -> bytes:
+    async def scrape(self) -> bytearray:
         oldest = time.time() - self._parts.fleet.config.limits.idle_hours * 3600
         runs = [run for run in self._parts.fleet.visible() if run.header.active_at > oldest or run.book.firing()]
         names, letters = {None, *(run.name for run in runs)}, self._parts.outbox.letters.values()

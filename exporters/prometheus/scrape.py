@@ -20,21 +20,23 @@ class _Family(Generic[Subject]):
         places = {label: place for place, label in enumerate((*first_labels, *metric.labels), 1)}
         labels = ",".join(f'{label}="{{{places[label]}}}"' for label in sorted(places))
         self._line = (f"{name}{{{{{labels}}}}} {{0}}\n" if labels else f"{name} {{0}}\n").format
-        self._heading = f"# HELP {name} {metric.help}\n# TYPE {name} {kind}\n"
+        self._heading = f"# HELP {name} {metric.help}\n# TYPE {name} {kind}\n".encode()
         self._read = metric.read
-        self._lines: list[str] = []
+        self._lines = bytearray()  # a string for each line would take three times the memory
 
     def add(self, subject: Subject, *first_labels: str) -> None:
         if isinstance(reading := self._read(subject), dict):
             for labels, value in reading.items():
                 if value is not None:
                     escaped = map(_escaped, labels) if isinstance(labels, tuple) else (_escaped(labels),)
-                    self._lines.append(self._line(_number(value), *first_labels, *escaped))
+                    self._lines += self._line(_number(value), *first_labels, *escaped).encode()
         elif reading is not None:
-            self._lines.append(self._line(_number(reading), *first_labels))
+            self._lines += self._line(_number(reading), *first_labels).encode()
 
-    def text(self) -> str:
-        return self._heading + "".join(self._lines) if self._lines else ""
+    def move_to(self, text: bytearray) -> None:
+        if self._lines:
+            text += self._heading + self._lines
+            self._lines = bytearray()
 
 
 class Scrape:
@@ -48,13 +50,17 @@ class Scrape:
         for family in self._of_runs:
             family.add(run, name)
 
-    def text(self, daemon: DaemonView) -> bytes:
-        of_daemon = [_Family(metric) for metric in DAEMON_METRICS]
+    def text(self, daemon: DaemonView) -> bytearray:
+        """It can be taken only once."""
+        of_daemon, text = [_Family(metric) for metric in DAEMON_METRICS], bytearray()
         for family in of_daemon:
             family.add(daemon)
-        ProcessCollector(registry=(registry := CollectorRegistry()))
         families: list[_Family[Any]] = [*self._of_runs, *of_daemon]
-        return b"".join([*(family.text().encode() for family in families), generate_latest(registry)])
+        for one in families:
+            one.move_to(text)
+        ProcessCollector(registry=(registry := CollectorRegistry()))
+        text += generate_latest(registry)
+        return text
 
 
 @lru_cache(maxsize=256)

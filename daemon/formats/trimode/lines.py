@@ -1,4 +1,4 @@
-"""What one `[OPSD-*]` line says by itself. Nothing here keeps state, so it can run in another process."""
+"""What one `[OPSD-*]` line says by itself. Nothing here keeps state, so the sieve can use it."""
 
 import re
 from functools import lru_cache
