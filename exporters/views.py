@@ -46,9 +46,13 @@ class DaemonView(Struct, frozen=True):
     public_url: str | None = None
 
 
+def urgency(run: RunSnapshot) -> tuple[int, bool, str]:
+    """The least comes first. A live run comes before one that has ended, since it can still be saved."""
+    return HEALTH_ORDER.index(run.health), run.state != "running", run.name
+
+
 def worst_first(runs: Iterable[RunSnapshot]) -> list[RunSnapshot]:
-    """A live run comes before one that has ended, since it can still be saved."""
-    return sorted(runs, key=lambda run: (HEALTH_ORDER.index(run.health), run.state != "running", run.name))
+    return sorted(runs, key=urgency)
 
 
 def to_json(document: Any, *, indent: bool = False) -> bytes:

@@ -1,8 +1,11 @@
 """What the daemon says when it is asked, over HTTP or by a command."""
 
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from operator import itemgetter
 from typing import TYPE_CHECKING
+
+from msgspec import Raw, json
 
 from rollwatch import __version__
 from rollwatch.daemon.jobs import requests
@@ -14,7 +17,7 @@ from rollwatch.daemon.service.page_routes import Value
 from rollwatch.daemon.service.parts import Parts
 from rollwatch.daemon.text import clean_text
 from rollwatch.exporters.prometheus.scrape import Scrape
-from rollwatch.exporters.views import DaemonView, JobView, worst_first
+from rollwatch.exporters.views import DaemonView, JobView, to_json, urgency, worst_first
 from rollwatch.processors.snapshot import RunSnapshot
 
 if TYPE_CHECKING:
@@ -30,13 +33,13 @@ class Answers:
             return f"cannot save state: {self._parts.store.failure}"
         return None if self._parts.is_restored else "restoring state"
 
-    async def runs(self, name: str | None, *, detail: bool) -> list[RunSnapshot]:
-        runs = [run for run in self._parts.fleet.visible() if name in (None, run.name)]
-        return worst_first(
-            [await queries.with_detail(self._parts.store, run) for run in runs]
-            if detail
-            else [snapshot async for snapshot in self._parts.fleet.snapshots(runs)]
-        )
+    async def runs(self) -> list[RunSnapshot]:
+        return worst_first([run async for run in self._snapshots(None, detail=False)])
+
+    async def runs_json(self, name: str | None, *, detail: bool) -> bytes:
+        """Each run is encoded as it comes, since a thousand snapshots take far more memory than their JSON."""
+        encoded = [(urgency(run), Raw(json.encode(run))) async for run in self._snapshots(name, detail=detail)]
+        return to_json({"runs": [run for _, run in sorted(encoded, key=itemgetter(0))], "problems": self.problems()})
 
     async def series_json(self, name: str, query: queries.SeriesQuery) -> bytes | None:
         run = next((run for run in self._parts.fleet.visible() if run.name == name), None)
@@ -105,3 +108,12 @@ class Answers:
         async for snapshot in self._parts.fleet.snapshots(runs, is_brief=True):
             scrape.add(snapshot)
         return scrape.text(daemon)
+
+    async def _snapshots(self, name: str | None, *, detail: bool) -> AsyncIterator[RunSnapshot]:
+        runs = [run for run in self._parts.fleet.visible() if name in (None, run.name)]
+        if detail:
+            for run in runs:
+                yield await queries.with_detail(self._parts.store, run)
+        else:
+            async for snapshot in self._parts.fleet.snapshots(runs):
+                yield snapshot

@@ -178,9 +178,10 @@ class Fleet:
     def tick(self, now: float) -> None:
         self.pool.relieve()
         self._turns.admit()
-        runs, turn = list(self.runs.values()), next(self._ticks)
-        awake, resting = [run for run in runs if not run.is_resting], [run for run in runs if run.is_resting]
-        urgent = (run for run in awake if run.life.suspect is not None or run.life.state != "running")
+        turn, awake, resting = next(self._ticks), list[WatchedRun](), list[WatchedRun]()
+        for run in self.runs.values():
+            (resting if run.is_resting else awake).append(run)
+        urgent = (run for run in awake if (life := run.life).suspect is not None or life.state != "running")
         for run in dict.fromkeys((*in_turn(awake, turn, _TICKED_AT_ONCE), *urgent)):
             self._tick(run, now)
             run.rest_if_ended(now)

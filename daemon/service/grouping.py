@@ -70,7 +70,8 @@ class Grouping:
     async def settle(self) -> None:
         """Look for resumes among the runs that have now shown how they begin, and for forks among the resumes."""
         fleet = self._fleet
-        ready = [run for run in fleet.visible() if not run.header.is_settled and self._shows_more(run)]
+        unsettled = (run for run in fleet.runs.values() if not (run.header.is_settled or run.header.is_retired))
+        ready = [run for run in unsettled if self._shows_more(run)]
         if ready and (self._search is None or self._search.done()):
             paths = {path for run in ready for path in open_streams(run.header)}
             stages = {run.key: _stage(run) for run in ready}
@@ -84,8 +85,9 @@ class Grouping:
                     if run.key in fleet.runs and (stages[run.key] == len(_STAGES) or self._is_named_by_config(run)):
                         run.settle()
         async with fleet.changing:
-            for run in [run for run in fleet.visible() if len(run.header.streams) > 1 and not run.is_resting]:
-                self._part_with_forked_launch(run)
+            for run in [run for run in fleet.runs.values() if len(run.header.streams) > 1]:
+                if not (run.is_resting or run.header.is_retired):
+                    self._part_with_forked_launch(run)
 
     async def forget_refusals(self) -> None:
         ask = asyncio.get_running_loop().run_in_executor

@@ -19,9 +19,10 @@ Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
 class Served(Studied, Protocol):
+    async def runs_json(self, name: str | None, *, detail: bool) -> bytes: ...
     async def series_json(self, name: str, query: SeriesQuery) -> bytes | None: ...
     async def grant(self, request: Request) -> object: ...
-    async def scrape(self) -> bytes: ...
+    async def scrape(self) -> bytearray: ...
     async def dashboard_json(self) -> bytes: ...
 
 
@@ -57,8 +58,7 @@ def make_app(served: Served, access: Callable[[], Access], own_secret: str, faul
         return _json(await served.dashboard_json())
 
     async def runs(request: web.Request) -> web.Response:
-        found = await served.runs(request.query.get("name"), detail=request.query.get("detail") == "1")
-        return _json(to_json({"runs": found, "problems": served.problems()}))
+        return _json(await served.runs_json(request.query.get("name"), detail=request.query.get("detail") == "1"))
 
     async def change(request: web.Request) -> web.Response:
         body = await request.read()

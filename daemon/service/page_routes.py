@@ -25,7 +25,7 @@ class Studied(Protocol):
     def why_not_ready(self) -> str | None: ...
     def problems(self) -> list[str]: ...
     def job_views(self) -> list[JobView]: ...
-    async def runs(self, name: str | None, *, detail: bool) -> list[RunSnapshot]: ...
+    async def runs(self) -> list[RunSnapshot]: ...
     async def study(self, name: str, read: Callable[["Dossier"], Value]) -> Value | None:
         """Call `read` off the event loop. None if no run has that name."""
 
@@ -48,7 +48,7 @@ class PageRoutes:
         from rollwatch.exporters.web.documents import Overview, shown_job
 
         served, now = self._served, time.time()
-        cards = cards_of(await served.runs(None, detail=False), now)
+        cards = cards_of(await served.runs(), now)
         jobs = [shown_job(job, MAX_STORED_OUTPUT_CHARS) for job in served.job_views()]
         return _json(Overview(now, cards, jobs, served.problems(), served.why_not_ready()))
 
@@ -71,7 +71,7 @@ class PageRoutes:
         from rollwatch.processors.history.outcome import outcome_of
 
         current = {}
-        for run in await self._served.runs(None, detail=False):
+        for run in await self._served.runs():
             version = _version(run)
             if outcome := self._outcomes.get(version) or await self._served.study(run.name, outcome_of):
                 current[version] = outcome

@@ -80,6 +80,8 @@ class Service:
         self._parts.is_restored = True
         self._every(lambda: 1.0, self._parts.grouping.settle)
         self._every(lambda: 0.5, self._parts.wandb.poll)
+        if self._systemd.is_listening:
+            self._every(lambda: 1.0, self._tell_status)
         self._every(lambda: 1.0, self._write_dashboard)
         self._every(lambda: 1.0, self._mend_store)
         self._every(lambda: 1.0, self._answer_requests)
@@ -136,17 +138,19 @@ class Service:
         await self._parts.fleet.poller.sweep(lambda: self._parts.fleet.config.poll_seconds)
 
     async def _tick(self) -> None:
-        now, runs = time.time(), self._parts.fleet.visible()
+        now, runs = time.time(), self._parts.fleet.visible
         if jump := self._clock.jump():
             log.warning("clock_jumped", seconds=round(jump))
             self._parts.supervisor.shift_clock(jump)
-            for run in runs:
+            for run in runs():
                 run.shift_clock(jump, now)
         self._parts.fleet.tick(now)
         self._parts.wandb.tick(now)
-        if not self._parts.is_restored:
-            return
-        self._parts.supervisor.tick(now, lambda: [subject_of(run) for run in runs if run.life.state == "running"])
+        if self._parts.is_restored:
+            self._parts.supervisor.tick(now, lambda: [subject_of(run) for run in runs() if run.life.state == "running"])
+
+    async def _tell_status(self) -> None:
+        runs = self._parts.fleet.visible()
         incidents = Counter(one.severity for run in runs for one in run.book.incidents if not one.ending)
         status = f"Runs: {len(runs)}; open incidents: {incidents['critical']} critical, {incidents['warning']} warning"
         if (status := self._answers.why_not_ready() or status) != self._status:

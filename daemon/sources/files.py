@@ -47,7 +47,8 @@ class Poller:
 
     def __init__(self, pool: BlockingPool) -> None:
         self.pool = pool
-        self._waiting: dict[Followed, Listener] = {}
+        self._live: dict[Followed, Listener] = {}
+        self._resting: dict[Followed, Listener] = {}
         self._turns = count()
         self._slow_folders: dict[str, float] = {}
 
@@ -56,10 +57,12 @@ class Poller:
         if self._slow_folders.get(os.path.dirname(follower.path), 0) > time.monotonic():
             asyncio.get_running_loop().call_later(_SLOW_POLL_SECONDS, listener.nudge)
         else:
-            self._waiting[follower] = listener
+            self.ignore(follower)
+            (self._resting if listener.is_resting else self._live)[follower] = listener
 
-    def ignore(self, follower: Followed) -> None:
-        self._waiting.pop(follower, None)
+    def ignore(self, follower: Followed) -> Listener | None:
+        """Returns whoever was waiting for it."""
+        return self._live.pop(follower, None) or self._resting.pop(follower, None)
 
     async def sweep(self, pause: Callable[[], float]) -> None:
         """Returns once a file has news, or has hung."""
@@ -76,20 +79,17 @@ class Poller:
             # Files on a mount that hangs take their own turns for a while, so that only they wait.
             folder = os.path.dirname(stuck.path)
             self._slow_folders[folder] = time.monotonic() + 30
-            changed += [one for one in self._waiting if os.path.dirname(one.path) == folder]
+            changed += [one for one in (*self._live, *self._resting) if os.path.dirname(one.path) == folder]
         for follower in changed:
-            if listener := self._waiting.pop(follower, None):
+            if listener := self.ignore(follower):
                 listener.nudge()
         if trip.done():
             trip.result()
 
     def _due(self) -> list[Followed]:
         """Past some hundreds, files take turns, so that polling costs little however many there are."""
-        live, resting = list[Followed](), list[Followed]()
-        for follower, listener in self._waiting.copy().items():
-            (resting if listener.is_resting else live).append(follower)
         turn = next(self._turns)
-        return in_turn(live, turn, _LIVE_AT_ONCE) + in_turn(resting, turn, _RESTING_AT_ONCE)
+        return in_turn(list(self._live), turn, _LIVE_AT_ONCE) + in_turn(list(self._resting), turn, _RESTING_AT_ONCE)
 
 
 def in_turn(items: list[Item], turn: int, most: int) -> list[Item]:

@@ -1,6 +1,7 @@
 """Runs the rules, and turns what they find into alerts that fire, escalate and resolve."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import get_args
 
 from rollwatch.processors.incidents.alerts import RESTART_GRACE_RECORDS, SEVERITY_RANK, Alert, Ending, Finding
@@ -20,7 +21,7 @@ _Check = Callable[[RunState, Alert | None], Finding | None]
 class Judge:
     def __init__(self, state: RunState, rules: Sequence[Rule], on_error: OnRuleError | None) -> None:
         self._state = state
-        self._rules = {f"{rule.name}/{rule.case}".rstrip("/"): rule for rule in rules if rule.enabled}
+        self._rules = _by_key(tuple(rules))
         self._on_error = on_error
         self._firing = state.book.firing()
         self._applicable: dict[Topic, list[tuple[str, _Check]]] = {}
@@ -85,11 +86,7 @@ class Judge:
 
     def _find_applicable(self) -> None:
         logged = {"reward" if name.startswith(COMPONENT_PREFIX) else name for name in self._state.signals.series}
-        usable = {key: rule for key, rule in self._rules.items() if not rule.needs or logged.intersection(rule.needs)}
-        self._applicable = {
-            topic: [(key, rule.check) for key, rule in usable.items() if topic in rule.topics]
-            for topic in get_args(Topic)
-        }
+        self._applicable = _checks_by_topic(tuple(self._rules.values()), frozenset(logged))
         self._signal_count = len(self._state.signals.series)
 
     def _uphold(self, key: str, finding: Finding, alert: Alert | None) -> None:
@@ -134,3 +131,16 @@ class Judge:
     def _close(self, key: str, ending: Ending) -> None:
         life = self._state.life
         self._state.book.close(self._firing.pop(key), ending, life.records, life.now or None)
+
+
+@lru_cache(maxsize=64)  # the runs of a sweep share these tables
+def _by_key(rules: tuple[Rule, ...]) -> dict[str, Rule]:
+    return {f"{rule.name}/{rule.case}".rstrip("/"): rule for rule in rules if rule.enabled}
+
+
+@lru_cache(maxsize=64)
+def _checks_by_topic(rules: tuple[Rule, ...], logged: frozenset[str]) -> dict[Topic, list[tuple[str, _Check]]]:
+    usable = {key: rule for key, rule in _by_key(rules).items() if not rule.needs or logged.intersection(rule.needs)}
+    return {
+        topic: [(key, rule.check) for key, rule in usable.items() if topic in rule.topics] for topic in get_args(Topic)
+    }

@@ -135,4 +135,5 @@ class Series(Struct):
         self.past = self.past.followed_by(evicted)
         if self.outline is not None:
             self.outline.extend(self.steps[:count], old)
-        del self.values[:count], self.steps[:count], self.weights[:count]
+        # New lists, since a shortened one keeps its memory.
+        self.values, self.steps, self.weights = self.values[count:], self.steps[count:], self.weights[count:]

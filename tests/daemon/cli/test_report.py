@@ -134,7 +134,7 @@ def test_a_file_large_enough_for_two_processes_reads_as_it_does_in_one(tmp_path,
     steps = (
         "".join(toy_steps(60, ranks=ranks)) if ranks else "".join(bar(n, 60) + "\r" + trl(n, n) for n in range(1, 61))
     )
-    padding = ("x" * 4000 + "\n") * 4500
+    padding = ("x" * 4000 + "\n") * 1100
     (log := tmp_path / "large.log").write_text(padding + steps + padding + collapsed(61, 70))
     (from_file,) = json.loads(rollwatch("report", "--json", log).stdout)["runs"]
     (from_pipe,) = json.loads(rollwatch("report", "--json", "-", input=log.read_bytes().decode()).stdout)["runs"]
@@ -144,7 +144,7 @@ def test_a_file_large_enough_for_two_processes_reads_as_it_does_in_one(tmp_path,
 
 
 def test_a_large_gzip_that_is_cut_short_gets_one_line(tmp_path):
-    (log := tmp_path / "large.log.gz").write_bytes(gzip.compress((b"x" * 4000 + b"\n") * 9000, 0)[:-30])
+    (log := tmp_path / "large.log.gz").write_bytes(gzip.compress((b"x" * 4000 + b"\n") * 2200, 0)[:-30])
     done = rollwatch("report", log)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert "damaged or cut short" in done.stderr
