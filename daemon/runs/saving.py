@@ -33,6 +33,7 @@ from rollwatch.processors.windows.summary import Summary
 
 Value = TypeVar("Value")
 
+NOTHING_READ = Memory("", b"")
 _AS_THEY_ARE = ("totals", "skipped", "formats", "roles", "phase", "settings", "comparisons", "failed_jobs")
 
 
@@ -71,6 +72,13 @@ def as_stored(header: RunHeader, announced: Announced, state: PipelineState) -> 
         history_keys=run.history.keys,
         memory=Memory(memory_shape(), msgpack.encode(memory)),
     )
+
+
+def as_unread(header: RunHeader, announced: Announced) -> StoredRun:
+    """Thousands of runs may be found at once, and an empty memory would be most of each one's document."""
+    state = PipelineState(header.name, [])
+    fit_to_header(state, header)
+    return replace(as_stored(header, announced, state), memory=NOTHING_READ)
 
 
 def header_of(stored: RunHeader) -> RunHeader:

@@ -1,12 +1,14 @@
 """The daemon's life: it starts, keeps time, reloads and stops."""
 
 import asyncio
+import ctypes
 import secrets
 import signal
 import socket
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -177,6 +179,8 @@ class Service:
         await self._parts.fleet.retire(time.time())
         await self._parts.wandb.remove_old_mirrors(time.time())
         await self._parts.store.commit()
+        with suppress(AttributeError):  # only glibc has it, and only glibc keeps what a backlog has freed
+            ctypes.CDLL(None).malloc_trim(0)
 
     async def _write_dashboard(self, *, at_once: bool = False) -> None:
         if path := self._parts.fleet.config.dashboard_json:

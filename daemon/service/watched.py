@@ -71,6 +71,8 @@ class WatchedRun:
             run.is_caught_up = True
             return run
         stored, journal = await around.store.load_run(key)
+        if stored.memory == saving.NOTHING_READ:
+            return cls(key, saving.header_of(stored), stored.announced, Rest.before_reading(), around)
         state = saving.remembered(stored) or await around.store.read_history(key, partial(saving.recalled, stored))
         run = cls(key, saving.header_of(stored), stored.announced, state, around)
         for parts in journal:

@@ -116,6 +116,8 @@ class Workings:
     def document(self, announced: Announced) -> StoredRun:
         if self.view:  # only what the daemon knows of it can have changed
             return saving.with_header(self._around.store.peek_run(self._key), self._header, announced)
+        if not self.is_awake:
+            return saving.as_unread(self._header, announced)
         saving.fit_to_header(state := self.state(), self._header)
         return saving.as_stored(self._header, announced, state)
 

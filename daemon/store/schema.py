@@ -185,6 +185,7 @@ class Memory(Struct):
     """The windows, and whatever the formats and the assembler had in mind.
 
     It needs no upgrades: a release that has changed its `shape` works it out again from the history.
+    Both fields are empty for a run of which nothing has been read.
     """
 
     shape: str

@@ -25,7 +25,8 @@ def progress_table(html: str) -> ProgressTable | None:
     if not page.rows or "Training Loss" not in page.rows[0]:
         return None
     headings, *lines = page.rows
-    keys = [_key_of(heading, evaluates="Validation Loss" in headings) for heading in headings]
+    evaluates = "Validation Loss" in headings
+    keys = [_key_of(heading, evaluates=evaluates) for heading in headings]
     rows = (mappings.plain(dict(zip(keys, cells, strict=False))) for cells in lines)
     numbers = [{key: value for key, value in row.items() if isinstance(value, float)} for row in rows]
     return ProgressTable(_count(page.bar.get("value")), _count(page.bar.get("max")), numbers)

@@ -85,3 +85,13 @@ def test_the_alerts_of_a_run_at_rest_end_once_it_is_idle(start_daemon, tmp_path)
     config.write_text("limits.retention_days = 1e5")
     daemon.process.send_signal(signal.SIGHUP)
     eventually(lambda: daemon.runs()["train"]["incidents"][0]["ending"])
+
+
+def test_runs_that_were_found_but_not_yet_read_are_read_whole_after_a_kill(start_daemon, tmp_path):
+    names = [f"run-{letter}{other}" for letter in "abcdef" for other in "abcdefgh"]
+    for name in names:
+        append(tmp_path / f"{name}.csv", "step,reward\n" + "".join(f"{step},0.5\n" for step in range(1, 401)))
+    daemon = start_daemon(tmp_path)
+    daemon.kill(), daemon.start()
+    eventually(lambda: daemon.metric("rollwatch_train_records_total") == 400 * len(names))
+    assert sorted(daemon.runs()) == names

@@ -32,6 +32,12 @@ def test_an_evaluations_columns_are_not_taken_for_training():
     assert ("reward" in run.signals, run.signals["validation"].last, run.validation_records) == (False, 0.125, 3)
 
 
+def test_a_table_of_very_many_columns_is_read():
+    """A look through the headings for each of them would never end."""
+    headings = ["Step", "Training Loss", *(f"h{number}" for number in range(150_000))]
+    assert read(notebook([progress([(5, {"a": 0.25})], headings=headings)])).run.train_records == 1
+
+
 def test_a_table_that_is_no_trainers_is_passed_over():
     frame = {"data": {"text/html": "<table><tr><th>Step</th><th>Training Loss</th></tr><tr><td>1</td><td>2</td></tr>"}}
     malformed = {"data": {"text/html": "<progress>Training Loss<![<!["}}
