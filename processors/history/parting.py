@@ -15,6 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from rollwatch.processors.history.lineage import Line
+from rollwatch.processors.limits import LARGEST_VALUE
 from rollwatch.processors.vocabulary import COMPONENT_PREFIX
 
 Values = NDArray[np.float64]
@@ -30,7 +31,6 @@ _TREND_REACH = 20
 _TREND_SAMPLES = 2000
 _BROKEN_STEPS = 3
 _SHOWN_STEPS = 10
-_LARGEST = 1e100  # squares and sums of anything up to this stay finite
 
 
 class Margin(Struct, frozen=True):
@@ -102,7 +102,7 @@ def aligned(first: Line, other: Line) -> tuple[NDArray[np.int64], Values, Values
 def _gathered(line: Line, grid: NDArray[np.int64], start: int) -> tuple[Values, Values]:
     places = np.searchsorted(grid, line.steps)
     inside = (line.steps >= start) & (places < len(grid))
-    values = np.where(np.isfinite(line.values), np.clip(line.values, -_LARGEST, _LARGEST), math.nan)[inside]
+    values = np.where(np.isfinite(line.values), np.clip(line.values, -LARGEST_VALUE, LARGEST_VALUE), math.nan)[inside]
     counts, sums = (np.bincount(places[inside], weights, len(grid)) for weights in (None, values))
     return counts.astype(np.float64), sums.astype(np.float64)
 

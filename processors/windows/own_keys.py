@@ -12,12 +12,11 @@ from rollwatch.processors import limits
 from rollwatch.processors.assembly.keys import as_number
 from rollwatch.processors.events import Fields, Signals
 from rollwatch.processors.history.entries import Table
+from rollwatch.processors.limits import LARGEST_VALUE
 from rollwatch.processors.state import RunState
 from rollwatch.processors.windows.keys import CheckedKey, Direction
 from rollwatch.processors.windows.series import Series
 from rollwatch.processors.windows.trend import Scale, Trend
-
-_LARGEST = 1e100  # past this a value is as good as infinite, and sums of squares would overflow
 
 
 class Exports(Struct, frozen=True, forbid_unknown_fields=True):
@@ -87,7 +86,7 @@ class OwnKeys:
 
 
 def _place(series: Series, value: float, step: int, *, may_repeat_step: bool) -> None:
-    is_finite, latest = abs(value) < _LARGEST, series.latest_step()
+    is_finite, latest = abs(value) < LARGEST_VALUE, series.latest_step()
     if step < latest:
         if is_finite:
             series.correct(value, step)

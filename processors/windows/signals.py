@@ -6,14 +6,13 @@ from msgspec import Struct, field
 
 from rollwatch.processors import limits
 from rollwatch.processors.events import Amendment, Signals
+from rollwatch.processors.limits import LARGEST_VALUE
 from rollwatch.processors.vocabulary import COMPONENT_PREFIX
 from rollwatch.processors.windows.keys import KeySet
 from rollwatch.processors.windows.series import Series
 from rollwatch.processors.windows.summary import Outline
 from rollwatch.processors.windows.trend import Scale, Trend
 
-# Past this a value is as good as infinite, and sums of squares would overflow.
-_LARGEST = 1e100
 _SCORE, _COST = Scale(), Scale(higher_is_better=False, is_size=True)
 # The signals that the change test is used on, besides the reward's components.
 _SCALES = {
@@ -71,7 +70,7 @@ class SignalSet(Struct):
                 if not self.admits(name):
                     continue
                 series = self._begin(name)
-            if value is not None and abs(value) < _LARGEST:
+            if value is not None and abs(value) < LARGEST_VALUE:
                 series.add(value, step)
             elif value is not None or name in self.rewards:
                 series.add_gap(step)
@@ -91,7 +90,7 @@ class SignalSet(Struct):
         for name, value in amendment.signals.items():
             if (series := self.series.get(name)) is None or series.latest_step() <= step:
                 current[name] = value
-            elif value is not None and abs(value) < _LARGEST:
+            elif value is not None and abs(value) < LARGEST_VALUE:
                 series.correct(value, step)
         self.observe(current, step)
         self.note_absences(amendment.completes, step)
@@ -100,8 +99,8 @@ class SignalSet(Struct):
         """Returns those that made sense."""
         observed: Signals = {}
         known = self.series
-        for name, share in shares.items() if 0 < batch_size < _LARGEST else ():
-            if share is not None and 0 <= share < _LARGEST and (name in known or self.admits(name)):
+        for name, share in shares.items() if 0 < batch_size < LARGEST_VALUE else ():
+            if share is not None and 0 <= share < LARGEST_VALUE and (name in known or self.admits(name)):
                 observed[name] = share = share if share < 1 else 1.0
                 (known.get(name) or self[name]).add_share(share, batch_size, step)
         return observed

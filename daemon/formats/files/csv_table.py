@@ -203,14 +203,8 @@ class Table(Struct):
         return is_news
 
 
-def parts_of(first_line: str) -> list[str]:
-    """The runs that a W&B panel's export holds side by side, and none for any other file."""
-    header = header_in(first_line.lstrip("\ufeff"))
-    return header.parts if header else []
-
-
 def parts_in(lines: Iterable[str]) -> list[str]:
-    """Those, or the runs that a table's run column names. Only the second kind is read past its header."""
+    """The runs that a W&B panel's export holds side by side, or that a run column names. None for any other file."""
     table, records, runs = Table(), Records(), dict[str, None]()
     for line in lines:
         if (header := table.reading.header) is None:

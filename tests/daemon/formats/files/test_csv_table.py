@@ -3,7 +3,7 @@ import math
 
 import pytest
 
-from rollwatch.daemon.formats.files.csv_table import Table, parts_in, parts_of
+from rollwatch.daemon.formats.files.csv_table import Table, parts_in
 from tests.support.files import read, records, rewrite, rows_of, table, training
 from tests.support.logs import TRACEBACK, Watch, trl
 
@@ -111,9 +111,9 @@ def part_of(text, part):
 def test_each_run_of_a_panel_is_a_part():
     header = '"Step","lr=1 - v2 - reward","lr=1 - v2 - reward__MIN","base - reward","base - reward__MAX"'
     text = header + '\n"1","0.5","0","0.25","9"\n"2","","","0.75","9"\n'
-    assert parts_of(header) == parts_in(text.splitlines()) == ["lr=1 - v2", "base"]
-    assert [part_of(text, part) for part in parts_of(header)] == [[(1, 0.5)], [(1, 0.25), (2, 0.75)]]
-    assert parts_of("step,loss,reward") == parts_of(trl(1, 1)) == parts_of("12:00 - start, 12:01 - go") == []
+    assert parts_in([header]) == parts_in(text.splitlines()) == ["lr=1 - v2", "base"]
+    assert [part_of(text, part) for part in parts_in([header])] == [[(1, 0.5)], [(1, 0.25), (2, 0.75)]]
+    assert parts_in(["step,loss,reward"]) == parts_in([trl(1, 1)]) == parts_in(["12:00 - start, 12:01 - go"]) == []
 
 
 def test_each_name_in_a_run_column_is_a_part_or_else_an_attempt():
