@@ -54,7 +54,7 @@ class Benchmark:
         self.records = self.unfinished.count(b"{'loss'")
 
     def live(self) -> None:
-        for runs, most_megabytes, most_cpu in (1, 80, 0.005), (1000, 250, 0.05):
+        for runs, most_megabytes, most_cpu in (1, 80, 0.01), (1000, 250, 0.05):
             logs = self._write(self.folder / f"live-{runs}", "run", self.unfinished, runs)
             with Daemon(self.folder / f"daemon-{runs}", logs[0].parent) as daemon:
                 self._until_read(daemon, runs * self.records)

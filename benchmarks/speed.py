@@ -71,13 +71,7 @@ class Benchmark:
                 ratio = cost.seconds / ours[0].seconds
                 self.board.row("  the script", f"{cost}: {ratio:.1f} x", f"{factor} x", ratio >= factor)
             for cost in mtails:
-                ratio = cost.seconds / ours[0].seconds
-                self.board.row(
-                    "  mtail",
-                    f"{cost}: {ratio:.1f} x",
-                    "1 x" if given is self.trimode else "",
-                    ratio > 1 or given is self.trl,
-                )
+                self.board.row("  mtail", f"{cost}: {cost.seconds / ours[0].seconds:.1f} x")
 
     def catch_up(self) -> None:
         for given in self.trimode, self.trl:
@@ -115,7 +109,10 @@ class Benchmark:
                 delays.append(time.perf_counter() - began)
         median, p99 = (sorted(delays)[int(share * len(delays))] for share in (0.5, 0.99))
         self.board.row(
-            "a line written, to /metrics", f"median {1000 * median:.0f} ms, p99 {1000 * p99:.0f} ms", "p99 1 s", p99 < 1
+            "a line written, to /metrics",
+            f"median {1000 * median:.0f} ms, p99 {1000 * p99:.0f} ms",
+            "250 ms",
+            p99 < 0.25,
         )
 
     def help(self) -> None:

@@ -1,5 +1,6 @@
 """The daemon's own side of what is exported: its jobs and its health."""
 
+import re
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -7,6 +8,8 @@ import msgspec
 from msgspec import Struct
 
 from rollwatch.processors.snapshot import HEALTH_ORDER, RunSnapshot
+
+_TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}[@-~]|\][^\x07\x1b\n]{0,512}(?:\x07|\x1b\\)|[(-+]?[0-~])")
 
 JobOutcome = Literal["ok", "failed", "could_not_check", "dry_run"]
 
@@ -59,3 +62,9 @@ def to_json(document: Any, *, indent: bool = False) -> bytes:
     """Always strict: NaN and infinity are written as null."""
     encoded = msgspec.json.encode(document)
     return (msgspec.json.format(encoded, indent=2) if indent else encoded) + b"\n"
+
+
+def as_seen(output: str) -> str:
+    """Without colour codes, and with only the last drawing of a progress bar."""
+    lines = _TERMINAL_CODE.sub("", output).split("\n")
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)

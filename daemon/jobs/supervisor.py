@@ -25,7 +25,7 @@ from rollwatch.daemon.logs import Faults, log
 from rollwatch.daemon.runs.checkpoints import find_checkpoint, latest_records
 from rollwatch.daemon.store.schema import CheckpointSearch, StoredJob
 from rollwatch.daemon.store.store import Store
-from rollwatch.exporters.views import JobOutcome, JobView
+from rollwatch.exporters.views import JobOutcome, JobView, as_seen
 
 MAX_QUEUED = 1000
 MAX_FINISHED = 200
@@ -233,5 +233,6 @@ def _summary(spec: JobSpec, ending: worker.Ending) -> str:
         except msgspec.DecodeError:
             pass
     streams = (ending.stderr, ending.stdout) if ending.status else (ending.stdout,)
-    last_line = next((text.strip().splitlines()[-1] for text in streams if text.strip()), "")
+    seen = (own_secrets.mask(as_seen(text)).strip() for text in streams)  # a colour code may have hidden a secret
+    last_line = next((text.splitlines()[-1] for text in seen if text), "")
     return f"exit status {ending.status}" + (last_line and f": {last_line[:_SUMMARY_CHARS]}")

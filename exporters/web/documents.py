@@ -1,12 +1,10 @@
 """What the page reads. The daemon serves these documents, and a saved report carries them. They are no public API."""
 
-import re
-
 from msgspec import Struct
 from msgspec.structs import replace
 
 from rollwatch.exporters.cards import Card, card_of, incident_status, is_standing, unit_note
-from rollwatch.exporters.views import JobView
+from rollwatch.exporters.views import JobView, as_seen
 from rollwatch.processors import limits
 from rollwatch.processors.events import Fields
 from rollwatch.processors.history.dossier import Dossier
@@ -14,8 +12,6 @@ from rollwatch.processors.history.entries import spread
 from rollwatch.processors.history.lineage import Attempt
 from rollwatch.processors.incidents.verdict import IncidentView
 from rollwatch.processors.snapshot import RunSnapshot
-
-_TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}[@-~]|\][^\x07\x1b\n]{0,512}(?:\x07|\x1b\\)|[(-+]?[0-~])")
 
 
 class Job(Struct, frozen=True):
@@ -63,13 +59,7 @@ def shown_job(job: JobView, kept_chars: int) -> Job:
     is_cut = len(job.output) >= kept_chars
     # The cut may have gone through a colour code.
     output = (job.output.partition("\n")[2] or job.output) if is_cut else job.output
-    return Job(replace(job, summary=_as_seen(job.summary), output=_as_seen(output)), is_cut)
-
-
-def _as_seen(output: str) -> str:
-    """Without colour codes, and with only the last drawing of a progress bar."""
-    lines = _TERMINAL_CODE.sub("", output).split("\n")
-    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
+    return Job(replace(job, summary=as_seen(job.summary), output=as_seen(output)), is_cut)
 
 
 def run_page(dossier: Dossier, now: float | None) -> RunPage:

@@ -8,6 +8,7 @@ from rollwatch.processors.assembly.keys import layout_of
 from rollwatch.processors.events import Fields
 
 _FEWEST_STEPS = 3
+MOST_STEPS = 250_000  # they all come at once, and hold up the daemon for some seconds
 _STEP_LISTS = ("steps", "iterations", "iters", "updates", "global_steps")
 
 
@@ -20,6 +21,10 @@ def lists_in(value: dict[str, Any], scope: str = "", depth: int = 0) -> Iterator
             yield from lists_in(inner, f"{scope}{key[:200]}/", depth + 1)
 
 
+class TooLongError(Exception):
+    """The curves have more than `MOST_STEPS`."""
+
+
 def steps_in(document: dict[str, Any]) -> Iterator[Fields]:
     """Without steps or a loss beside them, rewards may as well be those of one evaluation's samples."""
     curves = {name: values for name, values in lists_in(document) if _is_a_curve(values)}
@@ -29,6 +34,8 @@ def steps_in(document: dict[str, Any]) -> Iterator[Fields]:
     step_key = layout.step_key or next((name for name in curves if name.rpartition("/")[2] in _STEP_LISTS), None)
     if not layout.defining or (axis := step_key or dict(layout.training).get("loss")) is None:
         return
+    if len(curves[axis]) > MOST_STEPS:
+        raise TooLongError
     # A list of another length, such as an evaluation's, does not say which steps it is of.
     in_step = {name: values for name, values in curves.items() if len(values) == len(curves[axis])}
     for number, values in enumerate(zip(*in_step.values(), strict=True), start=1):

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from rollwatch.daemon.formats.base import UNPARSABLE, Said
-from rollwatch.daemon.formats.files.curves import lists_in, steps_in
+from rollwatch.daemon.formats.files.curves import MOST_STEPS, TooLongError, lists_in, steps_in
 from rollwatch.daemon.formats.files.notebook import Notebook
 from rollwatch.daemon.formats.files.state_file import HISTORY, StateFile
 from rollwatch.daemon.formats.text import mappings
@@ -77,7 +77,8 @@ class JsonDocument(Struct):
                 return items
             case dict(document) if text.startswith('{"') and (HISTORY in document or not _is_one_row(document)):
                 items = list(self._whole(document))
-                return items if HISTORY in document or self.state_file.places else None
+                is_refused = any(isinstance(item, Unreadable) for item in items)
+                return items if HISTORY in document or self.state_file.places or is_refused else None
         return None
 
     def read(self, line: str) -> Said:
@@ -111,15 +112,21 @@ class JsonDocument(Struct):
     def _curves(self, closing: str) -> list[Item]:
         rest, self.rest = self.rest, None
         document = rest.parsed(closing) if rest else None
-        return list(self._entries(_CURVES, steps_in(document))) if isinstance(document, dict) else []
+        return list(self._steps_of(document)) if isinstance(document, dict) else []
 
     def _whole(self, document: dict[str, Any]) -> Iterator[Item]:
         yield from self.state_file.read_header("global_step", as_step(document.get("global_step")))
         for path, entries in lists_in(document):
             yield from self._entries(clean_text(path.rpartition("/")[2][:100]), entries)
-        yield from self._entries(_CURVES, steps_in(document))
+        yield from self._steps_of(document)
         if self.state_file.places:
             yield from self.state_file.read_header("max_steps", as_step(document.get("max_steps")))
+
+    def _steps_of(self, document: dict[str, Any]) -> Iterator[Item]:
+        try:
+            yield from self._entries(_CURVES, steps_in(document))
+        except TooLongError:
+            yield Unreadable(f"Its curves have more than {MOST_STEPS:,} steps. Save them as CSV or as JSON lines.")
 
     def _entries(self, list_name: str, entries: Iterable[Any]) -> Iterator[Item]:
         for entry in entries:

@@ -167,7 +167,7 @@ def test_a_long_live_run_is_fetched_once_and_then_by_its_tail(start_daemon, visi
 
 def test_a_failed_job_is_at_the_top_and_on_its_run_with_the_end_of_its_output(start_daemon, visit, tmp_path):
     (log := tmp_path / "qwen.log").write_text(trl(1, 30))
-    script = "print('\\x1b[31mline\\x1b[0m\\n' * 2000 + '10%\\r100%\\nthe end'); raise SystemExit(1)"
+    script = "print('\\x1b[31mline\\x1b[0m\\n' * 2000 + '10%\\r100%\\n\\x1b[1mthe end\\x1b[0m'); raise SystemExit(1)"
     command = json.dumps([sys.executable, "-c", script])
     (config := tmp_path / "rollwatch.toml").write_text(
         f'[[job]]\nname = "upload"\non = "run_finished"\ncommand = {command}\n'
@@ -183,6 +183,7 @@ def test_a_failed_job_is_at_the_top_and_on_its_run_with_the_end_of_its_output(st
     job.locator("summary").click()
     expect(job).to_contain_text("only the end of its output was kept")
     assert job.locator("pre").inner_text().endswith("line\nline\n100%\nthe end\n")
+    assert "exit status 1: the end." in daemon.runs()["qwen"]["verdict"]
     text, frame = job.locator("pre").bounding_box(), job.locator(".log-text").bounding_box()
     assert text["y"] < frame["y"] < text["y"] + text["height"] <= frame["y"] + frame["height"]
 

@@ -26,6 +26,11 @@ def test_each_shape_gives_the_same_records(document, indent):
     assert [fields for _, _, fields in records(read(json.dumps(document, indent=indent)))] == STEPS
 
 
+def test_curves_past_the_limit_are_refused_with_a_remedy():
+    run = read(json.dumps({"loss": [1] * 250_001}) + "\n").run
+    assert (run.train_records, "more than 250,000 steps" in run.verdict) == (0, True)
+
+
 def test_curves_are_read_as_they_are_saved_again_with_no_last_newline():
     watch = Watch()
     for steps in 3, 6:
