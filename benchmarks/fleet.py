@@ -85,8 +85,9 @@ class Benchmark:
                 self._until_read(daemon, records)
                 caught_up, cpu, megabytes = daemon.cost(), idle_share(daemon), daemon.cost().megabytes
                 scrape = seconds_for(lambda: daemon.get("metrics"))
+                settled = daemon.resident_megabytes()
                 daemon.stop(signal.SIGKILL)
-            figure = f"{megabytes:.0f} MB, {cpu:.2%} of a core idle, scrape {1000 * scrape:.0f} ms"
+            figure = f"{megabytes:.0f} MB ({settled:.0f} MB at the end), {cpu:.2%} idle, scrape {1000 * scrape:.0f} ms"
             self.board.row(f"{ENDED_RUNS:,} ended runs and 10 live, {start}", figure, "150 MB", megabytes < 150)
             if start == "first start":
                 self.board.row("  until all are read", str(caught_up))

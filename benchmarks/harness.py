@@ -41,7 +41,7 @@ def measure(command: Command, output: Path) -> Cost:
         while not select.select([exited], [], [], 0.02)[0]:
             with suppress(OSError, StopIteration):  # it has just ended
                 children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
-                peaks |= {pid: _peak_megabytes(pid) for pid in (process.pid, *map(int, children))}
+                peaks |= {pid: _megabytes(pid) for pid in (process.pid, *map(int, children))}
     seconds = time.perf_counter() - began
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
@@ -50,9 +50,9 @@ def measure(command: Command, output: Path) -> Cost:
     return Cost(seconds, usage.ru_utime + usage.ru_stime, sum(peaks.values()))
 
 
-def _peak_megabytes(pid: int) -> float:
+def _megabytes(pid: int, field: str = "VmHWM") -> float:
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return int(next(line for line in lines if line.startswith("VmHWM")).split()[1]) / 1024
+    return int(next(line for line in lines if line.startswith(field)).split()[1]) / 1024
 
 
 def wait_for(condition: Callable[[], object], seconds: float = 600, pause: float = 0.01) -> None:
@@ -116,4 +116,7 @@ class Daemon:
         """So far, with memory at its peak."""
         user, system = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(") ")[2].split()[11:13]
         cpu_seconds = (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
-        return Cost(time.perf_counter() - self.began, cpu_seconds, _peak_megabytes(self.process.pid))
+        return Cost(time.perf_counter() - self.began, cpu_seconds, _megabytes(self.process.pid))
+
+    def resident_megabytes(self) -> float:
+        return _megabytes(self.process.pid, "VmRSS")
