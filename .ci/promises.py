@@ -108,7 +108,7 @@ def of_the_manual(docs: Path) -> Iterator[str]:
     """The tests of each release hold these tables to its code: every metric, config key, placeholder and alert."""
     for page in "metrics", "configuration", "jobs", "bundle", "deployment":
         for row in re.findall(r"^\|(.*?)\|", (docs / f"{page}.md").read_text(), re.MULTILINE):
-            yield from (f"{page}: {name}" for name in re.findall(r"`([^`]+)`", row))
+            yield from (f"{page}: {name}" for name in re.findall(r"`([^`]+)`", row) if name[0] != "-")
 
 
 def faults_in_what_was_stored(old: Release, new: Release, old_docs: Path) -> Iterator[str]:

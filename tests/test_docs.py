@@ -77,7 +77,7 @@ def test_every_signal_json_field_and_command_is_named():
     assert [name for name in COMMANDS if not re.search(rf"(`|rollwatch ){name}\b", PAGES[0].read_text())] == []
 
 
-@pytest.mark.parametrize("name", ["checks", "configuration", "formats", "jobs"])
+@pytest.mark.parametrize("name", ["checks", "configuration", "formats", "guide", "jobs"])
 def test_every_config_example_loads(name, tmp_path):
     examples = blocks(page(name), "toml")
     assert examples
