@@ -85,4 +85,4 @@ def _arguments(text: str) -> dict[str, object]:
 
 def _value(text: str) -> object:
     """As the value that was printed, so that it is spelt as in a tracker's copy."""
-    return text if "(" in text or (value := mappings.parse(text)) is None else value
+    return text if "(" in text or (value := mappings.parse(text)) is None else mappings.storable(value)

@@ -12,11 +12,10 @@ from rollwatch.processors.events import Settings
 
 def described_by(config: Mapping[str, Any]) -> list[Item]:
     total = total_steps(config)
-    return [Settings(_storable(config)), *([Plan(total)] if total else [])]
+    return [settings_of(config), *([Plan(total)] if total else [])]
 
 
-def _storable(config: Mapping[str, Any]) -> dict[str, Any]:
+def settings_of(config: Mapping[str, Any]) -> Settings:
     """JSON can hold half a character, and integers of any size."""
     text = clean_text(json.dumps(config, ensure_ascii=False))
-    values: dict[str, Any] = json.loads(text, parse_int=lambda digits: int(digits) if len(digits) < 19 else digits)
-    return values
+    return Settings(json.loads(text, parse_int=lambda digits: int(digits) if len(digits) < 19 else digits))

@@ -7,10 +7,11 @@ its `_state`. Every line has the `_step` that W&B had reached, so the last one s
 from msgspec import Struct, field
 
 from rollwatch.daemon.formats.base import Said
+from rollwatch.daemon.formats.files.run_config import settings_of
 from rollwatch.daemon.formats.files.wandb_history import WandbHistory
 from rollwatch.daemon.formats.text import mappings
 from rollwatch.processors.assembly.items import Ended, Item, Plan
-from rollwatch.processors.events import Error, Recognised, Settings
+from rollwatch.processors.events import Error, Recognised
 
 FIRST_LINE = '{"_wandb_mirror": 1, "_step": -1}'
 ENDS: dict[str, Item] = {
@@ -35,7 +36,7 @@ class WandbMirror(Struct):
             case {"_state": str(state), "_step": int(step)} if state in ENDS and step >= self.last_step:
                 return [ENDS[state]]
             case {"_settings": dict(settings), "_total_steps": int() | None as total}:
-                return [Settings(settings), Plan(total)]
+                return [settings_of(settings), Plan(total)]
             case {"_step": int(step)} as row if step > self.last_step:
                 self.last_step = step
                 return self.history.read(mappings.plain(row), len(line))

@@ -78,18 +78,19 @@ def plain(mapping: dict[str, Any]) -> dict[str, Any]:
             try:
                 value = float(value)
             except ValueError:
-                value = _storable(value)
+                value = storable(value)
         elif type(value) is not float:
-            value = _storable(value)
+            value = storable(value)
             if isinstance(value, dict | list) and len(str(value)) > _MAX_NESTED_CHARS:
                 continue
-        fields[key if key.isascii() and len(key) < limits.TEXT_CHARS else _storable(key)] = value
+        fields[key if key.isascii() and len(key) < limits.TEXT_CHARS else storable(key)] = value
         if len(fields) == MAX_KEYS:
             break
     return fields
 
 
-def _storable(value: Any, depth: int = 0) -> Any:
+def storable(value: Any, depth: int = 0) -> Any:
+    """Bounded, and with no half character or huge integer, which the store could not encode."""
     match value:
         case str():
             return clean_text(value[: limits.TEXT_CHARS])
@@ -98,7 +99,7 @@ def _storable(value: Any, depth: int = 0) -> Any:
         case list() | dict() if depth == MAX_NESTING:
             return None
         case list():
-            return [_storable(item, depth + 1) for item in value[:_MAX_NESTED_ITEMS]]
+            return [storable(item, depth + 1) for item in value[:_MAX_NESTED_ITEMS]]
         case dict():
-            return {_storable(key): _storable(item, depth + 1) for key, item in list(value.items())[:_MAX_NESTED_ITEMS]}
+            return {storable(key): storable(item, depth + 1) for key, item in list(value.items())[:_MAX_NESTED_ITEMS]}
     return value

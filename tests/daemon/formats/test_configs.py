@@ -51,3 +51,9 @@ def test_megatrons_table_and_a_namespace_are_read():
 
 def test_a_listing_that_is_cut_short_loses_no_record():
     assert settings_and_records("GRPOConfig(\nbeta=0.04,\n" + trl(1, 5)) == ({"beta": "0.04"}, 5)
+
+
+def test_a_setting_that_no_encoder_takes_is_still_saved():
+    watch = Watch("{'actor_rollout_ref': {'name': \"a\\ud800\",\n" + " " * 23 + f"'seed': {10**30}}}}}\n" + verl(1))
+    settings = watch.restart().pipeline.state.run.settings
+    assert settings == {"actor_rollout_ref.name": "a?", "actor_rollout_ref.seed": "1e+30"}
