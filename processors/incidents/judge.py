@@ -15,7 +15,6 @@ _SETTLED_RECORDS = 100
 _SETTLED_EVERY = 16
 
 OnRuleError = Callable[[str, Exception], None]
-_Check = Callable[[RunState, Alert | None], Finding | None]
 
 
 class Judge:
@@ -24,7 +23,7 @@ class Judge:
         self._rules = _by_key(tuple(rules))
         self._on_error = on_error
         self._firing = state.book.firing()
-        self._applicable: dict[Topic, list[tuple[str, _Check]]] = {}
+        self._applicable: dict[Topic, list[tuple[str, Rule]]] = {}
         self._signal_count = -1
         self._lingering = state.book.lingering()
         for key in self._firing.keys() - self._rules.keys():
@@ -38,13 +37,13 @@ class Judge:
         state, firing = self._state, self._firing
         if len(state.signals.series) != self._signal_count:
             self._find_applicable()
-        for key, check in self._applicable[topic]:
+        for key, rule in self._applicable[topic]:
             alert = firing.get(key) if firing else None
             if alert is not None and topic == "record" and self._can_wait(alert):
                 alert.last_seen = state.observations()
                 continue
             try:
-                finding = check(state, alert)
+                finding = rule.check(state, alert)
             except Exception as error:
                 if self._on_error is None:
                     raise
@@ -86,7 +85,7 @@ class Judge:
 
     def _find_applicable(self) -> None:
         logged = {"reward" if name.startswith(COMPONENT_PREFIX) else name for name in self._state.signals.series}
-        self._applicable = _checks_by_topic(tuple(self._rules.values()), frozenset(logged))
+        self._applicable = _by_topic(tuple(self._rules.values()), frozenset(logged))
         self._signal_count = len(self._state.signals.series)
 
     def _uphold(self, key: str, finding: Finding, alert: Alert | None) -> None:
@@ -139,8 +138,6 @@ def _by_key(rules: tuple[Rule, ...]) -> dict[str, Rule]:
 
 
 @lru_cache(maxsize=64)
-def _checks_by_topic(rules: tuple[Rule, ...], logged: frozenset[str]) -> dict[Topic, list[tuple[str, _Check]]]:
+def _by_topic(rules: tuple[Rule, ...], logged: frozenset[str]) -> dict[Topic, list[tuple[str, Rule]]]:
     usable = {key: rule for key, rule in _by_key(rules).items() if not rule.needs or logged.intersection(rule.needs)}
-    return {
-        topic: [(key, rule.check) for key, rule in usable.items() if topic in rule.topics] for topic in get_args(Topic)
-    }
+    return {topic: [(key, rule) for key, rule in usable.items() if topic in rule.topics] for topic in get_args(Topic)}

@@ -11,6 +11,7 @@ from rollwatch.daemon.formats.files.run_config import settings_of
 from rollwatch.daemon.formats.files.wandb_history import WandbHistory
 from rollwatch.daemon.formats.text import mappings
 from rollwatch.processors.assembly.items import Ended, Item, Plan
+from rollwatch.processors.assembly.keys import as_step
 from rollwatch.processors.events import Error, Recognised
 
 FIRST_LINE = '{"_wandb_mirror": 1, "_step": -1}'
@@ -36,9 +37,9 @@ class WandbMirror(Struct):
             case {"_state": str(state), "_step": int(step)} if state in ENDS and step >= self.last_step:
                 return [ENDS[state]]
             case {"_settings": dict(settings), "_total_steps": int() | None as total}:
-                return [settings_of(settings), Plan(total)]
-            case {"_step": int(step)} as row if step > self.last_step:
-                self.last_step = step
+                return [settings_of(settings), Plan(as_step(total))]
+            case {"_step": int(step)} as row if step > self.last_step and as_step(step) is not None:
+                self.last_step = int(step)  # `true` matches too
                 return self.history.read(mappings.plain(row), len(line))
         return ()  # A line that was cut short is followed by the whole of it.
 
