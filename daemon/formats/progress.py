@@ -12,7 +12,7 @@ def total_steps(fields: Fields) -> int | None:
         return as_step(fields.get("total_steps")) if "loss" in fields else None
     step, done = as_step(fields.get("step")), as_number(fields.get(_TINKER_DONE))
     if step is not None and done is not None and 1e-9 < done <= 1:
-        return round((step + 1) / done) - 1
+        return as_step(round((step + 1) / done) - 1)
     return as_step(fields.get("max_steps"))
 
 

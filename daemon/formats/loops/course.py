@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from rollwatch.daemon.formats.loops.lines import AXES, Counter
 from rollwatch.processors.assembly.items import Ended, Item, Meanings, Plan, Row
-from rollwatch.processors.assembly.keys import layout_of
+from rollwatch.processors.assembly.keys import as_step, layout_of
 from rollwatch.processors.events import Fields
 
 IN_A_BAR = "bar"
@@ -126,7 +126,7 @@ class Course(Struct):
             self.offset += max(last.total or 0, last.value + (counter.value == 0))
         elif (counter.outer, counter.value) < (last.outer, last.value) and counter.outer != last.outer:
             self.offset = 0
-        if (total := self._total(counter)) and total != self.total:
+        if (total := as_step(self._total(counter))) and total != self.total:
             self.total = total
             yield Plan(total)
 

@@ -64,3 +64,9 @@ def test_tinker_says_how_far_it_has_come():
         (2, "running"),
         (2, "finished"),
     ]
+
+
+def test_an_impossible_total_worked_out_from_tinkers_share_is_no_total():
+    rows = [{"step": 10**11 + step, "progress/done_frac": 2e-9, "reward/total": 0.5} for step in range(3)]
+    run = Watch(lines(*rows)).restart().run
+    assert (run.total_steps, run.signals["reward"].last) == (None, 0.5)

@@ -274,3 +274,10 @@ def test_a_restart_after_any_line_loses_and_doubles_nothing(trainer):
     for line in text.splitlines(keepends=True):
         watch.write(line).restart()
     assert [(row.step, row.signals) for row in watch.end().history.rows("records")] == records(text)
+
+
+def test_an_impossible_product_of_epochs_and_steps_is_no_total():
+    huge = 10**11
+    counters = [f"epoch {epoch}/{huge} | step {step}/{huge}" for epoch in (1, 2, 3) for step in range(1, 41)]
+    run = Watch("".join(f"{counter} | reward: 0.5 | loss: 0.1\n" for counter in counters)).restart().run
+    assert (run.total_steps, run.signals["reward"].last) == (None, 0.5)
