@@ -7,13 +7,14 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from rollwatch.processors.events import are_all_numbers
+
 MASK = "[masked]"
 SHORTEST_SECRET = 8  # anything shorter is likelier to be a word or a number
 
 _LONGEST_SECRET = 512
 _NAME_CHARS = 24
 _DEEPEST = 32
-_NO_TEXT = {float, int, bool, type(None)}
 _START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt]))"  # a repr spells a line break with a letter
 _KEY_PREFIXES = (
     *("sk-", "sk_live_", "xai-", "gsk_", "nvapi-", "tml-", "wandb_v1_", "hf_oauth_"),
@@ -96,7 +97,7 @@ def holds_a_secret(lines: bytes) -> bool:
 
 def masked_fields(fields: dict[str, Any], depth: int = 0) -> dict[str, Any]:
     """Logged values, with their text masked. Most rows hold only numbers, and are returned as they are."""
-    if _NO_TEXT.issuperset(map(type, fields.values())):
+    if are_all_numbers(fields):
         return fields
     return {key: _masked_value(str(key), value, depth) for key, value in fields.items()}
 

@@ -31,6 +31,7 @@ class Run:
         on_row: OnRow | None = None,
     ) -> None:
         self.state = state
+        self.reads_fields = keeps_history or on_row is not None
         self._on_row = on_row
         self._life = state.life
         self._signals = state.signals

@@ -3,15 +3,18 @@
 import os
 from collections.abc import Generator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.runs.pipeline import Pipeline, PipelineState
 from rollwatch.daemon.runs.playing import play
 from rollwatch.daemon.sources import places
 from rollwatch.daemon.sources.whole import STDIN
-from rollwatch.processors.events import Event
+from rollwatch.processors.events import Event, Fields, Record, are_all_numbers
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -37,7 +40,7 @@ def play_in_two_processes(pipeline: Pipeline, paths: Sequence[str], config: Conf
     import multiprocessing
 
     ours, theirs = multiprocessing.Pipe()
-    arguments = pipeline.state, paths, config, ours, theirs
+    arguments = pipeline.state, paths, config, pipeline.run.reads_fields, ours, theirs
     reader = multiprocessing.get_context("fork").Process(target=_read, args=arguments, daemon=True)
     with theirs:
         try:
@@ -58,12 +61,29 @@ def play_in_two_processes(pipeline: Pipeline, paths: Sequence[str], config: Conf
 
 
 def _read(
-    state: PipelineState, paths: Sequence[str], config: Config, parents_end: "Connection", pipe: "Connection"
+    state: PipelineState,
+    paths: Sequence[str],
+    config: Config,
+    sends_fields: bool,
+    parents_end: "Connection",
+    pipe: "Connection",
 ) -> None:
     parents_end.close()
     events: list[Event] = []
     with suppress(Exception, KeyboardInterrupt):  # the parent hears of it as the end of the pipe
         for file_bytes in play(Pipeline(state, config, hand_on=events.extend), paths):
-            pipe.send((events, file_bytes))
+            pipe.send((events if sends_fields else list(map(_abridged, events)), file_bytes))
             events.clear()
         pipe.send(state)
+
+
+def _abridged(event: Event) -> Event:
+    """A record's fields are most of what is sent, and without a history it only matters which of them are numbers."""
+    if type(event) is Record and are_all_numbers(event.fields):
+        return replace(event, fields=_stand_ins(tuple(event.fields)))
+    return event
+
+
+@lru_cache(maxsize=16)  # pickle sends the same object only once
+def _stand_ins(keys: tuple[str, ...]) -> Fields:
+    return dict.fromkeys(keys, 0.0)

@@ -127,6 +127,8 @@ class Diagnostics:
 
     def _admitted(self, counts: dict[str, int]) -> dict[str, int]:
         modes = self._state.modes
+        if modes and not counts.keys() - modes:
+            return counts
         modes += [mode for mode in dict.fromkeys([*USUAL_MODES, *counts]) if mode not in modes]
         del modes[limits.LABELS :]
         return {mode: count for mode, count in counts.items() if mode in modes}

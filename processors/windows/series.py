@@ -82,6 +82,10 @@ class Series(Struct):
             self._evict(len(self.values))
         return Series(trend=trend, past=self.past, outline=self.outline)
 
+    def compact(self) -> None:
+        """Windows are most of a run's memory, and equal values can be one object."""
+        self.values = list(map(dict[float, float]().setdefault, self.values, self.values))
+
     def summary(self) -> Summary:
         return self.past.followed_by(Summary.of(self.values))
 
@@ -125,8 +129,8 @@ class Series(Struct):
             if trend:
                 trend.retire(self.values[:_EVICTED_AT_ONCE], self.steps[0], count)
             self._evict(_EVICTED_AT_ONCE)
-        full_at = count + _WINDOW_FULL - len(self.values)
-        self.due = count + 1 if count < _OPENING_VALUES else min(full_at, trend.due) if trend else full_at
+        due = count + 1 if count < _OPENING_VALUES else count + _WINDOW_FULL - len(self.values)
+        self.due = trend.due if trend and trend.due < due else due
 
     def _evict(self, count: int) -> None:
         old = self.values[:count]
@@ -135,7 +139,5 @@ class Series(Struct):
         self.past = self.past.followed_by(evicted)
         if self.outline is not None:
             self.outline.extend(self.steps[:count], old)
-        # Windows are most of a run's memory. A shortened list would keep its own, and equal values can be one object.
-        kept = self.values[count:]
-        self.values = list(map(dict[float, float]().setdefault, kept, kept))
-        self.steps, self.weights = self.steps[count:], self.weights[count:]
+        # New lists, since a shortened one would keep its memory.
+        self.values, self.steps, self.weights = self.values[count:], self.steps[count:], self.weights[count:]

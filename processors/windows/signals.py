@@ -13,13 +13,17 @@ from rollwatch.processors.windows.series import Series
 from rollwatch.processors.windows.summary import Outline
 from rollwatch.processors.windows.trend import Scale, Trend
 
-_SCORE, _COST = Scale(), Scale(higher_is_better=False, is_size=True)
+_SCORE = Scale()
 # The signals that the change test is used on, besides the reward's components.
 _SCALES = {
     **dict.fromkeys(("reward", "validation", "preference_margin", "chosen_reward", "tool_calls"), _SCORE),
-    **dict.fromkeys(("loss", "value_loss", "step_seconds", "sampling_rounds"), _COST),
-    **dict.fromkeys(("validation_loss", "host_memory", "gpu_memory"), Scale(higher_is_better=False)),
-    **dict.fromkeys(("length", "length_words"), Scale(is_size=True)),
+    **dict.fromkeys(("loss", "value_loss"), Scale(higher_is_better=False, is_size=True)),
+    "validation_loss": Scale(higher_is_better=False),
+    **dict.fromkeys(
+        ("step_seconds", "sampling_rounds"), Scale(higher_is_better=False, is_size=True, shows_learning=False)
+    ),
+    **dict.fromkeys(("host_memory", "gpu_memory"), Scale(higher_is_better=False, shows_learning=False)),
+    **dict.fromkeys(("length", "length_words"), Scale(is_size=True, shows_learning=False)),
 }
 SPARKED = ("reward", "length", "loss")
 

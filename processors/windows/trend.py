@@ -27,6 +27,7 @@ _LOWEST_HEIGHT = log(_SMALLEST_SIZE)
 class Scale(Struct, frozen=True):
     higher_is_better: bool = True
     is_size: bool = False  # never negative, and noisy in proportion: a fall to a tenth is as far as a rise to tenfold
+    shows_learning: bool = True  # so its start and its earlier attempts matter, besides its best level
 
     def heights(self, values: list[float]) -> list[float]:
         if self.is_size:
@@ -98,6 +99,12 @@ def _handicap(width: int, among: int) -> float:
     return (_lucky_errors(width, among) + _DOUBT) / math.sqrt(width)
 
 
+@lru_cache(maxsize=256)
+def _widths_at(count: int, known: int) -> list[tuple[int, float]]:
+    """The widths that fit into the `known` latest of `count` values, each with its handicap."""
+    return [(width, _handicap(width, count)) for width in _WIDTHS if width <= known]
+
+
 class Trend(Struct):
     scale: Scale
     start: Level | None = None
@@ -113,20 +120,22 @@ class Trend(Struct):
         self.due = count + min(1 + count // 12, 48)
         heights = self.scale.heights(values[-_WIDTHS[-1] - 1 : -1])
         usual_noise = robust_noise(heights[-_NOISE_VALUES:]) or robust_noise(heights)
+        known_best = self.best
         if self.best and not self.best.noise:
             self.best = replace(self.best, noise=usual_noise)  # a lucky run of equal values hid it
         best, bar = self.best, self.best.assured(count) if self.best else -math.inf
-        for width in _WIDTHS[: bisect(_WIDTHS, len(heights))]:
+        for width, handicap in _widths_at(count, len(heights)):
             latest = heights[-width:]
             # A level's noise is at least the usual one, which rules out most levels before theirs is worked out.
-            if sum(latest) / width - usual_noise * _handicap(width, count) > bar:
+            if sum(latest) / width - usual_noise * handicap > bar:
                 level = Level.of(latest, steps[-width - 1], usual_noise)
                 if (assured := level.assured(count)) > bar:
                     self.best, bar = level, assured
         # What comes after the best is no part of the start, or a fall would pass for a gain.
-        if self.best is not best and count == len(heights) + 1:
+        if self.best is not best and count == len(heights) + 1 and self.scale.shows_learning:
             self.start = _lowest_opening(heights, steps[0], usual_noise)
-        self._weigh_gain()
+        if self.best is not known_best:
+            self._weigh_gain()
 
     def retire(self, values: list[float], first_step: int, count: int) -> None:
         """Take the values that leave the window."""
@@ -143,7 +152,7 @@ class Trend(Struct):
         return [*self.blocks, *(Level.of(heights[begin:end], steps[begin]) for begin, end in reversed(spans))]
 
     def next_attempt(self, values: list[float], steps: list[int]) -> "Trend":
-        course = self.course(values, steps, _WIDTHS[1])
+        course = self.course(values, steps, _WIDTHS[1]) if self.scale.shows_learning else []
         kept = [level for level in self.earlier if not course or level.first_step < course[0].first_step]
         return Trend(self.scale, earlier=_fewer([*kept, *course], 2 * _MOST_BLOCKS))
 

@@ -19,12 +19,12 @@ _MAX_NESTED_CHARS = 4096
 _MAX_NESTED_ITEMS = 1000
 _NAMES = {"nan": math.nan, "inf": math.inf}
 
-_decode_numbers = msgspec.json.Decoder(dict[str, float | None], strict=False).decode
+_decode_numbers = msgspec.json.Decoder(dict[str, float], strict=False).decode
 
 
-def parse_numbers(text: str) -> dict[str, Any] | None:
+def parse_numbers(text: str) -> dict[str, float] | None:
     """The usual Trainer dict, whose values are all numbers, at many times the speed of `parse`."""
-    if '"' in text or "\\" in text or len(text) > 4 * MAX_KEYS or "'null'" in text.lower():
+    if '"' in text or "\\" in text or len(text) > 4 * MAX_KEYS:
         return None
     try:
         return _decode_numbers(text.replace("'", '"'))
