@@ -20,6 +20,7 @@ _NOISE_VALUES = 24  # enough to know the noise to a fifth, and few enough to fol
 _DOUBT = 2.0  # standard errors by which a level is doubted
 _SURE_GAIN_SIGMAS = 4.0
 _MOST_BLOCKS = 16
+_ROUNDING = 1e-12  # of a mean; without this noise, the means of a constant signal would differ by "many errors"
 _SMALLEST_SIZE = 1e-6  # stands in for 0, which has no logarithm
 _LOWEST_HEIGHT = log(_SMALLEST_SIZE)
 
@@ -65,7 +66,8 @@ class Level(Struct, frozen=True, gc=False, array_like=True):
 
     @classmethod
     def of(cls, heights: Sequence[float], first_step: int, least_noise: float = 0.0) -> "Level":
-        return cls(sum(heights) / len(heights), max(noise(heights), least_noise), len(heights), first_step)
+        mean = sum(heights) / len(heights)
+        return cls(mean, max(noise(heights), least_noise, _ROUNDING * abs(mean)), len(heights), first_step)
 
     @classmethod
     def pooled(cls, levels: Sequence["Level"]) -> "Level":
@@ -73,6 +75,9 @@ class Level(Struct, frozen=True, gc=False, array_like=True):
         height = sum(level.height * level.count for level in levels) / count
         variance = sum(level.noise**2 * level.count for level in levels) / count
         return cls(height, math.sqrt(variance), count, levels[0].first_step)
+
+    def is_constant(self) -> bool:
+        return self.noise <= 2 * _ROUNDING * abs(self.height)
 
     def error(self) -> float:
         return self.noise / math.sqrt(self.count)
@@ -121,7 +126,7 @@ class Trend(Struct):
         heights = self.scale.heights(values[-_WIDTHS[-1] - 1 : -1])
         usual_noise = robust_noise(heights[-_NOISE_VALUES:]) or robust_noise(heights)
         known_best = self.best
-        if self.best and not self.best.noise:
+        if self.best and self.best.is_constant() and usual_noise > self.best.noise:
             self.best = replace(self.best, noise=usual_noise)  # a lucky run of equal values hid it
         best, bar = self.best, self.best.assured(count) if self.best else -math.inf
         for width, handicap in _widths_at(count, len(heights)):

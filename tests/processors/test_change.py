@@ -184,3 +184,11 @@ def test_a_run_says_whether_it_is_learning(signals, trend, since):
     learning = judge_learning(played(records(**signals)))
     assert learning.trend == trend
     assert since[0] <= learning.since_step <= since[1]
+
+
+@pytest.mark.parametrize("signal", ["reward", "loss"])
+@pytest.mark.parametrize("level", [0.1, 0.35, 0.7, 2.3, 100.7])
+@pytest.mark.parametrize("count", [30, 130, 500])
+def test_rounding_in_the_means_of_a_constant_signal_is_no_change(signal, level, count):
+    state = played(records(**{signal: [level] * count}))
+    assert (state.book.alerts, judge_learning(state).trend) == ([], "flat")
