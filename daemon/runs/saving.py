@@ -120,10 +120,9 @@ def recalled(stored: StoredRun, history: History) -> PipelineState:
     run = _facts(stored)
     last_records = recall(run, {name: _as(Summary, signal) for name, signal in stored.signals.items()}, history)
     time_field = "trainer_times" if "trimode" in stored.formats else "prefix_times"
-    streams = [
-        Stream(one.source, decoder=replace(DecoderState(at_start_of_file=False), **{time_field: one.time_range}))
-        for one in stored.streams
-    ]
+    streams = [Stream.of(os.fsdecode(one.path), one.source) for one in stored.streams]
+    for stream, one in zip(streams, stored.streams, strict=True):
+        stream.decoder = replace(stream.decoder, at_start_of_file=False, **{time_field: one.time_range})
     begun = sorted((one for one in stored.streams if one.cursor), key=lambda one: one.turn)
     turns, first = {one.track: one.turn for one in begun}, stored.streams[0].track
     speakers = (n for n, one in enumerate(stored.streams) if (one.track, one.turn) == (first, turns.get(first)))

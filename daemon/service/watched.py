@@ -1,5 +1,6 @@
 """A run that the daemon watches. Every change to a run goes through here, so that none is left unsaved."""
 
+import asyncio
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 from rollwatch.daemon import own_secrets
 from rollwatch.daemon.formats.sieve import sift
 from rollwatch.daemon.logs import log
-from rollwatch.daemon.runs import saving
+from rollwatch.daemon.runs import documents, saving
 from rollwatch.daemon.runs.pipeline import Piece, Pipeline, PipelineState
 from rollwatch.daemon.service.clock import shift_life
 from rollwatch.daemon.service.notify.news import News, has_news, take_news
@@ -73,7 +74,9 @@ class WatchedRun:
         stored, journal = await around.store.load_run(key)
         if stored.memory == saving.NOTHING_READ:
             return cls(key, saving.header_of(stored), stored.announced, Rest.before_reading(), around)
-        state = saving.remembered(stored) or await around.store.read_history(key, partial(saving.recalled, stored))
+        if (state := saving.remembered(stored)) is None:
+            state = await around.store.read_history(key, partial(saving.recalled, stored))
+            await asyncio.to_thread(documents.find_places, state, stored.streams)
         run = cls(key, saving.header_of(stored), stored.announced, state, around)
         for parts in journal:
             run._play(parts)

@@ -10,7 +10,7 @@ from rollwatch.daemon.sources import rotation
 from rollwatch.daemon.sources.follower import FileCursor
 from rollwatch.daemon.sources.lines import LineSplitter
 from rollwatch.daemon.sources.open_file import Fingerprint, open_if_fits
-from rollwatch.daemon.sources.places import is_series
+from rollwatch.daemon.sources.places import is_series, path_of
 from rollwatch.daemon.sources.series import SeriesCursor
 from rollwatch.daemon.sources.whole import CHUNK_BYTES
 
@@ -41,6 +41,17 @@ def open_past(path: str, cursor: bytes, stack: ExitStack) -> list[PastFile]:
             stack.callback(os.close, fd)
             files.insert(0, (fd, mark.offset))
     return files
+
+
+def open_latest(stream: str, cursor: bytes, stack: ExitStack) -> list[PastFile]:
+    """The file that a stream was last read from, if it is still there."""
+    if not (cursor and is_series(stream)):
+        return open_past(path_of(stream), cursor, stack)[-1:]
+    for name, place in list(msgpack.decode(cursor, type=SeriesCursor).places.items())[-1:]:
+        if (fd := open_if_fits(f"{path_of(stream)}/{os.fsdecode(name)}", place.mark)) is not None:
+            stack.callback(os.close, fd)
+            return [(fd, place.mark.offset)]
+    return []
 
 
 def read_past(files: list[PastFile]) -> Iterator[tuple[bytes, int]]:

@@ -12,6 +12,7 @@ from rollwatch.daemon.store.upgrades import UPGRADES
 from tests.support.comparing import FIXTURES, rounded
 from tests.support.logs import append
 from tests.support.processes import Daemon, eventually
+from tests.support.trainers import state_file
 
 
 def test_a_state_file_of_version_1_opens_whole(version_1, tmp_path):
@@ -45,8 +46,8 @@ def test_an_upgrade_keeps_the_data_and_a_failed_one_changes_nothing(version_1):
         assert upgraded.execute("PRAGMA user_version").fetchone() == (len(UPGRADES) + 1,)
 
 
-def edit_runs(state_file, edit):
-    with closing(sqlite3.connect(state_file)) as database, database:
+def edit_runs(path, edit):
+    with closing(sqlite3.connect(path)) as database, database:
         for key, body in database.execute("SELECT key, body FROM documents WHERE kind = 'run'").fetchall():
             run = msgpack.decode(body)
             new_key = edit(key, run) or key
@@ -140,12 +141,54 @@ def test_a_stored_alert_whose_rule_is_gone_still_shows(start_upgraded, tmp_path)
     assert daemon.metric("rollwatch_alert_firing", rule="gone_eos_collapse") == 0
 
 
+def lose_the_memory(daemon):
+    daemon.stop()
+    edit_runs(daemon.state_dir / FILE_NAME, lambda _, run: run["memory"].update(shape="of another release"))
+    daemon.start()
+
+
 def test_a_memory_of_another_shape_is_worked_out_from_the_history(start_upgraded, tmp_path):
     daemon = start_upgraded()
     eventually(lambda: not any(run["lacks_history"] for run in stored_runs(daemon)))
     before = daemon.runs()
-    daemon.stop()
-    edit_runs(daemon.state_dir / FILE_NAME, lambda _, run: run["memory"].update(shape="of another release"))
-    daemon.start()
+    lose_the_memory(daemon)
     for name in "collapsed", "rotated":
         assert rounded(daemon.runs()[name]) == rounded(before[name])
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "runs"),
+    [
+        ("step,loss,reward\n", "{0},0.5,0.{0}\n", 1),
+        ("step,key,value\n", "{0},loss,0.5\n{0},reward,0.{0}\n", 1),
+        ('"Step","a - reward","b - reward"\n', "{0},0.{0},0.{0}\n", 2),
+    ],
+    ids=["wide", "long", "a panel of two runs"],
+)
+def test_a_table_is_followed_on_after_its_memory_is_lost(start_daemon, tmp_path, header, row, runs):
+    def reach(step):
+        eventually(lambda: [run["step"] for run in daemon.runs().values()] == [step] * runs)
+
+    (table := tmp_path / "metrics.csv").write_text(header + "".join(map(row.format, through(1, 5))))
+    daemon = start_daemon(table)
+    reach(5)
+    lose_the_memory(daemon)
+    append(table, "".join(map(row.format, through(6, 8))))
+    reach(8)
+    for name in daemon.runs():
+        assert steps(daemon, name, "reward") == [(1, through(1, 8))]
+
+
+def test_a_new_checkpoint_gives_only_its_new_records_after_the_memory_is_lost(start_daemon, tmp_path):
+    def save(step):
+        (folder := tmp_path / f"out/checkpoint-{step}").mkdir(parents=True)
+        (folder / "trainer_state.json").write_text(state_file(step, indent=2))
+
+    save(4)
+    daemon = start_daemon(tmp_path / "out")
+    daemon.read("out", 4)
+    lose_the_memory(daemon)
+    save(8)
+    eventually(lambda: daemon.runs()["out"]["step"] == 8)
+    run = daemon.runs()["out"]
+    assert (run["train_records"], run["attempts"], run["skipped"]) == (8, 1, {})
