@@ -12,7 +12,7 @@ from rollwatch.daemon.cli.reading import Bugs, add_log_arguments, replay_logs
 from rollwatch.daemon.config.settings import Config, load_config
 from rollwatch.daemon.errors import Exit
 from rollwatch.daemon.formats import unread
-from rollwatch.daemon.formats.custom import meanings_of, pattern_meanings
+from rollwatch.daemon.formats.custom import can_be_given, meanings_of, pattern_meanings
 from rollwatch.daemon.formats.sieve import unsifted
 from rollwatch.daemon.runs.replay import Replayed
 from rollwatch.daemon.sources.whole import read_whole
@@ -63,7 +63,7 @@ def _account(run: Replayed, config: Config) -> Iterator[str]:
     snapshot, (keys, _) = run.snapshot(detail=False), run.pipeline.state.run.names()
     customs = config.formats_for(snapshot.name)
     meanings = pattern_meanings(customs) + meanings_of(customs)
-    uses, latest = _uses(run, meanings)
+    uses, latest = _uses(run, meanings, run.pipeline.state.assembly.attempt.records.meanings)
     counts = counted(snapshot.train_records, "training record"), counted(snapshot.validation_records, "validation")
     yield f"{snapshot.name}: {listed(snapshot.sources or [snapshot.source])}"
     yield f"Format: {', '.join(snapshot.formats) or 'none found'}"
@@ -80,17 +80,20 @@ def _account(run: Replayed, config: Config) -> Iterator[str]:
         yield f"  {count:,} {reason}: {_WHY_SKIPPED.get(reason, reason.replace('_', ' '))}"
     if settings := list(_keys_setting(keys, uses)) or list(_pattern_setting(snapshot.source)):
         yield from ("", "# To correct this, save the lines from here on, edit them, and pass the file with --config.")
-        yield from ("[[format]]", f"runs = {_toml(glob.escape(snapshot.name))}", *settings)
+        table = "[[format]]", f"runs = {_toml(glob.escape(snapshot.name))}"
+        for pattern in filter(None, (custom.pattern for custom in customs)):
+            yield from (*table, f"pattern = {_toml(pattern)}", "")
+        yield from (*table, *settings)
 
 
-def _uses(run: Replayed, meanings: Meanings) -> tuple[dict[str, list[Use]], Fields]:
+def _uses(run: Replayed, meanings: Meanings, of_the_format: Meanings) -> tuple[dict[str, list[Use]], Fields]:
     """What each key was taken for, and its latest value."""
     uses: dict[str, list[Use]] = {}
     latest: Fields = {}
     for table in _TABLES:
         for row in run.history.rows(table, spread(run.history.count(table), _ROWS_LOOKED_AT)):
             latest |= row.fields
-            for key, use in _uses_in(layout_of(tuple(row.fields), meanings), meanings):
+            for key, use in _uses_in(layout_of(tuple(row.fields), of_the_format + meanings), meanings):
                 is_applied = use.signal == "step" or use.signal in row.signals
                 if is_applied and use not in uses.setdefault(key, []):
                     uses[key].append(use)
@@ -127,6 +130,7 @@ def _key_table(keys: list[str], uses: dict[str, list[Use]], latest: Fields) -> I
 
 def _keys_setting(keys: list[str], uses: dict[str, list[Use]]) -> Iterator[str]:
     chosen = {use.signal: key for key in reversed(keys) for use in uses.get(key, ()) if use.is_plain}
+    chosen = {name: key for name, key in chosen.items() if can_be_given(name)}
     lines = [f"{_toml(name) if '/' in name else name} = {_toml(key)}" for name, key in reversed(chosen.items())]
     if "reward" not in chosen and unseen_reward(keys, chosen) and (likely := likely_rewards(keys)):
         lines += [f"reward = {_toml(likely[0])}  # our best guess, which we did not use"]

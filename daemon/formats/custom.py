@@ -25,13 +25,18 @@ class CustomFormat(Struct, frozen=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         if not self.keys and self.pattern is None:
             raise ValueError("give `keys`, `pattern` or both")
-        _check_names([name for name in self.keys if not name.startswith(COMPONENT_PREFIX)], f"{COMPONENT_PREFIX}NAME")
+        _check_names([name for name in self.keys if not can_be_given(name)], f"{COMPONENT_PREFIX}NAME")
         if self.pattern is not None:
             groups = UserRegex(self.pattern).groups
             if not groups:
                 raise ValueError("`pattern` needs a named group, such as (?P<reward>\\S+)")
             named = [name for name in groups if not name.startswith(_COMPONENT_GROUP) and name != "completion"]
             _check_names(named, f"completion, {_COMPONENT_GROUP}NAME")
+
+
+def can_be_given(signal: str) -> bool:
+    """Whether a `[[format]]` can say which key this is."""
+    return signal in _NAMES or signal.startswith(COMPONENT_PREFIX)
 
 
 def _check_names(names: Iterable[str], others: str) -> None:

@@ -83,3 +83,17 @@ def test_an_empty_log_gets_a_reason_and_no_format(inspect):
     output = inspect("")
     assert "empty log" in output
     assert "# To correct" not in output
+
+
+def test_the_printed_format_keeps_the_pattern_that_reads_the_log(inspect, report, log, capsys):
+    first = report(inspect(steps_of("2026-01-01 10:00:00 INFO <<<N>>> ~ <R> ~ 311 ~ kl 0.002")))
+    main(["inspect", "--config", str(log.with_suffix(".toml")), str(log)])
+    assert report(capsys.readouterr().out)["signals"] == first["signals"] != {}
+
+
+def test_the_keys_of_a_rollout_dump_are_known_and_not_guessed(inspect, report):
+    rows = (json.dumps({"step": step, "input": "q", "output": "a b", "score": n}) for step in (1, 2, 3) for n in (0, 1))
+    output = inspect("\n".join(rows) + "\n")
+    assert "guess" not in output
+    assert "reward (a known key)" in output
+    assert report(output)["signals"] == report()["signals"] != {}
