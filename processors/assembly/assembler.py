@@ -139,7 +139,8 @@ class Assembler:
 
     def _ended(self, stream: int, ended: items.Ended) -> None:
         records = self.state.attempt.records
-        if ended.when != "now" and (records.is_estimated or not records.count):
+        has_trained = records.count and (ended.is_certain or not records.is_estimated)
+        if ended.when != "now" and not has_trained:
             return
         if (ended.when != "at_last_step" or ended.step == self._steps.last_step) and self.attempts.is_in_turn(stream):
             self.flush()

@@ -99,6 +99,7 @@ class Ended(_Item, frozen=True):
 
     when: Literal["now", "after_training", "at_last_step"] = "now"
     step: int | None = None  # of the line, where that decides
+    is_certain: bool = False  # the launcher says so, which counts even where the records give no steps
 
 
 Item = Row | Started | Resumed | Plan | Bar | Wiped | NextStep | Saved | Reprint | Completion | Ended | Event

@@ -34,7 +34,7 @@ class RayJob(Struct):
             case "was stopped":
                 return [Error("interrupt", "process", shortened(says["job"]))]
             case "succeeded":
-                return [Ended("after_training")]
+                return [Ended("after_training", is_certain=True)]
             case "submitted successfully":
                 return [Reprint(0)]
         return self._give_status(says["status"]) if had_failed else ()

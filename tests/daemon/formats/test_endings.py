@@ -157,8 +157,9 @@ def test_a_rerun_straight_after_rays_reprint_loses_no_record():
     assert judged(log + RAY_FAILED.format(1) + log + log).train_records == 10
 
 
-def test_ray_says_when_a_trainer_with_no_end_of_its_own_has_finished():
-    assert judged(verl(1) + verl(2) + "Job 'nightly' succeeded\n").state == "finished"
+@pytest.mark.parametrize("log", [verl(1) + verl(2), "{'loss': 0.5, 'epoch': 0.1}\n"], ids=["steps", "no steps"])
+def test_ray_says_when_a_trainer_with_no_end_of_its_own_has_finished(log):
+    assert judged(log + "Job 'nightly' succeeded\n").state == "finished"
 
 
 def test_an_exception_group_is_blamed_on_what_it_holds(tmp_path):
