@@ -1,16 +1,20 @@
 import gzip
+import json
 import os
 
 import pytest
 
 import rollwatch
+from rollwatch.daemon.cli import main
 from rollwatch.daemon.formats import dicts
 from rollwatch.daemon.runs import halves
 from tests.support.logs import TRACEBACK, bar, collapsed, trl
 
+ODD_ROW = "{{'step': {}, 'loss': 0.5, 'advantage': 0.0, 'payoff': {}, 'mine': {}}}\n"
 LOGS = {
     "a restart and a collapse": {"a.log": trl(1, 300) + TRACEBACK + trl(1, 200) + collapsed(201, 210)},
     "a crash in another stream": {"a.out": trl(1, 40), "a.err": bar(40, 100) + "\nlast words\n" + TRACEBACK},
+    "a reward under a strange key": {"a.log": "".join(ODD_ROW.format(n, n / 99, n % 7 or None) for n in range(1, 99))},
     "a loop that is held until the end": {"a.log": "".join(f"step {n} reward=0.{n} loss=0.2\n" for n in range(1, 9))},
 }
 
@@ -26,13 +30,17 @@ def forks(monkeypatch):
 
 
 @pytest.mark.parametrize("files", LOGS.values(), ids=LOGS)
-def test_two_processes_give_what_one_does(files, tmp_path, request):
+def test_two_processes_give_what_one_does(files, tmp_path, request, capsys):
+    def results():
+        main(["report", "--json", str(tmp_path)])  # it alone keeps no history
+        return json.loads(capsys.readouterr().out), rollwatch.report(tmp_path, detail=True), rollwatch.series(tmp_path)
+
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    in_one = rollwatch.report(tmp_path, detail=True), rollwatch.series(tmp_path)
+    in_one = results()
     forks = request.getfixturevalue("forks")
-    assert (rollwatch.report(tmp_path, detail=True), rollwatch.series(tmp_path)) == in_one
-    assert len(forks) == 2
+    assert results() == in_one
+    assert len(forks) == 3
 
 
 def test_bad_input_in_the_second_process_gets_its_own_message(tmp_path, forks):
