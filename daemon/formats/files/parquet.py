@@ -13,7 +13,7 @@ from rollwatch.processors.events import Unreadable
 MOST_ROWS = 100_000
 MOST_UNPACKED_BYTES = 256 * 2**20
 _ROWS_AT_ONCE = 64
-_NO_PYARROW = Unreadable("Reading a Parquet file needs pyarrow. Install it with: pip install 'rollwatch[parquet]'")
+_NO_PYARROW = Unreadable("Reading a Parquet file needs pyarrow. Install it with: pip install pyarrow")
 _NO_ROLLOUTS = Unreadable(
     "This Parquet file lacks a step, a completion or a reward, so it holds no rollouts. Save a table of metrics as CSV."
 )

@@ -147,6 +147,6 @@ def test_a_parquet_file_that_cannot_be_read_says_why(monkeypatch):
     assert "damaged" in why_not(whole[:-200] + bytes(192) + whole[-8:])
     assert "100,000 rows" in why_not(parquet(TRL * 25_001))
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    assert "rollwatch[parquet]" in why_not(whole)
+    assert "pip install pyarrow" in why_not(whole)
     monkeypatch.setattr(parquet_file, "MAX_PARQUET_BYTES", len(whole) - 1)
     assert "larger than" in why_not(whole) and rows_of(whole) == []
