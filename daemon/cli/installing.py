@@ -91,6 +91,7 @@ def folders_written(config: Config) -> Iterator[Path]:
     """Both a bundle and the dashboard JSON are swapped in from beside their place, so they need its parent."""
     outputs = [config.dashboard_json, *(job.bundle.out for job in config.jobs if job.bundle)]
     folders = [Path(output).parent for output in outputs if output] + [Path(config.state_dir or "")]
+    folders += (Path(job.keep_checkpoint.out) for job in config.jobs if job.keep_checkpoint)
     for folder in folders:
         fixed = Path(*takewhile(lambda part: "{" not in part, folder.parts))
         if fixed.is_absolute() and len(fixed.parts) > 1:

@@ -40,6 +40,8 @@ class Announcer:
                 if spec.wants(trigger, run.name):
                     crash = [alert for alert in news.alerts if alert.rule == "crash" and trigger == "run_crashed"]
                     self._supervisor.enqueue(spec, trigger, subject_of(run, *crash[-1:]))
+            if spec.evidently_stops_run and run.life.state in ("finished", "stopped"):
+                continue  # its process or job id may be somebody else's by now
             for alert in news.alerts:
                 is_wanted = spec.wants("alert", run.name) and spec.wants_alert(alert.rule, alert.severity)
                 if is_wanted and alert.incident and run.claim_job(alert.incident, spec.name):

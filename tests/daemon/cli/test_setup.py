@@ -114,12 +114,14 @@ def test_the_unit_gets_the_access_that_an_existing_config_needs(setup, tmp_path)
             {name = "a", bundle = {spec = "s.toml", out = "/srv/datasets/all"}},
             {name = "b", bundle = {spec = "s.toml", out = "/scratch/{run}/bundle"}},
             {name = "c", bundle = {spec = "s.toml", out = "in/the/state/folder"}},
+            {name = "d", keep_checkpoint = {out = "/srv/kept/{run}"}},
         ]
     """
     (tmp_path / "rollwatch.toml").write_text(text)
     assert setup("unit", "--install", "--force", "--writable", tmp_path / "archive")[0] == 0
     unit = settings((tmp_path / "rollwatch.service").read_text())
-    assert set(unit["ReadWritePaths"].split()) == {"-/scratch", "-/srv/datasets", "-/srv/www", f"-{tmp_path}/archive"}
+    writable = {"-/scratch", "-/srv/datasets", "-/srv/kept", "-/srv/www", f"-{tmp_path}/archive"}
+    assert set(unit["ReadWritePaths"].split()) == writable
     assert unit["SupplementaryGroups"] == "systemd-journal"
     assert (tmp_path / "rollwatch.toml").read_text() == text
 

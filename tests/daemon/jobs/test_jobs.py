@@ -306,3 +306,10 @@ def test_a_rare_jobs_result_outlives_those_of_a_frequent_one(start, log):
         last = requests.submit(daemon.state_dir, requests.Request(job="often"))
     eventually(lambda: not last.exists() and len(daemon.jobs("dry_run")) == len(daemon.jobs()) - 1)
     assert (len(daemon.jobs()), [job["name"] for job in daemon.jobs("ok")]) == (MAX_FINISHED, ["rare"])
+
+
+def test_a_job_that_stops_runs_is_not_started_for_one_that_has_finished(start, log):
+    daemon = start(shell("true", name="stop", on="alert", stops_run=True), shell("true", name="tell", on="alert"))
+    append(log, trl(1, 30) + collapsed(31, 40) + FINISHED)
+    eventually(lambda: daemon.jobs("ok"))
+    assert [job["name"] for job in daemon.jobs()] == ["tell"]
