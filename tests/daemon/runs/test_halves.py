@@ -14,7 +14,7 @@ ODD_ROW = "{{'step': {}, 'loss': 0.5, 'advantage': 0.0, 'payoff': {}, 'mine': {}
 LOGS = {
     "a restart and a collapse": {"a.log": trl(1, 300) + TRACEBACK + trl(1, 200) + collapsed(201, 210)},
     "a crash in another stream": {"a.out": trl(1, 40), "a.err": bar(40, 100) + "\nlast words\n" + TRACEBACK},
-    "a reward under a strange key": {"a.log": "".join(ODD_ROW.format(n, n / 99, n % 7 or None) for n in range(1, 99))},
+    "a reward under a strange key": {"a.log": "".join(ODD_ROW.format(n, n / 99, n % 7) for n in range(1, 99))},
     "a loop that is held until the end": {"a.log": "".join(f"step {n} reward=0.{n} loss=0.2\n" for n in range(1, 9))},
 }
 
