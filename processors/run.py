@@ -94,6 +94,10 @@ class Run:
     def close_alerts(self, ending: Ending) -> None:
         self._judge.close_all(ending)
 
+    def let_go(self) -> None:
+        """Break the cycles that its bound methods make. It takes no event afterwards."""
+        del self._handlers, self._trimode
+
     def _keep(
         self, table: Table, step: int, fields: events.Fields, signals: events.Signals, amends: bool = False
     ) -> None:

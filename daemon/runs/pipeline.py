@@ -185,6 +185,11 @@ class Pipeline:
         snapshot = take_snapshot(state.run, origin, self._windows, is_brief=is_brief)
         return replace(snapshot, values=self._own_keys.values(), values_left_out=self._own_keys.count_left_out())
 
+    def let_go(self) -> None:
+        """Have the state freed with its last reference. The collector would leave a hundred ended runs lying."""
+        self.run.let_go()
+        self._assembler.let_go()
+
     def _attach_to_streams(self) -> None:
         streams, on_format_error = self.state.streams, self._on_error and partial(self._on_error, "decoder")
         self._decoders = [Decoder(stream.decoder, self._customs, on_format_error) for stream in streams]

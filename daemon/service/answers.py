@@ -84,7 +84,7 @@ class Answers:
     async def dashboard_json(self) -> bytes:
         return await self._parts.dashboard.render(self.job_views())
 
-    async def scrape(self) -> bytearray:
+    async def scrape(self) -> list[bytes]:
         oldest = time.time() - self._parts.fleet.config.limits.idle_hours * 3600
         runs = [run for run in self._parts.fleet.visible() if run.header.active_at > oldest or run.book.firing()]
         names, letters = {None, *(run.name for run in runs)}, self._parts.outbox.letters.values()
@@ -107,7 +107,7 @@ class Answers:
         scrape = Scrape()
         async for snapshot in self._parts.fleet.snapshots(runs, is_brief=True):
             scrape.add(snapshot)
-        return scrape.text(daemon)
+        return scrape.pieces(daemon)
 
     async def _snapshots(self, name: str | None, *, detail: bool) -> AsyncIterator[RunSnapshot]:
         runs = [run for run in self._parts.fleet.visible() if name in (None, run.name)]

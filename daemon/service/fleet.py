@@ -240,6 +240,9 @@ class Fleet:
                         run.revise(streams=[renamed(stream, moved) for stream in run.header.streams])
                         self._watch(run, time.time())
 
+    async def commit(self) -> None:
+        await self._around.store.commit()
+
     async def close(self) -> None:
         for run in list(self.runs.values()):
             await self._let_go(run)

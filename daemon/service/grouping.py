@@ -33,6 +33,7 @@ _PATIENCE_SECONDS = 5.0  # after this, new logs are watched first and looked int
 _ROWS_THAT_SHOW_A_FORK = 2
 _NEVER_IN_TURN = -1
 _HOLD_SECONDS = 120.0  # an unsorted backlog may be the dead half of a live run, so its news waits this long
+_SETTLED_AT_ONCE = 50  # a commit holds each one's whole document in memory
 _STAGES = (0, OPENING_RECORDS, 8, COMPARED_RECORDS)  # a run is looked at again when it has this many records
 
 
@@ -80,10 +81,12 @@ class Grouping:
                 current = (group for group in groups if all(path in fleet.by_path for path in group.paths))
                 await self._arrange([group for group in current if not paths.isdisjoint(group.paths)], {})
                 self._stages = {key: stage for key, stage in (self._stages | stages).items() if key in fleet.runs}
-                for run in ready:
+                for number, run in enumerate(ready, 1):
                     run.backlog_held_until = 0.0
                     if run.key in fleet.runs and (stages[run.key] == len(_STAGES) or self._is_named_by_config(run)):
                         run.settle()
+                    if number % _SETTLED_AT_ONCE == 0:
+                        await fleet.commit()
         async with fleet.changing:
             for run in [run for run in fleet.runs.values() if len(run.header.streams) > 1]:
                 if not (run.is_resting or run.header.is_retired):

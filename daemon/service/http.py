@@ -1,6 +1,6 @@
 """The HTTP interface."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Protocol
 
 import msgspec
@@ -22,12 +22,17 @@ class Served(Studied, Protocol):
     async def runs_json(self, name: str | None, *, detail: bool) -> bytes: ...
     async def series_json(self, name: str, query: SeriesQuery) -> bytes | None: ...
     async def grant(self, request: Request) -> object: ...
-    async def scrape(self) -> bytearray: ...
+    async def scrape(self) -> list[bytes]: ...
     async def dashboard_json(self) -> bytes: ...
 
 
 def _json(body: bytes) -> web.Response:
     return web.Response(body=body, content_type="application/json")
+
+
+async def _one_by_one(pieces: list[bytes]) -> AsyncIterator[bytes]:
+    for piece in pieces:
+        yield piece
 
 
 def make_app(served: Served, access: Callable[[], Access], own_secret: str, faults: Faults) -> web.Application:
@@ -52,7 +57,7 @@ def make_app(served: Served, access: Callable[[], Access], own_secret: str, faul
         return web.Response(text=live_page(), content_type="text/html")
 
     async def scrape(_: web.Request) -> web.Response:
-        return web.Response(body=await served.scrape(), headers={"Content-Type": CONTENT_TYPE})
+        return web.Response(body=_one_by_one(await served.scrape()), headers={"Content-Type": CONTENT_TYPE})
 
     async def dashboard(_: web.Request) -> web.Response:
         return _json(await served.dashboard_json())

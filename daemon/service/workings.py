@@ -127,6 +127,8 @@ class Workings:
         """Returns the document that must be stored before the run is next woken."""
         view = View(self._around.conditions, self.source, _packed(self.snapshot()))
         stored = replace(self.document(announced), view=view)
+        if isinstance(self._held, Pipeline):
+            self._held.let_go()
         self._held, self._snapshot = Rest.of(stored), None
         return stored
 

@@ -33,10 +33,9 @@ class _Family(Generic[Subject]):
         elif reading is not None:
             self._lines += self._line(_number(reading), *first_labels).encode()
 
-    def move_to(self, text: bytearray) -> None:
-        if self._lines:
-            text += self._heading + self._lines
-            self._lines = bytearray()
+    def take_text(self) -> bytes:
+        lines, self._lines = self._lines, bytearray()
+        return self._heading + lines if lines else b""
 
 
 class Scrape:
@@ -50,17 +49,14 @@ class Scrape:
         for family in self._of_runs:
             family.add(run, name)
 
-    def text(self, daemon: DaemonView) -> bytearray:
-        """It can be taken only once."""
-        of_daemon, text = [_Family(metric) for metric in DAEMON_METRICS], bytearray()
+    def pieces(self, daemon: DaemonView) -> list[bytes]:
+        """They can be taken only once. Joined, they would be copied whole twice more on their way to the socket."""
+        of_daemon = [_Family(metric) for metric in DAEMON_METRICS]
         for family in of_daemon:
             family.add(daemon)
         families: list[_Family[Any]] = [*self._of_runs, *of_daemon]
-        for one in families:
-            one.move_to(text)
         ProcessCollector(registry=(registry := CollectorRegistry()))
-        text += generate_latest(registry)
-        return text
+        return [*filter(None, (one.take_text() for one in families)), generate_latest(registry)]
 
 
 @lru_cache(maxsize=256)

@@ -60,6 +60,10 @@ class Assembler:
         self._events.clear()
         return taken
 
+    def let_go(self) -> None:
+        """Break the cycles that its bound methods make. It takes no item afterwards."""
+        del self._handlers
+
     def _row(self, stream: int, row: items.Row) -> None:
         fields = masked_fields(row.fields)
         self.rows.add(stream, row if fields is row.fields else replace(row, fields=fields))
