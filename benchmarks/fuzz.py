@@ -132,8 +132,8 @@ class Fuzzer:
     def _seconds_for(self, content: bytes) -> float:
         data = self._target.wrap(content)
         latest_input(self._folder, self._name).write_bytes(data)
-        # A signal cannot interrupt every C function, so the kernel ends us a little later.
-        _limit(resource.RLIMIT_CPU, int(time.process_time()) + 2 * MOST_SECONDS)
+        # A handler cannot interrupt every C function, so a signal that has none ends us a little later.
+        signal.setitimer(signal.ITIMER_VIRTUAL, 2 * MOST_SECONDS)
         signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
         gc.disable()
         started = time.thread_time()
@@ -142,6 +142,7 @@ class Fuzzer:
             return time.thread_time() - started
         finally:
             signal.setitimer(signal.ITIMER_PROF, 0)
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
             gc.enable()
 
     def _report(self, finding: str, detail: str = "") -> None:
