@@ -1,6 +1,7 @@
 """The config file: optional TOML, validated whole before anything uses it."""
 
 import re
+from collections import Counter
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -145,8 +146,8 @@ def load_config(path: Path | None) -> Config:
 
 def _check_names(config: Config) -> None:
     for kind, entries in ("jobs", config.jobs), ("runs", config.runs), ("checks", config.checks):
-        names = [entry.name for entry in entries]
-        if repeated := next((name for name in names if names.count(name) > 1), None):
+        uses = Counter(entry.name for entry in entries)
+        if repeated := next((name for name, count in uses.items() if count > 1), None):
             raise ValueError(f"two {kind} are named `{repeated}`; give each its own `name`")
     for place, check in enumerate(config.checks):
         if check.name in RULES_BY_NAME:

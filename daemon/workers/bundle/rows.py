@@ -1,6 +1,7 @@
 """JSON values as the bundler reads and writes them."""
 
 import json
+from collections import Counter
 from typing import Any
 
 import msgspec
@@ -44,8 +45,8 @@ class RowParser:
         found = dict(pairs)
         if len(found) < len(pairs):
             # The shadowed value would be published with the row's bytes, unseen by any check.
-            keys = [key for key, _ in pairs]
-            raise RowError(f"the key {max(found, key=keys.count)!r} appears twice in one object; keep one")
+            [(repeated, _)] = Counter(key for key, _ in pairs).most_common(1)
+            raise RowError(f"the key {repeated!r} appears twice in one object; keep one")
         self._row.objects.append(found)
         return found
 

@@ -59,6 +59,11 @@ def test_a_last_line_cut_anywhere_is_left_out_and_reported(work: Workspace) -> N
         (b'{"n": "caf\xe9"}', "not UTF-8"),
         ('{"n": 1}'.encode("utf-16"), "not UTF-8"),
         (b'{"id": "hidden", "id": "shown"}\n', "the key 'id' appears twice"),
+        pytest.param(
+            b"{" + b"".join(b'"%d": 0, ' % key for key in range(300_000)) + b'"7": 1}\n',
+            "the key '7' appears twice",
+            id="a repeat among too many keys to compare each with each",
+        ),
         pytest.param(b"[" * 100_000 + b"\n", "nested too deeply", id="deep"),
     ],
 )
