@@ -3,7 +3,8 @@
     python -m benchmarks.fuzz [--seconds 600] [--seed 1] [--only 'csv*']
 
 A finding is an error, even one that the daemon would contain; CPU time that grows faster than an input in which one
-piece is repeated; or a breach of the cap on time or memory. Its input is saved. Exits 1 if there is any.
+piece is repeated, alike or under ever new names; or a breach of the cap on time or memory. Its input is saved. Exits 1
+if there is any.
 """
 
 import argparse
@@ -37,6 +38,7 @@ _GENERATE_ONLY = settings(
     max_examples=50, database=None, deadline=None, phases=[Phase.generate], suppress_health_check=list(HealthCheck)
 )
 _TOKEN = re.compile(rb"-?\d+(?:\.\d+)?(?:e-?\d+)?|[A-Za-z_]+|[\xc0-\xff][\x80-\xbf]*|.", re.DOTALL)
+_AS_LETTERS = bytes.maketrans(b"0123456789", b"abcdefghij")
 _ODD_VALUES = [
     *b"nan NaN inf -Infinity 1e999 1e308 -1e308 1e-320 0 -1 0.5 null None true [] {} [[1]] [null] '' \"x\"".split(),
     *(b'"\\ud800"', b'{"a": {}}', b"9" * 19, b"9" * 400, b"9" * 5000, "²".encode(), "٣".encode(), b""),
@@ -53,9 +55,17 @@ class Case(NamedTuple):
     piece: bytes
     tail: bytes
     grows: bool
+    serial_at: int = 0
+    """Where each further copy of the piece gets a serial, since what is kept for each key grows only with new keys."""
 
     def at(self, size_bytes: int = 0) -> bytes:
-        return self.head + self.piece * max(size_bytes // len(self.piece), 1) + self.tail
+        if not self.serial_at:
+            return self.head + self.piece * max(size_bytes // len(self.piece), 1) + self.tail
+        before, after = self.piece[: self.serial_at], self.piece[self.serial_at :]
+        serials = (b"%06d" % number for number in range(size_bytes // (len(self.piece) + 6)))
+        spelling = _AS_LETTERS if before[-1:].isalpha() else None
+        copies = b"".join(before + serial.translate(spelling) + after for serial in serials)
+        return self.head + self.piece + copies + self.tail
 
 
 @st.composite
@@ -86,7 +96,9 @@ def cases(draw: st.DrawFn, samples: list[list[bytes]]) -> Case:
     piece, tail = b"".join(repeated) or random.choice(_ODD_TEXTS), b"".join(tokens[at + len(repeated) :])
     # A pattern backtracks most where its match fails at the very end.
     ending = random.choice((tail, tail, tail, b"!\n", b"!\n" + tail.partition(b"\n")[2]))
-    return Case(b"".join(tokens[:at]), piece, ending, grows=random.random() < 0.1)
+    word_ends = [word.end() for word in re.finditer(rb"[A-Za-z0-9]+", piece)]
+    serial_at = random.choice(random.choice(([0], word_ends or [0])))
+    return Case(b"".join(tokens[:at]), piece, ending, grows=random.random() < 0.1, serial_at=serial_at)
 
 
 class OutOfTime(BaseException):
@@ -117,7 +129,7 @@ class Fuzzer:
     def attempt(self, case: Case) -> None:
         self.inputs += 1
         self.grown += case.grows
-        repeating = f"repeating {case.piece[:60]!r} after {case.head[-60:]!r}"
+        repeating = f"{'numbering' if case.serial_at else 'repeating'} {case.piece[:60]!r} after {case.head[-60:]!r}"
         try:
             self._seconds_for(case.at())
             if case.grows and is_superlinear(lambda size_bytes: self._seconds_for(case.at(size_bytes))):

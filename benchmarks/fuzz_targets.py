@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 from zlib import crc32
 
 from wandb.proto.wandb_internal_pb2 import Record
@@ -20,8 +21,8 @@ from rollwatch.daemon.runs import resumes
 from rollwatch.daemon.runs.launches import launches_of
 from rollwatch.daemon.sources import places
 from rollwatch.daemon.sources.pipes import JournalSource
+from rollwatch.daemon.workers.bundle import jsonreader
 from rollwatch.daemon.workers.bundle.convert import convert
-from rollwatch.daemon.workers.bundle.jsonreader import JsonReader
 from rollwatch.daemon.workers.bundle.plan import make_plan
 from rollwatch.daemon.workers.bundle.spec import load_spec
 from rollwatch.exporters.views import to_json
@@ -62,8 +63,9 @@ def _journal(data: bytes) -> None:
     JournalSource("journald:trainer", b"")._reading(data, is_quiet=False)
 
 
+@patch.object(jsonreader, "_READ_CHARS", 16)  # so that even a short input is cut everywhere
 def _bundled_json(data: bytes) -> None:
-    reader = JsonReader(io.StringIO(data.decode(errors="replace")))
+    reader = jsonreader.JsonReader(io.StringIO(data.decode(errors="replace")))
     with suppress(ValueError, RecursionError):  # which its caller turns into a message
         for _ in reader.member_keys() if reader.peek() == "{" else [None]:
             list(reader.elements()) if reader.peek() == "[" else reader.value()

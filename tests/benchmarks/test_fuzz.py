@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from benchmarks.fuzz import is_clean, is_superlinear
+from benchmarks.fuzz import Case, is_clean, is_superlinear
 from benchmarks.fuzz_targets import Target
 
 
@@ -37,3 +37,11 @@ def test_a_planted_fault_is_found(tmp_path, capfd, fault, said):
     target = Target(lambda data: data == b"step 1" or fault(), [b"step 1"])
     assert is_clean("planted", target, tmp_path, seconds=0.5, first_seed=1) == (said == " 0 findings")
     assert said in capfd.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("serial_at", "expected"),
+    [(0, b"{k=1,k=1,k=1,k=1,k=1,}"), (1, b"{k=1,kaaaaaa=1,kaaaaab=1,}"), (3, b"{k=1,k=1000000,k=1000001,}")],
+)
+def test_a_piece_is_repeated_alike_or_with_new_names_or_numbers(serial_at, expected):
+    assert Case(b"{", b"k=1,", b"}", grows=True, serial_at=serial_at).at(20) == expected
