@@ -75,7 +75,7 @@ def cases(draw: st.DrawFn, samples: list[list[bytes]]) -> Case:
     tokens = list(random.choice(samples))
 
     def stretch_of(source: list[bytes], start: int) -> list[bytes]:
-        return source[start : start + random.choice((1, 2, 3, 5, 8, 20, 60))]
+        return source[start : start + random.choice((1, 2, 3, 60, *random.sample(range(4, 30), 3)))]
 
     for edit in draw(st.lists(st.sampled_from(("value", "value", "insert", "splice", "delete", "noise")), max_size=5)):
         at, other = random.randrange(len(tokens)), random.choice(samples)

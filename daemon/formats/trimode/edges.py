@@ -9,7 +9,9 @@ from rollwatch.daemon.formats.trimode.lines import MARK
 from rollwatch.processors import limits
 from rollwatch.processors.trimode.events import SyncPoints
 
-_SYNC_POINT = re.compile(rb"\[rank=(\d{1,6})/(\d{1,6})\]\[step=([^\]]*)\]\S* \[SYNC_POINT\] (?:before )?([^|\n]*)")
+_SYNC_POINT = re.compile(
+    rb"\[rank=(\d{1,6})/(\d{1,6})\]\[step=([^\]]*)\]\S{0,200}+ \[SYNC_POINT\] (?:before )?([^|\n]*)"
+)
 _TIME = re.compile(rb"\[OPSD-\w+\]\[(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)\]")
 
 

@@ -71,6 +71,15 @@ def test_a_malformed_line_is_counted():
     assert judged(probe("batch_size=many")).skipped == {"unparsable": 1}
 
 
+@pytest.mark.parametrize(
+    ("message", "loop"),
+    [("mode routing summary ", "| completion_mode_counts={"), ("[SYNC_POINT] ", "[rank=0/3][step=")],
+)
+def test_an_opening_that_repeats_and_never_closes_is_read_in_linear_time(message, loop):
+    line = debug(0, message + loop * (900_000 // len(loop))).replace("[rank=0/3]", "[rank=?/3]", 1)
+    assert judged(trl(1, 3) + line * 20 + trl(4, 6)).train_records == 6
+
+
 def test_a_stall_names_the_rank_that_is_behind():
     earlier = "".join(debug(rank, "[SYNC_POINT] before gather(loss)") for rank in (0, 1, 2))
     latest = "".join(debug(rank, "[SYNC_POINT] before gather(rewards) | shape=[3]") for rank in (2, 0))
