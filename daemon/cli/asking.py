@@ -1,6 +1,7 @@
 """What the commands that ask something of a running daemon have in common."""
 
 import argparse
+import os
 import time
 from pathlib import Path
 
@@ -19,7 +20,7 @@ def add_daemon_arguments(parser: argparse.ArgumentParser) -> None:
 
 def state_dir_of(args: argparse.Namespace) -> Path:
     given = getattr(args, "state_dir", None) or load_config(args.config).state_dir
-    return Path(given or default_state_dir()).expanduser()
+    return Path(os.path.expanduser(given or default_state_dir()))  # noqa: PTH111 (pathlib raises for an unknown user)
 
 
 def ask(state_dir: Path, request: requests.Request) -> Raw:

@@ -38,7 +38,7 @@ def find_checkpoint(search: CheckpointSearch, records: Sequence[Entry]) -> str |
     working, said = _writers_of(logs)
     near = [folder for log in logs for folder in islice(log.parents, _FOLDERS_ABOVE)]
     bases = list(dict.fromkeys([*working, *near, Path.cwd()]))
-    named = [Path(one.path).expanduser() for one in search.logged if one.path]
+    named = [Path(one.path) for one in search.logged if one.path]
     found = [(one.step, path) for one in search.logged if one.path for path in _existing(one.path, bases)[:1]]
     for folder in (found for output in (*search.outputs, *said) for found in _existing(output, bases)[:1]):
         found += _checkpoints_in(folder, records, must_prove=False)

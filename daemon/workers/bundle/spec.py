@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta
+from msgspec.structs import replace
 
 from rollwatch.daemon.config.toml import parse_toml
 from rollwatch.daemon.errors import UserError
@@ -122,8 +123,11 @@ def load_spec(path: Path) -> Spec:
         raise UserError(f"{path}: {_explain(str(error))}") from error
     except ValueError as error:
         raise UserError(f"{path}: not valid TOML: {error}") from error
-    tokenizers = tuple(msgspec.structs.replace(rule, name=_locate(rule.name, path.parent)) for rule in spec.tokenizer)
-    return msgspec.structs.replace(spec, root=str(path.parent / Path(spec.root).expanduser()), tokenizer=tokenizers)
+    try:
+        tokenizers = tuple(replace(rule, name=_locate(rule.name, path.parent)) for rule in spec.tokenizer)
+        return replace(spec, root=str((path.parent / Path(spec.root).expanduser()).resolve()), tokenizer=tokenizers)
+    except (OSError, RuntimeError, ValueError) as error:
+        raise UserError(f"{path}: `root` or a tokenizer's `name` cannot be a path: {error}") from error
 
 
 def _locate(tokenizer: str, spec_folder: Path) -> str:

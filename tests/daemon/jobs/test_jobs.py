@@ -313,3 +313,8 @@ def test_a_job_that_stops_runs_is_not_started_for_one_that_has_finished(start, l
     append(log, trl(1, 30) + collapsed(31, 40) + FINISHED)
     eventually(lambda: daemon.jobs("ok"))
     assert [job["name"] for job in daemon.jobs()] == ["tell"]
+
+
+def test_a_state_folder_in_an_unknown_users_home_is_no_daemons():
+    done = rollwatch("trigger", "job", "--state-dir", "~no-such-user/state")
+    assert done.stderr.startswith("rollwatch: no daemon is using ~no-such-user/state;")

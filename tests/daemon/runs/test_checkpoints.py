@@ -72,6 +72,13 @@ def test_a_relative_path_is_taken_from_the_trainers_working_folder(kept_by, tmp_
             trainer.kill()
 
 
+def test_a_logged_path_in_an_unknown_users_home_hides_no_other_checkpoint(kept_by, tmp_path):
+    save(tmp_path / "output", 20)
+    kept = kept_by(log := tmp_path / "train.log")
+    append(log, "Saving model checkpoint to ~no-such-user/checkpoint-0\n" + LOG)
+    assert kept() == ["weights after 20"]
+
+
 def test_the_config_names_a_folder_that_cannot_be_guessed(kept_by, tmp_path):
     save(tmp_path / "a/b/c/d/e/f/train", 25)
     kept = kept_by(log := tmp_path / "train.log", "output_dir = 'a/b/c/d/e/f/{run}'")

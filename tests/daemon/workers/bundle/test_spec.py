@@ -43,6 +43,14 @@ def test_a_faulty_spec_is_refused_with_the_remedy(work: Workspace, spec: str, me
     assert not work.out.exists()
 
 
+@pytest.mark.parametrize(
+    "setting", ["root = '~no-such-user/runs'", r'root = "a\u0000"', f"tokenizer = [{{ name = '{'d' * 300}' }}]"]
+)
+def test_a_path_that_cannot_exist_is_refused(work: Workspace, setting: str) -> None:
+    work.spec.write_text(f"{setting}\n{GZIP_ALL}")
+    assert "cannot be a path" in work.refusal()
+
+
 def test_a_spec_saved_on_windows_is_read(work: Workspace) -> None:
     work.write_rows("a.jsonl", {})
     text = work.spec.read_text()
