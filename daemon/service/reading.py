@@ -93,6 +93,8 @@ class RunReader:
                 if self._needs_refill:
                     self._needs_refill = False
                     await self._refill()
+                if not run.is_caught_up:
+                    await self._around.store.give_way()
                 await self._read_round()
                 if run.is_caught_up:
                     self._turns.leave(self)

@@ -119,8 +119,6 @@ class Workings:
         if not self.is_awake:
             return saving.as_unread(self._header, announced)
         saving.fit_to_header(state := self.state(), self._header)
-        for series in state.run.signals.series.values():
-            series.compact()
         return saving.as_stored(self._header, announced, state)
 
     def rest(self, announced: Announced) -> StoredRun:

@@ -19,6 +19,7 @@ from rollwatch.processors.history.entries import History
 Value = TypeVar("Value")
 
 MAX_UNSAVED_HISTORY_BYTES = 64 * 2**20
+_PATIENCE_SECONDS = 1.0  # a disk that hangs slows a backlog, but does not stop it
 
 encode, decode = msgspec.msgpack.encode, msgspec.msgpack.decode  # unlike JSON and SQLite, msgpack keeps NaN
 
@@ -31,6 +32,7 @@ class Store:
         self._writer, self._reader = ThreadPoolExecutor(1, "store"), ThreadPoolExecutor(1, "history")
         self._committing = asyncio.Lock()
         self._staged, self._under_way = Changes(), Changes()
+        self._writing: asyncio.Future[None] | None = None
         self._staged_history_bytes = 0
         self._stagers: dict[str, Callable[[], None]] = {}
 
@@ -102,6 +104,11 @@ class Store:
         """What fails to commit stays staged. Cursors are in the same transaction, so none gets ahead of its data."""
         await asyncio.shield(self._commit())
 
+    async def give_way(self) -> None:
+        """Let the commit under way end. Its thread is starved by a busy loop, while unsaved rows pile up behind it."""
+        if self._writing is not None:
+            await asyncio.wait([self._writing], timeout=_PATIENCE_SECONDS)
+
     async def restore_if_deleted(self) -> bool:
         """A cleaner may remove the state folder. True if we have written the file out again, from our open copy."""
         async with self._committing:
@@ -127,8 +134,8 @@ class Store:
             if not changes:
                 return
             try:
-                self._under_way = changes
-                await _on(self._writer, lambda: self._database.commit(changes))
+                self._under_way, self._writing = changes, _on(self._writer, lambda: self._database.commit(changes))
+                await self._writing
             except sqlite3.Error as error:
                 changes.extend(self._staged)
                 self._staged = changes
@@ -138,7 +145,7 @@ class Store:
                     log.info("commit_recovered")
                 self.failure, self._staged_history_bytes = None, 0
             finally:
-                self._under_way = Changes()
+                self._under_way, self._writing = Changes(), None
 
     def _note_failure(self, error: str) -> None:
         if self.failure is None:
@@ -146,5 +153,5 @@ class Store:
         self.failure, self.failures = error, self.failures + 1
 
 
-async def _on(thread: ThreadPoolExecutor, call: Callable[[], Value]) -> Value:
-    return await asyncio.get_running_loop().run_in_executor(thread, call)
+def _on(thread: ThreadPoolExecutor, call: Callable[[], Value]) -> "asyncio.Future[Value]":
+    return asyncio.get_running_loop().run_in_executor(thread, call)

@@ -82,10 +82,6 @@ class Series(Struct):
             self._evict(len(self.values))
         return Series(trend=trend, past=self.past, outline=self.outline)
 
-    def compact(self) -> None:
-        """Windows are most of a run's memory, and equal values can be one object."""
-        self.values = list(map(dict[float, float]().setdefault, self.values, self.values))
-
     def summary(self) -> Summary:
         return self.past.followed_by(Summary.of(self.values))
 
@@ -139,5 +135,7 @@ class Series(Struct):
         self.past = self.past.followed_by(evicted)
         if self.outline is not None:
             self.outline.extend(self.steps[:count], old)
-        # New lists, since a shortened one would keep its memory.
-        self.values, self.steps, self.weights = self.values[count:], self.steps[count:], self.weights[count:]
+        # Windows are most of a run's memory. A shortened list would keep its own, and equal values can be one object.
+        kept = self.values[count:]
+        self.values = list(map(dict[float, float]().setdefault, kept, kept))
+        self.steps, self.weights = self.steps[count:], self.weights[count:]
