@@ -31,14 +31,6 @@ ErrorKind = Literal[
 Reach = Literal["process", "main", "unknown", "thread", "caught"]
 
 
-def are_all_numbers(fields: Fields) -> bool:
-    try:
-        sum(fields.values(), 0.0)  # twice as quick as asking each value for its type
-    except (TypeError, OverflowError):
-        return False
-    return True
-
-
 class Event(Struct, frozen=True, gc=False):
     pass
 

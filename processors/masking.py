@@ -7,8 +7,6 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from rollwatch.processors.events import are_all_numbers
-
 MASK = "[masked]"
 SHORTEST_SECRET = 8  # anything shorter is likelier to be a word or a number
 
@@ -93,6 +91,14 @@ def excerpt(text: str, most_chars: int) -> str:
 def holds_a_secret(lines: bytes) -> bool:
     text = lines.decode(errors="replace")
     return mask(text) != text
+
+
+def are_all_numbers(fields: dict[str, Any]) -> bool:
+    try:
+        sum(fields.values(), 0.0)  # twice as quick as asking each value for its type
+    except (TypeError, OverflowError):
+        return False
+    return True
 
 
 def masked_fields(fields: dict[str, Any], depth: int = 0) -> dict[str, Any]:

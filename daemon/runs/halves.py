@@ -14,7 +14,8 @@ from rollwatch.daemon.runs.pipeline import Pipeline, PipelineState
 from rollwatch.daemon.runs.playing import play
 from rollwatch.daemon.sources import places
 from rollwatch.daemon.sources.whole import STDIN
-from rollwatch.processors.events import Event, Fields, Record, are_all_numbers
+from rollwatch.processors.events import Event, Fields, Record
+from rollwatch.processors.masking import are_all_numbers
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
