@@ -24,6 +24,7 @@ from tests.support.logs import TRACEBACK, collapsed, trl
 from tests.support.receiver import Receiver
 
 ROUTES = ("api/runs", "api/runs?name=collapsed&detail=1", "api/jobs", "dashboard.json")
+NAMING = ("Metric", "Labels", "Source", "Table", "Key", "Trigger", "Placeholder", "Variable", "Outcome")  # columns
 VALIDATION = "val/reward:0.5 - val/n_rollouts_w_reward:8 - val/n_rollouts_w_trace:8 - val/mean_response_length:90"
 ROLE_LINES = [
     {"message": "reward_batch", "role": "center", "mean_reward": 0.5, "count": 4, "invalid_payloads": 1},
@@ -78,6 +79,7 @@ def of_commands(release: Release) -> Iterator[str]:
             yield from (f"{command} {flag} {choice}" for choice in choices.split(","))
     yield from fields(release.json("report", "--detail", *sorted(release.folder.glob("logs/*"))), "report")
     yield from fields(release.json("wandb-check", "--log", "logs/verl.log"), "wandb-check")
+    yield from re.findall(r"alert: \w+", release.says("setup", "rules"))
     for rule in release.json("rules")["rules"]:
         yield from fields(rule, f"rules.{rule['name']}")
     with tempfile.TemporaryDirectory() as out:
@@ -105,10 +107,12 @@ def of_the_daemon(release: Release) -> Iterator[str]:
 
 
 def of_the_manual(docs: Path) -> Iterator[str]:
-    """The tests of each release hold these tables to its code: every metric, config key, placeholder and alert."""
-    for page in "metrics", "configuration", "jobs", "bundle", "deployment":
-        for row in re.findall(r"^\|(.*?)\|", (docs / f"{page}.md").read_text(), re.MULTILINE):
-            yield from (f"{page}: {name}" for name in re.findall(r"`([^`]+)`", row) if name[0] != "-")
+    """The tests of each release hold these tables to its code: every metric, config key and placeholder."""
+    for page in "metrics", "configuration", "jobs", "bundle":
+        for table in re.findall(r"(?:^\|.*\n)+", (docs / f"{page}.md").read_text(), re.MULTILINE):
+            headings, *rows = (re.split(r" ?(?<!\\)\| ?", line) for line in table.splitlines())
+            cells = (cell for row in rows for heading, cell in zip(headings, row, strict=True) if heading in NAMING)
+            yield from (f"{page}: {name}" for cell in cells for name in re.findall(r"`([^`]+)`", cell))
 
 
 def faults_in_what_was_stored(old: Release, new: Release, old_docs: Path) -> Iterator[str]:
