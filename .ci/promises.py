@@ -24,7 +24,7 @@ from tests.support.logs import TRACEBACK, collapsed, trl
 from tests.support.receiver import Receiver
 
 ROUTES = ("api/runs", "api/runs?name=collapsed&detail=1", "api/jobs", "dashboard.json")
-NAMING = ("Metric", "Labels", "Source", "Table", "Key", "Trigger", "Placeholder", "Variable", "Outcome")  # columns
+COLUMNS = ("Metric", "Labels", "Source", "Table", "Key", "Trigger", "Placeholder", "Variable", "Outcome", "WHAT")
 VALIDATION = "val/reward:0.5 - val/n_rollouts_w_reward:8 - val/n_rollouts_w_trace:8 - val/mean_response_length:90"
 ROLE_LINES = [
     {"message": "reward_batch", "role": "center", "mean_reward": 0.5, "count": 4, "invalid_payloads": 1},
@@ -108,10 +108,10 @@ def of_the_daemon(release: Release) -> Iterator[str]:
 
 def of_the_manual(docs: Path) -> Iterator[str]:
     """The tests of each release hold these tables to its code: every metric, config key and placeholder."""
-    for page in "metrics", "configuration", "jobs", "bundle":
+    for page in "metrics", "configuration", "jobs", "bundle", "deployment":
         for table in re.findall(r"(?:^\|.*\n)+", (docs / f"{page}.md").read_text(), re.MULTILINE):
             headings, *rows = (re.split(r" ?(?<!\\)\| ?", line) for line in table.splitlines())
-            cells = (cell for row in rows for heading, cell in zip(headings, row, strict=True) if heading in NAMING)
+            cells = (cell for row in rows for heading, cell in zip(headings, row, strict=True) if heading in COLUMNS)
             yield from (f"{page}: {name}" for cell in cells for name in re.findall(r"`([^`]+)`", cell))
 
 
