@@ -86,3 +86,8 @@ def test_the_printed_spec_builds_the_same_bundle(
     checkout.out = checkout.folder / "second"
     checkout.build("--tokenizer", tokenizer)
     assert snapshot(checkout.out) == shipped
+
+
+def test_a_checkout_given_by_a_link_may_not_hold_the_bundle(work: Workspace) -> None:
+    (link := work.folder / "link").symlink_to(work.source)
+    assert "overlap" in bundle("--duraseed", link, "--out", work.source / "bundle").stderr
