@@ -76,9 +76,10 @@ class Grouping:
         if ready and (self._search is None or self._search.done()):
             paths = {path for run in ready for path in open_streams(run.header)}
             stages = {run.key: _stage(run) for run in ready}
+            seen = set(fleet.by_path)
             groups = await self._look_into({}, paths)
             async with fleet.changing:
-                current = (group for group in groups if all(path in fleet.by_path for path in group.paths))
+                current = (group for group in groups if self._is_current(group, seen))
                 await self._arrange([group for group in current if not paths.isdisjoint(group.paths)], {})
                 self._stages = {key: stage for key, stage in (self._stages | stages).items() if key in fleet.runs}
                 for number, run in enumerate(ready, 1):
@@ -95,6 +96,11 @@ class Grouping:
     async def forget_refusals(self) -> None:
         ask = asyncio.get_running_loop().run_in_executor
         self.refused -= await ask(self._fleet.pool, _gone, list(self.refused))
+
+    def _is_current(self, group: Group, seen: set[str]) -> bool:
+        """False if, during the search that found it, one of its logs has gone or one of its runs has gained a log."""
+        owners = {self._fleet.by_path.get(path) for path in group.paths}
+        return all(run is not None and seen.issuperset(open_streams(run.header)) for run in owners)
 
     def _shows_more(self, run: WatchedRun) -> bool:
         return _stage(run) > self._stages.get(run.key, 0) or self._is_named_by_config(run)
