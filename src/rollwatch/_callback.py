@@ -39,7 +39,7 @@ class Callback(TrainerCallback):
         with contained():
             folder = Path(args.output_dir).absolute()
             path = folder / FILE_NAME if self._path is None else Path(self._path)
-            recording = Recording(path, is_first_process=state.is_world_process_zero, ends_with_script=False)
+            recording = Recording(path, is_first_rank=state.is_world_process_zero, ends_with_script=False)
             self._training = _Training(recording, folder, state.global_step)
             recording.begin(step=state.global_step, total_steps=state.max_steps)
             remember(settings := dict[str, str](), args.to_dict())

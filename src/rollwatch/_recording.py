@@ -3,82 +3,129 @@
 This runs inside the training job, so it uses only the standard library, starts no thread and lets no error out.
 """
 
-import atexit
 import json
 import logging
 import os
-import sys
 import time
-import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from numbers import Real
 from pathlib import Path
-from types import TracebackType
 from typing import Any
 
+from rollwatch._exits import Exit, ExitHooks, append_by_exit_status, is_a_worker, serves_tasks
+from rollwatch._writers import Attempt, identity_of, parent_identity
+from rollwatch.processors.masking import mask
+
 FILE_NAME = "rollwatch.jsonl"
-_MOST_FRAMES = 40
 _MOST_LINE_CHARS = 2000
+_MOST_TRACEBACK_CHARS = 16_000  # escaped and quoted, it must still fit in a command line
 
 _unended: dict[Path, "Recording"] = {}  # a training that is tried again takes the place of the one that failed
 _complaints: set[type] = set()
+os.register_at_fork(after_in_child=_unended.clear)
 
 
-def log(values: Mapping[str, object], /, *, step: int | None = None, path: str | os.PathLike[str] = FILE_NAME) -> None:
+def log(
+    values: Mapping[str, object],
+    /,
+    *,
+    step: int | None = None,
+    total_steps: int | None = None,
+    path: str | os.PathLike[str] = FILE_NAME,
+) -> None:
     """Append one step's numbers to a file that `rollwatch run` can follow. It never raises.
 
-    The run ends with the script or the notebook's cell: as crashed if an exception ends that, and else as finished.
+    The run has finished when `step` reaches `total_steps`, or when the script or the notebook's cell ends well.
     """
     with contained():
-        recording = _recording_at(os.fspath(path))
-        if recording.path not in _unended:
-            recording.begin()
-        recording.write("metrics", step=None if step is None else int(step), metrics=dict(numbers_in(values)))
+        recording = _recording_at(os.fspath(path), os.getpid())
+        step, total_steps = (None if one is None else int(one) for one in (step, total_steps))
+        recording.take_step(step, total_steps, dict(numbers_in(values)))
 
 
 class Recording:
-    """One run's file. Every process of a job may report its own exception, and only the first anything else."""
+    """One process's part in a run's file. Every rank may report its own exception, and only the first anything else."""
 
-    def __init__(self, path: Path, *, is_first_process: bool, ends_with_script: bool) -> None:
-        self.path, self._is_first_process = path.expanduser().absolute(), is_first_process
+    def __init__(self, path: Path, *, is_first_rank: bool, ends_with_script: bool) -> None:
+        self.path, self._is_first_rank = path.expanduser().absolute(), is_first_rank
         self._ends_with_script = ends_with_script
-        self._pid = os.getpid()
+        self._worker: dict[str, int] = {}  # its number, if it has joined an attempt that another process began
+        self._finished_at: int | None = None
+        self._serves_tasks = False
 
     def begin(self, **fields: object) -> None:
-        _hear_of_endings()
-        _unended[self.path] = self
-        self.write("begin", **fields)
+        self._enter("begin", fields)
+
+    def take_step(self, step: int | None, total_steps: int | None, metrics: Mapping[str, float | None]) -> None:
+        is_more_of_the_last_step = step is not None and step == self._finished_at
+        if self.path not in _unended and not is_more_of_the_last_step:
+            self._begin_or_join(total_steps)
+        _exit_hooks().note_training()
+        self.write("metrics", step=step, metrics=metrics, **self._worker)
+        if step is not None and step == total_steps and not (self._worker or is_more_of_the_last_step):
+            self._finished_at = step
+            self.end()
 
     def write(self, event: str, **fields: object) -> None:
-        if self._is_first_process:
-            self._append(event, fields)
+        if self._is_first_rank:
+            self._append(_line(event, fields))
 
     def end(self) -> None:
         _unended.pop(self.path, None)
         self.write("end")
 
-    def outlive_script(self, error: BaseException | None) -> None:
-        """The script or the cell is over, and nobody has said that the run is."""
-        if os.getpid() != self._pid:  # a forked worker's end is not the run's
+    def outlive(self, ending: Exit) -> None:
+        """Record that this process or cell is over, though nobody has said that the run is."""
+        if not self._is_first_rank:
+            if ending.traceback:
+                self._append(self._failure(ending.traceback, {}))
             return
-        if error is not None:
-            text = "".join(traceback.format_exception(error, limit=-_MOST_FRAMES, chain=False))
-            lines = [line[:_MOST_LINE_CHARS] for line in text.splitlines()[: 10 * _MOST_FRAMES]]
-            self._append("exception", {"traceback": lines, "rank": _rank()})
+        attempt, me = Attempt.of(self.path), identity_of(os.getpid())
+        leads = attempt.is_led_by(me) and not is_a_worker()
+        others_go_on = not leads and any(one != me for one in attempt.living_writers())
+        failure = self._failure(ending.traceback, {"worker": self._worker.get("worker", 0)} if others_go_on else {})
+        if ending.outcome == "failure" or not self._ends_with_script:
+            self._append(failure)
+        elif others_go_on or self._serves_tasks or (attempt.has_ended and not leads):
+            return
+        elif attempt.has_lost_a_worker and not leads:
+            self._append(failure)
+        elif ending.outcome == "success":
+            self.write("end")
         else:
-            self.write("end" if self._ends_with_script else "exit")
+            append_by_exit_status(self.path, if_zero=_line("end", {}), otherwise=failure)
 
-    def _append(self, event: str, fields: Mapping[str, object]) -> None:
+    def _begin_or_join(self, total_steps: int | None) -> None:
+        """A process that logs beside a living one is its worker, and no restart."""
+        attempt = Attempt.of(self.path)
+        self._worker = {"worker": len(attempt.writers)} if attempt.living_writers() else {}
+        self._enter("join" if self._worker else "begin", {} if total_steps is None else {"total_steps": total_steps})
+
+    def _enter(self, event: str, fields: Mapping[str, object]) -> None:
+        _exit_hooks().note_training()
+        _unended[self.path], self._finished_at, self._serves_tasks = self, None, serves_tasks()
+        self.write(event, **fields, process=identity_of(os.getpid()), parent=parent_identity())
+
+    @staticmethod
+    def _failure(traceback: str | None, fields: Mapping[str, object]) -> str:
+        if traceback is None:
+            return _line("exit", fields)
+        # The file lies in a folder that `push_to_hub` uploads. It is masked whole, since half a secret has no shape.
+        lines = [line[:_MOST_LINE_CHARS] for line in mask(traceback, _secrets_in_environment()).splitlines()]
+        while sum(map(len, lines)) > _MOST_TRACEBACK_CHARS:
+            lines.pop()
+        return _line("exception", {"traceback": lines, "rank": _rank(), **fields})
+
+    def _append(self, line: str) -> None:
         """The file is opened each time, so that it may be rotated or deleted, and nothing waits in a buffer."""
-        line = json.dumps({"rollwatch": 1, "event": event, "time": round(time.time(), 3), **fields}).encode()
         self.path.parent.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o666)
         try:
             size = os.fstat(descriptor).st_size
             was_cut_short = size > 0 and os.pread(descriptor, 1, size - 1) != b"\n"
-            os.write(descriptor, b"\n" * was_cut_short + line + b"\n")
+            os.write(descriptor, b"\n" * was_cut_short + line.encode() + b"\n")
         finally:
             os.close(descriptor)
 
@@ -106,34 +153,32 @@ def numbers_in(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[st
                 yield f"{prefix}{key}", number if number is None or isinstance(number, int) else float(number)
 
 
+def _line(event: str, fields: Mapping[str, object]) -> str:
+    return json.dumps({"rollwatch": 1, "event": event, "time": round(time.time(), 3), **fields})
+
+
 @cache
-def _recording_at(path: str) -> Recording:
+def _recording_at(path: str, _pid: int) -> Recording:
     """A relative path stays where it first led, should the job change its folder."""
-    return Recording(Path(path), is_first_process=not _rank(), ends_with_script=True)
+    return Recording(Path(path), is_first_rank=not _rank(), ends_with_script=True)
 
 
 def _rank() -> int | None:
-    """As torchrun, Accelerate and DeepSpeed set it."""
-    rank = os.environ.get("RANK", "")
-    return int(rank) if rank.isdecimal() else None
+    """As torchrun, Accelerate and DeepSpeed set it. Without a world to be part of, `RANK` may be a LoRA's."""
+    rank, world_size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
+    return int(rank) if rank.isdecimal() and world_size.isdecimal() and int(rank) < int(world_size) else None
+
+
+def _secrets_in_environment() -> list[str]:
+    return sorted((value for name, value in os.environ.items() if name.endswith("TOKEN")), key=len, reverse=True)
 
 
 @cache
-def _hear_of_endings() -> None:
-    """Neither a Trainer nor a plain loop tells anyone of an exception, so we ask the interpreter."""
-    previous_hook = sys.excepthook
-
-    def excepthook(kind: type[BaseException], error: BaseException, frames: TracebackType | None) -> None:
-        _end_all(error)
-        previous_hook(kind, error, frames)
-
-    sys.excepthook = excepthook
-    atexit.register(lambda: _end_all(getattr(sys, "last_value", None)))  # in case a later hook has replaced ours
-    if (ipython := sys.modules.get("IPython")) and (shell := ipython.get_ipython()):
-        shell.events.register("post_run_cell", lambda result: _end_all(getattr(result, "error_in_exec", None)))
+def _exit_hooks() -> ExitHooks:
+    return ExitHooks(_end_all)
 
 
-def _end_all(error: BaseException | None) -> None:
+def _end_all(ending: Exit) -> None:
     while _unended:
         with contained():
-            _unended.popitem()[1].outlive_script(error)
+            _unended.popitem()[1].outlive(ending)

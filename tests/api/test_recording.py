@@ -1,9 +1,6 @@
 """`log` and `Callback`, in real scripts. `benchmarks/live_trl.py` tries the callback with a real Trainer."""
 
 import os
-import subprocess
-import sys
-from textwrap import dedent
 from types import SimpleNamespace
 
 import pytest
@@ -38,16 +35,6 @@ import rollwatch
 for step in range(1, 11):
     rollwatch.log({"loss": 0.1, "reward": step / 10}, step=step)
 """
-
-
-@pytest.fixture
-def run_script(tmp_path):
-    def run(*parts, **env):
-        (tmp_path / "train.py").write_text("\n".join(map(dedent, parts)))
-        command = [sys.executable, "-W", "error", "train.py"]
-        return subprocess.run(command, cwd=tmp_path, env=os.environ | env, capture_output=True, text=True, timeout=60)
-
-    return run
 
 
 def only_run(folder):
@@ -106,11 +93,26 @@ def test_a_training_that_is_tried_again_is_not_blamed_for_what_the_script_does_n
 
 
 def test_another_rank_records_nothing_but_its_exception(run_script, tmp_path):
-    run_script(LOOP, RANK="3")
+    run_script(LOOP, RANK="3", WORLD_SIZE="4")
     assert not (tmp_path / "rollwatch.jsonl").exists()
-    run_script(TRAINER, "train(1, 7, is_first_process=False); 1 / 0", RANK="3")
+    run_script(TRAINER, "train(1, 7, is_first_process=False); 1 / 0", RANK="3", WORLD_SIZE="4")
     run = only_run(tmp_path)
     assert (run["train_records"], "on rank 3" in run["alerts"][0]["message"]) == (0, True)
+
+
+@pytest.mark.parametrize("world", [{}, {"WORLD_SIZE": "1"}])
+def test_a_rank_outside_any_world_is_some_other_setting(run_script, tmp_path, world):
+    run_script(LOOP, RANK="16", **world)
+    assert (only_run(tmp_path)["train_records"], only_run(tmp_path)["state"]) == (10, "finished")
+
+
+@pytest.mark.parametrize("script", [LOOP, TRAINER + "train(1, 7)"], ids=["log", "callback"])
+def test_no_secret_that_an_error_quotes_is_written(run_script, tmp_path, script):
+    shaped, shapeless = "hf_" + "aB3dE" * 7, "correct-horse-battery"
+    raising = "import os; raise ValueError('x' * 1990 + ' ' + os.environ['K'] + '\\n' + os.environ['JUDGE_TOKEN'])"
+    run_script(script, raising, K=shaped, JUDGE_TOKEN=shapeless)
+    text = next(tmp_path.rglob("rollwatch.jsonl")).read_text()
+    assert ("ValueError" in text, shaped[:7] in text, shapeless in text) == (True, False, False)
 
 
 def test_whatever_holds_one_number_is_logged(run_script, tmp_path):

@@ -22,13 +22,14 @@ from rollwatch.processors.events import (
     CheckpointWritten,
     Error,
     Progress,
+    Reach,
     Recognised,
     Settings,
 )
 
 _NAME = "rollwatch"
 _OPENING = '{"rollwatch": 1, '
-_LEFT_EARLY = Error("unexplained", "process", "The script or the cell ended before training did")
+_LEFT_EARLY = Error("unexplained", "process", "The script failed, or ended before training did")
 _SOME_EXCEPTION = Error("exception", "process", "An exception ended the script")
 
 
@@ -48,10 +49,12 @@ class Recording(Struct):
 
 def _items(event: dict[str, Any], size_bytes: int) -> Iterator[Item]:
     """An event that a later version has added is passed over."""
-    step = as_step(event.get("step"))
+    step, worker = as_step(event.get("step")), as_step(event.get("worker"))
+    # Other processes of the run live on after a worker's death, so what follows decides whether it was fatal.
+    reach: Reach = "process" if worker is None else "thread"
     match event:
         case {"event": "metrics", "metrics": dict(metrics)}:
-            yield Row(_NAME, mappings.plain(metrics), step, size_bytes=size_bytes, is_certain=True)
+            yield Row(_NAME, mappings.plain(metrics), step, worker, size_bytes, is_certain=True)
         case {"event": "begin"}:
             yield Started()
             yield from [Resumed(step)] if step else []
@@ -68,9 +71,9 @@ def _items(event: dict[str, Any], size_bytes: int) -> Iterator[Item]:
         case {"event": "end"}:
             yield Ended()
         case {"event": "exit"}:
-            yield _LEFT_EARLY
+            yield replace(_LEFT_EARLY, reach=reach)
         case {"event": "exception", "traceback": list(lines)}:
-            yield replace(_error_in(lines), reach="process", rank=as_step(event.get("rank")))
+            yield replace(_error_in(lines), reach=reach, rank=as_step(event.get("rank")))
 
 
 def _error_in(traceback: list[Any]) -> Error:
