@@ -9,18 +9,26 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rollwatch.processors.incidents.alerts import SEVERITY_RANK, Ending, Severity
-from rollwatch.processors.incidents.verdict import IncidentView, Status
+from rollwatch.processors.incidents.verdict import NO_CHECKPOINT, IncidentView, Status, where_to_resume
 from rollwatch.processors.wording import counted
 
 _ENDINGS: dict[Ending | None, str] = {
     "recovered": "The run has recovered.",
     "run_ended": "Closed because the run ended; it had not recovered.",
-    "run_restarted": "Closed because the run started again.",
-    "run_abandoned": "Closed because the log has been silent for a long time.",
+    "run_restarted": "Closed because the run started again; it had not recovered.",
+    "run_abandoned": "Closed because the log has been silent for a long time; the run had not recovered.",
     "run_joined": "Closed because this log turned out to be part of another run, which reports on it from now on.",
     "rule_disabled": "Closed because its rule was switched off.",
 }
+# A reader may see only the title and the colour, so only a recovery is called resolved, and only that is green.
+_CLOSINGS: dict[Ending | None, str] = {
+    "recovered": "resolved",
+    "run_ended": "ended unrecovered",
+    "run_restarted": "restarted",
+    "run_abandoned": "gone silent",
+}
 _COLOURS = {"critical": 0xD92D20, "warning": 0xF79009, "resolved": 0x12B76A, "finished": 0x2E90FA}
+_GREY = 0x667085
 _DIGEST_LINES = 12
 _DISCORD_MARKUP = re.compile(r"[\\*_~`|>#\[\]()<:@-]")
 
@@ -43,13 +51,15 @@ class Notification(Struct, frozen=True, kw_only=True):
     checkpoint: str | None = None
     sample: str | None = None
     ending: Ending | None = None
+    stopped_by: str | None = None  # the job of ours that ended the run
     link: str | None = None
 
 
 def notification_of(
-    incident: IncidentView, status: Status, run_id: str, run: str, source: str, host: str
+    incident: IncidentView, status: Status, run_id: str, run: str, source: str, host: str, stopped_by: str | None = None
 ) -> Notification:
     incident_id, resolved = f"{run_id}-{incident.number}", status == "resolved"
+    stopped_by = stopped_by if resolved and incident.ending == "run_ended" else None
     return Notification(
         # An incident that was sent but never saved leaves its number to the next, which is no repeat of it.
         id=f"{incident_id}-{incident.rule}-{incident.record}-{'resolved' if resolved else incident.revision}",
@@ -58,7 +68,7 @@ def notification_of(
         run=run,
         rule=incident.rule,
         severity=incident.severity,
-        message=f"{_ENDINGS.get(incident.ending, '')} It was: {incident.headline}" if resolved else incident.message,
+        message=_closing(incident, stopped_by) if resolved else incident.message,
         host=host,
         source=source,
         rules=incident.rules,
@@ -67,13 +77,27 @@ def notification_of(
         checkpoint=incident.checkpoint.path if incident.checkpoint else None,
         sample=None if resolved else incident.sample,
         ending=incident.ending if resolved else None,
+        stopped_by=stopped_by,
     )
+
+
+def _closing(incident: IncidentView, stopped_by: str | None) -> str:
+    how = _ENDINGS.get(incident.ending, "")
+    if stopped_by is not None:
+        how = f"rollwatch stopped the run, with its job {stopped_by}; it had not recovered."
+    sentences = [how, f"It was: {incident.headline}"]
+    if incident.ending in ("run_ended", "run_abandoned"):
+        sentences += [where_to_resume(incident.checkpoint)] if incident.checkpoint else []
+        sentences += [NO_CHECKPOINT] if NO_CHECKPOINT in incident.message else []
+    return " ".join(sentences)
 
 
 def digest_of(notes: list[Notification]) -> Notification:
     """One chat message in place of many, with the worst first."""
-    in_order = sorted(notes, key=lambda note: (note.status != "firing", -SEVERITY_RANK[note.severity]))
-    kinds = Counter(f"{_state(note)} {note.rule}".replace("finished finished", "finished") for note in in_order)
+    in_order = sorted(
+        notes, key=lambda note: (note.status != "firing", note.ending == "recovered", -SEVERITY_RANK[note.severity])
+    )
+    kinds = Counter(f"{_state(note)} {note.rule}".removesuffix(" finished") for note in in_order)
     lines = [f"{note.run}: {_cut(note.message, 140)}" for note in in_order[:_DIGEST_LINES]]
     more = [f"And {len(notes) - len(lines):,} more."] * (len(notes) > len(lines))
     summary = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common(8)) + "."
@@ -90,12 +114,16 @@ def digest_of(notes: list[Notification]) -> Notification:
 
 
 def _state(note: Notification) -> str:
+    if note.status == "resolved":
+        return "stopped" if note.stopped_by is not None else _CLOSINGS.get(note.ending, "closed")
+    if note.status == "finished" and note.severity == "critical":
+        return "ended unrecovered"
     return note.severity if note.status == "firing" else note.status
 
 
 def _title(note: Notification) -> str:
     if note.rule == "finished":
-        return f"FINISHED: {note.run}"
+        return f"{_state(note).upper()}: {note.run}"
     return f"{_state(note).upper()}: {note.rule} in {note.run}"
 
 
@@ -128,7 +156,7 @@ def _discord(note: Notification) -> dict[str, Any]:
     embed: dict[str, Any] = {
         "title": plain(_title(note), 256),
         "description": plain(note.message, 3500),
-        "color": _COLOURS[_state(note)],
+        "color": _COLOURS.get(_state(note), _GREY),
         "footer": {"text": _cut(f"{note.host} {note.source or ''}", 500)},
     }
     if note.link:

@@ -11,7 +11,7 @@ from rollwatch.processors.snapshot import HEALTH_ORDER, RunSnapshot
 
 _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}[@-~]|\][^\x07\x1b\n]{0,512}(?:\x07|\x1b\\)|[(-+]?[0-~])")
 
-JobOutcome = Literal["ok", "failed", "could_not_check", "dry_run"]
+JobOutcome = Literal["ok", "failed", "could_not_check", "skipped", "dry_run"]
 
 
 class JobView(Struct, kw_only=True):

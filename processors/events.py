@@ -128,8 +128,16 @@ class Busy(Event, frozen=True):
     """Some other bar moved: evaluation, generation or loading."""
 
 
-class Checkpoint(Event, frozen=True):
+class Checkpoint(Event, frozen=True, omit_defaults=True):
     """As an event, it says only that a save has begun."""
+
+    step: int
+    path: str | None
+    kept: str | None = None  # where a job of ours has put a copy
+
+
+class CheckpointLoaded(Event, frozen=True):
+    """The attempt resumes from this checkpoint."""
 
     step: int
     path: str | None
@@ -140,7 +148,38 @@ class CheckpointWritten(Event, frozen=True):
 
 
 class CheckpointDeleted(Event, frozen=True):
-    step: int
+    step: int | None
+    path: str | None = None
+
+
+class CheckpointKept(Event, frozen=True):
+    original: str
+    copy: str
+
+
+class Weights(Struct, frozen=True):
+    """Enough of a checkpoint's weight files to tell that one has since been lost or written again."""
+
+    files: int
+    modified_ns: int  # of the newest
+
+
+class Sighting(Struct, frozen=True):
+    """What the disk shows of one checkpoint. The fields are those of a `Save`."""
+
+    key: tuple[int, int, str | None]
+    position: int
+    found_at: str | None
+    weights: Weights | None
+    is_usable: bool
+    lost_copy: bool = False
+
+
+class CheckpointsSeen(Event, frozen=True):
+    """The outcome of a look at the disk, which was taken during this attempt."""
+
+    attempt: int
+    sightings: list[Sighting]
 
 
 class Finished(Event, frozen=True):
@@ -199,11 +238,13 @@ class EndOfInput(Event, frozen=True):
 
 
 class StopRequested(Event, frozen=True):
-    """We have started a job that may stop the run. With `has_failed`, that job has failed, and stops nothing."""
+    """A job that may stop the run has begun or ended."""
 
     time: float
-    is_certain: bool  # the command is known to be a stop
-    has_failed: bool = False
+    job: str
+    is_certain: bool  # the job is known to be a stop
+    ended_at: float | None = None
+    has_failed: bool = False  # so it has stopped nothing
 
 
 class JobResult(Event, frozen=True):

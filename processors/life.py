@@ -1,4 +1,4 @@
-"""A run's life: its attempts, its pace, its checkpoints, and how it ends.
+"""A run's life: its attempts, its pace, when a save is whole, and how it ends.
 
 A traceback alone proves nothing: rollout workers, sandboxes and the model itself print them in runs that carry on.
 So an error is only a suspect until training outlives it, or until a launcher, a restart, silence or the end of
@@ -7,14 +7,12 @@ the log confirms it. Nor does a checkpoint's line prove anything, since it is pr
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from rollwatch.processors import blame, limits
 from rollwatch.processors.events import (
     Arrival,
     Checkpoint,
-    CheckpointDeleted,
-    CheckpointWritten,
     Error,
     ErrorKind,
     LastLines,
@@ -24,6 +22,7 @@ from rollwatch.processors.events import (
     Unreadable,
 )
 from rollwatch.processors.masking import excerpt
+from rollwatch.processors.saves import Saves
 
 State = Literal["waiting", "running", "finished", "crashed", "stopped", "abandoned"]
 
@@ -68,8 +67,9 @@ class Life(Struct):
     total_steps: int | None = None
     bar_step_seconds: float | None = None
     record_bytes: int = 0
-    checkpoints: list[Checkpoint] = []  # those known to be whole
-    saving: Checkpoint | None = None  # begun, and not yet known to have ended
+    first_step: int | None = None
+    cadence: int = 1  # steps between the latest two records
+    saves: Saves = field(default_factory=Saves)
     why_unreadable: str | None = None
 
     suspect: Suspect | None = None
@@ -79,6 +79,7 @@ class Life(Struct):
     last_lines: list[str] = []
     crashed_at: float | None = None
     stop: StopRequested | None = None
+    stopped_by: str | None = None  # the job of ours, if one did it
 
     now: float = 0.0
     live: bool = False
@@ -105,13 +106,17 @@ class Life(Struct):
             self.last_progress = self.now
 
     def add_record(self, record: Record) -> None:
+        if not self.attempt_records:
+            self._begin_training(record.step)
+        elif self.step is not None and record.step > self.step:
+            self.cadence = record.step - self.step
         self.records += 1
         self.attempt_records += 1
         self.step, self.step_estimated, self.record_bytes = record.step, record.estimated, record.size_bytes
         self.why_unreadable = None
         if self.total_steps is not None and self._is_past(self.total_steps):
             self.total_steps = self.bar_step = None
-        if self.stop is not None and self.now - self.stop.time > _STOP_SECONDS:
+        if self.stop is not None and self.now - self._last_asked_at(self.stop) > _STOP_SECONDS:
             self.stop = None
         if self.last_record_at != self.now:
             if self.live and self.last_record_at is not None:
@@ -121,9 +126,9 @@ class Life(Struct):
         if self.suspect is not None and not record.predates_error:
             self._weigh_against_suspect(self.suspect, record)
         if self.state != "running" and self.suspect is None:
-            self.state, self.fatal = "running", None
-        if self.saving is not None and self._was_logged_after_saving(record, self.saving):
-            self._keep_save()
+            self.state, self.fatal, self.stopped_by = "running", None, None
+        if (saving := self.saves.under_way) is not None and self._was_logged_after_saving(record, saving.step):
+            self.saves.end()
 
     def add_progress(self, progress: Progress) -> None:
         if progress.total_steps is not None and self._is_past(progress.total_steps):
@@ -136,28 +141,14 @@ class Life(Struct):
             self._acquit()  # one step more proves nothing: a closing bar shows a step that it had held back
         if self.suspect is None:
             self.bar_step = progress.step
-            if self.saving is not None and progress.step > self.saving.step:
-                self._keep_save()
+            if (saving := self.saves.under_way) is not None and progress.step > saving.step:
+                self.saves.end()
         self.bar_step_seconds = progress.step_seconds or self.bar_step_seconds
         self.make_progress()
 
     def add_checkpoint(self, checkpoint: Checkpoint) -> None:
-        """A save at or before an earlier one's step replaces it."""
         self.make_progress()
-        is_known = any(known.step == checkpoint.step for known in self.saves())
-        if is_known and (checkpoint.path is None or not self.attempt_records):
-            return  # another line about the same save, or the one that this attempt resumes from
-        if self.saving is not None and self.saving.step < checkpoint.step and self.attempt_records:
-            self._keep_save()
-        self.checkpoints = [known for known in self.checkpoints if known.step < checkpoint.step]
-        self.saving = checkpoint
-
-    def note_checkpoint_written(self, _: CheckpointWritten) -> None:
-        self._keep_save()
-
-    def note_checkpoint_deleted(self, deleted: CheckpointDeleted) -> None:
-        """Trainers make room for a save before or after it, so this proves nothing about that save."""
-        self.checkpoints = [known for known in self.checkpoints if known.step != deleted.step]
+        self.saves.begin(checkpoint, self.now)
 
     def add_error(self, error: Error) -> None:
         if self.fatal is not None:
@@ -176,6 +167,8 @@ class Life(Struct):
     def note_stop_request(self, request: StopRequested) -> None:
         if request.has_failed:
             self.stop = None
+        elif request.ended_at is not None:
+            self.stop = request if self.stop and self.stop.job == request.job else self.stop
         elif request.is_certain or self.stop is None or not self.stop.is_certain:
             self.stop = request
 
@@ -192,14 +185,17 @@ class Life(Struct):
         failed_later = self.suspect is not None and self.suspect.error.reach == "main" and self.bar_is_full()
         if not failed_later:
             self._forget_errors()
-        self._keep_save()
+        self.saves.end()
+        if self.stop is not None and self.stop.is_certain:  # a trainer that is told to stop may wind up as usual
+            self.state, self.stopped_by = "stopped", self.stop.job
+            return
         self.state = "finished"
         self.finishes += 1
 
     def pass_time(self, now: float) -> None:
         self.now = now
-        if self.state in ("waiting", "running") and self._has_stopped_in_silence():
-            self.state = "stopped"
+        if self.state in ("waiting", "running") and self.stop is not None and self._has_stopped_in_silence(self.stop):
+            self.state, self.stopped_by = "stopped", self.stop.job
         if self.state == "stopped":
             return
         if self.suspect is None or self.fatal is not None or self.last_arrival is None:
@@ -226,7 +222,10 @@ class Life(Struct):
         self.attempt_records = self.errors_outlived = 0
         self.state = "waiting"
         self._forget_errors()
-        self.saving = self.stop = self.bar_step = self.last_record_at = None
+        # In a backlog all lines seem to arrive at once, so only a record from an earlier read dates the restart.
+        is_dated = self.last_record_at is not None and self.last_record_at < self.now
+        self.saves.restart(self.now, self.now if self.live else self.last_record_at if is_dated else None)
+        self.stop = self.stopped_by = self.bar_step = self.last_record_at = None
         self.routine_errors, self.record_gaps, self.longest_pause = [], [], 0.0
 
     def bar_is_full(self) -> bool:
@@ -234,13 +233,6 @@ class Life(Struct):
 
     def usual_gap(self) -> float | None:
         return sorted(self.record_gaps)[len(self.record_gaps) // 2] if self.record_gaps else None
-
-    def checkpoint_before(self, step: int | None) -> Checkpoint | None:
-        return next((one for one in reversed(self.checkpoints) if step is None or one.step < step), None)
-
-    def saves(self) -> list[Checkpoint]:
-        """Every checkpoint that may be on the disk."""
-        return [*self.checkpoints, self.saving] if self.saving else self.checkpoints
 
     def fell_silent_on_request(self) -> bool:
         """A job that a stall started does not explain that stall."""
@@ -263,12 +255,19 @@ class Life(Struct):
         """If so, that total is of a bar that is drawn within each step."""
         return bool(self.attempt_records) and not self.step_estimated and (self.step or 0) > total_steps + 1
 
-    def _has_stopped_in_silence(self) -> bool:
-        if self.stop is None:
-            return False
-        silent = self.now - max(self.last_arrival or 0.0, self.stop.time)
-        if self.stop.is_certain:
-            return silent >= _STOPPED_SILENCE_SECONDS
+    def _begin_training(self, step: int) -> None:
+        self.first_step = step if self.first_step is None else min(step, self.first_step)
+        if not self.saves.is_line_known:
+            self.saves.pick_up_after(step - self.cadence)
+
+    def _last_asked_at(self, stop: StopRequested) -> float:
+        """A stop goes on asking for as long as it runs."""
+        return (stop.ended_at or self.now) if stop.is_certain else stop.time
+
+    def _has_stopped_in_silence(self, stop: StopRequested) -> bool:
+        silent = self.now - max(self.last_arrival or 0.0, stop.time)
+        if stop.is_certain:
+            return stop.ended_at is not None and silent >= _STOPPED_SILENCE_SECONDS
         return self.suspect is None and self.fell_silent_on_request() and silent >= self._long_silence_seconds(600.0)
 
     def _long_silence_seconds(self, least: float) -> float:
@@ -278,18 +277,14 @@ class Life(Struct):
         """Ranks that lose a killed peer die of all sorts of things, so after a certain stop any error will do."""
         if self.stop is None or self.suspect is None:
             return False
-        follows_request = 0 <= self.suspect.time - self.stop.time <= _STOP_REPORT_SECONDS
+        follows_request = self.stop.time <= self.suspect.time <= self._last_asked_at(self.stop) + _STOP_REPORT_SECONDS
         return follows_request and (self.stop.is_certain or error.kind in ("killed", "terminated"))
 
-    def _was_logged_after_saving(self, record: Record, saving: Checkpoint) -> bool:
+    def _was_logged_after_saving(self, record: Record, saved_step: int) -> bool:
         """verl logs a step after saving it. A Trainer logs it before, but a buffer or another file may hold it back."""
         if self.suspect is not None or record.predates_error:
             return False
-        return self.bar_step is None if record.estimated else record.step >= saving.step
-
-    def _keep_save(self) -> None:
-        if self.saving is not None:
-            self.checkpoints, self.saving = self.saves()[-limits.CHECKPOINTS :], None
+        return self.bar_step is None if record.estimated else record.step >= saved_step
 
     def _is_routine(self, error: Error) -> bool:
         """Whether training has already outlived a caught error of this class."""
@@ -318,11 +313,13 @@ class Life(Struct):
         if self.state == "crashed":
             self.crashed_at = None  # it had not crashed after all
         if self.state in ("crashed", "stopped"):
-            self.state = "running"
+            self.state, self.stopped_by = "running", None
 
     def _convict(self, error: Error) -> None:
         if error.kind == "interrupt" or self._was_asked_for(error):
-            self.state = self.state if self.state == "finished" else "stopped"
+            if self.state != "finished":
+                self.state = "stopped"
+                self.stopped_by = self.stop.job if self.stop and self._was_asked_for(error) else None
         elif self.state != "finished":
             self.state, self.fatal, self.crashed_at = "crashed", error, self.now
             self.crashes += 1

@@ -9,6 +9,7 @@ from rollwatch.processors import events, limits
 from rollwatch.processors.history.entries import WITHDRAWN, Entry, Recorder, Table
 from rollwatch.processors.incidents.alerts import Ending
 from rollwatch.processors.incidents.judge import Judge, OnRuleError
+from rollwatch.processors.incidents.resume import checkpoint_for
 from rollwatch.processors.masking import excerpt
 from rollwatch.processors.rules.base import Rule
 from rollwatch.processors.settings import remember
@@ -51,9 +52,12 @@ class Run:
             events.Restarted: self._restarted,
             events.Progress: self._progress,
             events.Busy: lambda _: state.life.make_progress(),
-            events.Checkpoint: state.life.add_checkpoint,
-            events.CheckpointWritten: state.life.note_checkpoint_written,
-            events.CheckpointDeleted: state.life.note_checkpoint_deleted,
+            events.Checkpoint: self._checkpoint,
+            events.CheckpointWritten: lambda _: state.life.saves.end(),
+            events.CheckpointLoaded: lambda loaded: state.life.saves.resume_from(loaded.step, loaded.path),
+            events.CheckpointDeleted: lambda deleted: state.life.saves.delete(deleted.step, deleted.path),
+            events.CheckpointKept: lambda kept: state.life.saves.note_copy(kept.original, kept.copy),
+            events.CheckpointsSeen: self._checkpoints_seen,
             events.LastLines: state.life.note_last_lines,
             events.Unreadable: self._unreadable,
             events.Settings: lambda logged: remember(state.settings, logged.values),
@@ -223,10 +227,22 @@ class Run:
         if self._judge.is_firing:
             self._judge.consider("life")
 
+    def _checkpoint(self, checkpoint: events.Checkpoint) -> None:
+        self._life.add_checkpoint(checkpoint)
+        self._limit_saves()
+
+    def _checkpoints_seen(self, seen: events.CheckpointsSeen) -> None:
+        self._life.saves.see(seen)
+        self._limit_saves()
+
+    def _limit_saves(self) -> None:
+        if len(self._life.saves.whole) > limits.CHECKPOINTS:
+            self._life.saves.forget_oldest({checkpoint_for(self.state, one) for one in self.state.book.incidents})
+
     def _finished(self, _: events.Finished) -> None:
         self._life.finish()
         self._judge.close_all("run_ended")
-        self._judge.consider("life")
+        self._review_life()
 
     def _error(self, error: events.Error) -> None:
         self._life.add_error(error)

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 from rollwatch.processors import events, limits
 from rollwatch.processors.assembly.items import Meanings
 from rollwatch.processors.incidents.figures import Figure, figures_of
+from rollwatch.processors.incidents.resume import resume_point
 from rollwatch.processors.incidents.verdict import (
     AlertView,
     Health,
@@ -109,9 +110,11 @@ class RunSnapshot(Struct, frozen=True, omit_defaults=True):
     alerts: list[AlertView]
     incidents: list[IncidentView]
     checkpoints: list[events.Checkpoint]
+    resume_from: events.Checkpoint | None
     skipped: dict[str, int]
     sources: list[str] = []
     crash: Crash | None = None
+    stopped_by: str | None = None
     figures: list[Figure] = []
     values: dict[str, float] = {}  # of the keys in `metrics.keys`
     values_left_out: int | None = None
@@ -164,7 +167,9 @@ def take_snapshot(state: RunState, origin: Origin, sizes: WindowSizes, *, is_bri
         incidents=incidents,
         crash=life.crash(),
         figures=figures_of(state),
-        checkpoints=list(life.checkpoints),
+        checkpoints=life.saves.available(),
+        resume_from=resume_point(state),
+        stopped_by=life.stopped_by,
         skipped=state.skipped | {reason: count for reason, count in dropped.items() if count},
     )
 

@@ -14,7 +14,7 @@ from rollwatch.daemon.text import clean_text
 from rollwatch.exporters.terminal.parts import safe
 from rollwatch.exporters.views import JobView
 
-_EXITS = {"failed": Exit.CHECK_FAILED, "could_not_check": Exit.COULD_NOT_CHECK}
+_EXITS = {"failed": Exit.CHECK_FAILED, "could_not_check": Exit.COULD_NOT_CHECK, "skipped": Exit.COULD_NOT_CHECK}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -23,10 +23,12 @@ _MEANS_SOMETHING_TO_A_SHELL = re.compile(r"[^\w@%+=:,./-]")
 _CODE_FOLLOWS = re.compile(r"-[A-Za-z]*c[A-Za-z]*|--(?:wrap|command|eval|exec)")
 _JOINS_ITS_ARGUMENTS = re.compile(r"(?:.*/)?(?:ssh|pdsh|clush|watch|tmux|parallel|eval)")
 _STOPS_A_RUN = re.compile(
-    r"\b(?:p?kill|killall|scancel|qdel|bkill|(?:systemctl|docker|podman|job) (?:--user )?stop|kubectl delete)\b"
+    r"\b(?:p?kill|killall|killpg|scancel|qdel|bkill|(?:systemctl|docker|podman|job) (?:--user )?stop|kubectl delete)\b"
 )
+_NAMES_A_STOP = re.compile(r"(?<![a-z])(?:stop|kill|cancel|abort|terminate|halt)(?![a-z])", re.IGNORECASE)
+_KINDS = ("command", "stop", "keep_checkpoint", "bundle", "wandb_check")
 _WHY_UNKNOWN = {
-    "checkpoint": "no checkpoint from before the fault was found on disk; if there is one, give `output_dir`",
+    "checkpoint": "no checkpoint from before the fault is known to be whole and this run's; `output_dir` may help",
     "step": "the log shows no step yet",
     **dict.fromkeys(("rule", "severity"), "only an alert or a crash has one"),
 }
@@ -79,6 +81,8 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True):
     bundle: BundleJob | None = None
     wandb_check: WandbCheckJob | None = None
     keep_checkpoint: KeepCheckpointJob | None = None
+    stop: bool = False
+    grace_seconds: Annotated[float, Meta(ge=0, le=3000)] = 60.0
     output_dir: str | None = None
     stops_run: bool | None = None
     timeout_seconds: Seconds = 3600.0
@@ -89,8 +93,10 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         if not re.fullmatch(r"\w[\w.-]{0,63}", self.name):
             raise ValueError("a `name` is up to 64 letters, digits, dots, dashes and underscores")
-        if [self.command, self.bundle, self.wandb_check, self.keep_checkpoint].count(None) != 3 or self.command == ():
-            raise ValueError("give exactly one of `command`, `bundle`, `wandb_check` and `keep_checkpoint`")
+        if sum(bool(getattr(self, kind)) for kind in _KINDS) != 1:
+            raise ValueError("give exactly one of `command`, `stop`, `keep_checkpoint`, `bundle` and `wandb_check`")
+        if self.stop and not {"alert", "run_crashed", "manual"}.issuperset(self.triggers):
+            raise ValueError("a `stop` starts only on `alert`, `run_crashed` or `manual`")
         if ("interval" in self.triggers) != (self.every_seconds is not None):
             raise ValueError('`on = "interval"` and `every_seconds` go together')
         for name in self.placeholders:
@@ -105,27 +111,42 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def kind(self) -> str:
-        return next(kind for kind in ("command", "bundle", "wandb_check", "keep_checkpoint") if getattr(self, kind))
+        return next(kind for kind in _KINDS if getattr(self, kind))
 
     @property
     def evidently_stops_run(self) -> bool:
-        return bool(_STOPS_A_RUN.search(" ".join(self.command or ()))) if self.stops_run is None else self.stops_run
+        says_so = bool(_STOPS_A_RUN.search(" ".join(self.command or ()))) if self.stops_run is None else self.stops_run
+        return self.stop or says_so
+
+    @property
+    def is_a_stop(self) -> bool:
+        """Whether it is held to a stop's guards. A name such as `halt.sh` is reason enough for care."""
+        names = (self.name, *(PurePath(argument).name for argument in (self.command or ())[:2]))
+        is_named_so = self.may_stop_run and any(map(_NAMES_A_STOP.search, names))
+        return self.evidently_stops_run or is_named_so
 
     @property
     def may_stop_run(self) -> bool:
-        return self.command is not None and self.stops_run is not False
+        return self.stop or (self.command is not None and self.stops_run is not False)
+
+    @property
+    def names_checkpoint(self) -> bool:
+        return "checkpoint" in self.placeholders
 
     @property
     def most_attempts(self) -> int:
-        """Our own workers are safe to repeat. Only its owner knows whether a command is."""
-        return 1 + (self.retries if self.retries is not None else 0 if self.command else 2)
+        """Our own workers are safe to repeat. Only its owner knows whether a command is, and a stop has its moment."""
+        return 1 + (self.retries if self.retries is not None else 0 if self.command or self.stop else 2)
 
     @property
     def placeholders(self) -> set[str]:
         return {name for argument in (*self._template(), self.output_dir or "") for name in _names(argument)}
 
     def wants(self, trigger: Trigger, run: str) -> bool:
-        return trigger in self.triggers and fnmatchcase(run, self.runs)
+        return trigger in self.triggers and self.is_for(run)
+
+    def is_for(self, run: str) -> bool:
+        return fnmatchcase(run, self.runs)
 
     def wants_alert(self, rule: str, severity: str) -> bool:
         # Unless it is asked for by name, one job's failure must not start the next for ever.
@@ -138,17 +159,21 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True):
         return [_fill(argument, values) for argument in self._template()]
 
     def output_dirs(self, values: Mapping[str, str]) -> list[str]:
-        return [_fill(self.output_dir, values)] if self.output_dir else []
+        is_known = self.output_dir is not None and values.keys() >= set(_names(self.output_dir))
+        return [_PLACEHOLDER.sub(lambda found: found[1] or values[found[2]], self.output_dir or "")] if is_known else []
 
     def _template(self) -> list[str]:
         if self.command:
             return list(self.command)
+        if self.stop:
+            options = [f"--grace-seconds={self.grace_seconds}", *["--dry-run"] * self.dry_run]
+            return [sys.executable, "-P", "-m", "rollwatch.daemon.workers.stop", *options]
         if self.keep_checkpoint:
             return [sys.executable, "-I", "-S", str(_KEEP_CHECKPOINT), "{checkpoint}", self.keep_checkpoint.out]
         worker = self.bundle or self.wandb_check or WandbCheckJob()
-        options = {name: getattr(worker, name) for name in worker.__struct_fields__}
-        project, run_name = options.pop("project", None), options.pop("run_name", None)
-        flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items() if value is not None]
+        settings = {name: getattr(worker, name) for name in worker.__struct_fields__}
+        project, run_name = settings.pop("project", None), settings.pop("run_name", None)
+        flags = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items() if value is not None]
         if project is not None:
             flags += ["--", project, run_name]
         elif self.wandb_check and self.wandb_check.offline is None:

@@ -12,7 +12,7 @@ from rollwatch.processors.events import CheckpointDeleted
 from rollwatch.processors.masking import mask
 
 _MILESTONE = re.compile(
-    r"""\ *(?:
+    r"""\ *(?:\[[-\d\ :.]{8,32}\]\ +)?(?:\[\w{0,40}Trainer\]\ )?(?:  # Megatron's time, or a verl trainer's name
       (?P<start>\*{5}\ Running\ training\ \*{5}|==\(\(====\)\)==\ +Unsloth\ -\ 2x\ faster)
     | Total\ training\ steps:\ (?P<verl_total>\d{1,12})
     | (?:Total\ optimization\ steps\ =|Number\ of\ steps/epoch.*total\ number\ of\ steps|\\\\.*\|\ Total\ steps\ =)
@@ -23,7 +23,8 @@ _MILESTONE = re.compile(
     | (?:Saving\ (?:model\ )?checkpoint\ to:?|local_global_step_folder:)\ (?P<saving>.+)
     | Saving\ checkpoint\ (?:for|at)\ step\ (?P<saving_step>\d{1,12})
     | (?:(?:Saved\ checkpoints?|Checkpoint\ saved)(?::|\ to:?|\ at:?)\ (?:\{'state_path':\ ')?)(?P<saved>[^\s']++)
-    | successfully\ saved\ checkpoint\ from\ iteration\ +(?P<iteration>\d{1,12})\ to\ (?P<folder>\S+)
+    | successfully\ (?P<done>saved|deleted)\ checkpoint\ from\ iteration\ +(?P<iteration>\d{1,12})
+      \ (?:to|at)\ (?P<folder>\S+)
     | (?:Deleting\ older\ checkpoint\ \[|Checkpoint\ manager\ remove\ previous\ save\ local\ path:\ )(?P<deleted>.+)
     | (?:Continuing\ training\ from\ global\ step|Setting\ global\ step\ to)\ (?P<resumed_step>\d{1,12})
     | (?:Loading\ model\ from|Load\ from\ checkpoint\ folder:|Resuming(?:\ training)?\ from(?:\ checkpoint)?:?)
@@ -60,10 +61,11 @@ class Milestones(Struct):
             case "saved" if "/" in (path := found["saved"].rstrip(".,")):
                 numbered = _NUMBERED_PATH.search(path)
                 return [Saved(int(numbered[1]) if numbered else None, mask(path), is_whole=True)]
-            case "folder":
-                return [Saved(path=mask(f"{found['folder']}/iter_{int(found['iteration']):07}"), is_whole=True)]
-            case "deleted" if folder := _NUMBERED_FOLDER.search(found["deleted"].rstrip()):
-                return [CheckpointDeleted(int(folder[1]))]
+            case "folder":  # slime counts rollouts here, so the number is no step
+                path = mask(f"{found['folder'].rstrip('/')}/iter_{int(found['iteration']):07}")
+                return [Saved(path=path, is_whole=True) if found["done"] == "saved" else CheckpointDeleted(None, path)]
+            case "deleted" if folder := _NUMBERED_FOLDER.search(path := found["deleted"].rstrip()):
+                return [CheckpointDeleted(int(folder[1]), mask(path[: folder.end(1)]))]
             case "resumed_step":
                 return [Resumed(step=int(found["resumed_step"]))]
             case "resumed_path":

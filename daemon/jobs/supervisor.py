@@ -6,10 +6,8 @@ import shlex
 import time
 from collections import Counter
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Executor
-from contextlib import suppress
-from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Protocol
 
 import msgspec
 from msgspec import Struct
@@ -22,24 +20,47 @@ from rollwatch.daemon.errors import Exit, UserError
 from rollwatch.daemon.jobs import worker
 from rollwatch.daemon.jobs.requests import Request
 from rollwatch.daemon.logs import Faults, log
-from rollwatch.daemon.runs.checkpoints import find_checkpoint, latest_records
-from rollwatch.daemon.store.schema import CheckpointSearch, StoredJob
+from rollwatch.daemon.store.schema import JobTarget, StoredJob
 from rollwatch.daemon.store.store import Store
 from rollwatch.exporters.views import JobOutcome, JobView, as_seen
 
 MAX_QUEUED = 1000
 MAX_FINISHED = 200
 MAX_STORED_OUTPUT_CHARS = 8000
-_SEARCH_SECONDS = 2.0
 _SUMMARY_CHARS = 300
 _LONGEST_BACKOFF_SECONDS = 3600
+_SECOND_LOOK_SECONDS = 0.5
 
 
 class Subject(Struct, frozen=True):
     """The run that a job speaks of."""
 
     values: dict[str, str] = {}
-    checkpoints: CheckpointSearch | None = None
+    target: JobTarget | None = None
+
+
+class NotRunError(Exception):
+    """A job must not run now. It waits if its outcome is None, and otherwise it is over."""
+
+    def __init__(self, outcome: JobOutcome | None, reason: str) -> None:
+        super().__init__(reason)
+        self.outcome = outcome
+
+
+class Runs(Protocol):
+    """What the queue asks of the watched runs, and tells them."""
+
+    def check_stop(self, job: StoredJob, spec: JobSpec) -> None:
+        """Raise `NotRunError` unless this stop is due at this moment."""
+
+    async def prepare(self, job: StoredJob, spec: JobSpec) -> list[str]:
+        """Fill in the job's values, and return its arguments. It is started at once afterwards."""
+
+    async def clean_up(self, job: StoredJob, spec: JobSpec, ending: worker.Ending) -> None:
+        """Take the outcome of one try."""
+
+    def note_change(self, job: StoredJob, spec: JobSpec | None) -> None:
+        """The job has started or ended."""
 
 
 class _Summarised(Struct):
@@ -53,12 +74,11 @@ class Supervisor:
         spawn: Callable[[Coroutine[None, None, None]], None],
         state_dir: Path,
         faults: Faults,
-        on_change: Callable[[JobView], None],
-        pool: Executor,
+        runs: Runs,
     ) -> None:
         self.specs: dict[str, JobSpec] = {}
         self.outcomes = store.setting("job_outcomes", dict[str, dict[str, int]]())
-        self._store, self._spawn, self._faults, self._on_change, self._pool = store, spawn, faults, on_change, pool
+        self._store, self._spawn, self._faults, self._runs = store, spawn, faults, runs
         self._workers = worker.Workers(state_dir)
         self._config = Config()
         self._jobs = dict(sorted(store.load("job", StoredJob).items(), key=lambda item: item[1].view.queued_at))
@@ -76,9 +96,9 @@ class Supervisor:
     def enqueue(self, spec: JobSpec, trigger: Trigger, subject: Subject, job_id: str | None = None) -> None:
         job_id, run = job_id or secrets.token_hex(6), subject.values.get("run")
         view = JobView(id=job_id, name=spec.name, kind=spec.kind, run=run, trigger=trigger, queued_at=time.time())
-        job = self._jobs[job_id] = StoredJob(view, subject.values, checkpoints=subject.checkpoints)
+        job = self._jobs[job_id] = StoredJob(view, subject.values, target=subject.target)
         self._store.put("job", job_id, job)
-        if len(self._with_status("queued")) > MAX_QUEUED:
+        if len(self._with_status("queued")) > MAX_QUEUED and not _is_urgent(spec):
             self._finish(job, "failed", f"not run, because {MAX_QUEUED:,} jobs are already waiting")
         else:
             asyncio.get_running_loop().call_soon(self._start_due, time.time())
@@ -91,7 +111,7 @@ class Supervisor:
             raise UserError(f"the daemon has no job named {request.job}; it has {', '.join(self.specs) or 'none'}")
         if request.run is not None and not subject.values:
             raise UserError(f"the daemon has no run named {request.run}; `rollwatch status` lists them")
-        if request.run is None and spec.placeholders:
+        if request.run is None and (spec.placeholders or spec.stop):
             raise UserError(f"{spec.name} speaks of a run; give --run")
         self.enqueue(spec, "manual", subject, request.id)
 
@@ -115,7 +135,7 @@ class Supervisor:
     def _enqueue_interval(self, spec: JobSpec, runs: list[Subject]) -> None:
         """Once for each running run if the job speaks of one, and otherwise once. A slow job does not pile up."""
         unfinished = {job.view.run for job in self._with_status("queued", "running") if job.view.name == spec.name}
-        per_run = [one for one in runs if fnmatchcase(one.values["run"], spec.runs)]
+        per_run = [one for one in runs if spec.is_for(one.values["run"])]
         for subject in per_run if spec.placeholders or spec.runs != "*" else [Subject()]:
             if subject.values.get("run") not in unfinished:
                 self.enqueue(spec, "interval", subject)
@@ -126,24 +146,43 @@ class Supervisor:
     def _start_due(self, now: float) -> None:
         running = self._with_status("running")
         for job in self._with_status("queued"):
-            view = job.view
-            # A checkpoint is deleted whether or not we have room to keep it.
-            if len(running) >= self._config.limits.concurrent_jobs and view.kind != "keep_checkpoint":
+            view, spec = job.view, self.specs.get(job.view.name)
+            if len(running) >= self._config.limits.concurrent_jobs and not (spec and _is_urgent(spec)):
                 continue
             # Two builds of one bundle would write to the same folder.
             clashes = any(
                 one.view.name == view.name and (view.kind == "bundle" or one.view.run == view.run) for one in running
             )
-            if job.not_before <= now and not clashes:
+            if job.not_before <= now and not clashes and self._is_due(job, spec):
                 view.status, view.started_at, view.attempts = "running", now, view.attempts + 1
                 self._store.put("job", view.id, job)
                 running.append(job)
                 self._spawn(self._run(job))
 
+    def _is_due(self, job: StoredJob, spec: JobSpec | None) -> bool:
+        try:
+            if spec is not None and spec.is_a_stop:
+                self._runs.check_stop(job, spec)
+        except NotRunError as reason:
+            self._hold_back(job, reason)
+            return False
+        return True
+
+    def _hold_back(self, job: StoredJob, reason: NotRunError) -> None:
+        if reason.outcome is not None:
+            self._finish(job, reason.outcome, f"not run: {reason}")
+        elif (job.view.status, job.view.summary) != ("queued", summary := f"waiting: {reason}"):
+            job.view.status, job.view.summary = "queued", summary
+            self._store.put("job", job.view.id, job)
+
     async def _run(self, job: StoredJob) -> None:
         await self._store.commit()
         try:
             await self._attempt(job)
+        except NotRunError as reason:
+            job.view.attempts -= 1
+            job.not_before = time.time() + _SECOND_LOOK_SECONDS
+            self._hold_back(job, reason)
         except (MissingValueError, OSError) as error:
             self._finish(job, "failed", f"not run: {error}")
         except Exception as error:
@@ -155,15 +194,16 @@ class Supervisor:
     async def _attempt(self, job: StoredJob) -> None:
         if (spec := self.specs.get(job.view.name)) is None:
             return self._finish(job, "could_not_check", "not run: it is no longer in the config")
-        if job.checkpoints is not None:
-            job.values = job.values | await self._checkpoint(job, job.checkpoints, spec)
-        arguments = spec.arguments(job.values)
-        if spec.dry_run:
+        await self._workers.wait_for_leftovers()
+        env = await asyncio.to_thread(self._workers.environment, self._config.secret_variables(), spec.command or ())
+        arguments = await self._runs.prepare(job, spec)
+        env |= {f"ROLLWATCH_{name.upper()}": value for name, value in job.values.items()}
+        if spec.dry_run and not spec.stop:  # our own stop can say what it would signal
             return self._finish(job, "dry_run", f"would run: {own_secrets.mask(shlex.join(arguments))}")
         log.info("job_started", job=spec.name, run=job.view.run, trigger=job.view.trigger, attempt=job.view.attempts)
-        self._on_change(job.view)
-        env = self._workers.environment(job.values, self._config.secret_variables())
+        self._runs.note_change(job, spec)
         ending = await self._workers.run(arguments, env, spec.timeout_seconds)
+        await self._runs.clean_up(job, spec, ending)
         ending = replace(ending, stdout=own_secrets.mask(ending.stdout), stderr=own_secrets.mask(ending.stderr))
         job.view.exit_status, job.view.output = (
             ending.status,
@@ -171,7 +211,7 @@ class Supervisor:
         )
         outcome, summary = (_outcome(spec, ending), _summary(spec, ending))
         job.failures += outcome != "ok"
-        is_final = outcome == "ok" or (spec.wandb_check is not None and outcome == "failed")
+        is_final = outcome in ("ok", "dry_run", "skipped") or (spec.wandb_check is not None and outcome == "failed")
         if is_final or job.failures >= spec.most_attempts:
             return self._finish(job, outcome, summary)
         job.view.status, job.view.summary = "queued", summary
@@ -179,19 +219,6 @@ class Supervisor:
         self._store.put("job", job.view.id, job)
         log.warning("job_will_retry", job=spec.name, run=job.view.run, summary=summary)
         return None
-
-    async def _checkpoint(self, job: StoredJob, search: CheckpointSearch, spec: JobSpec) -> dict[str, str]:
-        """A job that does not name it may still read the variable, but must not wait long for it."""
-        path, is_named = search.as_logged, "checkpoint" in spec.placeholders
-        if is_named or job.view.trigger not in ("interval", "validation"):
-            search = replace(search, outputs=[*spec.output_dirs(job.values), *search.outputs])
-            with suppress(TimeoutError):
-                path = await asyncio.wait_for(self._find(search), spec.timeout_seconds if is_named else _SEARCH_SECONDS)
-        return {} if path is None else {"checkpoint": path}
-
-    async def _find(self, search: CheckpointSearch) -> str | None:
-        records = await self._store.read_history(search.run, latest_records)
-        return await asyncio.get_running_loop().run_in_executor(self._pool, find_checkpoint, search, records)
 
     def _finish(self, job: StoredJob, outcome: JobOutcome, summary: str) -> None:
         view = job.view
@@ -201,9 +228,9 @@ class Supervisor:
             counts[outcome] = counts.get(outcome, 0) + 1
             self._store.put("setting", "job_outcomes", self.outcomes)
         self._forget_old_results()
-        say = log.info if outcome in ("ok", "dry_run") else log.warning
+        say = log.info if outcome in ("ok", "dry_run", "skipped") else log.warning
         say("job_ended", job=view.name, run=view.run, outcome=outcome, summary=summary)
-        self._on_change(view)
+        self._runs.note_change(job, self.specs.get(view.name))
 
     def _forget_old_results(self) -> None:
         """The job with the most results gives up its oldest, so that a frequent job does not push out a rare one."""
@@ -216,9 +243,16 @@ class Supervisor:
             self._store.put("job", old.id, None)
 
 
+def _is_urgent(spec: JobSpec) -> bool:
+    """A failed run burns GPUs, and its checkpoint is deleted, whether or not other jobs are running."""
+    return spec.is_a_stop or spec.keep_checkpoint is not None
+
+
 def _outcome(spec: JobSpec, ending: worker.Ending) -> JobOutcome:
     if ending.status == Exit.DONE:
-        return "ok"
+        return "dry_run" if spec.dry_run else "ok"
+    if spec.stop and ending.status == Exit.COULD_NOT_CHECK:
+        return "skipped"
     # A check that hung or was killed has not found the run wanting.
     no_verdict = spec.wandb_check is not None and ending.status not in (Exit.CHECK_FAILED, Exit.BAD_INPUT)
     return "could_not_check" if no_verdict or (spec.command and ending.status == Exit.COULD_NOT_CHECK) else "failed"
@@ -235,4 +269,6 @@ def _summary(spec: JobSpec, ending: worker.Ending) -> str:
     streams = (ending.stderr, ending.stdout) if ending.status else (ending.stdout,)
     seen = (own_secrets.mask(as_seen(text)).strip() for text in streams)  # a colour code may have hidden a secret
     last_line = next((text.splitlines()[-1] for text in seen if text), "")
+    if last_line and (spec.stop or spec.keep_checkpoint):
+        return last_line[:_SUMMARY_CHARS]
     return f"exit status {ending.status}" + (last_line and f": {last_line[:_SUMMARY_CHARS]}")

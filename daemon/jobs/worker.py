@@ -3,9 +3,11 @@
 import asyncio
 import fcntl
 import os
+import re
+import shutil
 import sys
 from asyncio.subprocess import PIPE
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,6 +16,9 @@ from msgspec import Struct
 MAX_OUTPUT_BYTES = 64 * 2**10  # of each stream
 _GUARD = Path(__file__).with_name("guard.py")
 _NO_GPU = dict.fromkeys(("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"), "")
+_SUBMITTERS = ("sbatch", "srun", "salloc", "qsub", "bsub", "condor_submit")
+_SUBMITS = re.compile(rf"\b(?:{'|'.join(_SUBMITTERS)}|submitit|flux +(?:batch|submit))\b".encode())
+_SCRIPT_BYTES = 64 * 2**10
 _WIND_DOWN_SECONDS = 8.0
 
 
@@ -28,12 +33,21 @@ class Workers:
         self._state_dir = state_dir
         self._lock: int | None = None
 
-    def environment(self, values: Mapping[str, str], secrets: Collection[str]) -> dict[str, str]:
-        inherited = {name: value for name, value in os.environ.items() if name not in secrets}
+    def environment(self, secrets: Collection[str], command: Sequence[str]) -> dict[str, str]:
+        """A scheduler hands this to the training that a command submits, so such a command gets nothing of ours."""
+        own = {name: value for name, value in os.environ.items() if name not in secrets}
+        with_gpus = {name: value for name, value in own.items() if value or name not in _NO_GPU}
+        if _names_a_submitter(command):
+            return with_gpus
         # A system service may have no home, or a read-only one, and the workers' libraries need a cache.
         cache = os.environ.get("CACHE_DIRECTORY") or (None if "HOME" in os.environ else str(self._state_dir / "cache"))
         caches = {"HF_HOME": f"{cache}/huggingface", "XDG_CACHE_HOME": cache} if cache else {}
-        return caches | inherited | _NO_GPU | {f"ROLLWATCH_{name.upper()}": value for name, value in values.items()}
+        may_submit = bool(command) and any(map(shutil.which, _SUBMITTERS))
+        return caches | (with_gpus if may_submit else own | _NO_GPU)
+
+    async def wait_for_leftovers(self) -> None:
+        """Wait until the jobs of a daemon that was killed have all ended."""
+        await self._locked()
 
     async def run(self, arguments: list[str], env: Mapping[str, str], timeout_seconds: float) -> Ending:
         guarded = [sys.executable, "-I", "-S", str(_GUARD), *arguments]
@@ -58,7 +72,7 @@ class Workers:
         return Ending(status, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
 
     async def _locked(self) -> int:
-        """Guards inherit this lock, so it is free only once the jobs of a daemon that was killed have all ended."""
+        """Guards inherit this lock, so it is held for as long as any job runs."""
         if self._lock is None:
             self._lock = os.open(self._state_dir / "jobs.lock", os.O_RDWR | os.O_CREAT, 0o600)
         while True:
@@ -66,6 +80,18 @@ class Workers:
                 fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 return self._lock
             await asyncio.sleep(0.1)
+
+
+def _names_a_submitter(command: Sequence[str]) -> bool:
+    """Whether the command, or a script that it names, has a scheduler's submit command in it."""
+    texts = list(map(os.fsencode, command))
+    for word in (word for argument in command for word in argument.split()):
+        with suppress(OSError, ValueError):
+            path = Path(shutil.which(word) or word)
+            if path.is_file() and (path.suffix in (".sh", ".py") or os.access(path, os.X_OK)):
+                with path.open("rb") as script:
+                    texts.append(script.read(_SCRIPT_BYTES))
+    return any(map(_SUBMITS.search, texts))
 
 
 async def _keep_end(stream: asyncio.StreamReader, kept: bytearray) -> None:

@@ -121,7 +121,7 @@ def closing_of(launch: Launch, config: Config) -> Closing:
             if (records := pipeline.state.assembly.attempt.records).count:
                 position = _position(records.step, records.epoch, records.is_estimated)
     pipeline.end()
-    return Closing(position, life.state == "finished", life.state in ("crashed", "stopped"), life.saves())
+    return Closing(position, life.state == "finished", life.state in ("crashed", "stopped"), life.saves.logged())
 
 
 def _pipeline(launch: Launch, config: Config, *, keeps_history: bool) -> Pipeline:

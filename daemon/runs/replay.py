@@ -12,6 +12,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rollwatch.daemon import own_secrets
+from rollwatch.daemon.checkpoints import proof
+from rollwatch.daemon.checkpoints.search import Search, look
 from rollwatch.daemon.config.credentials import secrets_of
 from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.errors import UserError
@@ -20,6 +22,7 @@ from rollwatch.daemon.formats.sieve import sift
 from rollwatch.daemon.runs.halves import ReaderFailedError, is_worth_two_processes, play_in_two_processes
 from rollwatch.daemon.runs.pipeline import OnError, Pipeline, PipelineState, Stream
 from rollwatch.daemon.runs.playing import play
+from rollwatch.daemon.sources import places
 from rollwatch.daemon.sources.whole import read_whole
 from rollwatch.daemon.store import history
 from rollwatch.daemon.store.chunks import FULL_ROWS, pack
@@ -83,14 +86,31 @@ class Replayer:
         own_secrets.keep(secrets_of(config))
 
     def replay(self, run: FoundRun, on_read: Callable[[int], None] | None = None) -> Replayed:
+        unread = [
+            Stream.of(path, one.source, replace(one.info)) for path, one in zip(run.paths, run.streams, strict=True)
+        ]
+        replayed = self._replay(run, on_read, keeps_history=self._keeps_history)
+        state, jobs = replayed.pipeline.state, [job for job in self._config.jobs if job.is_for(run.name)]
+        search = Search.of(state.run, run.paths, jobs, {"run": run.name, "source": state.source})
+        if not search.is_empty:
+            files = (file for path in run.paths for file in places.files_of(path))  # a pipe cannot be read again
+            found, past = look(search), replayed.history
+            if found.needs_records and not self._keeps_history and all(Path(file).is_file() for file in files):
+                past = self._replay(FoundRun(run.name, run.paths, unread), None, keeps_history=True).history
+            replayed.pipeline.apply(proof.judge(search, found, proof.line_of(past) if found.needs_records else []))
+        return replayed
+
+    def _replay(self, run: FoundRun, on_read: Callable[[int], None] | None, *, keeps_history: bool) -> Replayed:
         if is_worth_two_processes(run.paths):
             with suppress(ReaderFailedError):
-                return self._replay(run, partial(play_in_two_processes, config=self._config), on_read)
-        return self._replay(run, play, on_read)
+                return self._play(run, partial(play_in_two_processes, config=self._config), on_read, keeps_history)
+        return self._play(run, play, on_read, keeps_history)
 
-    def _replay(self, run: FoundRun, player: _Player, on_read: Callable[[int], None] | None) -> Replayed:
+    def _play(
+        self, run: FoundRun, player: _Player, on_read: Callable[[int], None] | None, keeps_history: bool
+    ) -> Replayed:
         state = PipelineState(run.name, run.streams)
-        pipeline = Pipeline(state, self._config, self._on_error, keeps_history=self._keeps_history)
+        pipeline = Pipeline(state, self._config, self._on_error, keeps_history=keeps_history)
         self._runs += 1
         entries: list[Entry] = []
         for file_bytes in player(pipeline, run.paths):

@@ -12,7 +12,7 @@ from rollwatch.daemon.jobs import requests
 from rollwatch.daemon.jobs.supervisor import Subject
 from rollwatch.daemon.service import queries
 from rollwatch.daemon.service.attention import acknowledge
-from rollwatch.daemon.service.job_values import subject_of
+from rollwatch.daemon.service.job_runs import subject_of
 from rollwatch.daemon.service.page_routes import Value
 from rollwatch.daemon.service.parts import Parts
 from rollwatch.daemon.text import clean_text

@@ -1,15 +1,27 @@
-"""Notices when the wall clock jumps, as after a correction or a suspend, so that the jump is not taken for silence."""
+"""Notices when the wall clock jumps or the daemon is paused, so that neither is taken for something that a run did."""
 
 import time
 
 from rollwatch.processors.life import Life
 
 _JUMP_SECONDS = 5.0
+_PAUSE_SECONDS = 2.5  # between ticks, which come every second
+_CATCH_UP_SECONDS = 1.0
 
 
 class Clock:
     def __init__(self) -> None:
         self._offset = time.time() - time.monotonic()
+        self._ticked_at = self._attentive_from = time.time()
+
+    def tick(self, now: float) -> None:
+        if now - self._ticked_at > _PAUSE_SECONDS:
+            self._attentive_from = now + _CATCH_UP_SECONDS
+        self._ticked_at, self._attentive_from = now, min(self._attentive_from, now + _CATCH_UP_SECONDS)
+
+    def is_attentive(self) -> bool:
+        """Whether what is read now was written just now."""
+        return self._attentive_from <= time.time() <= self._ticked_at + _PAUSE_SECONDS
 
     def jump(self) -> float:
         """How far it has jumped since this was last asked."""

@@ -93,7 +93,7 @@ class PageRoutes:
 def _version(run: RunSnapshot) -> Hashable:
     progress = run.train_records, run.validation_records, run.step, run.totals.get("reward_batches")
     incidents = tuple((one.revision, one.ending) for one in run.incidents)
-    return run.name, run.state, run.verdict, progress, incidents, *run.checkpoints[-1:]
+    return run.name, run.state, run.verdict, progress, incidents, run.resume_from
 
 
 def _json(document: object) -> web.Response:

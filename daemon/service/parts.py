@@ -14,8 +14,11 @@ from rollwatch.daemon.jobs.supervisor import Supervisor
 from rollwatch.daemon.logs import Faults
 from rollwatch.daemon.service.access import Access
 from rollwatch.daemon.service.attention import Mutes
+from rollwatch.daemon.service.checkpoints import CheckpointWatch
+from rollwatch.daemon.service.clock import Clock
 from rollwatch.daemon.service.fleet import Fleet
 from rollwatch.daemon.service.grouping import Grouping
+from rollwatch.daemon.service.job_runs import JobRuns
 from rollwatch.daemon.service.live_dashboard import LiveDashboard
 from rollwatch.daemon.service.notify.announcer import Announcer
 from rollwatch.daemon.service.notify.outbox import Outbox
@@ -26,8 +29,7 @@ from rollwatch.daemon.service.wandb_sources import WandbSources
 from rollwatch.daemon.service.watched import WatchedRun
 from rollwatch.daemon.sources.wandb_address import is_wandb
 from rollwatch.daemon.store.store import Store
-from rollwatch.exporters.views import JobView
-from rollwatch.processors.events import JobResult, StopRequested
+from rollwatch.processors.events import JobResult
 
 _COMMIT_SECONDS = 0.05
 _CATCH_UP_COMMIT_SECONDS = 1.0
@@ -49,17 +51,22 @@ class Settings:
 class Parts:
     def __init__(self, settings: Settings, store: Store, state_dir: Path, tasks: asyncio.TaskGroup) -> None:
         self.settings, self.store, self.state_dir, self._tasks = settings, store, state_dir, tasks
-        self.faults, self.mutes = Faults(), Mutes(store)
-        self.fleet = Fleet(Surroundings(settings.config, store, self.faults, self._run_changed, self.mutes.of))
+        self.faults, self.mutes, self.clock = Faults(), Mutes(store), Clock()
+        around = Surroundings(
+            settings.config, store, self.faults, self._run_changed, self.mutes.of, self.clock.is_attentive
+        )
+        self.fleet = Fleet(around)
+        self.checkpoints = CheckpointWatch(self.fleet, store)
         self.grouping = Grouping(self.fleet)
         self.searches = Searches(self.fleet, self.grouping, store, tasks)
         self.wandb = WandbSources(self.fleet, store, state_dir)
         self.outbox = Outbox(store, self._spawn)
-        self.supervisor = Supervisor(store, self._spawn, state_dir, self.faults, self._job_changed, self.fleet.pool)
         self.dashboard = LiveDashboard(self.fleet, store)
+        job_runs = JobRuns(self.fleet, self.checkpoints, self._job_changed)
+        self.supervisor = Supervisor(store, self._spawn, state_dir, self.faults, job_runs)
         self.is_restored = self.is_stopping = False
         self.reload_failures = 0
-        self._announcer = Announcer(self.outbox, self.supervisor)
+        self._announcer = Announcer(self.outbox, self.supervisor, self.checkpoints, self._spawn, self._save_soon)
         self._has_live_changes = False
         self._has_changes = asyncio.Event()
 
@@ -107,20 +114,13 @@ class Parts:
 
     def _run_changed(self, run: WatchedRun) -> None:
         self._announcer.announce(run, time.time())
+        self._save_soon(run)
+
+    def _save_soon(self, run: WatchedRun) -> None:
         if run.is_dirty:
             self._has_live_changes |= run.is_caught_up
             self.dashboard.is_stale = True
             self._has_changes.set()
 
-    def _job_changed(self, job: JobView) -> None:
-        """A job has started or ended."""
+    def _job_changed(self) -> None:
         self.dashboard.is_stale = True
-        spec, run = self.supervisor.specs.get(job.name), self.fleet.named(job.run)
-        is_a_response = job.trigger in ("alert", "manual") and job.status in ("running", "failed")
-        if spec and run and is_a_response and spec.may_stop_run:
-            run.note_job(StopRequested(time.time(), spec.evidently_stops_run, job.status == "failed"), time.time())
-        has_failed = job.status == "failed"
-        if has_failed or job.status == "ok":
-            run = self.fleet.named(job.run) or self.fleet.run_of_jobs(may_begin=has_failed)
-            if run is not None:
-                run.note_job(JobResult(job.name, has_failed, job.summary), time.time())

@@ -20,9 +20,8 @@ from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.jobs import requests
 from rollwatch.daemon.logs import log
 from rollwatch.daemon.service.answers import Answers
-from rollwatch.daemon.service.clock import Clock
 from rollwatch.daemon.service.http import make_app
-from rollwatch.daemon.service.job_values import subject_of
+from rollwatch.daemon.service.job_runs import subject_of
 from rollwatch.daemon.service.parts import Parts, Settings
 from rollwatch.daemon.service.sd_notify import Notifier
 from rollwatch.daemon.store.store import Store
@@ -57,7 +56,7 @@ async def serve(
 class Service:
     def __init__(self, settings: Settings, store: Store, state_dir: Path, tasks: asyncio.TaskGroup) -> None:
         self._parts = parts = Parts(settings, store, state_dir, tasks)
-        self._answers, self._tasks, self._systemd, self._clock = Answers(parts), tasks, Notifier(), Clock()
+        self._answers, self._tasks, self._systemd = Answers(parts), tasks, Notifier()
         self._secret = own_secret(state_dir, if_missing=secrets.token_urlsafe(24))
         app = make_app(self._answers, lambda: parts.settings.access, self._secret, parts.faults)
         self._http = web.AppRunner(app, access_log=None, shutdown_timeout=1)
@@ -82,6 +81,7 @@ class Service:
         self._parts.is_restored = True
         self._every(lambda: 1.0, self._parts.grouping.settle)
         self._every(lambda: 0.5, self._parts.wandb.poll)
+        self._every(lambda: 0.5, self._parts.checkpoints.look_at_those_due)
         if self._systemd.is_listening:
             self._every(lambda: 1.0, self._tell_status)
         self._every(lambda: 1.0, self._write_dashboard)
@@ -141,7 +141,8 @@ class Service:
 
     async def _tick(self) -> None:
         now, runs = time.time(), self._parts.fleet.visible
-        if jump := self._clock.jump():
+        self._parts.clock.tick(now)
+        if jump := self._parts.clock.jump():
             log.warning("clock_jumped", seconds=round(jump))
             self._parts.supervisor.shift_clock(jump)
             for run in runs():

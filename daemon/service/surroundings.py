@@ -20,4 +20,5 @@ class Surroundings:
     faults: Faults
     on_change: Callable[["WatchedRun"], None]
     mutes_of: Callable[[str, float], list[Mute]] = lambda *_: []
+    is_attentive: Callable[[], bool] = lambda: True  # the daemon has not just been paused
     conditions: str = ""  # a digest of all that a snapshot depends on, besides its run

@@ -14,7 +14,7 @@ from rollwatch.daemon.logs import log
 from rollwatch.daemon.runs import documents, saving
 from rollwatch.daemon.runs.pipeline import Piece, Pipeline, PipelineState
 from rollwatch.daemon.service.clock import shift_life
-from rollwatch.daemon.service.notify.news import News, has_news, take_news
+from rollwatch.daemon.service.notify.news import News, has_news, is_alive, take_news
 from rollwatch.daemon.service.standing import as_behind, with_acknowledgements
 from rollwatch.daemon.service.surroundings import Surroundings
 from rollwatch.daemon.service.unsaved import Unsaved
@@ -52,6 +52,7 @@ class WatchedRun:
         self.behind_bytes = 0
         self.backlog_held_until = 0.0
         self.read_error: str | None = None
+        self._witnessed: tuple[int, float] | None = None  # an attempt, and when we last saw it train or end
         self._announced, self._around, self._unsaved = announced, around, Unsaved(around.store, key)
         self._workings = Workings(key, header, state, around, self._changed)
         self._has_been_read = False
@@ -123,6 +124,23 @@ class WatchedRun:
     def is_dirty(self) -> bool:
         return bool(self._unsaved)
 
+    @property
+    def witnessed_at(self) -> float | None:
+        """When we last saw the latest attempt train or end as it happened. A backlog or a copy shows only the past."""
+        return self._witnessed[1] if self._witnessed and self._witnessed[0] == self.life.attempt else None
+
+    @property
+    def may_name_a_checkpoint(self) -> bool:
+        """Whether the news that is due could name one."""
+        has_incident_news = bool(self.book.incidents) and self.book.changes != self._announced.changes
+        has_finished = self.life.finishes > self._announced.counts.get("run_finished", 0)
+        is_history = self.header.is_backlog and not is_alive(self.life, time.time())
+        return (
+            self.is_caught_up
+            and not is_history
+            and (has_incident_news or (has_finished and bool(self.life.saves.whole)))
+        )
+
     def snapshot(self, *, is_brief: bool = False) -> RunSnapshot:
         now = time.time()
         snapshot = with_acknowledgements(self._workings.snapshot(is_brief=is_brief), self.header.acknowledged)
@@ -174,7 +192,11 @@ class WatchedRun:
             log.warning("read_failed", run=self.name, source=self.source, error=error)
         if parts:
             skipped_before = _reasons_skipped(self.pipeline.state.run)
+            progress_before = _progress_of(self.state)
             self._play(parts)
+            is_live = all(part.is_live for part in parts) and not self.read_error and self._around.is_attentive()
+            if is_live and _progress_of(self.state) != progress_before:
+                self._witnessed = self.life.attempt, now
             self._unsaved.add_to_journal(parts)
             self._log_skips(_reasons_skipped(self.state) - skipped_before)
         for number, reading in readings.items():
@@ -199,7 +221,7 @@ class WatchedRun:
 
     def tick(self, now: float, outage: str | None = None) -> None:
         if self.is_resting:
-            if self.header.is_backlog or self._announced.held:
+            if self.header.is_backlog or self._announced.held or has_news(self.life, self.book, self._announced):
                 self._report()
             return
         book, life = self.pipeline.state.run.book, self.life
@@ -227,7 +249,7 @@ class WatchedRun:
         self.header.is_backlog &= not ends_backlog
         mutes = self._mutes_at_last_news = self._around.mutes_of(self.name, now)
         self._changed()
-        return take_news(self.life, self.book, self._announced, mutes, is_backlog=ends_backlog, now=now)
+        return take_news(self.state, self._announced, mutes, is_backlog=ends_backlog, now=now)
 
     def claim_job(self, incident: int, job: str) -> bool:
         """True the first time, since one failure starts a job once."""
@@ -237,6 +259,20 @@ class WatchedRun:
         started.append(job)
         self._changed()
         return True
+
+    def release_job(self, incident: int, job: str) -> None:
+        """Let the failure start the job again, since it did not run."""
+        if job in (started := self._announced.alert_jobs.get(incident, [])):
+            started.remove(job)
+            self._changed()
+
+    def note_checkpoints(self, news: Event) -> None:
+        was_resting = self.is_resting
+        self.pipeline.apply(news)
+        self._changed()
+        self._report()
+        if was_resting:
+            self._workings.awake_until = 0.0
 
     def note_job(self, result: Event, now: float) -> None:
         self.pipeline.apply(result)
@@ -347,6 +383,12 @@ class WatchedRun:
         for reason in reasons - _EXPECTED_SKIPS:
             event = "label_skipped" if reason == "too_many_labels" else "line_skipped"
             log.warning(event, run=self.name, reason=reason, note="further ones are only counted")
+
+
+def _progress_of(state: RunState) -> tuple[object, ...]:
+    """What changes as a run trains or ends, and not while a relaunch loads its model."""
+    life = state.life
+    return state.observations(), life.bar_step, life.finishes, life.suspect is None
 
 
 def _reasons_skipped(state: RunState) -> set[str]:

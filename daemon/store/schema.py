@@ -15,12 +15,13 @@ from rollwatch.daemon.sources.series import SeriesCursor
 from rollwatch.daemon.store.chunks import Chunk, ChunkColumn, ChunkDirectory
 from rollwatch.exporters.chat import Notification
 from rollwatch.exporters.views import JobView
-from rollwatch.processors.events import Checkpoint, ErrorKind, Reach, StopRequested
+from rollwatch.processors.events import ErrorKind, Reach, StopRequested
 from rollwatch.processors.history.entries import Table
 from rollwatch.processors.incidents.alerts import Ending, Grouping, Severity
 from rollwatch.processors.life import State
+from rollwatch.processors.saves import Saves
 
-VERSION = 2
+VERSION = 3
 APPLICATION_ID = 0x524F4C4C  # "ROLL"
 
 Kind = Literal["run", "notification", "job", "setting"]
@@ -54,7 +55,7 @@ class StoredAlert(Struct, kw_only=True):
     fired_at: float | None
     baseline: float | None
     subject: str | None
-    checkpoint: Checkpoint | None
+    last_good_step: int | None
     sample: str | None
     incident: int | None
     last_seen: int
@@ -124,7 +125,9 @@ class StoredLife(Struct, kw_only=True):
     total_steps: int | None
     bar_step_seconds: float | None
     record_bytes: int
-    checkpoints: list[Checkpoint]
+    first_step: int | None
+    cadence: int
+    saves: Saves
     suspect: StoredSuspect | None
     errors_outlived: int
     fatal: StoredError | None
@@ -135,11 +138,11 @@ class StoredLife(Struct, kw_only=True):
     last_progress: float | None
     record_gaps: list[float]
     longest_pause: float
-    saving: Checkpoint | None = None
     routine_errors: list[str] = []
     last_lines: list[str] = []
     why_unreadable: str | None = None
     stop: StopRequested | None = None
+    stopped_by: str | None = None
 
 
 class Announced(Struct):
@@ -247,15 +250,12 @@ class StoredLetter(Struct, frozen=True):
     order: int
 
 
-class CheckpointSearch(Struct, frozen=True, kw_only=True):
-    """What was known of a run's checkpoints when a job was triggered. The disk is searched when it starts."""
+class JobTarget(Struct, frozen=True):
+    """The run that a job is for, as it was when the job was triggered."""
 
     run: str  # its key
-    before_step: int | None
-    logged: list[Checkpoint]
-    as_logged: str | None
-    outputs: list[str]
-    logs: list[bytes]
+    attempt: int | None  # None if an older release did not note it
+    incident: int | None = None
 
 
 class StoredJob(Struct):
@@ -263,7 +263,7 @@ class StoredJob(Struct):
     values: dict[str, str]
     not_before: float = 0.0
     failures: int = 0
-    checkpoints: CheckpointSearch | None = None
+    target: JobTarget | None = None
 
 
 SETTINGS: dict[str, Any] = {

@@ -123,7 +123,7 @@ def _facts(run: RunSnapshot) -> RenderableType:
         "Learning": card.learning,
         "Records": records + (f", {batches:,} reward batches" if (batches := run.totals.get("reward_batches")) else ""),
         "Time range": run.time_range and " → ".join(run.time_range),
-        "Checkpoint": run.checkpoints and (run.checkpoints[-1].path or f"step {run.checkpoints[-1].step}"),
+        "Checkpoint": run.resume_from and (run.resume_from.path or f"step {run.resume_from.step}"),
         "Skipped": ", ".join(f"{count:,} {reason}" for reason, count in run.skipped.items()),
     }
     return Text("\n").join(

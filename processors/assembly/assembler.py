@@ -81,9 +81,9 @@ class Assembler:
         if resumed.step is not None and not self.state.attempt.records.count:
             self._steps.resume(resumed.step)
             path = self.state.resumed_from
-            if resumed.step:  # it is a place to go back to, like any other
+            if resumed.step:
                 is_of_this_step = path is not None and path.rstrip("/").endswith(str(resumed.step))
-                self._events.append(events.Checkpoint(resumed.step, path if is_of_this_step else None))
+                self._events.append(events.CheckpointLoaded(resumed.step, path if is_of_this_step else None))
 
     def _bar(self, stream: int, bar: items.Bar) -> None:
         state, steps = self.state, self._steps

@@ -3,7 +3,6 @@
 import numpy as np
 from msgspec import Struct
 
-from rollwatch.processors.events import Checkpoint
 from rollwatch.processors.history.dossier import Dossier
 from rollwatch.processors.history.lineage import Line
 from rollwatch.processors.incidents.verdict import Health, IncidentView
@@ -48,7 +47,7 @@ def outcome_of(dossier: Dossier) -> Outcome:
     validation_signal = next((name for name in ("validation", "validation_loss") if name in signals), None)
     validations, sign = dossier.line(validation_signal or "validation"), 1 if "validation" in signals else -1
     best_validation, best_validation_step = _best_mean(Line(validations.steps, sign * validations.values), 1)
-    wasted, checkpoint, gpus = _wasted(dossier), _resume_from(dossier), gpu_count(dossier.particulars.settings)
+    wasted, checkpoint, gpus = _wasted(dossier), run.resume_from, gpu_count(dossier.particulars.settings)
     hours = _hours(dossier, wasted)
     return Outcome(
         name=run.name,
@@ -120,12 +119,3 @@ def _hours(dossier: Dossier, wasted: dict[int, range]) -> float | None:
             return None
         seconds += pace * len(steps)
     return seconds / 3600
-
-
-def _resume_from(dossier: Dossier) -> Checkpoint | None:
-    """The last one before whatever still ails the run."""
-    run = dossier.run
-    onsets = [one for one in _unrecovered(dossier) if one.attempt == run.attempts and one.onset_step is not None]
-    if onsets:
-        return min(onsets, key=lambda one: one.onset_step or 0).checkpoint
-    return run.checkpoints[-1] if run.checkpoints else None

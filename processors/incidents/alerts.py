@@ -5,7 +5,6 @@ from typing import Literal
 from msgspec import Struct
 
 from rollwatch.processors import limits
-from rollwatch.processors.events import Checkpoint
 
 Severity = Literal["info", "warning", "critical"]
 Ending = Literal["recovered", "escalated", "run_ended", "run_restarted", "run_abandoned", "run_joined", "rule_disabled"]
@@ -29,6 +28,7 @@ class Finding(Struct, frozen=True):
     subject: str | None = None  # the signal that the baseline is of
     advice: str | None = None  # in place of the rule's usual advice
     replaces_text: bool = False  # the fault is as plain as ever, so a firing alert takes these newer numbers
+    last_good_step: int | None = None  # where that is earlier than the record before the onset
 
 
 class Alert(Struct, kw_only=True):
@@ -46,7 +46,7 @@ class Alert(Struct, kw_only=True):
     fired_at: float | None
     baseline: float | None = None
     subject: str | None = None
-    checkpoint: Checkpoint | None = None
+    last_good_step: int | None = None
     sample: str | None = None
     incident: int | None = None
     last_seen: int = 0

@@ -52,7 +52,8 @@ class Judge:
             if finding is not None:
                 self._uphold(key, finding, alert)
             elif alert is not None and self._is_over(alert):
-                self._close(key, "recovered")
+                has_died = state.life.state in ("crashed", "stopped") and rule.grouping != "standalone"
+                self._close(key, "run_ended" if has_died else "recovered")
         if self._lingering and state.life.attempt_records > RESTART_GRACE_RECORDS:
             self._end_lingering("run_restarted")
 
@@ -112,7 +113,7 @@ class Judge:
                 fired_at=life.now or None,
                 baseline=finding.baseline,
                 subject=finding.subject,
-                checkpoint=None if rule.grouping == "standalone" else life.checkpoint_before(finding.onset_step),
+                last_good_step=self._last_good_step(finding),
                 sample=None if finding.onset_step is None else state.sample_since(finding.onset_step),
             )
             state.book.open(alert, rule.grouping, rule.relapse_records)
@@ -125,7 +126,15 @@ class Judge:
             alert.text = finding.text
         if finding.subject != alert.subject and finding.baseline is not None:
             alert.subject, alert.baseline, alert.onset_step = finding.subject, finding.baseline, finding.onset_step
+            steps = (step for step in (alert.last_good_step, self._last_good_step(finding)) if step is not None)
+            alert.last_good_step = min(steps, default=None)
         alert.last_seen = state.observations()
+
+    def _last_good_step(self, finding: Finding) -> int | None:
+        """A record is a mean since the one before, so any step after that one may hold the fault."""
+        if finding.last_good_step is not None or finding.onset_step is None:
+            return finding.last_good_step
+        return finding.onset_step - self._state.life.cadence
 
     def _close(self, key: str, ending: Ending) -> None:
         life = self._state.life

@@ -7,15 +7,16 @@ from msgspec import Struct
 from rollwatch.processors.assembly.items import Meanings
 from rollwatch.processors.events import Checkpoint
 from rollwatch.processors.incidents.alerts import SEVERITY_RANK, Alert, Ending, Incident, Severity
+from rollwatch.processors.incidents.resume import checkpoint_for
 from rollwatch.processors.naming.reward import reward_choice, unseen_reward
 from rollwatch.processors.rules import RULES_BY_NAME
-from rollwatch.processors.rules.liveness import NO_CHECKPOINT
 from rollwatch.processors.state import RunState
 from rollwatch.processors.wording import counted
 
 Health = Literal["critical", "warning", "unknown", "ok"]
 Status = Literal["firing", "resolved"]
 
+NO_CHECKPOINT = "We can find no good checkpoint from before this."
 _CAUSE_ORDER = {name: place for place, name in enumerate(RULES_BY_NAME)}
 _CONSEQUENCES_SHOWN = 3
 _STANDING = (None, "run_ended", "run_abandoned")  # the end of a run mends nothing
@@ -76,15 +77,17 @@ def view_alert(alert: Alert) -> AlertView:
     )
 
 
-def view_incident(incident: Incident, members: list[Alert]) -> IncidentView:
+def view_incident(state: RunState, incident: Incident) -> IncidentView:
+    members, checkpoint = state.book.members(incident), checkpoint_for(state, incident)
     lead, *others = sorted(_current(members), key=_lead_order)
     past = [alert.rule for alert in sorted(members, key=_lead_order)]
     consequences = {alert.rule: alert for alert in reversed(others) if alert.rule != lead.rule}
     began = min(members, key=lambda alert: (alert.attempt, alert.onset_step is None, alert.onset_step or 0))
     parts = [_sentence(lead), *(_sentence(alert) for alert in [*reversed(consequences.values())][:_CONSEQUENCES_SHOWN])]
-    if began.checkpoint:
-        parts.append(f"Last checkpoint before this: {began.checkpoint.path or f'step {began.checkpoint.step}'}.")
-    elif incident.severity == "critical" and incident.grouping != "standalone" and NO_CHECKPOINT not in lead.advice:
+    saves = state.life.saves
+    if checkpoint:
+        parts.append(where_to_resume(checkpoint))
+    elif incident.severity == "critical" and incident.grouping != "standalone" and (saves.whole or saves.under_way):
         parts.append(NO_CHECKPOINT)
     return IncidentView(
         number=incident.number,
@@ -99,12 +102,17 @@ def view_incident(incident: Incident, members: list[Alert]) -> IncidentView:
         step=members[0].step,
         onset_step=began.onset_step,
         attempt=lead.attempt,
-        checkpoint=began.checkpoint,
+        checkpoint=checkpoint,
         sample=next((alert.sample for alert in (lead, *others) if alert.sample is not None), None),
         opened_at=members[0].fired_at,
         ending=incident.ending,
         ended_at=max((alert.ended_at or 0 for alert in members), default=0) or None if incident.ending else None,
     )
+
+
+def where_to_resume(checkpoint: Checkpoint) -> str:
+    copy = f" A copy is kept at {checkpoint.kept}." if checkpoint.kept not in (None, checkpoint.path) else ""
+    return f"Last checkpoint before this: {checkpoint.path or f'step {checkpoint.step}'}.{copy}"
 
 
 def _current(members: list[Alert]) -> list[Alert]:
@@ -118,7 +126,7 @@ def _lead_order(alert: Alert) -> tuple[int, int]:
 
 
 def view_incidents(state: RunState) -> list[IncidentView]:
-    return [view_incident(incident, state.book.members(incident)) for incident in state.book.incidents]
+    return [view_incident(state, incident) for incident in state.book.incidents]
 
 
 def judge_health(state: RunState, incidents: list[IncidentView], meanings: Meanings = ()) -> tuple[Health, str]:

@@ -26,6 +26,7 @@ class Rule(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     clear_records: ClassVar[int] = 5  # how long it must see nothing before its alert resolves
     relapse_records: ClassVar[int] = 100  # firing again this soon reopens the incident
     outlasts_run: ClassVar[bool] = False
+    concerns_weights: ClassVar[bool] = True  # so a checkpoint from after its onset is not one to go back to
 
     enabled: bool = True
     severity: Severity | None = None  # replaces the rule's own choice between warning and critical

@@ -24,7 +24,7 @@ CAUSES: dict[ErrorKind, Cause] = {
     ),
     "disk_full": Cause(
         "died of a full disk or a failed write",
-        "Free some space or raise the quota, and keep fewer checkpoints.",
+        "Free some space or raise the quota.",
     ),
     "gpu_fault": Cause(
         "died of a GPU hardware fault", "Look for Xid errors in the kernel log, and resume on another node."

@@ -9,6 +9,7 @@ from rollwatch.processors.rules.progress import (
     has_small_batches,
     is_supervised,
     sample_spread,
+    total_fell_since,
 )
 from rollwatch.processors.rules.rewards import title_of
 from rollwatch.processors.rules.streaks import KNOWN_PAST
@@ -92,11 +93,13 @@ class RewardCollapse(Rule, frozen=True):
         text = f"{title_of(name)} fell from {number(change.before)} to {number(change.after)}"
         if name != "reward" and (total := run.signals.mean("reward", 3)) is not None:
             text += f", with the total at {number(total)}"
-        is_penalty = name != "reward" and run.signals[name].high() < 0  # it may be the price of a better total
+        is_harmless = name != "reward" and (
+            run.signals[name].high() < 0 or not total_fell_since(run, change.onset_step)
+        )
         series = run.signals[name]
         # A few hard prompts in a row can look like a collapse, so with small batches it must last.
         may_pass = change.onset_step > series.step_of(KNOWN_PAST) and has_small_batches(run)
-        is_grave = self._is_grave(run, series, fall) and not (is_penalty or may_pass)
+        is_grave = self._is_grave(run, series, fall) and not (is_harmless or may_pass)
         severity: Severity = "critical" if is_grave else "warning"
         return change.finding(severity, text, name)
 

@@ -1,9 +1,7 @@
 """Rules about whether the run is alive, and whether we can see it."""
 
-from collections.abc import Iterator
-
 from rollwatch.processors.incidents.alerts import Alert, Finding
-from rollwatch.processors.life import STDOUT_BUFFER_BYTES, Life
+from rollwatch.processors.life import STDOUT_BUFFER_BYTES
 from rollwatch.processors.rules.base import Positive, Rule
 from rollwatch.processors.rules.causes import CAUSES
 from rollwatch.processors.state import RunState
@@ -13,7 +11,6 @@ KNOWN_FORMATS = (
     "the logs of TRL, verl and most other trainers, loops that print `step 7 | reward: 0.41`, JSON, CSV, notebooks, "
     "TensorBoard and W&B files"
 )
-NO_CHECKPOINT = "The log shows no good checkpoint from before this."
 
 
 class Crash(Rule, frozen=True):
@@ -36,14 +33,12 @@ class Crash(Rule, frozen=True):
         if run.life.state == "finished":
             advice = "Check that the model and the results were saved."
             return Finding("warning", f"Training finished, but the script then {what}", None, advice=advice)
-        return Finding("critical", f"The run {what}", None, advice=" ".join([cause.advice, *_on_resuming(run.life)]))
-
-
-def _on_resuming(life: Life) -> Iterator[str]:
-    if life.saving is not None:
-        yield f"The save at step {life.saving.step} is not known to have ended, so check it before you resume from it."
-    if life.records and not life.checkpoints:
-        yield NO_CHECKPOINT
+        advice = cause.advice
+        if saving := run.life.saves.under_way:
+            advice += (
+                f" The save at step {saving.step} is not known to have ended, so check it before you resume from it."
+            )
+        return Finding("critical", f"The run {what}", None, advice=advice)
 
 
 class Stall(Rule, frozen=True):
@@ -62,6 +57,9 @@ class Stall(Rule, frozen=True):
         life, tick = run.life, run.tick
         begun = life.state == "running" or (life.state == "waiting" and life.bar_step is not None)
         if tick is None or tick.read_error or life.last_progress is None or not begun or run.input_ended:
+            # Only progress ends a stall. Losing sight of the log, or reading an error in it, does not.
+            if firing and begun and (life.last_progress or 0.0) <= (firing.fired_at or 0.0):
+                return Finding(firing.severity, firing.text, None)
             return None
         if life.fell_silent_on_request() and life.suspect is None:
             return None

@@ -25,7 +25,7 @@ class NonFinite(Rule, frozen=True):
     name = "non_finite"
     fires_when = "The gradient or the loss is NaN or infinite more than once, or once just before the run dies."
     needs = ("grad_norm", "loss")
-    advice = "Resume from an earlier checkpoint; check the precision, the learning rate and the batch at the onset."
+    advice = "Go back to before the onset, and check the precision, the learning rate and the batch at the onset."
     topics = ("record", "life")
     grouping = "cause"
 

@@ -1,7 +1,10 @@
 """What a run has learned, and so how far its reward must fall to matter. Its unit and its zero play no part."""
 
+import math
+from bisect import bisect_left
 from itertools import takewhile
 from operator import lt
+from statistics import fmean
 from typing import Literal
 
 from rollwatch.processors import limits
@@ -9,7 +12,7 @@ from rollwatch.processors.rules.change import find_change
 from rollwatch.processors.rules.streaks import Streak
 from rollwatch.processors.state import RunState
 from rollwatch.processors.windows.series import Series
-from rollwatch.processors.windows.trend import noise
+from rollwatch.processors.windows.trend import noise, robust_noise
 
 _SIGNS_OF_RL = ("length", "tied", "kl", "value_loss", "batch_reward", "distillation_loss")
 _CALM_LENGTH = 0.1  # noise, as a share of the length
@@ -20,6 +23,7 @@ _WANDER = 2.0
 _WANDER_AFTER_A_GAIN = 0.5
 _SIDE_EVIDENCE_SHARE = 0.3  # a fall that only backs up another rule can be smaller, and less sure
 _SIDE_EVIDENCE_SIGMAS = 4.0
+_RECORDS_BEFORE = 10
 
 
 def gain_of(series: Series) -> float:
@@ -50,6 +54,21 @@ def reward_trend(run: RunState) -> Literal["rose", "fell", "flat"] | None:
         return "fell"
     gain = gain_of(reward)
     return "rose" if gain and reward.mean(best.count) > best.height - gain / 2 else "flat"
+
+
+def total_fell_since(run: RunState, step: int) -> bool:
+    """Whether the total reward is clearly lower than before this step. If not, a component's fall has cost nothing.
+
+    A component may be logged with weight 0, or be traded for another. With no total, nothing speaks for the run.
+    """
+    if (total := run.signals.get("reward")) is None:
+        return True
+    onset = bisect_left(total.steps, step)
+    before, since = total.values[:onset][-_RECORDS_BEFORE:], total.values[onset:][-_RECORDS_BEFORE:]
+    if not before or not since:
+        return reward_trend(run) == "fell"
+    error = robust_noise(total.values) * math.sqrt(1 / len(before) + 1 / len(since))
+    return fmean(before) - fmean(since) > _SIDE_EVIDENCE_SIGMAS * error
 
 
 def is_supervised(run: RunState) -> bool:

@@ -13,6 +13,7 @@ from rollwatch.processors.wording import number
 class _Climb(Rule, frozen=True):
     """A rise that is still going on. One jump to a new level, as when a cache fills, is none."""
 
+    concerns_weights = False
     title: ClassVar[str]
     unit: ClassVar[str] = ""
     least: ClassVar[float] = 2.0  # any less counts as this: a second round, gigabyte or second is routine

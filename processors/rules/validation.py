@@ -34,22 +34,24 @@ def _regression(run: RunState, series: Series, evaluations: int, margin: float, 
         series.steps[heights.index(best)],
         trailing(series, lambda value: scale.height(value) < best - margin / 2),
     )
-    saved = next((one.path for one in run.life.checkpoints if one.step == step and one.path), None)
     return (
-        f"from its best, {number(scale.value(best))} at step {step}{f' ({saved})' if saved else ''}, "
+        f"from its best, {number(scale.value(best))} at step {step}, "
         f"to {number(series.values[-1])}, and has been worse for {counted(streak, 'evaluation')}"
     )
 
 
-def _step_after(series: Series, best: float) -> int:
-    return series.steps[min(series.values.index(best) + 1, len(series.steps) - 1)]
+def _finding(text: str, series: Series, best: float) -> Finding:
+    """The fault lies somewhere after the best evaluation, and shows at the next."""
+    place = series.values.index(best)
+    onset = series.steps[min(place + 1, len(series.steps) - 1)]
+    return Finding("warning", text, onset, replaces_text=True, last_good_step=series.steps[place])
 
 
 class ValidationRegression(Rule, frozen=True):
     name = "validation_regression"
     fires_when = "Several evaluations in a row score under the best, beyond noise."
     needs = ("validation",)
-    advice = "The policy may be overfitting or gaming the reward: keep the checkpoint of the best evaluation."
+    advice = "The policy may be overfitting or gaming the reward: go back to the best evaluation."
     topics = ("validation",)
     clear_records = 0
 
@@ -65,14 +67,14 @@ class ValidationRegression(Rule, frozen=True):
         if (how := _regression(run, score, self.evaluations, margin, firing)) is None:
             return None
         text = f"Validation fell {how}{' while training reward rose' if reward_trend(run) == 'rose' else ''}"
-        return Finding("warning", text, _step_after(score, best), replaces_text=True)
+        return _finding(text, score, best)
 
 
 class Overfitting(Rule, frozen=True):
     name = "overfitting"
     fires_when = "In supervised training, the validation loss climbs away from its best."
     needs = ("validation_loss",)
-    advice = "Keep the checkpoint of the best evaluation, and train for fewer epochs or on more data."
+    advice = "Go back to the best evaluation, and train for fewer epochs or on more data."
     topics = ("validation",)
     clear_records = 0
 
@@ -90,4 +92,4 @@ class Overfitting(Rule, frozen=True):
         training = run.signals["loss"]
         has_fitted = training.mean(KNOWN_PAST) < start_of(training)
         text = f"The validation loss rose {how}{' while the training loss fell' if has_fitted else ''}"
-        return Finding("warning", text, _step_after(loss, best), replaces_text=True)
+        return _finding(text, loss, best)

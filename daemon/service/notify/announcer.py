@@ -1,12 +1,15 @@
 """Passes a run's news on: to our log, to the webhooks, and to the jobs that it triggers."""
 
 import socket
+import time
+from collections.abc import Callable, Coroutine
 
 from msgspec.structs import replace
 
 from rollwatch.daemon.jobs.supervisor import Supervisor
 from rollwatch.daemon.logs import log
-from rollwatch.daemon.service.job_values import subject_of
+from rollwatch.daemon.service.checkpoints import CheckpointWatch
+from rollwatch.daemon.service.job_runs import claim_of, subject_of
 from rollwatch.daemon.service.notify.finishes import finish_notification
 from rollwatch.daemon.service.notify.news import News
 from rollwatch.daemon.service.notify.outbox import Outbox
@@ -14,19 +17,50 @@ from rollwatch.daemon.service.watched import WatchedRun
 from rollwatch.exporters.attention import link_to
 from rollwatch.exporters.chat import notification_of
 
+_LOOK_SECONDS = 2.0  # a slow disk must not hold up an alert
+
 
 class Announcer:
-    def __init__(self, outbox: Outbox, supervisor: Supervisor) -> None:
-        self._outbox, self._supervisor = outbox, supervisor
-        self._host = socket.gethostname()
+    def __init__(
+        self,
+        outbox: Outbox,
+        supervisor: Supervisor,
+        checkpoints: CheckpointWatch,
+        spawn: Callable[[Coroutine[None, None, None]], None],
+        on_change: Callable[[WatchedRun], None],
+    ) -> None:
+        self._outbox, self._supervisor, self._checkpoints, self._spawn = outbox, supervisor, checkpoints, spawn
+        self._on_change, self._host = on_change, socket.gethostname()
+        self._looking: set[str] = set()
         self.public_url: str | None = None
 
     def announce(self, run: WatchedRun, now: float) -> None:
+        """News that could name a checkpoint waits for a look at the disk."""
+        if run.key in self._looking:
+            return
+        if run.may_name_a_checkpoint and self._checkpoints.has_a_place_to_look(run):
+            self._looking.add(run.key)
+            self._spawn(self._announce_after_a_look(run))
+        else:
+            self._announce(run, now)
+
+    async def _announce_after_a_look(self, run: WatchedRun) -> None:
+        try:
+            await self._checkpoints.look_at(run, _LOOK_SECONDS)
+        finally:
+            self._looking.discard(run.key)
+        if self._checkpoints.is_watched(run):
+            self._announce(run, time.time())
+            self._on_change(run)
+
+    def _announce(self, run: WatchedRun, now: float) -> None:
         if (news := run.take_news(now)) is None:
             return
         link = link_to(self.public_url, run.name)
         for incident, status in news.incidents:
-            note = notification_of(incident, status, run.header.id, run.name, run.source, self._host)
+            note = notification_of(
+                incident, status, run.header.id, run.name, run.source, self._host, run.life.stopped_by
+            )
             say = log.info if status == "resolved" else log.error if note.severity == "critical" else log.warning
             say(f"incident_{status}", run=run.name, rule=note.rule, severity=note.severity, message=note.message)
             self._outbox.post(replace(note, link=link), now)
@@ -40,9 +74,9 @@ class Announcer:
                 if spec.wants(trigger, run.name):
                     crash = [alert for alert in news.alerts if alert.rule == "crash" and trigger == "run_crashed"]
                     self._supervisor.enqueue(spec, trigger, subject_of(run, *crash[-1:]))
-            if spec.evidently_stops_run and run.life.state in ("finished", "stopped"):
-                continue  # its process or job id may be somebody else's by now
+            if spec.is_a_stop and run.life.state in ("finished", "stopped"):
+                continue
             for alert in news.alerts:
                 is_wanted = spec.wants("alert", run.name) and spec.wants_alert(alert.rule, alert.severity)
-                if is_wanted and alert.incident and run.claim_job(alert.incident, spec.name):
+                if is_wanted and alert.incident and run.claim_job(alert.incident, claim_of(spec, alert.attempt)):
                     self._supervisor.enqueue(spec, "alert", subject_of(run, alert))

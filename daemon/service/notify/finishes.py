@@ -1,10 +1,10 @@
 """The message that a run has finished: its verdict, what it learned, and its best checkpoint."""
 
-from rollwatch.daemon.service.job_values import first_onset
 from rollwatch.daemon.service.watched import WatchedRun
 from rollwatch.exporters.chat import Notification
 from rollwatch.processors.events import Checkpoint
 from rollwatch.processors.incidents.alerts import Severity
+from rollwatch.processors.incidents.resume import last_good_step, resume_point
 
 _SEVERITIES: dict[str, Severity] = {"critical": "critical", "warning": "warning"}
 
@@ -31,11 +31,11 @@ def finish_notification(run: WatchedRun, host: str) -> Notification:
 
 def _best_checkpoint(run: WatchedRun) -> tuple[Checkpoint | None, str]:
     life, signals = run.life, run.state.signals
-    saved = {checkpoint.step: checkpoint for checkpoint in life.checkpoints}
+    saved = {checkpoint.step: checkpoint for checkpoint in life.saves.available()}
     for name, sign in ("validation", 1), ("validation_loss", -1):
         series = signals.get(name)
         scores = {step: sign * value for step, value in zip(series.steps, series.values, strict=True)} if series else {}
         if scored := scores.keys() & saved.keys():
             return saved[max(scored, key=lambda step: (scores[step], step))], "Best checkpoint by validation"
-    onset = first_onset(run)
-    return life.checkpoint_before(onset), "Last checkpoint" if onset is None else "Last checkpoint before the fault"
+    has_fault = last_good_step(run.state, life.attempt) is not None
+    return resume_point(run.state), "Last checkpoint before the fault" if has_fault else "Last checkpoint"

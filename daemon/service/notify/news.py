@@ -13,6 +13,7 @@ from rollwatch.processors.incidents.alerts import Alert, AlertBook
 from rollwatch.processors.incidents.verdict import IncidentView, Status, view_incident
 from rollwatch.processors.life import Life
 from rollwatch.processors.snapshot import Mute
+from rollwatch.processors.state import RunState
 
 ALIVE_SECONDS = 3600.0  # a log found at start-up that is older than this is no news, whatever it shows
 _CLOSED = -1
@@ -34,23 +35,24 @@ def has_news(life: Life, book: AlertBook, announced: Announced) -> bool:
     return has_milestone or book.changes != announced.changes
 
 
-def take_news(
-    life: Life, book: AlertBook, announced: Announced, mutes: list[Mute], *, is_backlog: bool, now: float
-) -> News:
+def is_alive(life: Life, now: float) -> bool:
+    return life.state in ("waiting", "running") and now - (life.last_arrival or now) < ALIVE_SECONDS
+
+
+def take_news(state: RunState, announced: Announced, mutes: list[Mute], *, is_backlog: bool, now: float) -> News:
     """Of a backlog, only what is still firing on a run that is still alive is news, and it starts no job.
 
     What a mute holds back stays news, unless it has closed unannounced by the time that the mute ends.
     """
-    news = News()
-    is_alive = life.state in ("waiting", "running") and now - (life.last_arrival or now) < ALIVE_SECONDS
+    news, life, book = News(), state.life, state.book
     fresh = [alert for alert in book.alerts if announced.alerts.get(alert.number) != alert.severity]
     was_held, announced.held = announced.held, []
     for incident in book.incidents:
         sent, latest = announced.incidents.get(incident.number), _CLOSED if incident.ending else incident.revision
         if sent == latest and all(alert.incident != incident.number for alert in fresh):
             continue
-        view = view_incident(incident, book.members(incident))
-        is_old = is_backlog and (incident.ending or not is_alive)
+        view = view_incident(state, incident)
+        is_old = is_backlog and (incident.ending or not is_alive(life, now))
         if sent is None and (is_old or (incident.ending and incident.number in was_held)):
             announced.unsent.append(incident.number)
             fresh = [alert for alert in fresh if alert.incident != incident.number]

@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Callable
 
 from rollwatch.daemon.store.schema import APPLICATION_ID
-from rollwatch.daemon.store.upgrades import from_1
+from rollwatch.daemon.store.upgrades import from_1, from_2
 
 Upgrade = Callable[[sqlite3.Connection], None]
 
@@ -19,4 +19,4 @@ def _from_nothing(connection: sqlite3.Connection) -> None:
         connection.execute(statement)
 
 
-UPGRADES: tuple[Upgrade, ...] = (_from_nothing, from_1.upgrade)
+UPGRADES: tuple[Upgrade, ...] = (_from_nothing, from_1.upgrade, from_2.upgrade)

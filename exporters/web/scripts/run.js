@@ -109,13 +109,12 @@ function logView(run) {
       .map(([name, count]) => `${whole(count)} ${name}`)
       .join(", ");
   const shortAnswers = { "one-token": totals.one_token, "bracket + EOS": totals.paren_then_eos };
-  const checkpoint = run.checkpoints.at(-1);
   const facts = {
     Source: run.source && h("code.path", null, (run.sources ?? [run.source]).join(", ")),
     Format: run.formats.join(", "),
     Records: tally({ training: run.train_records, validation: run.validation_records }),
     "Time range": run.time_range?.join(" to "),
-    "Last checkpoint": checkpoint && checkpointView(checkpoint),
+    "Resume from": run.resume_from && checkpointView(run.resume_from),
     "Routed on rank 0": tally(totals.routing),
     "Routed on all ranks": tally(totals.routing_all_ranks),
     Probes: totals.probes && `${whole(totals.probes)}, with ${tally(shortAnswers)} answers`,

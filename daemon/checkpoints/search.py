@@ -1,0 +1,229 @@
+"""Looks for the folders that may be a run's checkpoints. It may block. `proof.py` decides which of them are."""
+
+import ctypes
+import os
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice, pairwise
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from rollwatch.daemon.checkpoints.layouts import NUMBERED, OnDisk, number_in, read_checkpoint
+from rollwatch.daemon.config.jobs import JobSpec
+from rollwatch.daemon.processes import ProcessTable
+from rollwatch.daemon.sources import places
+from rollwatch.processors.saves import Save
+from rollwatch.processors.state import RunState
+
+_OUTPUT_SETTINGS = ("output_dir", "default_local_dir", "save_path", "save_dir")
+_FOLDERS_ABOVE = 3
+_SEARCH_DEPTH = 4
+_MOST_FOLDERS_SEARCHED = 5000
+_NEVER_AN_OUTPUT = re.compile(r"\..*|wandb|kept|node_modules|site-packages|__pycache__|venv")
+_KEPT_MARK = ".rollwatch-kept"
+_WALK_SHARE_OF_TIME = 0.05  # the runs of a sweep all search the same folders
+
+_walks: dict[Path, tuple[float, list[Path]]] = {}  # until when each stands, and what it found
+
+
+@dataclass(frozen=True)
+class Search:
+    """What a run's logs and config say of its checkpoints. It is a copy, so another thread may read it."""
+
+    saves: list[Save]
+    attempt: int
+    step: int
+    forgotten_step: int
+    began_at: float | None
+    first_read_at: float | None
+    is_live: bool
+    has_rollouts: bool
+    logs: list[Path]
+    outputs: list[str]  # folders that the trainer or a job names
+    may_be_anywhere: bool  # a Trainer need not say where it saves, and its checkpoints can prove whose they are
+    contested: frozenset[str] = frozenset()  # the outputs and logged paths that another run of the same time has too
+
+    @classmethod
+    def of(cls, state: RunState, streams: list[str], jobs: list[JobSpec], values: Mapping[str, str]) -> "Search":
+        """`jobs` are those that may be given this run's checkpoint, and `values` fill their `output_dir`."""
+        life, files = state.life, [path for path in streams if path.startswith("/")]
+        is_a_trainers = any(key.rpartition("/")[2] == "epoch" for key in state.history.keys)
+        is_of_interest = bool(life.saves.whole or state.book.incidents)
+        outputs = [*(folder for job in jobs for folder in job.output_dirs(values)), *_outputs_in(state.settings)]
+        outputs += [places.path_of(path) for path in files if places.kind_of(path) == "checkpoints"]
+        outputs += [str(Path(path).parent) for path in files if places.kind_of(path) in ("callback", "state")]
+        return cls(
+            saves=[replace(save) for save in life.saves.whole],
+            attempt=life.attempt,
+            step=(life.step or 0) if life.attempt_records else 0,
+            forgotten_step=life.saves.forgotten_step,
+            began_at=life.saves.began_at,
+            first_read_at=life.first_arrival or None,
+            is_live=life.state == "running",
+            has_rollouts=any(places.kind_of(path) == "rollouts" for path in files),
+            logs=[Path(places.path_of(path)) for path in files],
+            outputs=outputs,
+            may_be_anywhere=any(job.names_checkpoint for job in jobs) or (is_a_trainers and is_of_interest),
+        )
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.saves or self.outputs or self.may_be_anywhere)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    disk: OnDisk
+    is_certain: bool  # the log, the trainer or the config leads here, and no guess
+    is_contested: bool
+
+
+@dataclass
+class Found:
+    logged: dict[tuple[int, int, str | None], list[Candidate]] = field(default_factory=dict)  # but for those unseen
+    others: list[Candidate] = field(default_factory=list)
+    lost_copies: set[str] = field(default_factory=set)
+    began_at: float | None = None  # nothing from before this is the latest attempt's
+    last_written_at: float = 0.0
+
+    @property
+    def needs_records(self) -> bool:
+        return any(one.disk.state for ones in (*self.logged.values(), self.others) for one in ones)
+
+
+def _outputs_in(settings: dict[str, str]) -> list[str]:
+    return [value for name, value in settings.items() if name.rpartition(".")[2] in _OUTPUT_SETTINGS]
+
+
+def look(search: Search) -> Found:
+    found, where = Found(), _Whereabouts(search)
+    for save in search.saves:
+        if save.kept_at and not _exists(Path(save.kept_at)):
+            found.lost_copies.add(save.kept_at)
+        if not save.is_deleted and (candidates := where.of_save(save)) is not None:
+            found.logged[save.key] = candidates
+    # What has been written over may be a later attempt's by now.
+    known = {
+        one.disk.path
+        for save in search.saves
+        for one in found.logged.get(save.key, ())
+        if (save.dropped_in is None if save.weights is None else one.disk.still_has(save.weights))
+    }
+    for folder, is_certain, is_contested in where.output_folders(has_any=bool(known)):
+        with suppress(OSError):
+            paths = (
+                one for one in folder.iterdir() if (number_in(one) or 0) > search.forgotten_step and one not in known
+            )
+            found.others += [Candidate(read_checkpoint(path), is_certain, is_contested) for path in paths]
+    born_at = min(filter(None, map(_born_at, search.logs)), default=search.first_read_at)
+    found.began_at = born_at if search.attempt == 1 else search.began_at
+    found.last_written_at = max(map(_modified_at, search.logs), default=0.0)
+    return found
+
+
+class _Whereabouts:
+    """A log may spell a path from a working folder that it does not name. Only a live trainer can tell us that."""
+
+    def __init__(self, search: Search) -> None:
+        self._search = search
+        has_relative_paths = any(one.path and not (one.found_at or one.path[0] == "/") for one in search.saves)
+        must_ask = has_relative_paths or not any(save.found_at for save in search.saves)
+        trainers = ProcessTable().printing_to(search.logs) if search.is_live and must_ask else []
+        self._working = list(dict.fromkeys(Path(folder) for one in trainers if (folder := one.link("cwd"))))
+        self._said = [folder for one in trainers for folder in _output_options(one.arguments())]
+        above = (folder for log in search.logs for folder in islice(log.parents, _FOLDERS_ABOVE))
+        self._near = list(dict.fromkeys(above))
+
+    def of_save(self, save: Save) -> list[Candidate] | None:
+        """None if the trainer's output cannot be seen from here, so that only the log can speak of it."""
+        if (spelled := save.found_at or save.path) is None:
+            return None
+        paths, is_certain = self._resolved(spelled)
+        if not paths and not save.found_at and not self._can_see(Path(spelled).parent):
+            return None
+        disks = (read_checkpoint(path, was_whole=save.weights is not None) for path in paths)
+        is_contested = save.path in self._search.contested
+        return [Candidate(one, is_certain, is_contested) for one in disks]
+
+    def output_folders(self, *, has_any: bool) -> Iterator[tuple[Path, bool, bool]]:
+        """Each with whether it is certain, and whether it is contested."""
+        search, seen = self._search, set[Path]()
+        earlier = [str(Path(save.found_at).parent) for save in search.saves if save.found_at and save.origin == "found"]
+        for output in (*search.outputs, *self._said):
+            folders, is_certain = self._resolved(output)
+            yield from ((one, is_certain, output in search.contested) for one in folders if one not in seen)
+            seen.update(folders)
+        guesses = list(map(Path, earlier))
+        if search.may_be_anywhere and not (has_any or any(any(one.glob("checkpoint-*")) for one in (*seen, *guesses))):
+            guesses += [folder for top in (*self._working, *self._near) for folder in _trainer_folders_below(top)]
+        yield from ((folder, False, False) for folder in dict.fromkeys(guesses) if folder not in seen)
+
+    def _resolved(self, spelled: str) -> tuple[list[Path], bool]:
+        """The places that a path may mean, and whether that is known."""
+        with suppress(ValueError, RuntimeError, OSError):
+            path = Path(spelled).expanduser()
+            is_certain = path.is_absolute() or bool(self._working)
+            bases = self._working or [*self._near, Path.cwd()]
+            return list(dict.fromkeys(one.resolve() for base in bases if _exists(one := base / path))), is_certain
+        return [], False
+
+    def _can_see(self, folder: Path) -> bool:
+        return bool(self._resolved(str(folder))[0]) and bool(folder.name or self._working)
+
+
+def _output_options(arguments: list[str]) -> Iterator[str]:
+    words = [
+        part for argument in arguments for part in (argument.split("=", 1) if argument[:2] == "--" else [argument])
+    ]
+    return (value for option, value in pairwise(words) if option in ("--output_dir", "--output-dir"))
+
+
+def _trainer_folders_below(top: Path) -> list[Path]:
+    began = time.monotonic()
+    for stale in [folder for folder, (until, _) in list(_walks.items()) if until < began]:
+        _walks.pop(stale, None)
+    if (walk := _walks.get(top)) is None:
+        folders = list(_walk(top))
+        walk = _walks[top] = began + (time.monotonic() - began) / _WALK_SHARE_OF_TIME, folders
+    return walk[1]
+
+
+def _walk(top: Path) -> Iterator[Path]:
+    level, searched = [top] if top.name else [], 0
+    for _ in range(_SEARCH_DEPTH):
+        below: list[Path] = []
+        for folder in level[: _MOST_FOLDERS_SEARCHED - searched]:
+            searched += 1
+            with suppress(OSError), os.scandir(folder) as listing:
+                names = [entry.name for entry in listing if entry.is_dir()]
+                if any(name.startswith("checkpoint-") for name in names) and not _exists(folder / _KEPT_MARK):
+                    yield folder.resolve()
+                below += [
+                    folder / one for one in names if not (_NEVER_AN_OUTPUT.fullmatch(one) or NUMBERED.fullmatch(one))
+                ]
+        level = below
+
+
+def _exists(path: Path) -> bool:
+    return os.path.exists(path)  # noqa: PTH110 (pathlib raises where we may not look)
+
+
+def _modified_at(path: Path) -> float:
+    with suppress(OSError):
+        return path.stat().st_mtime
+    return 0.0
+
+
+def _born_at(path: Path) -> float | None:
+    """When a file was made, where its file system records that. Python has no call for `statx`."""
+    working_folder, birth_time, birth_offset = -100, 0x800, 80
+    with suppress(AttributeError):
+        status = ctypes.create_string_buffer(256)
+        has_failed = ctypes.CDLL(None).statx(working_folder, os.fsencode(path), 0, birth_time, status)
+        if not has_failed and ctypes.c_uint32.from_buffer(status).value & birth_time:
+            return float(ctypes.c_int64.from_buffer(status, birth_offset).value)
+    return None

@@ -1,0 +1,128 @@
+"""This machine's processes as /proc shows them, and which of them write a log. Outside Linux there are none."""
+
+import os
+import stat
+import time
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+_PROC = Path("/proc")
+# These only start a trainer and wait for it. They may have other runs to start afterwards.
+_WAITERS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "fish", "csh", "tcsh", "busybox", "make", "xargs", "wandb"})
+# These pass on what is piped into them.
+_FILTERS = frozenset({"tee", "cat", "ts", "grep", "sed", "awk", "gawk", "mawk", "tr", "cut", "pv", "ansi2txt"})
+
+FileId = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Process:
+    pid: int
+    parent: int
+    group: int
+    name: str
+    start_ticks: int  # since boot. With the pid, it tells this process from any other.
+
+    @classmethod
+    def of(cls, pid: int) -> "Process | None":
+        """None if it has ended."""
+        with suppress(OSError):
+            head, _, rest = (_PROC / f"{pid}/stat").read_text(errors="replace").rpartition(") ")
+            state, parent, group, *fields = rest.split()
+            if state != "Z":
+                return cls(pid, int(parent), int(group), head.partition("(")[2], int(fields[16]))
+        return None
+
+    @property
+    def is_alive(self) -> bool:
+        return (now := Process.of(self.pid)) is not None and now.start_ticks == self.start_ticks
+
+    @property
+    def started_at(self) -> float:
+        return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + self.start_ticks / os.sysconf("SC_CLK_TCK")
+
+    @property
+    def is_python(self) -> bool:
+        return Path(self.link("exe")).name.startswith("python")
+
+    def is_one_of(self, programs: Collection[str]) -> bool:
+        return self.name in programs or Path(self.link("exe")).name in programs
+
+    def link(self, name: str) -> str:
+        """Where `cwd`, `exe` or `fd/N` leads. Empty if we may not know."""
+        with suppress(OSError):
+            return str((_PROC / f"{self.pid}/{name}").readlink())
+        return ""
+
+    def arguments(self) -> list[str]:
+        with suppress(OSError):
+            return os.fsdecode((_PROC / f"{self.pid}/cmdline").read_bytes()).split("\0")
+        return []
+
+    def output_file(self) -> FileId | None:
+        """The regular file that is its standard output."""
+        return file_id(_PROC / f"{self.pid}/fd/1")
+
+    def descriptors(self) -> list[str]:
+        with suppress(OSError):
+            return [path.name for path in (_PROC / f"{self.pid}/fd").iterdir()]
+        return []
+
+    def may_write(self, descriptor: str) -> bool:
+        with suppress(OSError):  # the link's own mode is that of the descriptor
+            return bool((_PROC / f"{self.pid}/fd/{descriptor}").lstat().st_mode & stat.S_IWUSR)
+        return False
+
+
+class ProcessTable:
+    """Every process at one moment. Reading it may block."""
+
+    def __init__(self) -> None:
+        pids = (int(path.name) for path in _PROC.glob("[0-9]*"))
+        self.by_pid = {process.pid: process for process in map(Process.of, pids) if process}
+
+    def printing_to(self, logs: Collection[Path]) -> list[Process]:
+        """Those whose output ends in one of these files, directly or through pipes, less shells and filters."""
+        found = [one for one in self.by_pid.values() if _writes_to(one, "12", logs)]
+        for process in found:
+            if process.is_one_of(_FILTERS) and (pipe := process.link("fd/0")).startswith("pipe:"):
+                feeding = (one for one in self.by_pid.values() if pipe in (one.link("fd/1"), one.link("fd/2")))
+                found += [one for one in feeding if one not in found]
+        return [one for one in found if not one.is_one_of(_WAITERS | _FILTERS)]
+
+    def holding(self, logs: Collection[Path]) -> list[Process]:
+        """Those that have one of these files open for writing, in any way."""
+        return [one for one in self.by_pid.values() if _writes_to(one, one.descriptors(), logs)]
+
+    def ancestors(self, process: Process) -> Iterator[Process]:
+        for _ in self.by_pid:  # pids that were reused while the table was read could form a circle
+            if (parent := self.by_pid.get(process.parent)) is None:
+                return
+            yield (process := parent)
+
+    def children(self, process: Process) -> list[Process]:
+        return [one for one in self.by_pid.values() if one.parent == process.pid]
+
+    def eldest(self, processes: Collection[Process]) -> list[Process]:
+        """Those that descend from none of the others."""
+        return [one for one in processes if set(processes).isdisjoint(self.ancestors(one))]
+
+
+def file_id(path: Path) -> FileId | None:
+    with suppress(OSError):
+        if stat.S_ISREG((status := path.stat()).st_mode):
+            return status.st_dev, status.st_ino
+    return None
+
+
+def _writes_to(process: Process, descriptors: Collection[str], logs: Collection[Path]) -> bool:
+    """The name is compared first, since asking a stranger's file for its inode may hang on a dead mount."""
+    return any(
+        process.may_write(number) and file_id(_PROC / f"{process.pid}/fd/{number}") == (file_id(log) or ())
+        for number in descriptors
+        for name in [Path(process.link(f"fd/{number}")).name]
+        for log in logs
+        if log.name == name
+    )

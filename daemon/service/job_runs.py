@@ -1,0 +1,180 @@
+"""Stands between the job queue and the runs: what a job is given, whether a stop is due, and what a run is told."""
+
+import asyncio
+import shutil
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from rollwatch.daemon.config.jobs import JobSpec
+from rollwatch.daemon.jobs import stop_guards
+from rollwatch.daemon.jobs.supervisor import NotRunError, Subject
+from rollwatch.daemon.jobs.worker import Ending
+from rollwatch.daemon.service.checkpoints import CheckpointWatch
+from rollwatch.daemon.service.fleet import Fleet
+from rollwatch.daemon.service.watched import WatchedRun, open_streams
+from rollwatch.daemon.store.schema import JobTarget, StoredJob
+from rollwatch.daemon.workers.keep_checkpoint import KEPT, draft_of
+from rollwatch.exporters.attention import is_muted
+from rollwatch.processors.events import Checkpoint, CheckpointKept, JobResult, StopRequested
+from rollwatch.processors.incidents.alerts import Alert
+from rollwatch.processors.incidents.resume import resume_point
+
+_FRESH_SECONDS = 10.0  # between a sign of training and the stop. Nobody relaunches a job faster.
+_LOOK_SECONDS = 2.0  # for a job that may read `$ROLLWATCH_CHECKPOINT`, but does not name it
+_ENDED_BY: dict[str, str] = {"run_finished": "finished", "run_crashed": "crashed"}
+
+
+def subject_of(run: WatchedRun, alert: Alert | None = None) -> Subject:
+    values = {
+        "run": run.name,
+        "source": run.source,
+        "verdict": run.snapshot().verdict,
+        "step": alert.step if alert else run.life.step,
+        "rule": alert and alert.rule,
+        "severity": alert and alert.severity,
+    }
+    target = JobTarget(run.key, alert.attempt if alert else run.life.attempt, alert.incident if alert else None)
+    return Subject({name: str(value) for name, value in values.items() if value is not None}, target)
+
+
+def claim_of(spec: JobSpec, attempt: int | None) -> str:
+    """One failure starts a job once. But a relaunch that fails in the same way must be stopped again."""
+    return f"{spec.name} {attempt}" if spec.is_a_stop else spec.name
+
+
+class JobRuns:
+    def __init__(self, fleet: Fleet, checkpoints: CheckpointWatch, on_change: Callable[[], None]) -> None:
+        self._fleet, self._checkpoints, self._on_change = fleet, checkpoints, on_change
+
+    def check_stop(self, job: StoredJob, spec: JobSpec) -> None:
+        if job.view.run is None:
+            return
+        run, target, trigger = self._run_of(job), job.target, job.view.trigger
+        if run is None or target is None or run.life.attempt != target.attempt:
+            raise NotRunError("skipped", "the attempt that it was meant for is over")
+        if not run.is_caught_up or run.read_error:
+            raise NotRunError(None, "the run's log has not been read to its end")
+        if trigger == "manual":
+            return
+        cleans_up_a_crash = run.life.state == "crashed" and "crash" in spec.rules
+        expected = (_ENDED_BY[trigger],) if trigger in _ENDED_BY else ("running", "waiting")
+        if run.life.state not in expected and not cleans_up_a_crash:
+            raise NotRunError("skipped", f"the run is {run.life.state}")
+        self._check_incident(run, target, spec, trigger)
+        witnessed_at = run.witnessed_at
+        if _has_halted(run):
+            if witnessed_at is None:
+                raise NotRunError("skipped", "we did not see this attempt train, so what runs now may be a relaunch")
+        elif witnessed_at is None or time.time() - witnessed_at > _FRESH_SECONDS or run.life.doubt():
+            raise NotRunError(None, "for a sign that this attempt is still training")
+
+    async def prepare(self, job: StoredJob, spec: JobSpec) -> list[str]:
+        if (run := self._run_of(job)) is None or job.target is None:
+            if spec.is_a_stop:
+                self.check_stop(job, spec)
+            job.values.pop("checkpoint", None)
+            return spec.arguments(job.values)
+        checkpoint = await self._checkpoint_for(job, spec, run)
+        job.values.pop("checkpoint", None)
+        job.values |= {"checkpoint": checkpoint.path} if checkpoint and checkpoint.path else {}
+        if spec.keep_checkpoint:
+            return await self._prepare_keep(job, spec, run, checkpoint)
+        arguments = spec.arguments(job.values)
+        return await self._prepare_stop(job, spec, run, arguments) if spec.is_a_stop else arguments
+
+    async def clean_up(self, job: StoredJob, spec: JobSpec, ending: Ending) -> None:
+        if spec.keep_checkpoint is None:
+            return
+        await self._remove_draft(job, spec)
+        if ending.status == 0 and (run := self._run_of(job)):
+            run.note_checkpoints(
+                CheckpointKept(job.values["checkpoint"], ending.stdout.removeprefix(KEPT).rstrip("\n"))
+            )
+
+    def note_change(self, job: StoredJob, spec: JobSpec | None) -> None:
+        self._on_change()
+        view, target, now, has_failed = job.view, job.target, time.time(), job.view.status == "failed"
+        if spec and target and (run := self._run_of(job)):
+            is_a_response = view.trigger in ("alert", "manual") and view.started_at is not None
+            if is_a_response and spec.may_stop_run and not spec.dry_run and run.life.attempt == target.attempt:
+                has_not_stopped = view.status not in ("running", "ok")
+                began_at, is_certain = view.started_at or now, spec.evidently_stops_run
+                run.note_job(StopRequested(began_at, spec.name, is_certain, view.finished_at, has_not_stopped), now)
+            if view.status == "skipped" and target.incident is not None and spec.is_a_stop:
+                run.release_job(target.incident, claim_of(spec, target.attempt))
+        if has_failed or view.status == "ok":
+            run = self._fleet.named(view.run) or self._fleet.run_of_jobs(may_begin=has_failed)
+            if run is not None:
+                run.note_job(JobResult(view.name, has_failed, view.summary), now)
+
+    def _run_of(self, job: StoredJob) -> WatchedRun | None:
+        return None if job.target is None else self._fleet.runs.get(job.target.run)
+
+    def _check_incident(self, run: WatchedRun, target: JobTarget, spec: JobSpec, trigger: str) -> None:
+        if target.incident is None:
+            return
+        snapshot = run.snapshot()
+        incident = next((one for one in snapshot.incidents if one.number == target.incident), None)
+        firing = (alert for alert in run.book.firing().values() if alert.incident == target.incident)
+        is_wanted = trigger != "alert" or any(spec.wants_alert(alert.rule, alert.severity) for alert in firing)
+        if incident is None or not is_wanted:
+            raise NotRunError("skipped", "the fault has passed")
+        if incident.is_false_alarm:
+            raise NotRunError("skipped", "the incident was marked a false alarm")
+        if is_muted(incident, snapshot.mutes):
+            raise NotRunError(None if run.life.state == "running" else "skipped", "the run is muted")
+
+    async def _checkpoint_for(self, job: StoredJob, spec: JobSpec, run: WatchedRun) -> Checkpoint | None:
+        if spec.names_checkpoint:
+            await self._checkpoints.look_at(run, spec.timeout_seconds)
+        elif spec.command and job.view.trigger not in ("interval", "validation"):
+            await self._checkpoints.look_at(run, _LOOK_SECONDS)
+        return resume_point(run.state, job.target.attempt) if job.target and self._checkpoints.is_watched(run) else None
+
+    async def _prepare_keep(
+        self, job: StoredJob, spec: JobSpec, run: WatchedRun, checkpoint: Checkpoint | None
+    ) -> list[str]:
+        saves = run.life.saves
+        if not (saves.whole or saves.under_way or spec.output_dir):
+            raise NotRunError("skipped", "the run shows no sign of having saved")
+        if checkpoint and checkpoint.kept:
+            raise NotRunError("ok", f"it is kept already, at {checkpoint.kept}")
+        arguments = spec.arguments(job.values)
+        seen = [save.weights for save in saves.whole if save.weights and save.checkpoint() == checkpoint]
+        if not seen:
+            raise NotRunError("failed", f"{job.values['checkpoint']} cannot be seen from here; `output_dir` may help")
+        await self._remove_draft(job, spec)
+        return [*arguments, job.view.id, str(seen[-1].files), str(seen[-1].modified_ns)]
+
+    async def _remove_draft(self, job: StoredJob, spec: JobSpec) -> None:
+        """A worker that was killed could not."""
+        draft = draft_of(Path(spec.arguments(job.values | {"checkpoint": "/"})[-1]), job.view.id)
+        await asyncio.get_running_loop().run_in_executor(self._fleet.pool, partial(shutil.rmtree, draft, True))
+
+    async def _prepare_stop(self, job: StoredJob, spec: JobSpec, run: WatchedRun, arguments: list[str]) -> list[str]:
+        self.check_stop(job, spec)
+        is_manual = job.view.trigger == "manual"
+        attempt = stop_guards.Attempt(
+            source=run.source,
+            streams=_files_of(run),
+            alive_at=job.view.queued_at if is_manual else run.witnessed_at or 0.0,
+            has_halted=_has_halted(run) and not is_manual,
+            other_logs=[path for other in self._fleet.runs.values() if other is not run for path in _files_of(other)],
+        )
+        await asyncio.get_running_loop().run_in_executor(self._fleet.pool, stop_guards.check, attempt, arguments)
+        self.check_stop(job, spec)
+        return [*arguments, f"--alive-at={attempt.alive_at}", "--", *attempt.streams] if spec.stop else arguments
+
+
+def _has_halted(run: WatchedRun) -> bool:
+    """Whether no further step can be expected as a sign of life."""
+    return run.life.state in ("finished", "crashed") or "stall" in run.book.firing()
+
+
+def _files_of(run: WatchedRun) -> list[str]:
+    """The streams of its latest launch."""
+    streams = {path: one for path, one in open_streams(run.header).items() if path.startswith("/")}
+    latest = {one.track: one.turn for one in sorted(streams.values(), key=lambda one: one.turn)}
+    return [path for path, one in streams.items() if one.turn == latest[one.track]]

@@ -1,0 +1,169 @@
+"""The built-in stop. It finds a run's Slurm job or processes by the log that they write, and by nothing else.
+
+It exits with 0 once they are stopped, with 3 if what writes the log is a relaunch, and with 1 if it cannot tell.
+"""
+
+import argparse
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from rollwatch._writers import Attempt, pid_in
+from rollwatch.daemon.errors import Exit, UserError
+from rollwatch.daemon.processes import Process, ProcessTable, file_id
+from rollwatch.daemon.sources import places
+
+# These only show the output of a job that runs elsewhere, and that would go on without them.
+_VIEWERS = frozenset({"ssh", "kubectl", "docker", "podman", "tail", "journalctl", "sattach", "modal", "sky"})
+_RAY_CLIENT = re.compile(r"\bray job (?:submit|logs)\b")
+_SLURM_SECONDS = 20.0
+_KILL_SECONDS = 10.0
+_SLURM_OUTPUT = re.compile(r"^ *Std(?:Out|Err)=(/.*)$", re.MULTILINE)
+_SLURM_RUN_TIME = re.compile(r"^ *RunTime=(?:(\d+)-)?(\d+):(\d+):(\d+)", re.MULTILINE)
+
+
+def slurm_job_of(logs: list[Path], alive_at: float) -> str | None:
+    """The running job whose output Slurm itself sends to one of these logs."""
+    if not (shutil.which("squeue") and logs):
+        return None
+    files, owners = set(filter(None, map(file_id, logs))), {str(log.stat().st_uid) for log in logs}
+    jobs = {}
+    for job in _ask_slurm(
+        "squeue", "--noheader", "--states=RUNNING", "--format=%A", f"--user={','.join(owners)}"
+    ).split():
+        for record in _ask_slurm("scontrol", "show", "job", job).split("\n\n"):  # an array's id gives all its tasks
+            outputs = (file_id(Path(path)) for path in _SLURM_OUTPUT.findall(record))
+            if record.startswith(f"JobId={job} ") and not files.isdisjoint(outputs):
+                jobs[job] = record
+    if len(jobs) > 1:
+        raise UserError(f"the Slurm jobs {', '.join(jobs)} all write this log", Exit.CHECK_FAILED)
+    for job, record in jobs.items():
+        run_time = _SLURM_RUN_TIME.search(record)
+        days, hours, minutes, seconds = map(int, run_time.groups("0") if run_time else "0000")
+        if ((days * 24 + hours) * 60 + minutes) * 60 + seconds + 1 < time.time() - alive_at:
+            raise UserError(f"Slurm job {job} began after the attempt's last step", Exit.COULD_NOT_CHECK)
+    return next(iter(jobs), None)
+
+
+def launch_of(streams: list[str], alive_at: float) -> list[Process]:
+    """The eldest processes of the one launch that writes these streams."""
+    table = ProcessTable()
+    logs = [Path(file) for stream in streams for file in places.files_of(stream)]
+    recordings = [log for log in logs if _is_a_recording(log)]
+    recorded = (one for log in recordings for one in Attempt.of(log).living_writers())
+    eldest = table.eldest(
+        table.printing_to(logs)
+        or [process for one in recorded if (process := table.by_pid.get(pid_in(one)))]
+        or [one for one in table.holding(logs) if one.is_python and not _relays_a_child(one, table)]
+    )
+    if not eldest:
+        raise UserError("no Slurm job, and no process that we can see on this host, writes its log", Exit.CHECK_FAILED)
+    if viewer := next((one for one in eldest if _is_a_viewer(one)), None):
+        raise UserError(
+            f"its log comes through {viewer.name}, so it needs a `command` that stops it", Exit.CHECK_FAILED
+        )
+    trainers = [one for one in eldest if one.is_python] or eldest
+    outputs = {one.output_file() for one in trainers}  # ranks that were started one by one have a log each
+    if relaunch := next((one for one in trainers if one.started_at > alive_at), None):
+        raise UserError(f"process {relaunch.pid} began after the attempt's last step", Exit.COULD_NOT_CHECK)
+    if any(len({one.group for one in trainers if one.output_file() == file}) > 1 for file in outputs):
+        raise UserError(f"separate launches write its log: {_listed(trainers)}", Exit.CHECK_FAILED)
+    return trainers
+
+
+def stop(launch: list[Process], grace_seconds: float) -> None:
+    """Ask the launch to end, so that it can save and end its own workers. Then end whatever is left of it."""
+    deadline, family = time.monotonic() + grace_seconds, set(_with_descendants(launch))
+    _signal(launch, signal.SIGTERM)
+    _wait_for(launch, deadline)
+    family.update(_with_descendants([one for one in family if one.is_alive]))
+    _signal([one for one in family if one not in launch], signal.SIGTERM)
+    _wait_for(list(family), deadline)
+    _signal(list(family), signal.SIGKILL)
+    if survivors := _wait_for(list(family), time.monotonic() + _KILL_SECONDS):
+        raise UserError(f"SIGKILL has not ended {_listed(survivors)}", Exit.CHECK_FAILED)
+
+
+def main(arguments: list[str]) -> str:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--grace-seconds", type=float, required=True)
+    parser.add_argument("--alive-at", type=float, required=True)
+    parser.add_argument("--dry-run", action="store_true")
+    parser.add_argument("streams", nargs="*")
+    args = parser.parse_args(arguments)
+    consoles = [Path(one) for one in args.streams if places.kind_of(one) == "console" and file_id(Path(one))]
+    if job := slurm_job_of(consoles, args.alive_at):
+        if not args.dry_run:
+            subprocess.run(["scancel", job], check=True, timeout=_SLURM_SECONDS)
+        return f"{'would cancel' if args.dry_run else 'cancelled'} Slurm job {job}"
+    launch = launch_of(args.streams, args.alive_at)
+    if not args.dry_run:
+        stop(launch, args.grace_seconds)
+    return f"{'would stop' if args.dry_run else 'stopped'} {_listed(launch)}"
+
+
+def _ask_slurm(*command: str) -> str:
+    """Nothing, if it does not answer. The run may then still be found among this host's processes."""
+    with suppress(OSError, subprocess.SubprocessError):
+        return os.fsdecode(subprocess.run(command, capture_output=True, check=True, timeout=_SLURM_SECONDS).stdout)
+    return ""
+
+
+def _is_a_recording(log: Path) -> bool:
+    """`rollwatch.log` opens its file only for a moment, but names its processes there."""
+    with suppress(OSError), log.open("rb") as file:
+        return file.read(13) == b'{"rollwatch":'
+    return False
+
+
+def _is_a_viewer(process: Process) -> bool:
+    return process.is_one_of(_VIEWERS) or bool(_RAY_CLIENT.search(" ".join(process.arguments())))
+
+
+def _relays_a_child(process: Process, table: ProcessTable) -> bool:
+    """A sweep's driver or a supervisor holds the logs of trainings that are its children."""
+    return any(one.link("fd/1") != process.link("fd/1") for one in table.children(process) if not _is_a_service(one))
+
+
+def _is_a_service(process: Process) -> bool:
+    return process.link("fd/1") == os.devnull or process.name.startswith("wandb")
+
+
+def _with_descendants(processes: list[Process]) -> list[Process]:
+    """One that has a log of its own may be another run, or a server that other runs use."""
+    table, family = ProcessTable(), list(processes)
+    outputs = {None, *(one.output_file() for one in processes)}
+    for process in family:
+        family += [one for one in table.children(process) if one.output_file() in outputs and one not in family]
+    return family
+
+
+def _signal(processes: list[Process], number: int) -> None:
+    for process in processes:
+        with suppress(ProcessLookupError):
+            if process.is_alive:  # and so its pid has not gone to another
+                os.kill(process.pid, number)
+
+
+def _wait_for(processes: list[Process], deadline: float) -> list[Process]:
+    while (alive := [one for one in processes if one.is_alive]) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return alive
+
+
+def _listed(processes: list[Process]) -> str:
+    return ", ".join(f"{one.name} (pid {one.pid})" for one in processes)
+
+
+if __name__ == "__main__":
+    try:
+        print(main(sys.argv[1:]))
+    except (UserError, OSError, subprocess.SubprocessError) as error:
+        print(f"not stopped: {error}", file=sys.stderr)
+        sys.exit(error.status if isinstance(error, UserError) else Exit.CHECK_FAILED)
