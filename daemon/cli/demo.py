@@ -5,6 +5,7 @@ import asyncio
 import logging
 import tempfile
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from rollwatch.daemon.cli.toy_trainer import toy_steps
@@ -18,6 +19,7 @@ from rollwatch.daemon.store.store import Store
 
 _STEPS = 2000
 _COLLAPSE_STEP = 40
+_RUNS = {"healthy.log": None, "collapsing.log": _COLLAPSE_STEP}
 _GUIDE = """\
 Two made-up runs are training into {logs}.
 `healthy` learns. `collapsing` starts to answer with one token in about {seconds:.0f} seconds.
@@ -56,10 +58,7 @@ def main(args: argparse.Namespace) -> int:
         print(_GUIDE.format(logs=logs, url=url, seconds=_COLLAPSE_STEP * args.step_seconds), flush=True)
 
         async def play_and_watch(store: Store) -> None:
-            runs = {"healthy": None, "collapsing": _COLLAPSE_STEP}
-            players = [
-                asyncio.create_task(_play(logs / f"{name}.log", step, args.step_seconds)) for name, step in runs.items()
-            ]
+            players = [asyncio.create_task(_play(logs / name, step, args.step_seconds)) for name, step in _RUNS.items()]
             await serve(settings, lambda: settings, listener, store, state_dir)
             for player in players:
                 player.cancel()
@@ -70,9 +69,9 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _settings(logs: Path, listen: str) -> Settings:
-    """With no receivers: a made-up failure must not page anyone."""
-    config = Config(sources=(str(logs),), http=Http(listen))
-    return Settings(config, Settings.of(config).access, receivers=[])
+    """Settings under which a made-up failure pages nobody, and any local user may look, as nothing else is watched."""
+    config = Config(sources=tuple(str(logs / name) for name in _RUNS), http=Http(listen))
+    return Settings(config, replace(Settings.of(config).access, has_private_logs=False), receivers=[])
 
 
 async def _play(path: Path, collapse_step: int | None, step_seconds: float) -> None:

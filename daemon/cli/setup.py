@@ -4,6 +4,7 @@ import argparse
 import os
 import pwd
 import re
+import shlex
 import sys
 import tomllib
 from collections.abc import Callable, Iterator
@@ -169,6 +170,8 @@ def _unit(args: argparse.Namespace) -> _Plan:
         text = installing.system_unit(config_path, user and user.pw_name, writable, reads_journal=reads_journal)
         logs = [Path(source) for source in config.sources if source.startswith("/")]
         warnings += _obstacles([Path(sys.executable), config_path, *logs, *writable], user)
+        if user is None or user != _invoking_user():  # whoever installs it will need the secret to see the page
+            steps.append(f"sudo rollwatch status --link --config {shlex.quote(str(config_path))}")
         warnings += [f"create {one} before the service starts" for one in writable if not os.access(one, os.F_OK)]
     return _Plan([File(path, text), *config_files], " && ".join(steps), warnings)
 

@@ -4,12 +4,10 @@ import argparse
 import sys
 import time
 from pathlib import Path
-from urllib.parse import urlencode
 
 from msgspec import Struct
 
-from rollwatch.daemon.cli.client import base_url, fetch, secret_of
-from rollwatch.daemon.config.settings import load_config
+from rollwatch.daemon.cli.client import Client
 from rollwatch.daemon.errors import Exit
 from rollwatch.exporters.cards import cards_of
 from rollwatch.exporters.terminal.parts import STYLES, overview, safe, show, table
@@ -33,18 +31,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--url", "--listen", metavar="URL", help="the daemon's address (default: the config's http.listen)"
     )
     parser.add_argument("--config", type=Path, metavar="FILE", help="take the address and the token from this config")
-    parser.add_argument("--state-dir", metavar="DIR", help="with --link: the daemon's state folder")
+    parser.add_argument("--state-dir", metavar="DIR", help="the daemon's state folder, which holds its secret")
     add_output = parser.add_mutually_exclusive_group().add_argument
     add_output("--json", action="store_true", help="print /api/runs")
-    add_output("--link", action="store_true", help="print a link to the page that lets its holder acknowledge and mute")
+    add_output("--link", action="store_true", help="print a link that lets its holder read, acknowledge and mute")
 
 
 def main(args: argparse.Namespace) -> int:
-    config = load_config(args.config)
+    daemon = Client(args)
     if args.link:
-        print(f"{base_url(args.url, config)}/#{urlencode({'key': secret_of(args)})}")
+        print(daemon.link())
         return Exit.DONE
-    answer = fetch(args.url, config, "runs", _Runs)
+    answer = daemon.fetch("runs", _Runs)
     if args.json:
         sys.stdout.buffer.write(to_json(answer, indent=True))
         return Exit.DONE
@@ -53,7 +51,7 @@ def main(args: argparse.Namespace) -> int:
     show(
         overview(cards_of(answer.runs, time.time())) if answer.runs else "The daemon is up, and has found no logs yet."
     )
-    if jobs := fetch(args.url, config, "jobs", _Jobs).jobs[:_JOBS_SHOWN]:
+    if jobs := daemon.fetch("jobs", _Jobs).jobs[:_JOBS_SHOWN]:
         rows = ([job.status, job.name, job.run or "-", job.summary] for job in jobs)
         show("", table("Latest jobs", ("status", "job", "run", "summary"), rows, left=range(4)))
     return Exit.DONE

@@ -35,16 +35,18 @@ def read_token(http: Http) -> str | None:
 
 
 def own_secret(state_dir: Path, *, if_missing: str | None = None) -> str:
-    """What a change needs where no token is configured. Only the state folder's owner can read it."""
+    """What stands in for a token where none is configured. Only the state folder's owner can read it."""
     path = state_dir / "secret"
     try:
         if if_missing and not (path.exists() and path.stat().st_size):
             write_atomically(path, if_missing.encode(), 0o600)
-        return path.read_text("ascii", "replace").strip()
+        secret = path.read_text("ascii", "replace").strip()
     except OSError as error:
         raise UserError(
-            f"cannot use {path}: {error.strerror}; be the daemon's user, and give its --state-dir"
+            f"cannot use {path}: {error.strerror}; be the daemon's user or root, and give its --state-dir or --config"
         ) from None
+    own_secrets.keep([secret])
+    return secret
 
 
 def secrets_of(config: Config) -> Iterator[str]:

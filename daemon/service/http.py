@@ -9,7 +9,7 @@ from aiohttp import web
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.jobs.requests import AckRequest, MuteRequest, Request
 from rollwatch.daemon.logs import Faults
-from rollwatch.daemon.service.access import Access
+from rollwatch.daemon.service.guard import Guard
 from rollwatch.daemon.service.page_routes import PageRoutes, Studied
 from rollwatch.daemon.service.queries import SeriesQuery
 from rollwatch.exporters.prometheus.scrape import CONTENT_TYPE
@@ -35,11 +35,11 @@ async def _one_by_one(pieces: list[bytes]) -> AsyncIterator[bytes]:
         yield piece
 
 
-def make_app(served: Served, access: Callable[[], Access], own_secret: str, faults: Faults) -> web.Application:
+def make_app(served: Served, guard: Guard, faults: Faults) -> web.Application:
     @web.middleware
-    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-        response: web.StreamResponse | None = access().refusal(request, own_secret)
+    async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
+            response: web.StreamResponse | None = await guard.refusal(request)
             response = await handler(request) if response is None else response
         except web.HTTPException:
             raise
@@ -89,14 +89,14 @@ def make_app(served: Served, access: Callable[[], Access], own_secret: str, faul
     async def jobs(_: web.Request) -> web.Response:
         return _json(to_json({"jobs": served.job_views()}))
 
-    async def health(_: web.Request) -> web.Response:
-        return web.Response(text="ok\n")
+    async def health(request: web.Request) -> web.Response:
+        return web.Response(text="ok\n", headers=guard.proof_for(request))
 
     async def ready(_: web.Request) -> web.Response:
         fault = served.why_not_ready()
         return web.Response(status=503 if fault else 200, text=f"{fault or 'ready'}\n")
 
-    app = web.Application(middlewares=[guard])
+    app = web.Application(middlewares=[guarded])
     routes = {
         "/": page,
         "/metrics": scrape,

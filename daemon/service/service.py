@@ -20,6 +20,7 @@ from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.jobs import requests
 from rollwatch.daemon.logs import log
 from rollwatch.daemon.service.answers import Answers
+from rollwatch.daemon.service.guard import Guard
 from rollwatch.daemon.service.http import make_app
 from rollwatch.daemon.service.job_runs import subject_of
 from rollwatch.daemon.service.parts import Parts, Settings
@@ -58,7 +59,7 @@ class Service:
         self._parts = parts = Parts(settings, store, state_dir, tasks)
         self._answers, self._tasks, self._systemd = Answers(parts), tasks, Notifier()
         self._secret = own_secret(state_dir, if_missing=secrets.token_urlsafe(24))
-        app = make_app(self._answers, lambda: parts.settings.access, self._secret, parts.faults)
+        app = make_app(self._answers, Guard(lambda: parts.settings.access, self._secret, state_dir), parts.faults)
         self._http = web.AppRunner(app, access_log=None, shutdown_timeout=1)
         self._status = ""
 

@@ -1,24 +1,15 @@
 // Acknowledging and muting. A change needs the daemon's secret, which comes in a link or is asked for.
 
-import { amend } from "./address.js";
 import { h } from "./dom.js";
 import { now } from "./feed.js";
 import { faultText, post } from "./live.js";
 import { toggle } from "./parts.js";
 import { refreshAll } from "./resources.js";
+import { forgetSecret, keepSecret, keptSecret } from "./secret.js";
 import { state, update } from "./state.js";
 import { counted, duration, spaced } from "./wording.js";
 
-const SECRET_ITEM = `rollwatch secret ${location.pathname}`;
 const MUTE_HOURS = [1, 2, 8, 24];
-
-/** The secret leaves the address at once, so that a link copied from there does not give it away. */
-export function takeSecretFromAddress() {
-  const secret = new URLSearchParams(location.hash.slice(1)).get("key");
-  if (secret == null) return;
-  sessionStorage.setItem(SECRET_ITEM, secret);
-  amend({});
-}
 
 export function actionButtons({ run, episodes }) {
   const opens = (form) => () => update({ form: state.form === form ? null : form, notice: null });
@@ -106,19 +97,19 @@ function choice(name, label, options) {
 }
 
 function formView({ verb, fields, send }) {
-  const kept = sessionStorage.getItem(SECRET_ITEM);
+  const kept = keptSecret();
   const onsubmit = async (event) => {
     event.preventDefault();
     const given = new FormData(event.target);
     const secret = kept ?? given.get("secret").trim();
     try {
       const notice = await send(given, secret);
-      sessionStorage.setItem(SECRET_ITEM, secret);
+      keepSecret(secret);
       update({ form: null, notice });
       refreshAll();
     } catch (error) {
       const isWrongSecret = [401, 403].includes(error.status);
-      if (isWrongSecret) sessionStorage.removeItem(SECRET_ITEM);
+      if (isWrongSecret) forgetSecret();
       update({ notice: { text: isWrongSecret ? "The daemon does not accept that secret." : faultText(error) } });
     }
   };

@@ -1,6 +1,5 @@
 // Draws the view that the address names, and looks after scroll, focus and keys as the reader moves between views.
 
-import { takeSecretFromAddress } from "./actions.js";
 import { address, amend, linkTo, readAddress } from "./address.js";
 import { compareView } from "./compare.js";
 import { h, patch } from "./dom.js";
@@ -11,6 +10,7 @@ import { overviewView } from "./overview.js";
 import { forgetUnasked, refreshAll } from "./resources.js";
 import { runPage } from "./run.js";
 import { report } from "./saved.js";
+import { takeSecretFromAddress } from "./secret.js";
 import { drawWith, freshChartState, update } from "./state.js";
 import { summaryView } from "./summary.js";
 

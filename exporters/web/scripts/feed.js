@@ -36,6 +36,7 @@ export function connection() {
   const isLate = isLive && answeredAt && waitingSince && performance.now() - waitingSince > LATE_MS;
   return {
     fault: error ? faultText(error) : isLate ? "The daemon is not answering." : null,
+    isLockedOut: error?.status === 401,
     ageSeconds: answeredAt ? (performance.now() - answeredAt) / 1000 : null,
   };
 }

@@ -46,18 +46,18 @@ export function headerView(overview) {
 }
 
 function connectionView(overview) {
-  const { fault, ageSeconds } = connection();
+  const { fault, isLockedOut, ageSeconds } = connection();
   if (!isLive) return overview && `Saved ${moment(overview.now)}`;
   if (!overview && !fault) return badge("unknown", "Connecting");
   const age = overview && h("span.age", { title: "Since the daemon last answered" }, `${duration(ageSeconds)} ago`);
-  return [fault ? badge("critical", "Offline") : badge("ok", "Live"), age];
+  return [fault ? badge("critical", isLockedOut ? "Locked" : "Offline") : badge("ok", "Live"), age];
 }
 
 function bannerView(overview) {
-  const { fault } = connection();
+  const { fault, isLockedOut } = connection();
   if (fault) {
     const age = overview && ` What you see is from ${moment(overview.now)}, and your runs may be unwatched.`;
-    return h("p.banner.critical", { role: "alert" }, h("b", null, fault), age, " Retrying.");
+    return h("p.banner.critical", { role: "alert" }, h("b", null, fault), age, !isLockedOut && " Retrying.");
   }
   const notReady = overview?.not_ready;
   return notReady && h("p.banner.warning", { role: "status" }, `The daemon is not ready: ${notReady}.`);

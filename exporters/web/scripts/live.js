@@ -1,7 +1,9 @@
 // The source of the live page: the daemon.
 
+import { forgetSecret, keptSecret } from "./secret.js";
+
 const TIMEOUT_MS = 10000;
-const SLOW_TIMEOUT_MS = 120000; // for what reads whole histories
+const SLOW_TIMEOUT_MS = 120000; // for what reads whole histories, or waits while a password is typed
 const BATCH_VALUES = 200000;
 const BATCH_KEYS = 20;
 
@@ -57,23 +59,44 @@ async function drain() {
 }
 
 export async function post(path, body, secret) {
-  const headers = { Authorization: `Bearer ${asBytes(secret)}`, "Content-Type": "application/json" };
+  const headers = { ...bearing(secret), "Content-Type": "application/json" };
   const response = await request(path, { method: "POST", headers, body: JSON.stringify(body) }, TIMEOUT_MS);
   if (!response.ok) throw new Refusal((await response.text()).trim(), response.status);
   return response.json();
 }
 
-/** A header holds bytes, and a token may hold any letter. */
-function asBytes(text) {
-  return String.fromCharCode(...new TextEncoder().encode(text));
+/** The header that gives a secret. A header holds bytes, and a token may hold any letter. */
+function bearing(secret) {
+  return { Authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(secret))}` };
 }
 
+let hasBeenAnswered = false;
+let lockout = null; // asking again with nothing new would only bring the browser's password box back
+
 async function get(path, query = [], timeout = TIMEOUT_MS) {
-  const response = await request(query.length ? `${path}?${new URLSearchParams(query)}` : path, {}, timeout);
+  const secret = keptSecret();
+  if (lockout && !secret) throw lockout;
+  const response = await request(
+    query.length ? `${path}?${new URLSearchParams(query)}` : path,
+    secret ? { headers: bearing(secret) } : {},
+    hasBeenAnswered ? timeout : SLOW_TIMEOUT_MS,
+  );
   const { ok, status } = response;
-  if (status === 401) throw new Refusal("The daemon wants a token: reload, and give it as the password.", status);
+  if (status === 401 && secret) {
+    if (keptSecret() === secret) forgetSecret();
+    return get(path, query, timeout); // the browser may know a password that is right
+  }
+  hasBeenAnswered = true;
+  lockout = status === 401 ? new Refusal(await howToGetIn(response), status) : null;
+  if (lockout) throw lockout;
   if (!ok) throw new Refusal(`The daemon's address answers with HTTP ${status}.`, status);
   return response.json();
+}
+
+/** The daemon's own words, since it knows its state folder. A proxy's refusal is a whole page. */
+async function howToGetIn(response) {
+  const isTheDaemons = response.headers.get("WWW-Authenticate")?.includes('realm="rollwatch');
+  return isTheDaemons ? (await response.text()).trim() : "A password is needed: reload, and give it.";
 }
 
 function request(path, options, timeout) {
