@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from itertools import pairwise
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -159,8 +159,11 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True):
         return [_fill(argument, values) for argument in self._template()]
 
     def output_dirs(self, values: Mapping[str, str]) -> list[str]:
-        is_known = self.output_dir is not None and values.keys() >= set(_names(self.output_dir))
-        return [_PLACEHOLDER.sub(lambda found: found[1] or values[found[2]], self.output_dir or "")] if is_known else []
+        """Like every path of the config, a relative one starts from the daemon's folder. It may also be the trainer's."""
+        if self.output_dir is None or not values.keys() >= set(_names(self.output_dir)):
+            return []
+        folder = _PLACEHOLDER.sub(lambda found: found[1] or values[found[2]], self.output_dir)
+        return [folder] if folder.startswith(("/", "~")) else [str(Path(folder).absolute()), folder]
 
     def _template(self) -> list[str]:
         if self.command:

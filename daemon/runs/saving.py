@@ -26,6 +26,7 @@ from rollwatch.processors.history.entries import Contents, History
 from rollwatch.processors.history.recall import recall
 from rollwatch.processors.incidents.alerts import AlertBook
 from rollwatch.processors.life import Life
+from rollwatch.processors.masking import masked_fields
 from rollwatch.processors.state import RunState
 from rollwatch.processors.trimode.diagnostics import TriModeState
 from rollwatch.processors.windows.signals import SignalSet
@@ -153,8 +154,14 @@ def _as(kind: type[Value], twin: Struct) -> Value:
 
 def _packed(stream: Stream) -> _StreamMemory:
     lane = stream.lane
-    held = [(type(item).__name__, Raw(msgpack.encode(item))) for item in lane.held]
-    return _StreamMemory(stream.info, stream.decoder, held, lane.has_more, lane.step, lane.attempt)
+    held = [(type(item).__name__, _masked(item)) for item in lane.held]
+    return _StreamMemory(stream.info, _masked(stream.decoder), held, lane.has_more, lane.step, lane.attempt)
+
+
+def _masked(unjudged: Struct) -> Any:
+    """Encode a struct without its secrets. Text is masked on its way to the processors, and this has not got there."""
+    fields = masked_fields({"state": msgspec.to_builtins(unjudged, builtin_types=(bytes, bytearray))})
+    return Raw(msgpack.encode(fields["state"]))
 
 
 def _unpacked(stored: StoredStream, memory: _StreamMemory) -> Stream:

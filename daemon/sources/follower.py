@@ -93,7 +93,8 @@ class Follower:
         if self._former or self._short_since or any(map(self._has_unfinished_business, self._tracks())):
             self._look_again_at = now
         current = self._current.place if self._current else None
-        cursor = FileCursor(current, [track.place for track in self._former], self._finished)
+        former = [track.place.for_storage() for track in self._former]
+        cursor = FileCursor(current and current.for_storage(), former, self._finished)
         lines_cut, self._lines_cut = self._lines_cut, 0
         unfinished = b"" if current is None or reading.behind_bytes else self._still_line(current, now)
         return replace(reading, cursor=msgspec.msgpack.encode(cursor), lines_cut=lines_cut, unfinished=unfinished)
@@ -247,7 +248,7 @@ class Follower:
         missed = self._open_missed(place, now)
         old.close()
         if copy is None:
-            self._lines_cut += bool(place.splitter.partial)
+            self._lines_cut += place.is_inside_a_line
         self._former += missed if copy is None else [OpenFile(place, copy), *missed]
         self._current = None if at_path is None else _from_the_start(os.dup(at_path), now)
         self._short_since, self._searched = None, False
@@ -269,7 +270,7 @@ class Follower:
         if place.may_be_copy and place.splitter.partial and successor and not successor.place.mark.offset:
             successor.place.splitter = place.splitter
         else:
-            self._lines_cut += bool(place.splitter.partial)
+            self._lines_cut += place.is_inside_a_line
         if place.mark.offset:
             self._finished = [*self._finished[1 - _MARKS_KEPT :], place.mark]
         track.close()

@@ -2,7 +2,7 @@
 
 from msgspec import Struct, msgpack
 
-MAX_RECORD_BYTES = 8 * 2**20  # only pictures and sound come near it, and a torn record waits in the cursor
+MAX_RECORD_BYTES = 8 * 2**20  # only pictures and sound come near it, and a torn record waits in memory
 _MARK = b"\0\0"  # no block of lines begins so
 
 

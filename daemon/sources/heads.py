@@ -47,6 +47,9 @@ class Refused(Struct, tag="refused"):
     def flush(self) -> None:
         pass
 
+    def rewound(self) -> tuple["Refused", int]:
+        return self, 0
+
 
 Framer = TfRecords | WandbRecords | ParquetFile | Refused
 

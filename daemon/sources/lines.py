@@ -8,7 +8,9 @@ import re
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
+from rollwatch.daemon import own_secrets
 from rollwatch.daemon.sources.frames import as_block
 from rollwatch.daemon.sources.heads import Framer, recognise
 
@@ -49,6 +51,22 @@ class LineSplitter(Struct):
         """Whether the unfinished line is a dict or a list with nothing missing, as `json.dump` leaves one."""
         text = bytes(self.partial).strip().removeprefix(codecs.BOM_UTF8)
         return text[:1] + text[-1:] in (b"{}", b"[]") and b":" in text and 0 < text.count(b"{") == text.count(b"}")
+
+    def rewound(self) -> tuple["LineSplitter", int]:
+        """Itself as it was before the unfinished line or record, and how many bytes it has been fed since."""
+        if self.framer is not None:
+            framer, held_bytes = self.framer.rewound()
+            return LineSplitter(framer=framer), held_bytes
+        if self.encoding is None or self.codec_state is None:
+            return replace(self, partial=bytearray()), len(self.partial)
+        (undecoded, byte_order), without_mark = self.codec_state, f"{self.encoding[:6]}-le"
+        held_bytes = len(self.partial.decode(errors="replace").encode(without_mark)) + len(undecoded)
+        return replace(self, partial=bytearray(), codec_state=(b"", byte_order)), held_bytes
+
+    def masked(self) -> "LineSplitter":
+        """Itself with no secret in the unfinished line, for one that cannot be read again."""
+        text = own_secrets.mask(self.partial.decode(errors="surrogateescape"))
+        return replace(self, partial=bytearray(text, "utf-8", "surrogateescape"))
 
     def _hold_until_recognised(self, data: bytes, *, is_whole: bool) -> bytes:
         """Everything so far, once it is known what kind of file this is."""

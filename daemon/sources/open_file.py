@@ -11,6 +11,7 @@ from typing import Annotated
 from zlib import crc32
 
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
 from rollwatch.daemon.sources.lines import LineSplitter
 
@@ -37,6 +38,18 @@ class ReadPosition(Struct):
     modified_ns: int = 0
     grew_at: float = 0.0
     may_be_copy: bool = False  # copytruncate can cut a line, which the next file then finishes
+    withheld_bytes: Annotated[int, Meta(ge=0, le=2**26)] = 0  # those before the mark that the splitter needs again
+
+    @property
+    def is_inside_a_line(self) -> bool:
+        return bool(self.splitter.partial) or (self.withheld_bytes > 0 and self.splitter.framer is None)
+
+    def for_storage(self) -> "ReadPosition":
+        """Half a line cannot be masked, since half a secret has no shape. So it is left out, and read again."""
+        splitter, held_bytes = self.splitter.rewound()
+        if held_bytes > self.mark.offset:  # the line began in a file that has been rotated away
+            return replace(self, splitter=self.splitter.masked())
+        return replace(self, splitter=splitter, withheld_bytes=self.withheld_bytes + held_bytes)
 
 
 class TruncatedError(Exception):
@@ -62,6 +75,9 @@ class OpenFile:
         window = os.pread(fd, span + most_bytes, mark.offset - span)
         if (crc32(head[:span]), crc32(window[:span])) != (mark.head_hash, mark.tail_hash):
             raise TruncatedError
+        if place.withheld_bytes:
+            place.splitter.feed(os.pread(fd, place.withheld_bytes, max(mark.offset - place.withheld_bytes, 0)))
+            place.withheld_bytes = 0
         end = self._before_fresh_nuls(window, span, now) if len(window) < span + most_bytes else len(window)
         self.behind_bytes = max(status.st_size - (mark.offset - span + len(window)), 0)
         place.modified_ns = status.st_mtime_ns

@@ -5,7 +5,7 @@ from msgspec import Struct
 from rollwatch.daemon.sources.frames import Frames, refusal
 
 SIGNATURE = b"PAR1"
-MAX_PARQUET_BYTES = 32 * 2**20  # one step's completions take a few MiB at most, and the file waits in the cursor
+MAX_PARQUET_BYTES = 32 * 2**20  # one step's completions take a few MiB at most, and the file waits in memory
 
 
 class ParquetFile(Struct, tag="parquet"):
@@ -24,6 +24,9 @@ class ParquetFile(Struct, tag="parquet"):
     def flush(self) -> Frames | None:
         cut_short = refusal("This Parquet file has no footer. Read it again once it has been written in full.")
         return None if self.is_done else self._end(cut_short)
+
+    def rewound(self) -> tuple["ParquetFile", int]:
+        return ParquetFile(is_done=self.is_done), len(self.so_far)
 
     def _has_footer(self) -> bool:
         """It ends with a NUL, its own length and the signature. A completion could hold the last of these."""

@@ -191,6 +191,5 @@ class JournalSource:
         behind = not is_quiet and (written_at is None or written_at < self._started_at)
         written_at = time.time() if is_quiet else written_at
         block = self._cursor.splitter.feed(bytes(text))
-        return Reading(
-            block, len(text), False, int(behind), written_at, msgspec.msgpack.encode(self._cursor), unreadable
-        )
+        cursor = msgspec.msgpack.encode(JournalCursor(self._cursor.after, self._cursor.splitter.masked()))
+        return Reading(block, len(text), False, int(behind), written_at, cursor, unreadable)

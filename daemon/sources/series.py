@@ -54,7 +54,8 @@ class SeriesFollower:
             reading = self._read_on(most_bytes, now)
         except OSError as error:
             self._unread, reading = [], Reading(error=error.strerror)
-        return replace(reading, cursor=msgpack.encode(self._cursor))
+        stored = {name: place.for_storage() for name, place in self._cursor.places.items()}
+        return replace(reading, cursor=msgpack.encode(replace(self._cursor, places=stored)))
 
     def close(self) -> None:
         """Nothing is held open."""

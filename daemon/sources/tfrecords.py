@@ -53,6 +53,9 @@ class TfRecords(Struct, tag="tfrecords"):
     def flush(self) -> None:
         """A torn tail is a record that its writer had not finished, and no damage."""
 
+    def rewound(self) -> tuple["TfRecords", int]:
+        return TfRecords(is_lost=self.is_lost), len(self.tail)
+
 
 def _length_in(header: bytes) -> int | None:
     """None if the header is cut or damaged, or announces more than we would keep."""

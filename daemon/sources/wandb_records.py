@@ -4,6 +4,7 @@ import struct
 from zlib import crc32
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rollwatch.daemon.sources.frames import MAX_RECORD_BYTES, Frames
 
@@ -19,6 +20,7 @@ class WandbRecords(Struct, tag="wandb"):
     position: int = 0  # of the tail in the file
     next_chunk: int = _FILE_HEADER_BYTES  # its position, which may lie beyond what has been read
     record: bytearray | None = None  # the parts so far of one that spans blocks
+    record_at: int = 0  # where that one begins
     is_lost: bool = False  # since the last good record. A damaged stretch counts once.
 
     def feed(self, data: bytes) -> Frames:
@@ -31,6 +33,7 @@ class WandbRecords(Struct, tag="wandb"):
                 self.record, self.is_lost = None, True
             if part in (_WHOLE, _FIRST):
                 self.record, self.is_lost = bytearray(), False
+                self.record_at = self.next_chunk - _CHUNK_HEADER.size - len(body)
             if self.record is not None:
                 self.record += body
                 if part in (_WHOLE, _LAST):
@@ -42,6 +45,12 @@ class WandbRecords(Struct, tag="wandb"):
 
     def flush(self) -> None:
         """A torn tail is a record that its writer had not finished, and no damage."""
+
+    def rewound(self) -> tuple["WandbRecords", int]:
+        if self.record is None:
+            return replace(self, tail=b""), len(self.tail)
+        before = WandbRecords(position=self.record_at, next_chunk=self.record_at)
+        return before, self.position + len(self.tail) - self.record_at
 
     def _take_chunk(self, data: bytes) -> tuple[int | None, bytes] | None:
         """Its part, which is None if it is damaged, and its body. None until all of it is there."""

@@ -16,6 +16,7 @@ from rollwatch.daemon.store.upgrades import UPGRADES, Upgrade
 from rollwatch.daemon.store.verify import verify
 
 FILE_NAME = "state.sqlite3"
+_PRIVATE = 0o600
 
 
 @dataclass
@@ -78,6 +79,15 @@ def _read_only(path: Path) -> sqlite3.Connection:
     return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)
 
 
+def _keep_private(path: Path) -> None:
+    """The user may have made the folder, and left it open. SQLite gives the files that it adds the database's mode."""
+    if not path.exists():
+        path.touch(_PRIVATE)
+    for file in path.parent.glob(f"{path.name}*"):
+        with suppress(OSError):  # a file system may have no modes
+            file.chmod(file.stat().st_mode & _PRIVATE)
+
+
 class Database:
     def __init__(self, folder: Path, upgrades: Sequence[Upgrade] = UPGRADES) -> None:
         self.path, self._upgrades = folder / FILE_NAME, upgrades
@@ -89,7 +99,8 @@ class Database:
                 return False
             raise UserError("another file has taken its place")
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with closing(sqlite3.connect(copy_path := self.path.with_suffix(".restored"))) as copy:
+        (copy_path := self.path.with_suffix(".restored")).touch(_PRIVATE)
+        with closing(sqlite3.connect(copy_path)) as copy:
             self._connection.backup(copy)
         self.close()
         for stale in self.path.parent.glob(f"{FILE_NAME}-*"):
@@ -164,14 +175,15 @@ class Database:
                 f"another rollwatch is using {self.path.parent}; stop it, or give this one its own --state-dir"
             ) from None
         try:
-            version = self._inspect(len(upgrades)) if self.path.exists() else 0
+            _keep_private(self.path)
+            version = self._inspect(len(upgrades))
             self._connection = sqlite3.connect(self.path, check_same_thread=False, timeout=1)
             on_failure.callback(self._connection.close)
             self._connection.executescript(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16000000;"
             )
             self._upgrade(upgrades[version:], len(upgrades))
-        except sqlite3.OperationalError as error:
+        except (sqlite3.OperationalError, OSError) as error:
             raise UserError(
                 f"cannot open the state file {self.path}: {error}; it needs a writable local disk"
             ) from None

@@ -56,6 +56,7 @@ class Worker:
 
     def _start(self) -> ClientProcess:
         self._scratch.mkdir(parents=True, exist_ok=True)
+        self._folder.chmod(0o700)  # the state folder may be open to others
         return self._stack.enter_context(client_process(_FETCH, [str(self._folder)], self._scratch))
 
 
