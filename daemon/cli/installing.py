@@ -19,7 +19,15 @@ from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.errors import UserError
 
 _USUAL_ALERTMANAGER = "127.0.0.1:9093"
-_SLACK_TEXT = "{{ range .Alerts }}{{ .Annotations.summary }} {{ .Annotations.description }}\n{{ end }}"
+# Alertmanager calls an alert resolved, in green, even if its run has died. It cannot tell that from a recovery.
+_IF_FIRING = '{{ if eq .Status "firing" }}'
+_CHAT_TITLE = _IF_FIRING + "FIRING{{ else }}CLOSED{{ end }}: {{ .CommonLabels.alertname }} {{ .CommonLabels.run }}"
+_CHAT_TEXT = (
+    "{{ range .Alerts }}" + _IF_FIRING + "{{ .Annotations.summary }} {{ .Annotations.description }}{{ else }}"
+    "This need not be a recovery: an alert also closes when its run ends or is stopped. It was: "
+    "{{ .Annotations.summary }}{{ end }}\n{{ end }}"
+)
+_SLACK_COLOUR = _IF_FIRING + "danger{{ else }}#667085{{ end }}"
 
 
 @dataclass(frozen=True)
@@ -122,10 +130,11 @@ def prometheus_config(targets: Sequence[str], token_file: Path | None, alertmana
 
 
 def alertmanager_config(url: str, chat_format: str) -> str:
+    slack = {"api_url": url, "title": _CHAT_TITLE, "fallback": _CHAT_TITLE, "text": _CHAT_TEXT, "color": _SLACK_COLOUR}
     key, settings = {
         "json": ("webhook_configs", {"url": url}),
-        "slack": ("slack_configs", {"api_url": url, "text": _SLACK_TEXT}),
-        "discord": ("discord_configs", {"webhook_url": url}),
+        "slack": ("slack_configs", slack),
+        "discord": ("discord_configs", {"webhook_url": url, "title": _CHAT_TITLE, "message": _CHAT_TEXT}),
     }[chat_format]
     line = f"{key}: {_literal([{**settings, 'send_resolved': True}])}"
     return _with_line(monitoring_file("alertmanager.yml"), "webhook_configs:", line)

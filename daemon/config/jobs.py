@@ -159,7 +159,7 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True):
         return [_fill(argument, values) for argument in self._template()]
 
     def output_dirs(self, values: Mapping[str, str]) -> list[str]:
-        """Like every path of the config, a relative one starts from the daemon's folder. It may also be the trainer's."""
+        """A relative one starts from the daemon's working folder, like all of the config, or else the trainer's."""
         if self.output_dir is None or not values.keys() >= set(_names(self.output_dir)):
             return []
         folder = _PLACEHOLDER.sub(lambda found: found[1] or values[found[2]], self.output_dir)
