@@ -43,21 +43,20 @@ name = "stop"
 on = "alert"
 severity = "critical"
 rules = ["reward_zero", "reward_collapse", "no_signal"]
-command = ["sh", "-c", 'kill "$(cat "$1")"', "sh", {pid_file}]
+stop = true
 """
 _AFTERMATH_SECONDS = 30
 
 
 def rescue(python: str, way: str, folder: Path) -> tuple[str, bool]:
     """What happened, and whether that was right."""
-    watched, kept, pid_file, times = (folder / name for name in ("grpo", "kept", "pid", "times"))
+    watched, kept, times = (folder / name for name in ("grpo", "kept", "times"))
     watched.mkdir(parents=True)
     config, receiver = folder / "config.toml", Receiver()
-    config.write_text(CONFIG.format(kept=json.dumps(str(kept)), pid_file=json.dumps(str(pid_file))))
+    config.write_text(CONFIG.format(kept=json.dumps(str(kept))))
     job = shlex.join(map(str, [python, JOB, "--times", times, "--steps", STEPS, "--death-step", DEATH_STEP]))
     with Daemon(folder / "daemon", watched, "--config", config, "--webhook", receiver.url) as daemon:
         training = subprocess.Popen(["sh", "-c", LAUNCHES[way].format(job=job)], cwd=watched, env=ENVIRONMENT)
-        pid_file.write_text(str(training.pid))
         wait_for(lambda: receiver.received or training.poll() is not None, pause=0.05)
         announced_at = time.time()
         was_stopped, stopped_at = training.wait() == -signal.SIGTERM, time.time()

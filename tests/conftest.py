@@ -39,6 +39,13 @@ def pytest_runtest_makereport(item):
 
 
 @pytest.fixture
+def tmp_path(tmp_path):
+    """Checkpoints are looked for up to two folders above a log, and other tests' have the same made-up records."""
+    (folder := tmp_path / "a/b").mkdir(parents=True)
+    return folder
+
+
+@pytest.fixture
 def start_daemon(tmp_path_factory):
     """Starts `rollwatch run` with the given arguments. A daemon that logged a traceback fails the test."""
     daemons = []

@@ -111,13 +111,13 @@ class _Trial:
     def _proof_of(self, candidate: Candidate) -> tuple[int, int, int] | None:
         """The attempt, the trainer's step and the run's step of a checkpoint that the log does not name."""
         disk, search = candidate.disk, self._search
+        # A log that names its saves has named all that are its own.
+        named_steps = {save.step for save in search.saves if save.origin == "saved" and save.path}
         if disk.state is not None:
             placed = self._placed(disk.state)
-            return None if isinstance(placed, str) else (placed[0], disk.state.step, placed[1])
-        # slime numbers `iter_N` by rollout, and a log that names its saves has named all that are its own.
-        is_unaccounted = disk.path.name.startswith(("iter_", "checkpoint-")) or any(
-            save.origin == "saved" and save.path for save in search.saves
-        )
+            is_a_twins = bool(named_steps) and disk.state.step not in named_steps and not candidate.is_certain
+            return None if isinstance(placed, str) or is_a_twins else (placed[0], disk.state.step, placed[1])
+        is_unaccounted = named_steps or disk.path.name.startswith(("iter_", "checkpoint-"))  # slime counts rollouts
         if is_unaccounted or candidate.is_contested or not candidate.is_certain:
             return None
         is_passed = (step := disk.number) < search.step and not self._precedes_a_later_step(disk)

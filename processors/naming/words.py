@@ -53,6 +53,14 @@ def words_in(text: str) -> list[str]:
 
 
 @lru_cache(maxsize=4096)
+def scores_the_task(component: str) -> bool:
+    """Whether a reward component says if the answer was right, rather than how it looked."""
+    words = word_set(" ".join(words_in(component)))
+    is_of_the_outcome = words & word_set("accuracy correct correctness outcome success solve solved pass verifiable")
+    return bool(is_of_the_outcome) and words.isdisjoint(word_set("format length count tag tags token penalty"))
+
+
+@lru_cache(maxsize=4096)
 def is_of_validation(key: str) -> bool:
     """`test` and `valid` say so only in front, since `unit_test_reward` and `json_valid` are of training."""
     words, scopes = words_in(key), key.lower().split("/")[:-1]

@@ -6,10 +6,10 @@ from rollwatch.processors.rules.change import SIGMAS, Change, find_change, follo
 from rollwatch.processors.rules.progress import (
     fall_that_matters,
     gain_of,
+    harms_the_run,
     has_small_batches,
     is_supervised,
     sample_spread,
-    total_fell_since,
 )
 from rollwatch.processors.rules.rewards import title_of
 from rollwatch.processors.rules.streaks import KNOWN_PAST
@@ -94,7 +94,7 @@ class RewardCollapse(Rule, frozen=True):
         if name != "reward" and (total := run.signals.mean("reward", 3)) is not None:
             text += f", with the total at {number(total)}"
         is_harmless = name != "reward" and (
-            run.signals[name].high() < 0 or not total_fell_since(run, change.onset_step)
+            run.signals[name].high() < 0 or not harms_the_run(run, name, change.onset_step)
         )
         series = run.signals[name]
         # A few hard prompts in a row can look like a collapse, so with small batches it must last.

@@ -58,7 +58,7 @@ class Stall(Rule, frozen=True):
         begun = life.state == "running" or (life.state == "waiting" and life.bar_step is not None)
         if tick is None or tick.read_error or life.last_progress is None or not begun or run.input_ended:
             # Only progress ends a stall. Losing sight of the log, or reading an error in it, does not.
-            if firing and begun and (life.last_progress or 0.0) <= (firing.fired_at or 0.0):
+            if firing and begun and (life.last_progress or 0.0) < (firing.fired_at or 0.0):
                 return Finding(firing.severity, firing.text, None)
             return None
         if life.fell_silent_on_request() and life.suspect is None:

@@ -8,7 +8,8 @@ from statistics import fmean
 from typing import Literal
 
 from rollwatch.processors import limits
-from rollwatch.processors.rules.change import find_change
+from rollwatch.processors.naming.words import scores_the_task
+from rollwatch.processors.rules.change import best_of, find_change
 from rollwatch.processors.rules.streaks import Streak
 from rollwatch.processors.state import RunState
 from rollwatch.processors.windows.series import Series
@@ -23,7 +24,7 @@ _WANDER = 2.0
 _WANDER_AFTER_A_GAIN = 0.5
 _SIDE_EVIDENCE_SHARE = 0.3  # a fall that only backs up another rule can be smaller, and less sure
 _SIDE_EVIDENCE_SIGMAS = 4.0
-_RECORDS_BEFORE = 10
+_RECORDS_COMPARED = 10
 
 
 def gain_of(series: Series) -> float:
@@ -56,19 +57,26 @@ def reward_trend(run: RunState) -> Literal["rose", "fell", "flat"] | None:
     return "rose" if gain and reward.mean(best.count) > best.height - gain / 2 else "flat"
 
 
-def total_fell_since(run: RunState, step: int) -> bool:
-    """Whether the total reward is clearly lower than before this step. If not, a component's fall has cost nothing.
+def harms_the_run(run: RunState, component: str, onset_step: int) -> bool:
+    """Whether a component's fall is the run's too. It may be logged with weight 0, or be traded for a better one."""
+    total = _shift(reward, onset_step) if (reward := run.signals.get("reward")) else "fell"
+    if scores_the_task(component):  # another may hide its fall, as when a format is gamed
+        return total != "rose"
+    tasks = (run.signals[name] for name in run.signals.rewards if scores_the_task(name))
+    return total == "fell" and all(_shift(task, onset_step) != "rose" for task in tasks)
 
-    A component may be logged with weight 0, or be traded for another. With no total, nothing speaks for the run.
-    """
-    if (total := run.signals.get("reward")) is None:
-        return True
-    onset = bisect_left(total.steps, step)
-    before, since = total.values[:onset][-_RECORDS_BEFORE:], total.values[onset:][-_RECORDS_BEFORE:]
+
+def _shift(series: Series, step: int) -> Literal["rose", "fell", "flat"]:
+    """How the latest values compare with those just before a step, beyond noise."""
+    onset = bisect_left(series.steps, step)
+    before, since = series.values[:onset][-_RECORDS_COMPARED:], series.values[onset:][-_RECORDS_COMPARED:]
+    if not before and (best := best_of(series)) is not None:  # the step has left the window
+        before = [best]
     if not before or not since:
-        return reward_trend(run) == "fell"
-    error = robust_noise(total.values) * math.sqrt(1 / len(before) + 1 / len(since))
-    return fmean(before) - fmean(since) > _SIDE_EVIDENCE_SIGMAS * error
+        return "flat"
+    least = _SIDE_EVIDENCE_SIGMAS * robust_noise(series.values) * math.sqrt(1 / len(before) + 1 / len(since))
+    rise = fmean(since) - fmean(before)
+    return "rose" if rise > least else "fell" if rise < -least else "flat"
 
 
 def is_supervised(run: RunState) -> bool:

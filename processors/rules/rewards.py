@@ -3,7 +3,7 @@
 from rollwatch.processors.incidents.alerts import Alert, Finding
 from rollwatch.processors.rules.base import Records, Rule, Share
 from rollwatch.processors.rules.change import best_of
-from rollwatch.processors.rules.progress import is_distillation, patience, total_fell_since
+from rollwatch.processors.rules.progress import harms_the_run, is_distillation, patience
 from rollwatch.processors.rules.streaks import KNOWN_PAST, Streak, rate_of, trailing
 from rollwatch.processors.state import RunState
 from rollwatch.processors.vocabulary import COMPONENT_PREFIX
@@ -112,7 +112,7 @@ class RewardZero(Rule, frozen=True):
             usual = number(sum(before) / len(before))
             text = f"{title_of(name)} stopped paying: it is stuck at 0 (it was {usual})"
             grave = streak.is_unlikely() and (
-                is_total or (_is_material(run, series) and total_fell_since(run, streak.onset_step))
+                is_total or (_is_material(run, series) and harms_the_run(run, name, streak.onset_step))
             )
             return Finding("critical" if grave else "warning", text, streak.onset_step, subject=name)
         # With no past to compare, a sparse reward that is yet to be found looks the same for a while.

@@ -24,6 +24,7 @@ def train(first, last, is_first_process=True):
             callback.on_log(args, state, None, logs={"loss": 0.1, "reward": 0.5, "epoch": state.global_step / 100})
         if state.global_step % 10 == 0:
             Path(f"out/checkpoint-{state.global_step}").mkdir(parents=True)
+            Path(f"out/checkpoint-{state.global_step}/model.safetensors").write_text("weights")
             shutil.rmtree(f"out/checkpoint-{state.global_step - 20}", ignore_errors=True)
             callback.on_save(args, state, None)
     if last == 40:

@@ -58,7 +58,9 @@ def test_a_crash_in_a_save_offers_the_checkpoint_before_it():
     assert NO_CHECKPOINT not in incident.message
 
 
-@pytest.mark.parametrize("failure", [saving(30) + TRACEBACK, collapsed(31, 40)], ids=["crash", "collapse"])
+@pytest.mark.parametrize(
+    "failure", [saving(30) + TRACEBACK, collapsed(31, 35) + saving(35) + collapsed(36, 40)], ids=["crash", "collapse"]
+)
 def test_an_incident_says_once_that_there_is_no_good_checkpoint(failure):
     (incident,) = judged(trl(1, 30) + failure).incidents
     assert (incident.checkpoint, incident.message.count(NO_CHECKPOINT)) == (None, 1)

@@ -123,7 +123,9 @@ def test_overfitting_names_the_best_evaluation_and_its_checkpoint():
         f"Saving model checkpoint to out/checkpoint-{10 * n}\n"
         for n, loss in enumerate([1.2, 1.05, 1.0, 1.1, 1.25, 1.35], 1)
     )
-    assert "its best, 1 at step 30 (out/checkpoint-30), to 1.35" in alerts("".join(epochs))["overfitting"].message
+    (incident,) = judged("".join(epochs)).incidents
+    assert "its best, 1 at step 30, to 1.35" in incident.message
+    assert incident.checkpoint.path == "out/checkpoint-30"
 
 
 def test_a_run_whose_reward_was_never_seen_is_not_ok():

@@ -224,7 +224,7 @@ def test_the_last_checkpoint_is_the_one_before_the_onset():
 
 
 def asked_to_stop(watch, **request):
-    watch.pipeline.state.run.life.note_stop_request(StopRequested(watch.now, **request))
+    watch.pipeline.state.run.life.note_stop_request(StopRequested(watch.now, "stop", ended_at=watch.now, **request))
     return watch
 
 

@@ -194,6 +194,7 @@ def test_event_files_of_one_folder_are_one_stream_and_an_earlier_one_may_go_on(s
 def test_each_new_checkpoint_gives_only_what_is_new(start_daemon, tmp_path):
     daemon = start_daemon(tmp_path)
     for records in 5, 10, 15:
+        write(tmp_path, f"out/checkpoint-{10 * records}/model.safetensors", "weights")
         write(tmp_path, f"out/checkpoint-{10 * records}/trainer_state.json", state(rows(1, records)))
         wait_for_outline(daemon, {"out": (records, 1, "running")})
     assert [one["path"] for one in daemon.runs()["out"]["checkpoints"]] == [

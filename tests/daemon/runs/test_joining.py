@@ -107,6 +107,12 @@ def test_an_incident_of_a_run_that_is_joined_to_another_is_closed(start_daemon, 
 
 
 def test_the_config_joins_what_cannot_be_guessed(start_daemon, tmp_path):
+    def counts(runs):
+        return {
+            run["name"]: (run["train_records"], *(run["signals"].get(one, {}).get("count") for one in ("loss", "reward")))
+            for run in runs
+        }
+
     append(tmp_path / "learner.log", "".join(f'{{"step": {n}, "loss": 0.5}}\n' for n in range(1, 10)))
     append(tmp_path / "sampler.log", "".join(f'{{"step": {n}, "reward": 0.5}}\n' for n in range(1, 10)))
     (config := tmp_path / "rollwatch.toml").write_text("")
@@ -114,9 +120,9 @@ def test_the_config_joins_what_cannot_be_guessed(start_daemon, tmp_path):
     daemon.read("learner", 9), daemon.read("sampler", 9), daemon.stop()
     config.write_text(f"[[run]]\nname = 'both'\nfiles = ['{tmp_path}/learner.log', '{tmp_path}/sam*.log']")
     daemon.start()
-    wait_for_outline(daemon, {"both": (9, 1, "running")})
-    for run in daemon.runs()["both"], *reported(tmp_path, "--config", config):
-        assert (run["name"], run["signals"]["loss"]["count"], run["signals"]["reward"]["count"]) == ("both", 9, 9)
+    # Either log alone gives nine records, and the other then amends them.
+    eventually(lambda: counts(daemon.runs().values()) == {"both": (9, 9, 9)})
+    assert counts(reported(tmp_path, "--config", config)) == {"both": (9, 9, 9)}
 
 
 def test_one_file_is_one_stream_however_it_is_reached(start_daemon, tmp_path):
