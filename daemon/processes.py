@@ -3,7 +3,7 @@
 import os
 import stat
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -85,7 +85,12 @@ class ProcessTable:
 
     def printing_to(self, logs: Collection[Path]) -> list[Process]:
         """Those whose output ends in one of these files, directly or through pipes, less shells and filters."""
-        found = [one for one in self.by_pid.values() if _writes_to(one, "12", logs)]
+        files = _by_name(logs)
+        found = [
+            one
+            for one in self.by_pid.values()
+            if _writes_to(one, one.descriptors() if one.name == "tee" else ("1", "2"), files)
+        ]
         for process in found:
             if process.is_one_of(_FILTERS) and (pipe := process.link("fd/0")).startswith("pipe:"):
                 feeding = (one for one in self.by_pid.values() if pipe in (one.link("fd/1"), one.link("fd/2")))
@@ -94,7 +99,8 @@ class ProcessTable:
 
     def holding(self, logs: Collection[Path]) -> list[Process]:
         """Those that have one of these files open for writing, in any way."""
-        return [one for one in self.by_pid.values() if _writes_to(one, one.descriptors(), logs)]
+        files = _by_name(logs)
+        return [one for one in self.by_pid.values() if _writes_to(one, one.descriptors(), files)]
 
     def ancestors(self, process: Process) -> Iterator[Process]:
         for _ in self.by_pid:  # pids that were reused while the table was read could form a circle
@@ -117,12 +123,19 @@ def file_id(path: Path) -> FileId | None:
     return None
 
 
-def _writes_to(process: Process, descriptors: Collection[str], logs: Collection[Path]) -> bool:
+def _by_name(logs: Collection[Path]) -> dict[str, set[FileId]]:
+    """A process has a file open under its real name, though we may watch it through a link."""
+    files: dict[str, set[FileId]] = {}
+    for log in logs:
+        if identity := file_id(log):
+            files.setdefault(log.resolve().name, set()).add(identity)
+    return files
+
+
+def _writes_to(process: Process, descriptors: Collection[str], files: Mapping[str, set[FileId]]) -> bool:
     """The name is compared first, since asking a stranger's file for its inode may hang on a dead mount."""
     return any(
-        process.may_write(number) and file_id(_PROC / f"{process.pid}/fd/{number}") == (file_id(log) or ())
+        process.may_write(number) and file_id(_PROC / f"{process.pid}/fd/{number}") in files[name]
         for number in descriptors
-        for name in [Path(process.link(f"fd/{number}")).name]
-        for log in logs
-        if log.name == name
+        if (name := Path(process.link(f"fd/{number}")).name) in files
     )

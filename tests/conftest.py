@@ -5,6 +5,7 @@ import socket
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.jobs import Launch
 from tests.support.processes import Daemon
 from tests.support.receiver import Receiver
 
@@ -59,6 +60,15 @@ def start_daemon(tmp_path_factory):
         daemon.kill()
     for daemon in daemons:
         assert "Traceback" not in daemon.log_text()
+
+
+@pytest.fixture
+def launch():
+    """Starts a `Launch`, and ends whatever is left of it."""
+    launches = []
+    yield lambda *arguments: launches.append(Launch(*arguments)) or launches[-1]
+    for one in launches:
+        one.end()
 
 
 @pytest.fixture

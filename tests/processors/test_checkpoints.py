@@ -64,3 +64,39 @@ def test_a_crash_in_a_save_offers_the_checkpoint_before_it():
 def test_an_incident_says_once_that_there_is_no_good_checkpoint(failure):
     (incident,) = judged(trl(1, 30) + failure).incidents
     assert (incident.checkpoint, incident.message.count(NO_CHECKPOINT)) == (None, 1)
+
+
+def test_a_run_that_never_saves_hears_nothing_of_checkpoints():
+    run = judged(trl(1, 30) + collapsed(31, 40) + TRACEBACK)
+    assert "checkpoint" not in run.verdict + "".join(incident.message for incident in run.incidents)
+
+
+RESTART = "***** Running training *****\n"
+FIRST_ATTEMPT = trl(1, 20) + saving(20) + trl(21, 30) + collapsed(31, 35) + saving(35) + collapsed(36, 40)
+
+
+@pytest.mark.parametrize(
+    ("then", "step"),
+    [
+        (RESTART + "Continuing training from global step 20\n" + trl(21, 50) + collapsed(51, 60), 20),
+        (RESTART + "Continuing training from global step 35\n" + collapsed(36, 60), 20),
+        (RESTART + trl(1, 50) + collapsed(51, 60), None),
+        ("Deleting older checkpoint [out/checkpoint-20] due to args.save_total_limit\n", None),
+    ],
+    ids=["rolled back", "resumed into the collapse", "begun afresh", "deleted since the alert"],
+)
+def test_the_checkpoint_is_of_this_line_of_attempts_from_before_the_fault_and_still_there(then, step):
+    run = judged(FIRST_ATTEMPT + then)
+    assert run.incidents[-1].checkpoint == run.resume_from
+    assert (run.resume_from and run.resume_from.step) == step
+
+
+@pytest.mark.parametrize("time", ["", "[2026-06-10 10:00:00.123456] "])
+def test_megatrons_saves_and_deletions_are_seen_with_or_without_a_time(time):
+    def said(done, iteration, preposition):
+        return (
+            f"  {time}successfully {done} checkpoint from iteration {iteration:7} {preposition} /c [ t 1/1, p 1/1 ]\n"
+        )
+
+    text = trl(1, 10) + said("saved", 9, "to") + trl(11, 20) + said("saved", 19, "to") + said("deleted", 9, "at")
+    assert [(one.step, one.path) for one in judged(text).checkpoints] == [(20, "/c/iter_0000019")]

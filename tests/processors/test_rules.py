@@ -134,3 +134,17 @@ def test_clipping_far_below_the_cap_is_explained():
 def test_simulated_healthy_runs_raise_no_critical():
     raised = {seed: [one.message for one in alerts_of(seed, 400) if one.severity == "critical"] for seed in range(48)}
     assert {seed: messages for seed, messages in raised.items() if messages} == {}
+
+
+@pytest.mark.parametrize("falls_to", [0.05, 0.0])
+@pytest.mark.parametrize("weight", [0, 1])
+def test_a_component_that_falls_while_accuracy_rises_is_never_critical(weight, falls_to):
+    def steps(first, last, accuracy, words):
+        def noisy(value):
+            return lambda step: value * (1 + step % 3 / 50)
+
+        total = noisy(accuracy + weight * words)
+        return trl(first, last, accuracy=noisy(accuracy), format=noisy(words), reward=total, reward_std=0.2)
+
+    run = judged(steps(1, 40, 0.1, 0.6) + steps(41, 90, 0.8, falls_to))
+    assert "critical" not in {alert.severity for alert in run.alerts}

@@ -1,7 +1,5 @@
-import json
 import os
 import re
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -13,41 +11,11 @@ from rollwatch.daemon.config.jobs import JobSpec, MissingValueError
 from rollwatch.daemon.jobs import requests
 from rollwatch.daemon.jobs.supervisor import MAX_FINISHED
 from tests.daemon.workers.wandb_check.standin import PROJECT, StoredRun, validation, wandb_standin
+from tests.support.jobs import is_alive, shell
 from tests.support.logs import FINISHED, TRACEBACK, append, collapsed, trl, verl
 from tests.support.processes import eventually, rollwatch
 
-JOBS_PAGE = Path(__file__).parents[3] / "docs/jobs.md"
 BUNDLE_SPEC = 'root = "data"\n[[files]]\ninclude = ["*.jsonl"]\naction = "gzip"\n'
-
-
-@pytest.fixture
-def log(tmp_path):
-    return tmp_path / "train.log"
-
-
-@pytest.fixture
-def start(start_daemon, tmp_path, log):
-    """A daemon with these jobs, working in the test's folder."""
-
-    def start(*jobs, config="", **options):
-        text = "".join(
-            "[[job]]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in job.items()) for job in jobs
-        )
-        (tmp_path / "rollwatch.toml").write_text(config + "\n" + text)
-        return start_daemon(log, "--config", tmp_path / "rollwatch.toml", cwd=tmp_path, **options)
-
-    return start
-
-
-def shell(script, *arguments, name="job", on="run_finished", **settings):
-    return {"name": name, "on": on, "command": ["sh", "-c", script, "sh", *arguments], **settings}
-
-
-def is_alive(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except OSError:
-        return False
 
 
 def pid_in(path):
@@ -114,6 +82,19 @@ def test_a_job_is_kept_out_of_the_trainers_way(start, log):
     (job,) = eventually(lambda: daemon.jobs("ok"))
     assert job["output"].endswith("19 [] [] [] train\n")
     assert len(job["output"]) == 8000
+
+
+@pytest.mark.parametrize("command", [["sbatch", "train.sh"], ["sh", "again.sh"], ["python3", "-m", "again"]])
+def test_training_that_a_job_submits_is_not_handed_our_empty_list_of_gpus(start, tmp_path, log, command):
+    (sbatch := tmp_path / "sbatch").write_text("#!/bin/sh\nenv | grep _VISIBLE_DEVICES > submitted; true\n")
+    sbatch.chmod(0o755)
+    (tmp_path / "again.sh").write_text("sbatch train.sh\n")
+    (tmp_path / "again.py").write_text("import os; os.system('sbatch train.sh')\n")
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "HIP_VISIBLE_DEVICES": ""}
+    daemon = start({"name": "again", "on": "run_finished", "command": command}, env=env)
+    append(log, trl(1, 2) + FINISHED)
+    eventually(lambda: daemon.jobs("ok"))
+    assert "=\n" not in (tmp_path / "submitted").read_text()
 
 
 def test_retries_end_in_a_failure_that_a_run_by_hand_resolves(start, tmp_path, log):
@@ -214,37 +195,6 @@ def test_no_more_jobs_run_at_once_than_the_cap(start, tmp_path, log):
     eventually(lambda: len(daemon.jobs("ok")) == 3)
 
 
-def recipe(name):
-    return next(
-        block
-        for block in re.findall(r"```toml\n(.*?)```", JOBS_PAGE.read_text(), re.DOTALL)
-        if f'name = "{name}"' in block
-    )
-
-
-@pytest.mark.parametrize("dry_run", [True, False])
-def test_the_documented_recipes_stop_the_trainer_and_keep_its_checkpoint(start, tmp_path, log, dry_run):
-    recipes = recipe("stop-training") + recipe("keep-checkpoint")
-    saved = tmp_path / "out $(touch pwned)/checkpoint-20"
-    saved.mkdir(parents=True)
-    (saved / "weights").write_text("good")
-    with subprocess.Popen(["sleep", "600"]) as trainer:
-        try:
-            log.with_name("train.log.pid").write_text(f"{trainer.pid}\n")
-            daemon = start(config=recipes.replace("dry_run = true", f"dry_run = {json.dumps(dry_run)}"))
-            later = "Saving model checkpoint to out/checkpoint-35\n"
-            append(log, trl(1, 20) + f"Saving model checkpoint to {saved}\n" + trl(21, 30) + collapsed(31, 35) + later)
-            eventually(lambda: len(daemon.jobs("dry_run" if dry_run else "ok")) == 2)
-            assert trainer.poll() is None if dry_run else trainer.wait(60) == -15
-            eventually(lambda: daemon.runs()["train"]["state"] == ("running" if dry_run else "stopped"))
-        finally:
-            trainer.kill()
-    assert [path.read_text() for path in tmp_path.glob("kept/train/checkpoint-20/weights")] == (
-        [] if dry_run else ["good"]
-    )
-    assert not (tmp_path / "pwned").exists()
-
-
 def test_text_from_a_log_is_one_argument_and_never_an_option():
     spec = JobSpec("job", command=("cp", "{checkpoint}", "--to={run}", "{{run}}", "${HOME}", "{}"))
     values = {"checkpoint": "a b; {run}", "run": "-r"}
@@ -306,13 +256,6 @@ def test_a_rare_jobs_result_outlives_those_of_a_frequent_one(start, log):
         last = requests.submit(daemon.state_dir, requests.Request(job="often"))
     eventually(lambda: not last.exists() and len(daemon.jobs("dry_run")) == len(daemon.jobs()) - 1)
     assert (len(daemon.jobs()), [job["name"] for job in daemon.jobs("ok")]) == (MAX_FINISHED, ["rare"])
-
-
-def test_a_job_that_stops_runs_is_not_started_for_one_that_has_finished(start, log):
-    daemon = start(shell("true", name="stop", on="alert", stops_run=True), shell("true", name="tell", on="alert"))
-    append(log, trl(1, 30) + collapsed(31, 40) + FINISHED)
-    eventually(lambda: daemon.jobs("ok"))
-    assert [job["name"] for job in daemon.jobs()] == ["tell"]
 
 
 def test_a_state_folder_in_an_unknown_users_home_is_no_daemons():

@@ -109,7 +109,10 @@ def test_an_incident_of_a_run_that_is_joined_to_another_is_closed(start_daemon, 
 def test_the_config_joins_what_cannot_be_guessed(start_daemon, tmp_path):
     def counts(runs):
         return {
-            run["name"]: (run["train_records"], *(run["signals"].get(one, {}).get("count") for one in ("loss", "reward")))
+            run["name"]: (
+                run["train_records"],
+                *(run["signals"].get(one, {}).get("count") for one in ("loss", "reward")),
+            )
             for run in runs
         }
 

@@ -10,7 +10,7 @@ from msgspec import msgpack
 from rollwatch.daemon.store.database import FILE_NAME, Database
 from rollwatch.daemon.store.upgrades import UPGRADES
 from tests.support.comparing import FIXTURES, rounded
-from tests.support.logs import append
+from tests.support.logs import append, collapsed
 from tests.support.processes import Daemon, eventually
 from tests.support.trainers import state_file
 
@@ -23,9 +23,7 @@ def test_a_state_file_of_version_1_opens_whole(version_1, tmp_path):
     daemon = Daemon(tmp_path, expected["run"]["source"], "--config", config)
     try:
         run = daemon.runs()["train"]
-        assert rounded(as_version_1_had_it(run, expected["run"])) == rounded(
-            as_version_1_had_it(*[expected["run"]] * 2)
-        )
+        assert rounded(as_it_was(run, expected["run"])) == rounded(as_it_was(*[expected["run"]] * 2))
         assert [job["summary"] for job in daemon.jobs()] == expected["job_summaries"]
         assert daemon.json("/dashboard.json")["training_summary"]["train"] == expected["dashboard_summary"]
         assert daemon.events("notification_dropped")[0]["rule"] == "eos_collapse"
@@ -89,22 +87,18 @@ def through(first, last):
     return list(range(first, last + 1))
 
 
-def as_version_1_had_it(value, old):
+def as_it_was(value, old):
     """Without the fields that have been added since, or the wording of messages."""
     if isinstance(old, dict):
-        return {
-            key: as_version_1_had_it(value[key], old[key])
-            for key in old
-            if key not in ("message", "headline", "verdict")
-        }
-    return [as_version_1_had_it(*pair) for pair in zip(value, old, strict=True)] if isinstance(old, list) else value
+        return {key: as_it_was(value[key], old[key]) for key in old if key not in ("message", "headline", "verdict")}
+    return [as_it_was(*pair) for pair in zip(value, old, strict=True)] if isinstance(old, list) else value
 
 
 def test_old_runs_keep_their_counts_and_nothing_is_sent_or_run_twice(start_upgraded, tmp_path, receiver):
     daemon, expected = start_upgraded(), json.loads((tmp_path / "runs.json").read_text())
     eventually(lambda: receiver.received and daemon.metric("rollwatch_outbox_depth") == 0)
     for _ in range(2):
-        assert rounded(as_version_1_had_it(daemon.runs(), expected)) == rounded(as_version_1_had_it(expected, expected))
+        assert rounded(as_it_was(daemon.runs(), expected)) == rounded(as_it_was(expected, expected))
         daemon.kill(), daemon.start()
     append(tmp_path / "logs/collapsed.log", '{"step": 424, "loss": 0.1, "reward": 0.0, "completions/mean_length": 1}\n')
     run = daemon.read("collapsed", 474)
@@ -192,3 +186,31 @@ def test_a_new_checkpoint_gives_only_its_new_records_after_the_memory_is_lost(st
     eventually(lambda: daemon.runs()["out"]["step"] == 8)
     run = daemon.runs()["out"]
     assert (run["train_records"], run["attempts"], run["skipped"]) == (8, 1, {})
+
+
+def test_a_state_file_of_version_2_opens_whole_and_its_queued_stop_is_dropped(tmp_path):
+    """Version 2 was killed in the middle of a line, with one job running, and a stop and another job waiting."""
+    with tarfile.open(FIXTURES / "state-v2-with-logs.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+
+    def move_here(_, run):
+        for stream in run["streams"]:
+            stream["path"] = stream["path"].replace(b"/runs", os.fsencode(tmp_path))
+            stream["pattern"] = os.fsencode(tmp_path / "logs")
+
+    edit_runs(tmp_path / "state" / FILE_NAME, move_here)
+    (tmp_path / "go").touch()
+    expected = json.loads((tmp_path / "runs.json").read_text())
+    daemon = Daemon(tmp_path, tmp_path / "logs", "--config", tmp_path / "rollwatch.toml", cwd=tmp_path)
+    try:
+        eventually(lambda: all(job["finished_at"] for job in daemon.jobs()))
+        assert rounded(as_it_was(daemon.runs(), expected)) == rounded(as_it_was(expected, expected))
+        assert {job["name"]: (job["status"], job["output"]) for job in daemon.jobs()} == {
+            "slow": ("ok", ""),
+            "stop": ("skipped", ""),
+            "tell": ("ok", "out/checkpoint-20\n"),
+        }
+        append(tmp_path / "logs/collapsed.log", collapsed(41, 41)[100:])
+        assert daemon.read("collapsed", 41)["skipped"] == {}
+    finally:
+        daemon.kill()

@@ -1,27 +1,17 @@
 """The last good checkpoint is found and kept, however the job was launched."""
 
-import json
+import os
+import shutil
 import subprocess
 import sys
+import time
 
 import pytest
 
-from rollwatch.daemon.workers.keep_checkpoint import keep
+from tests.support.checkpoints import LOG, save
 from tests.support.folders import write
 from tests.support.logs import append, collapsed, trl, verl
 from tests.support.processes import eventually
-
-LOG = trl(1, 30) + collapsed(31, 40)
-
-
-def save(output, record, every=1, log=LOG):
-    """As a Trainer that logs at every so many steps would."""
-    rows = [
-        json.loads(line.replace("'", '"')) | {"step": n * every} for n, line in enumerate(log.splitlines()[:record], 1)
-    ]
-    folder = f"checkpoint-{record * every}"
-    write(output, f"{folder}/model.safetensors", f"weights after {record}")
-    write(output, f"{folder}/trainer_state.json", json.dumps({"global_step": record * every, "log_history": rows}))
 
 
 @pytest.fixture
@@ -29,12 +19,13 @@ def kept_by(start_daemon, tmp_path):
     def start(log, settings=""):
         job = f"[[job]]\nname = 'keep'\non = 'alert'\nkeep_checkpoint.out = '{tmp_path}/safe/{{run}}'\n{settings}"
         (config := tmp_path / "rollwatch.toml").write_text(job)
-        daemon = start_daemon(log, "--config", config)
+        daemon = start_daemon(log, "--config", config, cwd=tmp_path)
 
         def kept():
             (job,) = eventually(lambda: [job for job in daemon.jobs() if job["finished_at"]])
             return [path.read_text() for path in tmp_path.glob("safe/*/*/model.safetensors")] or job["summary"]
 
+        kept.daemon = daemon
         return kept
 
     return start
@@ -93,13 +84,51 @@ def test_when_the_good_ones_are_gone_the_job_says_so(kept_by, tmp_path):
     assert "no checkpoint from before the fault" in kept()
 
 
-def test_a_copy_shares_nothing_with_the_trainers_files_and_replaces_no_earlier_one(tmp_path):
-    save(tmp_path / "out", 5)
-    weights = tmp_path / "out/checkpoint-5/model.safetensors"
-    before, first = weights.stat(), keep(weights.parent, tmp_path / "safe")
-    assert (weights.stat().st_ctime_ns, weights.stat().st_nlink) == (before.st_ctime_ns, 1)
-    weights.write_text("of another attempt")
-    second = keep(weights.parent, tmp_path / "safe")
-    assert [(one / weights.name).read_text() for one in (first, second)] == ["weights after 5", "of another attempt"]
-    with pytest.raises(OSError, match="own folder"):
-        keep(weights.parent, tmp_path / "out")
+def test_a_plain_loops_checkpoints_are_kept_from_the_folder_that_the_config_names(kept_by, tmp_path):
+    kept = kept_by(log := tmp_path / "train.log", "output_dir = 'ckpt'")
+    append(log, trl(1, 20))
+    for step in 20, 35:
+        write(tmp_path, f"ckpt/step-{step}/model.safetensors", f"weights after {step}")
+    append(log, trl(21, 30) + collapsed(31, 40))
+    assert kept() == ["weights after 20"]
+
+
+def test_the_copy_stands_in_for_a_checkpoint_that_is_then_deleted(kept_by, tmp_path):
+    save(tmp_path / "out", 20)
+    kept = kept_by(log := tmp_path / "train.log")
+    append(log, LOG)
+    assert kept() == ["weights after 20"]
+    shutil.rmtree(tmp_path / "out")
+    copy = str(tmp_path / "safe/train/checkpoint-20")
+    eventually(lambda: kept.daemon.runs()["train"]["resume_from"]["path"] == copy)
+    assert kept.daemon.runs()["train"]["incidents"][0]["checkpoint"]["path"] == copy
+    assert kept.daemon.json("/api/summary")["runs"][0]["resume_path"] == copy
+
+
+def test_a_run_that_never_saves_hears_nothing_of_checkpoints(kept_by, tmp_path):
+    kept = kept_by(log := tmp_path / "train.log")
+    append(log, LOG)
+    assert "no sign of having saved" in kept()
+    run = kept.daemon.runs()["train"]
+    assert "checkpoint" not in run["verdict"] + "".join(one["message"] for one in run["incidents"] + run["alerts"])
+
+
+def test_the_owner_hears_after_the_first_save_that_the_job_would_find_nothing(kept_by, tmp_path):
+    def warnings():
+        return [one["message"] for one in daemon.runs()["train"]["alerts"] if one["status"] == "firing"]
+
+    daemon = kept_by(log := tmp_path / "train.log").daemon
+    append(log, trl(1, 20) + f"Saving model checkpoint to {tmp_path}/unmounted/checkpoint-20\n" + trl(21, 22))
+    daemon.read("train", 22)
+    assert "it would find no checkpoint" in eventually(warnings)[0]
+    save(tmp_path / "unmounted", 20)
+    eventually(lambda: not warnings())
+
+
+def test_a_keep_that_is_cut_off_leaves_nothing_behind(kept_by, tmp_path):
+    save(tmp_path / "out", 20)
+    os.utime(tmp_path / "out/checkpoint-20/trainer_state.json", (time.time() + 600,) * 2)  # so that the copy lingers
+    kept = kept_by(log := tmp_path / "train.log", "timeout_seconds = 1.5\nretries = 0")
+    append(log, LOG)
+    assert "deadline" in kept()
+    assert list(tmp_path.glob("safe/train/*")) == []
