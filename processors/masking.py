@@ -7,23 +7,23 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from rollwatch.processors.named_secrets import is_named_a_secret, spans_of_named_secrets
+from rollwatch.processors.secret_names import Certainty, certainty_of
+
 MASK = "[masked]"
 SHORTEST_SECRET = 8  # anything shorter is likelier to be a word or a number
 
 _LONGEST_SECRET = 512
-_NAME_CHARS = 24
 _DEEPEST = 32
+_PATH_SEPARATOR = re.compile("[./]")
+_LABEL = re.compile(r"[\w-]{1,64}")
 _START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt]))"  # a repr spells a line break with a letter
 _KEY_PREFIXES = (
     *("sk-", "sk_live_", "xai-", "gsk_", "nvapi-", "tml-", "wandb_v1_", "hf_oauth_"),
     *("ghp_", "gho_", "ghs_", "ghu_", "github_pat_", "glpat-", "xoxb-", "xoxp-", "AIza", "ya29.", "eyJ"),
 )
-_NAME = (
-    r"token|secret|passw(?:or)?d|passphrase|authorization|webhook(?:_url)?"
-    r"|(?:api|access|secret|private|account|auth|wandb)[-_.\ ]?key"
-)
-_NAME_HINTS = [re.compile(hint) for hint in (r"token\b", r"secret\b", "pass[wp]", "authorization", "webhook", r"key\b")]
-_VALUE = r"""(?P<quote>\\?["'])?(?:(?:Bearer|Basic)\ )?(?P<secret>(?(quote)[^"'\\\n]++|[^\s"'\\,;&)}\]]++))"""
+_GAP = r"""(?:\\*+["'],\ ?|[ =])\\*+["']?"""  # between two arguments of a command, or of its repr
+_ARGUMENT = r"""(?P<secret>(?![-$<])[^\s"'\\]++)"""
 _URL_REST = r"""(?P<secret>[^\s"'\\<>)\]]++)"""
 
 # Each pattern is tried only on text that holds one of its hints, which is far quicker than a search.
@@ -42,6 +42,14 @@ _SHAPES = [
         (("bearer ",), r"\b[Bb]earer\ (?P<secret>[\w.+/=~-]{16,}+)"),
         (("://",), r"://[^\s/:@]{0,256}+:(?P<secret>[^\s/]{1,256})@"),
         (("://",), r"://(?P<secret>[\w-]{20,256}+)@"),
+        (("curl",), rf"""(?<![\w-])(?:-[uU]|--(?:proxy-)?user)(?:{_GAP})?[^\s"':]{{0,256}}+:{_ARGUMENT}"""),
+        (("curl",), rf"""(?<![\w-])-b{_GAP}(?P<secret>[\w.-]{{1,64}}+=[^\s"'\\]++(?:(?<=;)\ [^\s"'\\]++)*+)"""),
+        (
+            ("login", "sshpass"),
+            rf"(?:(?:docker|podman|registry){_GAP}login|sshpass)\b.{{0,120}}?(?<![\w-])-p{_GAP}{_ARGUMENT}",
+        ),
+        (("login",), rf"wandb{_GAP}login{_GAP}(?:--relogin{_GAP})?(?=[\w-]{{0,64}}?\d)(?=[\w-]{{16}}){_ARGUMENT}"),
+        (("machine ",), rf"\blogin\s{{1,16}}+\S{{1,256}}+\s{{1,16}}+password\ {_ARGUMENT}"),  # .netrc
         (("sig", "key="), r"[?&](?:sig|key|(?:X-\w{1,8}-)?Signature)=(?P<secret>[\w%+/=-]{16,}+)"),
         (("hook",), rf"https?://(?:hooks\.[\w.-]{{1,100}}+|[\w.-]{{1,100}}\.webhook\.office\.com)/{_URL_REST}"),
         (("hook",), rf"https?://(?:[\w.:-]{{1,100}}+/){{1,5}}?(?:web)?hooks?/{_URL_REST}"),
@@ -50,17 +58,6 @@ _SHAPES = [
     )
 ]
 _SHAPE_HINTS = {hint for hints, _ in _SHAPES for hint in hints}
-_NAMED = [
-    re.compile(pattern, re.VERBOSE | re.IGNORECASE)
-    for pattern in (
-        rf"""(?P<name>{_NAME})(?:\\?["']\]?)?\ {{0,8}}+(?:[:=]|\.{{3,80}}+)\ {{0,8}}+{_VALUE}""",
-        rf"""--[\w.-]{{0,40}}?(?P<name>{_NAME}|(?<=--)key)(?:\\?["'],\ ?|\ {{1,8}}+)(?!["']?--){_VALUE}""",
-    )
-]
-_NAME_AT_THE_END = re.compile(rf"(?:{_NAME})$", re.IGNORECASE)
-_OF_A_TOKENIZER = re.compile(r"(?:[be]os|pad|unk|sep|cls|mask|stop|start|end|image|video|special|per)[-_ ]$", re.I)
-_NO_SECRET = re.compile(r"(?:None|null|true|false)$|[<$*{(\[]|[\w.]++\(", re.IGNORECASE)  # a placeholder, or code
-_NUMBER = re.compile(r"-?\d{1,12}+(?:\.\d++)?(?:e[-+]?\d++)?$")
 
 
 def mask(text: str, literals: Iterable[str] = ()) -> str:
@@ -68,10 +65,8 @@ def mask(text: str, literals: Iterable[str] = ()) -> str:
     for literal in literals:
         if len(literal) >= SHORTEST_SECRET:
             text = text.replace(literal, MASK)
+    text = _without_named_secrets(text)
     lowered = text.lower()
-    if any(hint.search(lowered) for hint in _NAME_HINTS):
-        for pattern in _NAMED:
-            text = pattern.sub(_without_named_secret, text)
     present = {hint for hint in _SHAPE_HINTS if hint in lowered}
     for hints, pattern in _SHAPES if present else ():
         if not present.isdisjoint(hints):
@@ -79,10 +74,10 @@ def mask(text: str, literals: Iterable[str] = ()) -> str:
     return text
 
 
-def excerpt(text: str, most_chars: int) -> str:
+def excerpt(text: str, most_chars: int, literals: Iterable[str] = ()) -> str:
     """The start of a text, masked before it is cut, since half a secret may no longer have its shape."""
     read_chars = 2 * (most_chars + _LONGEST_SECRET)
-    masked = mask(text[:read_chars])
+    masked = mask(text[:read_chars], literals)
     if len(text) > read_chars:
         masked = masked[:-_LONGEST_SECRET] + "…"
     return masked if len(masked) <= most_chars else masked[: most_chars - 1] + "…"
@@ -93,6 +88,11 @@ def holds_a_secret(lines: bytes) -> bool:
     return mask(text) != text
 
 
+def names_a_secret(name: str) -> bool:
+    """Whether a variable or a setting of this name is to be taken for a secret, whatever its value."""
+    return certainty_of(name) >= Certainty.LIKELY and name != "PWD"
+
+
 def are_all_numbers(fields: dict[str, Any]) -> bool:
     try:
         sum(fields.values(), 0.0)  # twice as quick as asking each value for its type
@@ -101,28 +101,44 @@ def are_all_numbers(fields: dict[str, Any]) -> bool:
     return True
 
 
-def masked_fields(fields: dict[str, Any], depth: int = 0) -> dict[str, Any]:
+def masked_fields(fields: dict[str, Any], depth: int = 0, under: str = "") -> dict[str, Any]:
     """Logged values, with their text masked. Most rows hold only numbers, and are returned as they are."""
     if are_all_numbers(fields):
         return fields
-    return {key: _masked_value(str(key), value, depth) for key, value in fields.items()}
+    return {key: _masked_value(f"{under}{key}", value, depth) for key, value in fields.items()}
 
 
-def _masked_value(key: str, value: Any, depth: int) -> Any:
+def masked_value(name: str, text: str) -> str:
+    """The text of a value, whose name may be a path such as `credentials.judge`."""
+    return MASK if any(is_named_a_secret(one, text) for one in _names_over(name)) else mask(text)
+
+
+def _names_over(path: str) -> list[str]:
+    """The path, and those of its parents that surely hold secrets."""
+    parents = _PATH_SEPARATOR.split(path)[:-1]
+    return [path, *(parent for parent in parents if certainty_of(parent) is Certainty.SURE)]
+
+
+def _masked_value(name: str, value: Any, depth: int) -> Any:
     if isinstance(value, str):
-        return MASK if _is_named_a_secret(key, value) else mask(value)
+        return masked_value(name, value)
     if not isinstance(value, dict | list | tuple):
         return value
     if depth == _DEEPEST:
         return MASK
     if isinstance(value, dict):
-        return masked_fields(value, depth + 1)
-    return type(value)(_masked_value(key, one, depth + 1) for one in value)
+        named = value.get("name", value.get("key"))
+        masked = masked_fields(value, depth + 1, f"{name}.")
+        if isinstance(named, str) and isinstance(masked.get("value"), str):
+            masked["value"] = masked_value(named, masked["value"])
+        return masked
+    # In a command's arguments or a header's pair, an item is named by the one before it.
+    names = [name, *(one if isinstance(one, str) and _is_a_label(one, len(value)) else name for one in value)]
+    return type(value)(_masked_value(own, one, depth + 1) for own, one in zip(names, value, strict=False))
 
 
-def _is_named_a_secret(key: str, value: str) -> bool:
-    name = f"{key[-_NAME_CHARS:]}='"
-    return bool(_NAME_AT_THE_END.search(key[-_NAME_CHARS:])) and mask(name + value).startswith(name + MASK)
+def _is_a_label(item: str, item_count: int) -> bool:
+    return (item_count == 2 or item.startswith("--")) and bool(_LABEL.fullmatch(item)) and names_a_secret(item)
 
 
 def _without_secret(found: re.Match[str]) -> str:
@@ -131,12 +147,10 @@ def _without_secret(found: re.Match[str]) -> str:
     return found.string[found.start() : found.start("secret")] + MASK + found.string[found.end("secret") : found.end()]
 
 
-def _without_named_secret(found: re.Match[str]) -> str:
-    """In training logs a "token" is mostly a piece of text, or something that is counted."""
-    name, value, start = found["name"].lower(), found["secret"], found.start("name")
-    if name in ("token", "secret", "key"):
-        is_of_a_tokenizer = _OF_A_TOKENIZER.search(found.string[max(start - 8, 0) : start])
-        is_in_prose = found.string[start - 1 : start] == " " and "=" not in found[0] and value.isalpha()
-        if len(value) < SHORTEST_SECRET or is_of_a_tokenizer or is_in_prose or _NUMBER.match(value):
-            return found[0]
-    return found[0] if _NO_SECRET.match(value) else _without_secret(found)
+def _without_named_secrets(text: str) -> str:
+    kept, at = [], 0
+    for start, end in spans_of_named_secrets(text):
+        if start >= at:
+            kept.append(text[at:start])
+        at = max(at, end)
+    return MASK.join([*kept, text[at:]])

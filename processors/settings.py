@@ -1,23 +1,16 @@
 """The settings that a trainer logs: flat, bounded and without secrets."""
 
 import math
-import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from rollwatch.processors.masking import MASK, excerpt
+from rollwatch.processors.masking import MASK, excerpt, masked_value, names_a_secret
 
 MOST_SETTINGS = 2000  # verl prints about 600, and Megatron with SGLang 1,200
 SETTING_CHARS = 160
 
 _DEEPEST = 8
-# By the name's last word, since `max_tokens` and `eos_token_id` are no secrets. Nor is a tokenizer's `eos_token`.
-_NAMES_A_SECRET = re.compile(
-    r"(?:(?<!eos_)(?<!bos_)(?<!pad_)(?<!unk_)(?<!per_)token|(?:api|access|private|wandb|auth|license)[_-]?keys?|\bkey"
-    r"|auth|authorization|cookie|dsn|pass|pwd)$|secret|passw|credential|webhook",
-    re.IGNORECASE,
-)
 _UNSET = ("None", "True", "False", "")
 
 # Each product is the number of GPUs in the whole job. The first that a run has is used.
@@ -31,14 +24,14 @@ _GPU_COUNTS = (
 )
 
 
-def remember(settings: dict[str, str], values: Mapping[str, Any]) -> None:
+def remember(settings: dict[str, str], values: Mapping[str, Any], literals: Iterable[str] = ()) -> None:
     """Add to a run's settings. Nested names are joined with dots, and a later value replaces an earlier one."""
     for name, value in _leaves(values, "", _DEEPEST):
         if (short := name[-SETTING_CHARS:]) in settings or len(settings) < MOST_SETTINGS:
-            text = excerpt(_as_text(value), SETTING_CHARS)
-            is_secret = text not in _UNSET and _NAMES_A_SECRET.search(short)
+            text = excerpt(_as_text(value), SETTING_CHARS, literals)
+            text = MASK if text not in _UNSET and names_a_secret(short) else masked_value(short, text)
             # The runs of a sweep have nearly all of these in common.
-            settings[sys.intern(short)] = MASK if is_secret else sys.intern(text)
+            settings[sys.intern(short)] = sys.intern(text)
 
 
 def _leaves(values: Mapping[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:

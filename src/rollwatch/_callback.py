@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rollwatch._recording import FILE_NAME, Recording, contained, numbers_in
-from rollwatch.processors.settings import remember
 
 if TYPE_CHECKING:
     from transformers import TrainerCallback
@@ -42,8 +41,7 @@ class Callback(TrainerCallback):
             recording = Recording(path, is_first_rank=state.is_world_process_zero, ends_with_script=False)
             self._training = _Training(recording, folder, state.global_step)
             recording.begin(step=state.global_step, total_steps=state.max_steps)
-            remember(settings := dict[str, str](), args.to_dict())
-            recording.write("settings", settings=settings)
+            recording.write_settings(args.to_dict())
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._tell(lambda training: training.take_step(state.global_step, state.max_steps))

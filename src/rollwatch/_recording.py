@@ -9,14 +9,15 @@ import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, lru_cache
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
 from rollwatch._exits import Exit, ExitHooks, append_by_exit_status, is_a_worker, serves_tasks
 from rollwatch._writers import Attempt, identity_of, parent_identity
-from rollwatch.processors.masking import mask
+from rollwatch.processors.masking import mask, names_a_secret
+from rollwatch.processors.settings import remember
 
 FILE_NAME = "rollwatch.jsonl"
 _MOST_LINE_CHARS = 2000
@@ -72,6 +73,10 @@ class Recording:
         if self._is_first_rank:
             self._append(_line(event, fields))
 
+    def write_settings(self, values: Mapping[str, object]) -> None:
+        remember(settings := dict[str, str](), values, _secrets_in_environment())
+        self.write("settings", settings=settings)
+
     def end(self) -> None:
         _unended.pop(self.path, None)
         self.write("end")
@@ -112,7 +117,7 @@ class Recording:
     def _failure(traceback: str | None, fields: Mapping[str, object]) -> str:
         if traceback is None:
             return _line("exit", fields)
-        # The file lies in a folder that `push_to_hub` uploads. It is masked whole, since half a secret has no shape.
+        # It is masked before it is cut, since half a secret has no shape.
         lines = [line[:_MOST_LINE_CHARS] for line in mask(traceback, _secrets_in_environment()).splitlines()]
         while sum(map(len, lines)) > _MOST_TRACEBACK_CHARS:
             lines.pop()
@@ -154,7 +159,20 @@ def numbers_in(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[st
 
 
 def _line(event: str, fields: Mapping[str, object]) -> str:
-    return json.dumps({"rollwatch": 1, "event": event, "time": round(time.time(), 3), **fields})
+    """Every line is made here, and masked, since the file lies in a folder that `push_to_hub` uploads."""
+    masked = {name: _masked(value) for name, value in fields.items()}
+    return json.dumps({"rollwatch": 1, "event": event, "time": round(time.time(), 3), **masked})
+
+
+def _masked(value: object) -> object:
+    if isinstance(value, Mapping):
+        return {_masked_text(key): _masked(one) for key, one in value.items()}
+    return _masked_text(value) if isinstance(value, str) else value
+
+
+@lru_cache(maxsize=8192)  # each step has the same keys
+def _masked_text(text: str) -> str:
+    return mask(text, _secrets_in_environment())
 
 
 @cache
@@ -170,7 +188,7 @@ def _rank() -> int | None:
 
 
 def _secrets_in_environment() -> list[str]:
-    return sorted((value for name, value in os.environ.items() if name.endswith("TOKEN")), key=len, reverse=True)
+    return sorted((value for name, value in os.environ.items() if names_a_secret(name)), key=len, reverse=True)
 
 
 @cache

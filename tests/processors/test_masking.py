@@ -1,6 +1,8 @@
+import json
+
 import pytest
 
-from rollwatch.processors.masking import MASK, excerpt, mask, masked_fields
+from rollwatch.processors.masking import MASK, excerpt, mask, masked_fields, names_a_secret
 
 KEY = "Zq7" * 12
 HEX = "0123456789abcdef0123456789abcdef01234567"
@@ -47,6 +49,124 @@ def test_a_secret_is_masked_and_nothing_else(text, secret):
     assert mask(masked) == masked
 
 
+NAMED_FORMS = r"""
+Authorization: Token @ was refused
+Authorization: @
+authorization: SSWS @
+Proxy-Authorization: Negotiate @
+Authorization: Digest username="me", response="@"
+Authorization: AWS4-HMAC-SHA256 Credential=a/b, SignedHeaders=host;date, Signature=@
+{'Authorization': 'Custom @'}
+[(b'authorization', b'Token @'), (b'accept', b'*/*')]
+send: b'GET / HTTP/1.1\r\nX-Api-Key: @\r\n'
+Ocp-Apim-Subscription-Key: @
+PRIVATE-TOKEN: @
+Cookie: theme=dark; session=@; id=@
+Set-Cookie: sid=@; Path=/; HttpOnly
+headers={'Cookie': 'a=b; session=@'}
+cookies={'session': '@'}
+api_key=b'@'
+api_key=bytearray(b'@')
+api_key=SecretStr('@')
+SecretStr('@')
+api_keys=['@', '@']
+api_keys=[@, @]
+api_keys=('@',)
+api_keys={'openai': '@', 'others': ['@']}
+API_KEYS=@,@
+env={'OPENAI_KEY': '@'}
+JUDGE_KEY=@
+judge_key='@'
+declare -x HF_TOKEN_WRITE="@"
+OPENAI_API_KEY_2=@
+PGPASSWORD=@
+DB_PASS=@
+GITHUB_PAT=@
+SECRET_KEY_BASE=@
+ENV HF_TOKEN @
+[('HF_TOKEN', '@')]
+os.environ.setdefault("HF_TOKEN", "@")
+{'name': 'HF_TOKEN', 'value': '@'}
+credentials='@'
+credentials=Credentials(user='me', key='@')
+auth=('me', '@')
+HTTPBasicAuth('me', '@')
+Namespace(lr=1e-06, hf_token='@', wandb_key='@')
+{"clientSecret":"@","accessToken":"@","privateKey":"@"}
+api_key: str = "@"
+:password => "@"
+<password>@</password>
+Server=db;Uid=me;Pwd=@;
+password='it"s @'
+password="a\"b @"
+password=a&b;@
+password='$@'
+passphrase: correct horse @
+Invalid API key: @
+Incorrect API key provided: @
+the password is @
+Invalid token '@'
+| api_key   | @ |
+https://example.org/a?access_token=@&b=1
+next=a%3Fapi_key%3D@
+curl -H "X-Auth-Token: @" https://example.org
+curl -u me:@ https://example.org
+['curl', '--user', 'me:@']
+curl -b 'a=b; sid=@'
+curl --cookie sid=@
+docker login -u me -p @
+wandb login @
+train.py --openai-key @ --credentials @ +judge.api_key=@
+['train.py', '--api-keys', '@']
+machine example.org login me password @
+""".strip().splitlines()
+YAML_FORMS = [
+    "api_keys:\n- @\n- '@'\nlr: 1",
+    "judge:\n  credentials:\n    openai: @\n  lr: 1",
+    "password: |\n  @\n  @\nlr: 1",
+    "- name: HF_TOKEN\n  value: @",
+    "{'api_keys': [\n    '@',\n    '@',\n]}",
+]
+
+
+@pytest.mark.parametrize("spell", [str, repr, json.dumps, lambda text: json.dumps(repr(text))])
+@pytest.mark.parametrize("form", NAMED_FORMS + YAML_FORMS)
+def test_a_plainly_named_secret_is_masked_however_often_it_was_quoted(form, spell):
+    masked = mask(spell(form.replace("@", "zzQQ01abcdefghijkl")))
+    assert "zzQQ" not in masked
+    assert "ghijkl" not in masked
+    assert mask(masked) == masked
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "Authorization: Token {} was refused",
+        "curl -H 'Cookie: {}' https://example.org",
+        "Namespace(api_keys=['{0}', '{0}'], lr=1)",
+        "[('HF_TOKEN', '{}'), ('HOME', '/root')]",
+        "credentials={{'judge': '{}'}}, model='small'",
+        "judge:\n  api_keys:\n  - {}\n  model: small",
+        "a?api_key={}&page=2",
+    ],
+)
+def test_the_text_around_a_named_secret_is_kept(form):
+    assert mask(form.format("hunter2")) == form.format(MASK)
+
+
+@pytest.mark.parametrize("name", ["HF_TOKEN", "MYTOKEN", "JUDGE_KEY", "apiKeys", "PGPASSWORD", "MYSQL_PWD", "Cookie"])
+def test_a_name_says_that_it_is_a_secrets(name):
+    assert names_a_secret(name)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["PWD", "OLDPWD", "SSH_AUTH_SOCK", "HF_TOKEN_PATH", "TOKENIZERS_PARALLELISM", "PROMPT_KEY", "EOS_TOKEN", "author"],
+)
+def test_a_name_only_looks_like_a_secrets(name):
+    assert not names_a_secret(name)
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -56,6 +176,15 @@ def test_a_secret_is_masked_and_nothing_else(text, secret):
         "hf_hub_download() failed in hf_quantizer, task-specific-fine-tuning-recipe",
         f"wandb: loading /cache/snapshots/{HEX}/config.json",
         f"at commit {HEX}",
+        "prompt_key='prompt', reward_key=score, sort_key: length, judge_key='verdict', max_tokens=16384",
+        f"cache_key={HEX} tokenizer=Qwen2TokenizerFast key: Qwen2ForCausalLM",
+        "KeyError: 'rollout_log_probs'",
+        "Missing key(s) in state_dict: 'model.layers.0.weight', unexpected keys: ['lm_head.weight']",
+        "dict_keys(['token', 'logprobs']), missing ['HF_TOKEN', 'WANDB_API_KEY']",
+        "{'tokens': ['Therefore', 'something'], 'pass@1': 0.5, 'pass': True, 'reward/password': 0.25}",
+        "client = OpenAI(api_key=api_key, token=os.getenv('HF_TOKEN'), auth=self.auth)",
+        "Invalid credentials: please log in. The forward pass: completed",
+        "PWD=/home/me/work SSH_AUTH_SOCK=/tmp/agent HF_TOKEN=$HF_TOKEN",
         "SyntaxError: unexpected token: identifier",
         "train.py --use_auth_token --learning_rate 1e-6",
         "tcp://10.0.0.1:29500 and https://example.org:8000/v1/me@home",
@@ -75,7 +204,13 @@ def test_no_cut_shows_part_of_a_secret():
         assert "hunter2" not in excerpt(f"{' ' * place}https://me:{'hunter2' * 5}@host", 100)
 
 
-@pytest.mark.parametrize("loop", ["hf_a", "-eyJ", "://a:", "--", "token ", "token....", "http://hook.", "key=\\"])
+@pytest.mark.parametrize(
+    "loop",
+    [
+        *("hf_a", "-eyJ", "://a:", "--", "token ", "token....", "http://hook.", "key=\\", "key=", "keys=[", "token("),
+        *("auth={'", "cookie: a=b;", "keys:\n ", "key", "token='", "curl -u", "docker login ", "auth=[a:", "auth=a("),
+    ],
+)
 def test_looping_output_is_masked_in_linear_time(loop):
     assert mask(loop * 30_000 + f"\n hook key hf_{KEY}").endswith(MASK)
 
@@ -83,3 +218,16 @@ def test_looping_output_is_masked_in_linear_time(loop):
 def test_logged_values_are_masked_by_their_name_and_by_their_text():
     fields = {"loss": 0.5, "hub_token": "plainword", "eos_token": "<|im_end|>", "env": {"args": [f"hf_{KEY}", 1]}}
     assert masked_fields(fields) == fields | {"hub_token": MASK, "env": {"args": [MASK, 1]}}
+
+
+def test_a_logged_value_is_named_by_its_parents_and_by_the_item_before_it():
+    def fields(secret):
+        return {
+            "credentials": {"judge": secret},
+            "api_keys/judge": [secret],
+            "argv": ["train.py", "--password", secret, "--lr", "1"],
+            "headers": [("Cookie", secret)],
+            "env": [{"name": "HF_TOKEN", "value": secret}],
+        }
+
+    assert masked_fields(fields("hunter2")) == fields(MASK)
