@@ -14,7 +14,7 @@ _JUDGED_CHARS = 128
 _QUOTE = r"""\\{0,7}+["']"""  # each round of JSON or repr adds backslashes
 _BREAK = r"(?:\r?\n|\\{1,4}+n)"
 _LETTER = r"""[^\s"'\\,;&)}\]]"""  # of a value without quotes
-_END = rf"(?!{_LETTER})"
+_END = rf"(?!(?!`){_LETTER})"
 
 _NAME_BACKWARDS = re.compile(r"(?:(?![nrt]\\)[\w./-])*+(?:\ (?:(?![nrt]\\)[A-Za-z])++(?![\w./-]))?")
 _REST_OF_NAME = re.compile(rf"(?:\w|-(?=\w)){{0,{NAME_CHARS}}}+")
@@ -44,6 +44,7 @@ _REST_OF_LINE = re.compile(r"(?:[^\r\n\\]|\\(?!\\*+n))*+")
 _BARE = re.compile(rf"""(?:{_LETTER}++|[,;&)}}\]](?![\w.-]{{1,40}}+[=:])(?={_LETTER})|\\(?![nrt"'\\\s]))++""")
 _PAIR = rf"""[\w.%-]{{1,64}}+=(?:{_QUOTE}(?={_LETTER})[^"'\\\n]*+{_QUOTE}|[^\s"'\\,;)}}\]]*+)"""
 _BARE_HEADER = re.compile(rf"(?:[\w-]{{1,32}}+\ (?={_PAIR}))?{_PAIR}(?:(?:;[\w-]++(?!=))*+[,;]\ ?{_PAIR})*+")
+_COOKIES = re.compile(r"[\w.%-]++=|\w*+[\[({]")  # word problems count the other kind
 _UNKNOWN_SCHEME = re.compile(rf"[A-Za-z][\w-]{{1,31}}+\ (?![a-z]++{_END})(?={_LETTER}{{8}})")
 _WORDS_OF_A_PHRASE = re.compile(rf"(?:\ (?![\w.-]{{1,64}}+\ ?[:=]|[-#]){_LETTER}++)*+")
 
@@ -72,7 +73,7 @@ def spans_of_named_secrets(text: str) -> list[Span]:
     """Where the secrets are, in order. Two spans may overlap."""
     spans: list[Span] = []
     masked_to = 0
-    read_to = dict.fromkeys(Certainty, 0)  # brackets within brackets are not read again to the same end
+    read_to: dict[Certainty, int] = {}  # brackets within brackets are not read again to the same end
     for name, end in _names_in(text):
         if end < masked_to or not (certainty := certainty_of(name)) or not (separator := _SEPARATOR.match(text, end)):
             continue
@@ -80,7 +81,7 @@ def spans_of_named_secrets(text: str) -> list[Span]:
         if separator["tag"]:
             found = [(start, text.index("<", start))] if _is_secret(text, start, certainty) else []
         elif separator["block"] or _OPENING_BRACKET.match(text, start):
-            if start < read_to[certainty]:
+            if start < read_to.get(certainty, 0):
                 continue
             if separator["block"]:
                 found, read_to[certainty] = _in_block(text, end - len(name), start, certainty)
@@ -103,7 +104,7 @@ def _names_in(text: str) -> Iterator[tuple[str, int]]:
     """Each name that holds a stem, with the word before it, and where it ends. `find` is far quicker than a search."""
     lowered = text.encode("ascii", "replace").decode().lower()  # of the same length, which `text.lower()` may not be
     ends = set()
-    for stem in STEMS:
+    for stem in filter(lowered.__contains__, STEMS):
         at = lowered.find(stem)
         while at >= 0:
             ends.add(end := _end_of(_REST_OF_NAME, text, at))
@@ -130,7 +131,10 @@ def _certainty_in_context(certainty: Certainty, name: str, separator: re.Match[s
         is_pair = quote and before.rstrip("\\\"'b").endswith(("(", "[")) and before.endswith(("'", '"'))
         is_list_of_names = _NAME.match(value) and (certainty < Certainty.SURE or _is_a_variable(value))
         return certainty if is_pair and not is_list_of_names else min(certainty, Certainty.POSSIBLE)
-    if separator["gap"]:
+    is_food = word.lower().endswith(("cookie", "cookies")) and not (
+        quote or _COOKIES.match(value) or separator["block"]
+    )
+    if separator["gap"] or is_food:
         return min(certainty, Certainty.POSSIBLE)
     if not quote and "passw" not in word.lower():
         is_prose = separator[0].startswith(":") and word.isalpha() and " " in name and _WORD.match(value)

@@ -142,7 +142,7 @@ def test_a_plainly_named_secret_is_masked_however_often_it_was_quoted(form, spel
     "form",
     [
         "Authorization: Token {} was refused",
-        "curl -H 'Cookie: {}' https://example.org",
+        "{{'Cookie': '{}', 'Accept': '*/*'}}",
         "Namespace(api_keys=['{0}', '{0}'], lr=1)",
         "[('HF_TOKEN', '{}'), ('HOME', '/root')]",
         "credentials={{'judge': '{}'}}, model='small'",
@@ -185,6 +185,7 @@ def test_a_name_only_looks_like_a_secrets(name):
         "client = OpenAI(api_key=api_key, token=os.getenv('HF_TOKEN'), auth=self.auth)",
         "Invalid credentials: please log in. The forward pass: completed",
         "PWD=/home/me/work SSH_AUTH_SOCK=/tmp/agent HF_TOKEN=$HF_TOKEN",
+        "Cookies: Each packet has 12, so 72 cookies * $0.25/cookie = $18. Pass `add_to_git_credential=True` here",
         "SyntaxError: unexpected token: identifier",
         "train.py --use_auth_token --learning_rate 1e-6",
         "tcp://10.0.0.1:29500 and https://example.org:8000/v1/me@home",
