@@ -19,8 +19,8 @@ PATIENCE_SECONDS = 60  # how long before a test gives up, and no claim about spe
 _opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def rollwatch(*arguments, **options):
-    command = [*ROLLWATCH, *map(str, arguments)]
+def rollwatch(*arguments, launcher=(), **options):
+    command = [*launcher, *ROLLWATCH, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
 
 
@@ -65,10 +65,10 @@ def http_get(url, headers=None, data=None):
 class Daemon:
     """`rollwatch run` on a loopback port, with its state and its own log in `folder`."""
 
-    def __init__(self, folder, *arguments, env=None, listen="127.0.0.1:0", **options):
+    def __init__(self, folder, *arguments, env=None, listen="127.0.0.1:0", launcher=(), **options):
         folder.mkdir(exist_ok=True)
         self.state_dir, self._log_path = folder / "state", folder / "stderr"
-        self._command = [*ROLLWATCH, "run", "--listen", listen, "--state-dir", self.state_dir, *arguments]
+        self._command = [*launcher, *ROLLWATCH, "run", "--listen", listen, "--state-dir", self.state_dir, *arguments]
         self._options = {"env": os.environ | (env or {}), "stdin": subprocess.DEVNULL, **options}
         self.start()
 
