@@ -15,6 +15,7 @@ SHORTEST_SECRET = 8  # anything shorter is likelier to be a word or a number
 
 _LONGEST_SECRET = 512
 _DEEPEST = 32
+_COLOUR = re.compile(r"\x1b\[[\d;]{0,32}+m")
 _PATH_SEPARATOR = re.compile("[./]")
 _LABEL = re.compile(r"[\w-]{1,64}")
 _START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt]))"  # a repr spells a line break with a letter
@@ -49,6 +50,8 @@ _SHAPES = [
             rf"(?:(?:docker|podman|registry){_GAP}login|sshpass)\b.{{0,120}}?(?<![\w-])-p{_GAP}{_ARGUMENT}",
         ),
         (("login",), rf"wandb{_GAP}login{_GAP}(?:--relogin{_GAP})?(?=[\w-]{{0,64}}?\d)(?=[\w-]{{16}}){_ARGUMENT}"),
+        (("mysql",), rf"\bmysql\w{{0,8}}+\ .{{0,120}}?(?<![\w-])-p{_ARGUMENT}"),
+        (("<cookie ",), rf"<Cookie\ [\w.-]{{1,64}}+={_ARGUMENT}"),
         (("machine ",), rf"\blogin\s{{1,16}}+\S{{1,256}}+\s{{1,16}}+password\ {_ARGUMENT}"),  # .netrc
         (("sig", "key="), r"[?&](?:sig|key|(?:X-\w{1,8}-)?Signature)=(?P<secret>[\w%+/=-]{16,}+)"),
         (("hook",), rf"https?://(?:hooks\.[\w.-]{{1,100}}+|[\w.-]{{1,100}}\.webhook\.office\.com)/{_URL_REST}"),
@@ -65,6 +68,12 @@ def mask(text: str, literals: Iterable[str] = ()) -> str:
     for literal in literals:
         if len(literal) >= SHORTEST_SECRET:
             text = text.replace(literal, MASK)
+    if "\x1b" in text and (masked := _masked(plain := _COLOUR.sub("", text))) != plain:
+        return masked  # colour codes can part a secret from its name
+    return _masked(text)
+
+
+def _masked(text: str) -> str:
     text = _without_named_secrets(text)
     lowered = text.lower()
     present = {hint for hint in _SHAPE_HINTS if hint in lowered}

@@ -43,13 +43,13 @@ _REST_OF_LINE = re.compile(r"(?:[^\r\n\\]|\\(?!\\*+n))*+")
 # Punctuation is part of a value, unless a space or another name follows it.
 _BARE = re.compile(rf"""(?:{_LETTER}++|[,;&)}}\]](?![\w.-]{{1,40}}+[=:])(?={_LETTER})|\\(?![nrt"'\\\s]))++""")
 _PAIR = rf"""[\w.%-]{{1,64}}+=(?:{_QUOTE}(?={_LETTER})[^"'\\\n]*+{_QUOTE}|[^\s"'\\,;)}}\]]*+)"""
-_BARE_HEADER = re.compile(rf"(?:[\w-]{{1,32}}+\ (?={_PAIR}))?{_PAIR}(?:(?:;[\w-]++(?!=))*+[,;]\ ?{_PAIR})*+")
-_COOKIES = re.compile(r"[\w.%-]++=|\w*+[\[({]")  # word problems count the other kind
+_BARE_HEADER = re.compile(rf"(?:[\w-]{{1,32}}+\ (?={_PAIR}))?{_PAIR}(?:(?:;\ ?[\w-]++(?!=))*+[,;]\ ?{_PAIR})*+")
+_COUNT_OF_COOKIES = re.compile(r"[$\\]|\d++\b|[A-Za-z][a-z]*+\b(?![=(])")  # as word problems have them
 _UNKNOWN_SCHEME = re.compile(rf"[A-Za-z][\w-]{{1,31}}+\ (?![a-z]++{_END})(?={_LETTER}{{8}})")
 _WORDS_OF_A_PHRASE = re.compile(rf"(?:\ (?![\w.-]{{1,64}}+\ ?[:=]|[-#]){_LETTER}++)*+")
 
 _PLACEHOLDER = re.compile(
-    rf"""\[(?i:masked|redacted|hidden)\] | <[\w|/] | \$[({{] | \{{[\w.!]*+\}}
+    rf"""\[(?i:masked|redacted|hidden)\] | <(?![A-Za-z]*+\d)[\w|/] | \$[({{] | \{{[\w.!]*+\}}
     | (?:self|args|cfg|config|os|settings)\.[a-z_]
     | (?: (?i:none|null|true|false|not\ set|unset) | str | \*++ | \.++ | \$[A-Z_][A-Z0-9_]*+ | \$[a-z_]++ | %s
         | \?\?\? | -?\d{{1,3}}+ | -?\d++\.\d++(?:e[-+]?\d++)? ) {_END}
@@ -61,6 +61,7 @@ _NUMBER = re.compile(rf"-?\d{{1,12}}+(?:\.\d++)?(?:e[-+]?\d++)?{_END}")
 _LONG_ENOUGH = re.compile(r"""[^\s"'\\]{8}""")
 _WORD = re.compile(rf"[A-Za-z][a-z]{{0,14}}+[.:!]?{_END}")
 _NAME = re.compile(rf"[A-Za-z]++(?:_[A-Za-z]++)*+{_END}")
+_VARIABLE = re.compile("[A-Z_]++")
 _GENERATED = re.compile(
     r"""(?![/.~]) (?:[\w+-]{0,40}?[-_+/])??
     (?: (?=[A-Za-z]*+\d) (?=\d*+[A-Za-z]) (?![A-Z][a-z]{2,}+\d[A-Z][a-z]{2}) [A-Za-z0-9]{14}  # no class
@@ -131,11 +132,12 @@ def _certainty_in_context(certainty: Certainty, name: str, separator: re.Match[s
         is_pair = quote and before.rstrip("\\\"'b").endswith(("(", "[")) and before.endswith(("'", '"'))
         is_list_of_names = _NAME.match(value) and (certainty < Certainty.SURE or _is_a_variable(value))
         return certainty if is_pair and not is_list_of_names else min(certainty, Certainty.POSSIBLE)
-    is_food = word.lower().endswith(("cookie", "cookies")) and not (
-        quote or _COOKIES.match(value) or separator["block"]
-    )
-    if separator["gap"] or is_food:
-        return min(certainty, Certainty.POSSIBLE)
+    if separator["gap"]:
+        is_quoted_or_in_a_column = (quote or "\t" in separator["gap"]) and value[:1].isalnum()
+        is_set_off = certainty is Certainty.SURE and is_quoted_or_in_a_column and not _is_a_variable(value)
+        return certainty if is_set_off else min(certainty, Certainty.POSSIBLE)
+    if not (quote or separator["block"]) and "cookie" in word.lower() and _COUNT_OF_COOKIES.match(value):
+        return Certainty.POSSIBLE
     if not quote and "passw" not in word.lower():
         is_prose = separator[0].startswith(":") and word.isalpha() and " " in name and _WORD.match(value)
         is_passed_on = value.startswith(word) and not value[len(word) :][:1].strip(" ,)")  # as in `api_key=api_key`
@@ -182,8 +184,9 @@ def _end_of_bare(text: str, start: int, name: str) -> int:
             return _end_of(_BARE, text, header.end()) if text.startswith("=", header.end()) else header.end()
         start = _end_of(_UNKNOWN_SCHEME, text, start)
     end = _end_of(_BARE, text, start)
-    may_have_spaces = name.endswith(("password", "passphrase")) and text.endswith(": ", 0, start)
-    return _end_of(_WORDS_OF_A_PHRASE, text, end) if may_have_spaces else end
+    is_phrase = name.endswith(("password", "passphrase")) and text.endswith(": ", 0, start)
+    takes_several = "--" in name and name.endswith(("keys", "tokens"))
+    return _end_of(_WORDS_OF_A_PHRASE, text, end) if is_phrase or takes_several else end
 
 
 def _in_brackets(text: str, start: int, certainty: Certainty, *, is_call: bool) -> tuple[list[Span], int]:
@@ -200,7 +203,7 @@ def _in_brackets(text: str, start: int, certainty: Certainty, *, is_call: bool) 
         elif found["quote"]:
             first, end = found.end(), _end_of_quoted(text, found.end(), found["quote"])
             at = end + len(found["quote"])
-            is_name = _AFTER_A_KEY.match(text, end) or (is_call and text[first:end].replace("_", "").isalpha())
+            is_name = _AFTER_A_KEY.match(text, end) or (is_call and _VARIABLE.fullmatch(text, first, end))
             if end > first and not is_name and _is_secret(text, first, certainty):
                 spans.append((first, end))
         elif skipped := _BARE_KEY.match(text, found.start()) or _OPENING_BRACKET.match(text, found.start()):

@@ -6,6 +6,7 @@ This runs inside the training job, so it uses only the standard library, starts 
 import json
 import logging
 import os
+import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -165,14 +166,16 @@ def _line(event: str, fields: Mapping[str, object]) -> str:
 
 
 def _masked(value: object) -> object:
+    """Settings and tracebacks arrive masked, since they had to be cut."""
     if isinstance(value, Mapping):
-        return {_masked_text(key): _masked(one) for key, one in value.items()}
-    return _masked_text(value) if isinstance(value, str) else value
+        return {_masked_key(key): one for key, one in value.items()}
+    return mask(value, _secrets_in_environment()) if isinstance(value, str) else value
 
 
 @lru_cache(maxsize=8192)  # each step has the same keys
-def _masked_text(text: str) -> str:
-    return mask(text, _secrets_in_environment())
+def _masked_key(key: str) -> str:
+    """A variable such as `BEST_KEY=eval_loss` holds no secret, and must not cost a metric its name."""
+    return mask(key, (one for one in _secrets_in_environment() if not re.fullmatch("[a-z_/]+", one)))
 
 
 @cache

@@ -125,15 +125,15 @@ def test_no_secret_in_a_key_a_setting_or_a_path_is_written(run_script, tmp_path)
         callback = rollwatch.Callback("rollwatch.jsonl")
         state = SimpleNamespace(global_step=1, max_steps=9, is_world_process_zero=True)
         callback.on_train_begin(args, state, None)
-        callback.on_log(args, state, None, logs={f"reward/{known}": 1, "latency/https://me:hunter2@judge": 2})
+        callback.on_log(args, state, None, logs={"eval_loss": 1, f"reward/{known}": 1, "latency/https://me:hunter2@judge": 2})
         Path(args.output_dir, "checkpoint-1").mkdir(parents=True)
         callback.on_save(args, state, None)
         raise ValueError(f"{known} in {os.environ['PWD']}")
     """
-    run_script(TRAINER, script, JUDGE_API_KEY="correct-horse-battery", PWD="/some/folder")
+    run_script(TRAINER, script, JUDGE_API_KEY="correct-horse-battery", BEST_KEY="eval_loss", PWD="/some/folder")
     text = (tmp_path / "rollwatch.jsonl").read_text()
     assert [secret for secret in ("correct", "hunter2") if secret in text] == []
-    assert [kept for kept in ("0.04", "reward/", "checkpoint-1", "/some/folder") if kept not in text] == []
+    assert [kept for kept in ("0.04", "eval_loss", "reward/", "checkpoint-1", "/some/folder") if kept not in text] == []
 
 
 def test_whatever_holds_one_number_is_logged(run_script, tmp_path):

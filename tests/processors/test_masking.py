@@ -116,6 +116,10 @@ curl -b 'a=b; sid=@'
 curl --cookie sid=@
 docker login -u me -p @
 wandb login @
+mysql -u me -p@
+<RequestsCookieJar[<Cookie sid=@ for example.org/>]>
+Set-Cookie: theme=dark; Secure; sid=@
+train.py --api_keys @ @ --lr 1
 train.py --openai-key @ --credentials @ +judge.api_key=@
 ['train.py', '--api-keys', '@']
 machine example.org login me password @
@@ -147,6 +151,7 @@ def test_a_plainly_named_secret_is_masked_however_often_it_was_quoted(form, spel
         "[('HF_TOKEN', '{}'), ('HOME', '/root')]",
         "credentials={{'judge': '{}'}}, model='small'",
         "judge:\n  api_keys:\n  - {}\n  model: small",
+        "logged in with password '{}' at noon",
         "a?api_key={}&page=2",
     ],
 )
@@ -193,6 +198,11 @@ def test_a_name_only_looks_like_a_secrets(name):
 )
 def test_ordinary_text_is_left_alone(text):
     assert mask(text) == text
+
+
+def test_colour_codes_hide_no_secret_and_are_otherwise_kept():
+    line = "\x1b[33m{}\x1b[0m=\x1b[32m'hunter2'\x1b[0m"
+    assert (mask(line.format("api_key")), mask(line.format("name"))) == (f"api_key='{MASK}'", line.format("name"))
 
 
 def test_a_known_secret_is_masked_whatever_its_shape():
