@@ -42,6 +42,10 @@ def settings(unit):
     return dict(re.findall(r"(?m)^(\w+)=(.*)$", unit))
 
 
+def test_whoever_installs_a_unit_for_another_user_is_told_how_to_reach_the_page(setup):
+    assert "sudo rollwatch status --link --config " in setup("unit", "--install", "--run-as", "nobody")[1]
+
+
 def test_the_starter_config_changes_nothing_but_the_sources():
     assert load_config(STARTER) == Config(sources=("/var/log/training",))
 

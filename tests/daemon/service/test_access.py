@@ -1,7 +1,9 @@
 """Who can read a private log through a real daemon's port."""
 
 import os
+import signal
 import socket
+import subprocess
 import tempfile
 from pathlib import Path
 from unittest.mock import Mock
@@ -9,7 +11,7 @@ from unittest.mock import Mock
 import pytest
 
 from rollwatch.daemon.service.http import make_app
-from tests.support.processes import Daemon, eventually, rollwatch
+from tests.support.processes import ROLLWATCH, Daemon, eventually, rollwatch
 from tests.support.users import OWNER, STRANGER, as_user, ask_as, connect_as, needs_root, tunnel_of
 
 pytestmark = needs_root
@@ -100,3 +102,12 @@ def test_status_gives_the_secret_to_no_other_listener(daemon):
         for output in "--json", "--link":
             done = rollwatch("status", output, "--url", url, "--state-dir", daemon.state_dir)
             assert (done.stdout, "cannot trust" in done.stderr) == ("", True)
+
+
+def test_anyone_may_look_at_the_demo():
+    with subprocess.Popen([*ROLLWATCH, "demo", "--listen", "127.0.0.1:0"], stdout=subprocess.PIPE, text=True) as demo:
+        try:
+            url = next(line.split()[-1] for line in demo.stdout if "/api/runs" in line)
+            assert ask_as(STRANGER, url, "/api/runs")[0] == 200
+        finally:
+            demo.send_signal(signal.SIGINT)

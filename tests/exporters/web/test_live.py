@@ -22,6 +22,7 @@ from tests.exporters.web.reading import (
 from tests.support.dossiers import verl_steps
 from tests.support.logs import FINISHED, TRACEBACK, append, collapsed, trl
 from tests.support.processes import free_port, rollwatch
+from tests.support.users import STRANGER, needs_root, tunnel_of
 
 
 def test_the_empty_page_says_how_to_begin_then_follows_a_run_into_its_collapse(start_daemon, visit, tmp_path):
@@ -237,3 +238,30 @@ def test_without_the_link_the_page_asks_for_the_secret_until_it_is_right(start_d
     page.get_by_label("Secret").fill((daemon.state_dir / "secret").read_text())
     page.keyboard.press("Enter")
     expect(page.locator(".mutes")).to_contain_text("Every rule is muted for another 60 min")
+
+
+@needs_root
+def test_another_users_browser_is_locked_out_until_it_opens_the_link(start_daemon, visit, tmp_path):
+    append(tmp_path / "qwen.log", trl(1, 40))
+    daemon = start_daemon(tmp_path)
+    link = rollwatch("status", "--link", "--url", daemon.url, "--state-dir", daemon.state_dir).stdout.strip()
+    with tunnel_of(STRANGER, daemon.url) as url:
+        page = visit(url + "/#key=stale", http_credentials={"username": "", "password": "a guess"})
+        expect(page.get_by_role("alert")).to_contain_text("rollwatch status --link")
+        expect(page.locator("body")).not_to_contain_text("qwen")
+        page.goto(link.replace(daemon.url, url))
+        expect(page.locator(".row .name")).to_have_text(["qwen"])
+        assert "key=" not in page.url
+        page.reload()
+        page.locator(".row").click()
+        expect(page.locator(".title")).to_contain_text("qwen")
+
+
+@needs_root
+def test_another_users_browser_takes_the_secret_as_a_password(start_daemon, visit, tmp_path):
+    append(tmp_path / "qwen.log", trl(1, 40))
+    daemon = start_daemon(tmp_path)
+    with tunnel_of(STRANGER, daemon.url) as url:
+        password = (daemon.state_dir / "secret").read_text()
+        page = visit(url + "/", http_credentials={"username": "", "password": password})
+        expect(page.locator(".row .name")).to_have_text(["qwen"])
