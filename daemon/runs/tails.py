@@ -7,7 +7,7 @@ from itertools import pairwise
 from rollwatch.daemon.formats.decoder import Decoder, DecoderState
 from rollwatch.daemon.formats.sieve import sift
 from rollwatch.processors.events import Error, LastLines
-from rollwatch.processors.masking import excerpt
+from rollwatch.processors.masking import excerpt, mask
 
 _KEPT_BYTES = 8192
 _SHOWN_LINES = 20
@@ -30,7 +30,8 @@ class Tail:
 
     def last_lines(self) -> list[LastLines]:
         """Of a bar that was drawn several times running, only the last drawing."""
-        text = (self._bytes + self.unfinished[:_KEPT_BYTES]).decode(errors="replace")
+        # It is masked whole, since a secret may stand on the line after its name.
+        text = mask((self._bytes + self.unfinished[:_KEPT_BYTES]).decode(errors="replace"))
         lines = [line for line in text.split("\n") if line.strip()]
         shown = [line for line, after in pairwise([*lines, ""]) if not ("%|" in line and "%|" in after)]
         masked = [excerpt(line.rstrip(), _SHOWN_CHARS) for line in shown[-_SHOWN_LINES:]]

@@ -224,7 +224,8 @@ def test_the_last_checkpoint_is_the_one_before_the_onset():
 
 
 def asked_to_stop(watch, **request):
-    watch.pipeline.state.run.life.note_stop_request(StopRequested(watch.now, "stop", ended_at=watch.now, **request))
+    for ended_at in None, watch.now:
+        watch.pipeline.state.run.life.note_stop_request(StopRequested(watch.now, "stop", ended_at=ended_at, **request))
     return watch
 
 

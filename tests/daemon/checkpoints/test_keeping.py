@@ -66,7 +66,7 @@ def test_a_relative_path_is_taken_from_the_trainers_working_folder(kept_by, tmp_
 def test_a_logged_path_in_an_unknown_users_home_hides_no_other_checkpoint(kept_by, tmp_path):
     save(tmp_path / "output", 20)
     kept = kept_by(log := tmp_path / "train.log")
-    append(log, "Saving model checkpoint to ~no-such-user/checkpoint-0\n" + LOG)
+    append(log, LOG.replace(trl(21, 21), "Saving model checkpoint to ~no-such-user/checkpoint-20\n" + trl(21, 21)))
     assert kept() == ["weights after 20"]
 
 

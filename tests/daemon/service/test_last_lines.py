@@ -64,6 +64,11 @@ def test_a_crash_carries_the_logs_last_lines_and_a_restart_drops_them():
     assert watch.write("***** Running training *****\n").run.crash is None
 
 
+def test_a_secret_on_the_line_after_its_name_is_masked_in_the_last_lines():
+    lines = judged(trl(1, 5) + "api_keys:\n  - zq81shapeless27\n" + TRACEBACK).crash.last_lines
+    assert "  - [masked]" in lines
+
+
 def test_no_secret_in_a_log_or_a_jobs_output_leaves_the_daemon(start, tmp_path, receiver):
     url, log = f"{receiver.url}/a/shapeless-address", tmp_path / "a.log"
     (tmp_path / "printed").write_text(f"{TOKEN} {url}")

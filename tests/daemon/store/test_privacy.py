@@ -15,7 +15,7 @@ from tests.support.files import event_file, history, parquet, tfrecord, wandb_fi
 from tests.support.logs import Watch, append, trl
 
 TOKEN = "hf_" + "aB3dE" * 7
-LINES = f"one\ntwo é\U0001f600 {TOKEN} three\r\nfour\n"
+LINES = f"a first line\ntwo é\U0001f600 {TOKEN} three\r\nfour\n"
 
 
 @pytest.mark.parametrize("history_of_the_file", ["new", "left open by an earlier release", "deleted and restored"])

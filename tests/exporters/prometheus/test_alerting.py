@@ -1,9 +1,14 @@
 """From a log to a person: three daemons, Prometheus and Alertmanager, with the shipped files on a faster clock."""
 
+import json
 from contextlib import ExitStack
+from datetime import UTC, datetime
 
+import pytest
+
+from rollwatch.daemon.cli.installing import alertmanager_config
 from tests.support.logs import FINISHED, TRACEBACK, append, collapsed, trl
-from tests.support.processes import eventually, rollwatch
+from tests.support.processes import eventually, http_get, rollwatch
 from tests.support.servers import Alertmanager, Prometheus, install, rewrite
 
 TOKEN = "a-token-for-the-test"
@@ -19,6 +24,23 @@ def start_monitoring(servers, folder, daemons, receiver):
     rewrite(folder / "prometheus.yml", {"interval: 15s": "interval: 1s"})
     rewrite(folder / "rollwatch.rules.yml", {"interval: 15s": "interval: 500ms", "[5m]": "[6s]", "for: 2m": "for: 5s"})
     return servers.enter_context(Prometheus(folder))
+
+
+@pytest.mark.parametrize("chat", ["slack", "discord"])
+def test_a_closed_alert_does_not_read_as_good_news_in_chat(tmp_path, receiver, chat):
+    (tmp_path / "alertmanager.yml").write_text(alertmanager_config(receiver.url, chat))
+    rewrite(tmp_path / "alertmanager.yml", {"group_wait: 30s": "group_wait: 0s", "interval: 1m": "interval: 1s"})
+    alert = {"labels": {"alertname": "RollwatchRunCrashed", "run": "qwen"}, "annotations": {"summary": "qwen died."}}
+    with Alertmanager(tmp_path) as alertmanager:
+        for count in 1, 2:
+            ending = {"endsAt": datetime.now(UTC).isoformat()} if count == 2 else {}
+            body, headers = json.dumps([alert | ending]).encode(), {"Content-Type": "application/json"}
+            assert http_get(f"http://{alertmanager.address}/api/v2/alerts", headers, body)[0] == 200
+            eventually(lambda count=count: len(receiver.received) >= count)
+    firing, closed = map(json.dumps, receiver.received[:2])
+    assert "FIRING: RollwatchRunCrashed qwen" in firing and "qwen died." in firing
+    assert "CLOSED: RollwatchRunCrashed qwen" in closed and "need not be a recovery" in closed
+    assert "resolved" not in closed.lower() and '"good"' not in closed
 
 
 def test_each_failure_reaches_the_receiver_once(tmp_path, start_daemon, receiver):

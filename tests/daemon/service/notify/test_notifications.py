@@ -2,12 +2,14 @@ import asyncio
 import json
 import os
 import time
+from typing import get_args
 
 import pytest
 
 from rollwatch.daemon.config.settings import Config, Webhook
 from rollwatch.daemon.service.notify.webhooks import receivers_of
 from rollwatch.exporters.chat import FORMATTERS, Notification
+from rollwatch.processors.incidents.alerts import Ending
 from tests.support.logs import FINISHED, TRACEBACK, append, collapsed, trl
 from tests.support.processes import eventually, rollwatch
 
@@ -137,3 +139,11 @@ def test_the_test_command_says_whether_each_webhook_works(tmp_path, receiver, re
     done = rollwatch("notify-test", "--config", config)
     assert (done.returncode, "s3cret" in done.stdout + done.stderr) == (status, False)
     assert receiver.requests[0][0].endswith("?wait=true")
+
+
+@pytest.mark.parametrize("ending", get_args(Ending))
+def test_only_a_recovery_reads_as_good_news(ending):
+    closed, recovered = (note(status="resolved", ending=one) for one in (ending, "recovered"))
+    embed, good_news = (FORMATTERS["discord"](one)["embeds"][0] for one in (closed, recovered))
+    signs = FORMATTERS["slack"](closed)["text"].startswith("RESOLVED"), embed["color"] == good_news["color"]
+    assert signs == (ending == "recovered",) * 2
