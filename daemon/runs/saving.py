@@ -26,7 +26,7 @@ from rollwatch.processors.history.entries import Contents, History
 from rollwatch.processors.history.recall import recall
 from rollwatch.processors.incidents.alerts import AlertBook
 from rollwatch.processors.life import Life
-from rollwatch.processors.masking import masked_value
+from rollwatch.processors.masking import masked_fields
 from rollwatch.processors.state import RunState
 from rollwatch.processors.trimode.diagnostics import TriModeState
 from rollwatch.processors.windows.signals import SignalSet
@@ -160,7 +160,8 @@ def _packed(stream: Stream) -> _StreamMemory:
 
 def _masked(unjudged: Struct) -> Any:
     """Encode a struct without its secrets. Text is masked on its way to the processors, and this has not got there."""
-    return Raw(msgpack.encode(masked_value("", msgspec.to_builtins(unjudged, builtin_types=(bytes, bytearray)))))
+    fields = masked_fields({"state": msgspec.to_builtins(unjudged, builtin_types=(bytes, bytearray))})
+    return Raw(msgpack.encode(fields["state"]))
 
 
 def _unpacked(stored: StoredStream, memory: _StreamMemory) -> Stream:
