@@ -241,7 +241,7 @@ class StopRequested(Event, frozen=True):
     """A job that may stop the run has begun or ended."""
 
     time: float
-    job: str
+    job: str | None  # None if nothing says that it is a stop, so that it gets no blame for one
     is_certain: bool  # the job is known to be a stop
     ended_at: float | None = None
     has_failed: bool = False  # so it has stopped nothing

@@ -101,7 +101,8 @@ class JobRuns:
             if is_a_response and spec.may_stop_run and not spec.dry_run and run.life.attempt == target.attempt:
                 has_not_stopped = view.status not in ("running", "ok")
                 began_at, is_certain = view.started_at or now, spec.evidently_stops_run
-                run.note_job(StopRequested(began_at, spec.name, is_certain, view.finished_at, has_not_stopped), now)
+                name = spec.name if spec.is_a_stop else None
+                run.note_job(StopRequested(began_at, name, is_certain, view.finished_at, has_not_stopped), now)
             if view.status == "skipped" and target.incident is not None and spec.is_a_stop:
                 run.release_job(target.incident, claim_of(spec, target.attempt))
         if has_failed or view.status == "ok":

@@ -11,7 +11,7 @@ from msgspec import msgpack
 Old = dict[str, Any]
 
 # A memory of the first shape differs from the second only in its `life`. One of any other shape is worked out again.
-_MEMORY_SHAPES = {"e777067910db74fe": "6b6f609afb4d0508"}
+_MEMORY_SHAPES = {"e777067910db74fe": "a66dbd58b1f586b5"}
 
 
 def upgrade(connection: sqlite3.Connection) -> None:
@@ -56,7 +56,7 @@ def _life(life: Old, alerts: list[Old]) -> None:
     life["saves"] = {"whole": whole, "under_way": saving and as_save(saving), "attempt": attempt}
     life["first_step"], life["cadence"] = None, 1
     if stop := life.get("stop"):
-        life["stop"] = stop | {"job": "", "ended_at": stop["time"]}
+        life["stop"] = stop | {"job": None, "ended_at": stop["time"]}
 
 
 def _job(job: Old) -> None:

@@ -54,7 +54,7 @@ def test_the_starter_config_loads_with_every_example_in_use(tmp_path):
     path = tmp_path / "rollwatch.toml"
     path.write_text(re.sub(r"(?m)^#(?=\S)", "", STARTER.read_text()))
     config = load_config(path)
-    assert [job.kind for job in config.jobs] == ["command", "wandb_check", "bundle"]
+    assert [job.kind for job in config.jobs] == ["command", "stop", "wandb_check", "bundle"]
     assert config.webhooks and config.formats and config.overrides and config.rules and config.http.token_file
     assert config.limits == Config().limits
 

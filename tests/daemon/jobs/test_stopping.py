@@ -135,6 +135,15 @@ def test_a_run_that_has_ended_is_not_stopped(start, log, ending):
     assert [job["name"] for job in daemon.jobs("ok")] == ["tell"]
 
 
+def test_we_do_not_claim_a_stop_that_a_person_made_after_another_job_of_ours(start, log):
+    daemon = start(shell("true", name="tell", on="alert"))
+    append(log, trl(1, 30) + collapsed(31, 40))
+    eventually(lambda: daemon.jobs("ok"))
+    append(log, "srun: error: n1: task 0: Terminated\n")
+    eventually(lambda: daemon.runs()["train"]["state"] == "stopped")
+    assert daemon.runs()["train"]["stopped_by"] is None
+
+
 def test_a_person_may_stop_a_healthy_run(start, train):
     daemon, trainer = start(STOP), train()
     trainer.say(trl(1, 5)), daemon.read("train", 5)
