@@ -111,10 +111,10 @@ class RunSnapshot(Struct, frozen=True, omit_defaults=True):
     incidents: list[IncidentView]
     checkpoints: list[events.Checkpoint]
     resume_from: events.Checkpoint | None
+    stopped_by: str | None
     skipped: dict[str, int]
     sources: list[str] = []
     crash: Crash | None = None
-    stopped_by: str | None = None
     figures: list[Figure] = []
     values: dict[str, float] = {}  # of the keys in `metrics.keys`
     values_left_out: int | None = None

@@ -5,14 +5,15 @@ and date from the attempt that is said to have saved it.
 """
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rollwatch.daemon.checkpoints.layouts import OnDisk, StateRow, TrainerState
-from rollwatch.daemon.checkpoints.search import Candidate, Found, Search
+from rollwatch.daemon.checkpoints.search import CLOCK_SKEW_SECONDS, Candidate, Found, Search
+from rollwatch.daemon.checkpoints.twins import folder_of, own_folders
 from rollwatch.processors.assembly.keys import as_number
 from rollwatch.processors.events import CheckpointsSeen, Sighting, Signals
 from rollwatch.processors.history.entries import History
@@ -24,7 +25,6 @@ _FEWEST_VALUES = 2
 _COMPARED = ("loss", "reward", "length", "grad_norm", "entropy", "kl", "learning_rate")
 _OF_ROLLOUTS = ("reward", "length")  # where rollouts are dumped, a record may have their figures, not the trainer's
 _FOUR_DIGITS = 6e-4  # transformers prints four digits, and older versions four decimals
-_CLOCK_SKEW_SECONDS = 5.0  # a log and its checkpoints may lie on different file servers
 _BACKGROUND_SAVE_SECONDS = 300.0  # how long after the trainer has moved on a save may still write its first file
 
 
@@ -50,8 +50,15 @@ def line_of(history: History) -> list[Logged]:
 
 def judge(search: Search, found: Found, line: Sequence[Logged]) -> CheckpointsSeen:
     trial = _Trial(search, found, line)
+    saves = [save for save in search.saves if not save.is_deleted]
+    seen = {save.key: trial.sighting_of(save) for save in saves if save.key in found.logged}
     discovered = list(trial.discoveries())
-    sightings = [trial.sighting_of(save, has_others=bool(discovered)) for save in search.saves if not save.is_deleted]
+    unnamed = [*discovered, *(seen[save.key] for save in saves if save.origin == "found" and save.key in seen)]
+    folders = {attempt: own_folders(search, found, attempt, unnamed) for attempt in {one.key[0] for one in unnamed}}
+    of_twins = {one.key for one in unnamed if folder_of(one.found_at) not in folders[one.key[0]]}
+    discovered = [one for one in discovered if one.key not in of_twins]
+    sightings = [seen.get(save.key) or trial.word_of_the_log(save, has_others=bool(discovered)) for save in saves]
+    sightings = [replace(one, is_usable=False) if one.key in of_twins else one for one in sightings]
     lost = (save for save in search.saves if save.is_deleted and save.kept_at in found.lost_copies)
     sightings += [Sighting(save.key, save.position, save.found_at, save.weights, False, True) for save in lost]
     return CheckpointsSeen(search.attempt, sightings + discovered)
@@ -63,12 +70,13 @@ class _Trial:
         self._compared = [name for name in _COMPARED if not (search.has_rollouts and name in _OF_ROLLOUTS)]
         self._places = {record.step: place for place, record in enumerate(line)}
 
-    def sighting_of(self, save: Save, *, has_others: bool) -> Sighting:
-        lost_copy = save.kept_at in self._found.lost_copies
-        if (candidates := self._found.logged.get(save.key)) is None:
-            # The log's word stands, unless the run's checkpoints have been found and this is not among them.
-            is_outdone = has_others or any(one.found_at for one in self._search.saves if one.attempt == save.attempt)
-            return Sighting(save.key, save.position, None, None, not is_outdone, lost_copy)
+    def word_of_the_log(self, save: Save, *, has_others: bool) -> Sighting:
+        """It stands for a save that we cannot see, unless we have found the run's checkpoints without it."""
+        is_outdone = has_others or any(one.found_at for one in self._search.saves if one.attempt == save.attempt)
+        return Sighting(save.key, save.position, None, None, not is_outdone, save.kept_at in self._found.lost_copies)
+
+    def sighting_of(self, save: Save) -> Sighting:
+        lost_copy, candidates = save.kept_at in self._found.lost_copies, self._found.logged[save.key]
         own = [(one.disk, position) for one in candidates if (position := self._position_of(save, one)) is not None]
         if len(own) != 1:
             return Sighting(save.key, save.position, save.found_at, save.weights, False, lost_copy)
@@ -80,11 +88,10 @@ class _Trial:
     def discoveries(self) -> Iterator[Sighting]:
         """The checkpoints that are the run's own though its log does not name them."""
         proven = [(one, proof) for one in self._found.others if one.disk.is_whole and (proof := self._proof_of(one))]
-        claims = Counter(step for _, (_, step, _) in proven)
         for candidate, (attempt, step, position) in proven:
-            path, is_clear = str(candidate.disk.path), claims[step] == 1 or candidate.is_certain
+            path = str(candidate.disk.path)
             same = (save for save in self._search.saves if (save.attempt, save.step) == (attempt, step))
-            if is_clear and not any(save.is_deleted or save.found_at == path for save in same):
+            if not any(save.is_deleted or save.found_at == path for save in same):
                 yield Sighting((attempt, step, path), position, path, candidate.disk.weights(), True)
 
     def _position_of(self, save: Save, candidate: Candidate) -> int | None:
@@ -171,7 +178,7 @@ class _Trial:
         return any(not self._agree([(row, last)]) for row in same_step if row.signals.get("grad_norm"))
 
     def _is_of_this_attempt(self, disk: OnDisk) -> bool:
-        began_at, skew = self._found.began_at, _CLOCK_SKEW_SECONDS * (self._search.attempt == 1)
+        began_at, skew = self._found.began_at, CLOCK_SKEW_SECONDS * (self._search.attempt == 1)
         return began_at is not None and min(disk.modified_ns) / 1e9 >= began_at - skew
 
     def _precedes_a_later_step(self, disk: OnDisk) -> bool:

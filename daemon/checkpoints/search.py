@@ -4,22 +4,26 @@ import ctypes
 import os
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice, pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from rollwatch.daemon.checkpoints.layouts import NUMBERED, OnDisk, number_in, read_checkpoint
 from rollwatch.daemon.config.jobs import JobSpec
-from rollwatch.daemon.processes import ProcessTable
+from rollwatch.daemon.processes import Process, ProcessTable
 from rollwatch.daemon.sources import places
 from rollwatch.processors.saves import Save
 from rollwatch.processors.state import RunState
 
+CLOCK_SKEW_SECONDS = 5.0  # a log and its checkpoints may lie on different file servers
 _OUTPUT_SETTINGS = ("output_dir", "default_local_dir", "save_path", "save_dir")
+_OUTPUT_OPTIONS = ("--output_dir", "--output-dir")
 _FOLDERS_ABOVE = 3
 _SEARCH_DEPTH = 4
 _MOST_FOLDERS_SEARCHED = 5000
@@ -82,11 +86,22 @@ class Candidate:
     is_contested: bool
 
 
+class Distance(NamedTuple):
+    """How loosely a folder is tied to a run. The nearer of two is the lesser."""
+
+    is_guessed: bool
+    is_not_an_argument: bool
+    is_outside_working_folder: bool
+    folders_above_log: int
+
+
 @dataclass
 class Found:
     logged: dict[tuple[int, int, str | None], list[Candidate]] = field(default_factory=dict)  # but for those unseen
     others: list[Candidate] = field(default_factory=list)
+    distances: dict[Path, Distance] = field(default_factory=dict)  # of the folders that no logged path names
     lost_copies: set[str] = field(default_factory=set)
+    born_at: float | None = None  # of the run's first log
     began_at: float | None = None  # nothing from before this is the latest attempt's
     last_written_at: float = 0.0
 
@@ -113,16 +128,45 @@ def look(search: Search) -> Found:
         for one in found.logged.get(save.key, ())
         if (save.dropped_in is None if save.weights is None else one.disk.still_has(save.weights))
     }
-    for folder, is_certain, is_contested in where.output_folders(has_any=bool(known)):
-        with suppress(OSError):
-            paths = (
-                one for one in folder.iterdir() if (number_in(one) or 0) > search.forgotten_step and one not in known
-            )
-            found.others += [Candidate(read_checkpoint(path), is_certain, is_contested) for path in paths]
     born_at = min(filter(None, map(_born_at, search.logs)), default=search.first_read_at)
-    found.began_at = born_at if search.attempt == 1 else search.began_at
+    found.born_at, found.began_at = born_at, born_at if search.attempt == 1 else search.began_at
     found.last_written_at = max(map(_modified_at, search.logs), default=0.0)
+    listed: dict[Path, bool] = {}  # whether each is certain
+
+    def list_folders(folders: Iterable[tuple[Path, bool, bool]]) -> None:
+        for folder, is_certain, is_contested in folders:
+            if folder not in listed:
+                listed[folder] = is_certain
+                paths = (one for one in _numbered_in(folder, search.forgotten_step) if one not in known)
+                found.others += [Candidate(read_checkpoint(path), is_certain, is_contested) for path in paths]
+
+    list_folders(where.named_folders())
+    is_named = any(any(one.glob("checkpoint-*")) for one in listed) or any(
+        save.origin == "saved" and save.attempt == search.attempt and found.logged.get(save.key)
+        for save in search.saves
+    )
+    earlier = {Path(save.found_at).parent for save in search.saves if save.found_at and save.origin == "found"}
+    list_folders((folder, False, False) for folder in earlier)
+    if search.may_be_anywhere and not (is_named or _is_settled(search, found)):
+        list_folders((folder, False, False) for folder in where.guessed_folders())
+    if found.others or earlier:
+        found.distances = {folder: where.distance_to(folder, is_certain) for folder, is_certain in listed.items()}
     return found
+
+
+def _is_settled(search: Search, found: Found) -> bool:
+    """Whether this attempt is known to save in a folder that holds nothing new, so that no search is needed."""
+    own = (save for save in search.saves if save.origin == "found" and save.attempt == search.attempt)
+    return not found.others and any(
+        save.weights and not save.is_unusable and save.weights.modified_ns / 1e9 >= (found.born_at or 0.0)
+        for save in own
+    )
+
+
+def _numbered_in(folder: Path, after_step: int) -> list[Path]:
+    with suppress(OSError):
+        return [one for one in folder.iterdir() if (number_in(one) or 0) > after_step]
+    return []
 
 
 class _Whereabouts:
@@ -130,13 +174,21 @@ class _Whereabouts:
 
     def __init__(self, search: Search) -> None:
         self._search = search
-        has_relative_paths = any(one.path and not (one.found_at or one.path[0] == "/") for one in search.saves)
-        must_ask = has_relative_paths or not any(save.found_at for save in search.saves)
-        trainers = ProcessTable().printing_to(search.logs) if search.is_live and must_ask else []
-        self._working = list(dict.fromkeys(Path(folder) for one in trainers if (folder := one.link("cwd"))))
-        self._said = [folder for one in trainers for folder in _output_options(one.arguments())]
         above = (folder for log in search.logs for folder in islice(log.parents, _FOLDERS_ABOVE))
         self._near = list(dict.fromkeys(above))
+
+    @cached_property
+    def _trainers(self) -> list[Process]:
+        return ProcessTable().printing_to(self._search.logs) if self._search.is_live else []
+
+    @cached_property
+    def _working(self) -> list[Path]:
+        return list(dict.fromkeys(Path(folder) for one in self._trainers if (folder := one.link("cwd"))))
+
+    @cached_property
+    def _arguments(self) -> list[str]:
+        """The trainer's, with `--name=value` and `name=value` as two."""
+        return [part for one in self._trainers for argument in one.arguments() for part in argument.split("=", 1)]
 
     def of_save(self, save: Save) -> list[Candidate] | None:
         """None if the trainer's output cannot be seen from here, so that only the log can speak of it."""
@@ -149,37 +201,43 @@ class _Whereabouts:
         is_contested = save.path in self._search.contested
         return [Candidate(one, is_certain, is_contested) for one in disks]
 
-    def output_folders(self, *, has_any: bool) -> Iterator[tuple[Path, bool, bool]]:
+    def named_folders(self) -> Iterator[tuple[Path, bool, bool]]:
         """Each with whether it is certain, and whether it is contested."""
-        search, seen = self._search, set[Path]()
-        earlier = [str(Path(save.found_at).parent) for save in search.saves if save.found_at and save.origin == "found"]
-        for output in (*search.outputs, *self._said):
+        search = self._search
+        is_logged = any(save.found_at and save.origin == "saved" for save in search.saves)
+        said = (value for option, value in pairwise([] if is_logged else self._arguments) if option in _OUTPUT_OPTIONS)
+        for output in (*search.outputs, *said):
             folders, is_certain = self._resolved(output)
-            yield from ((one, is_certain, output in search.contested) for one in folders if one not in seen)
-            seen.update(folders)
-        guesses = list(map(Path, earlier))
-        if search.may_be_anywhere and not (has_any or any(any(one.glob("checkpoint-*")) for one in (*seen, *guesses))):
-            guesses += [folder for top in (*self._working, *self._near) for folder in _trainer_folders_below(top)]
-        yield from ((folder, False, False) for folder in dict.fromkeys(guesses) if folder not in seen)
+            yield from ((one, is_certain, output in search.contested) for one in folders)
+
+    def guessed_folders(self) -> Iterator[Path]:
+        for top in (*self._working, *self._near):
+            yield from _trainer_folders_below(top)
+
+    def distance_to(self, folder: Path, is_certain: bool) -> Distance:
+        if is_certain:
+            return Distance(False, False, False, 0)
+        arguments = (Path(os.path.normpath(base / word)) for base in self._working for word in self._arguments if word)
+        above = (
+            level
+            for log in self._search.logs
+            for level, top in enumerate(log.resolve().parents)
+            if folder.is_relative_to(top)
+        )
+        is_inside = any(map(folder.is_relative_to, self._working))
+        return Distance(True, folder not in arguments, not is_inside, min(above, default=0))
 
     def _resolved(self, spelled: str) -> tuple[list[Path], bool]:
         """The places that a path may mean, and whether that is known."""
         with suppress(ValueError, RuntimeError, OSError):
             path = Path(spelled).expanduser()
             is_certain = path.is_absolute() or bool(self._working)
-            bases = self._working or [*self._near, Path.cwd()]
+            bases = [path] if path.is_absolute() else self._working or [*self._near, Path.cwd()]
             return list(dict.fromkeys(one.resolve() for base in bases if _exists(one := base / path))), is_certain
         return [], False
 
     def _can_see(self, folder: Path) -> bool:
         return bool(self._resolved(str(folder))[0]) and bool(folder.name or self._working)
-
-
-def _output_options(arguments: list[str]) -> Iterator[str]:
-    words = [
-        part for argument in arguments for part in (argument.split("=", 1) if argument[:2] == "--" else [argument])
-    ]
-    return (value for option, value in pairwise(words) if option in ("--output_dir", "--output-dir"))
 
 
 def _trainer_folders_below(top: Path) -> list[Path]:

@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -22,6 +23,7 @@ from rollwatch.daemon.sources import places
 # These only show the output of a job that runs elsewhere, and that would go on without them.
 _VIEWERS = frozenset({"ssh", "kubectl", "docker", "podman", "tail", "journalctl", "sattach", "modal", "sky"})
 _RAY_CLIENT = re.compile(r"\bray job (?:submit|logs)\b")
+_EVENT_FILE = re.compile(r"events\.out\.tfevents\.(?P<time>\d{10})\.(?P<host>.+)\.(?P<pid>\d{1,9})\.\d+(?:\.v2)?")
 _SLURM_SECONDS = 20.0
 _KILL_SECONDS = 10.0
 _SLURM_OUTPUT = re.compile(r"^ *Std(?:Out|Err)=(/.*)$", re.MULTILINE)
@@ -60,6 +62,7 @@ def launch_of(streams: list[str], alive_at: float) -> list[Process]:
     eldest = table.eldest(
         table.printing_to(logs)
         or [process for one in recorded if (process := table.by_pid.get(pid_in(one)))]
+        or [process for log in logs if (process := _named_in_event_file(log, table))]
         or [one for one in table.holding(logs) if one.is_python and not _relays_a_child(one, table)]
     )
     if not eldest:
@@ -120,6 +123,14 @@ def _is_a_recording(log: Path) -> bool:
     with suppress(OSError), log.open("rb") as file:
         return file.read(13) == b'{"rollwatch":'
     return False
+
+
+def _named_in_event_file(log: Path, table: ProcessTable) -> Process | None:
+    """TensorBoard's writer may open its file only for a moment too, but puts its host and pid in the name."""
+    name = _EVENT_FILE.fullmatch(log.name)
+    process = table.by_pid.get(int(name["pid"])) if name and name["host"] == socket.gethostname() else None
+    # One that began later has only inherited the pid.
+    return process if name and process and process.is_python and process.started_at < int(name["time"]) + 1 else None
 
 
 def _is_a_viewer(process: Process) -> bool:

@@ -105,6 +105,20 @@ def test_the_copy_stands_in_for_a_checkpoint_that_is_then_deleted(kept_by, tmp_p
     assert kept.daemon.json("/api/summary")["runs"][0]["resume_path"] == copy
 
 
+def test_a_twin_that_saved_first_gives_way_to_the_folder_on_the_trainers_command_line(kept_by, launch, tmp_path):
+    def resume_path():
+        return (kept.daemon.runs()["train"]["resume_from"] or {}).get("path", "")
+
+    kept = kept_by(log := tmp_path / "train.log")
+    trainer = launch(log, "exec {trainer} mine >> {log}").wait_until_training()
+    save(tmp_path / "twin", 10)
+    trainer.say(trl(1, 15))
+    eventually(lambda: kept.daemon.runs().get("train") and "twin" in resume_path())
+    save(tmp_path / "mine", 20), save(tmp_path / "twin", 25)
+    trainer.say(trl(16, 30) + collapsed(31, 40))
+    assert (kept(), resume_path()) == (["weights after 20"], str(tmp_path / "mine/checkpoint-20"))
+
+
 def test_a_run_that_never_saves_hears_nothing_of_checkpoints(kept_by, tmp_path):
     kept = kept_by(log := tmp_path / "train.log")
     append(log, LOG)

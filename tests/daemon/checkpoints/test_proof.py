@@ -42,6 +42,22 @@ def test_a_twin_with_our_seed_does_not_add_to_the_saves_that_our_log_names(tmp_p
     assert rollwatch.report(tmp_path / "train.log")[0]["resume_from"]["path"] == "out/checkpoint-20"
 
 
+def test_of_twins_with_one_seed_the_nearest_is_ours_even_if_another_has_a_later_checkpoint(tmp_path):
+    save(tmp_path / "mine/out", 20), save(tmp_path / "twin/out", 20), save(tmp_path / "twin/out", 25)
+    assert named(tmp_path / "mine") == "out/checkpoint-20"
+
+
+def test_twins_that_nothing_tells_apart_prove_nothing(tmp_path):
+    save(tmp_path / "one", 20), save(tmp_path / "other", 25)
+    assert named(tmp_path) is None
+
+
+def test_an_earlier_launch_with_our_seed_gives_way(tmp_path):
+    write(tmp_path, "train.log", ""), save(tmp_path / "today", 20), save(tmp_path / "yesterday", 25)
+    os.utime(tmp_path / "yesterday/checkpoint-25/model.safetensors", (time.time() - 86400,) * 2)
+    assert named(tmp_path) == "today/checkpoint-20"
+
+
 def test_a_checkpoint_of_the_attempt_that_was_rolled_back_is_not_named(tmp_path):
     first = trl(1, 20) + trl(21, 28, loss=0.3)
     save(tmp_path / "out", 20, log=first), save(tmp_path / "out", 28, log=first)

@@ -1,6 +1,7 @@
 """The built-in stop, on real processes. Slurm's commands are stand-ins that print what the real ones do."""
 
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -76,6 +77,14 @@ def test_a_trainer_that_prints_nothing_is_found_by_the_file_that_it_records(laun
     trainer = launch(log := tmp_path / name, script(tmp_path, source) + " > /dev/null")
     eventually(lambda: log.exists() and log.stat().st_size)
     assert (stop(log)[0], trainer.is_alive) == (0, False)
+
+
+@pytest.mark.parametrize(("host", "age_seconds", "status"), [(None, 0, 0), (None, 60, 1), ("elsewhere", 0, 1)])
+def test_an_event_file_names_its_writer_unless_the_pid_is_anothers(launch, log, host, age_seconds, status):
+    trainer = launch(log).wait_until_training()
+    writer = f"{int(time.time()) - age_seconds}.{host or socket.gethostname()}.{trainer.process.pid}"
+    (events := log.with_name(f"events.out.tfevents.{writer}.0")).touch()
+    assert (stop(events)[0], trainer.is_alive) == (status, bool(status))
 
 
 def test_a_log_may_be_watched_through_a_link(launch, log):
