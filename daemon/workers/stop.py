@@ -27,6 +27,7 @@ _EVENT_FILE = re.compile(r"events\.out\.tfevents\.(?P<time>\d{10})\.(?P<host>.+)
 _SLURM_SECONDS = 20.0
 _KILL_SECONDS = 10.0
 _SLURM_OUTPUT = re.compile(r"^ *Std(?:Out|Err)=(/.*)$", re.MULTILINE)
+_SLURM_ARRAY_TASK = re.compile(r"JobId=\d+ ArrayJobId=(\d+) ArrayTaskId=(\d+) ")
 _SLURM_RUN_TIME = re.compile(r"^ *RunTime=(?:(\d+)-)?(\d+):(\d+):(\d+)", re.MULTILINE)
 
 
@@ -42,7 +43,9 @@ def slurm_job_of(logs: list[Path], alive_at: float) -> str | None:
         for record in _ask_slurm("scontrol", "show", "job", job).split("\n\n"):  # an array's id gives all its tasks
             outputs = (file_id(Path(path)) for path in _SLURM_OUTPUT.findall(record))
             if record.startswith(f"JobId={job} ") and not files.isdisjoint(outputs):
-                jobs[job] = record
+                # One task has the array's own id, and `scancel` would take that for all of them.
+                task = _SLURM_ARRAY_TASK.match(record)
+                jobs["_".join(task.groups()) if task else job] = record
     if len(jobs) > 1:
         raise UserError(f"the Slurm jobs {', '.join(jobs)} all write this log", Exit.CHECK_FAILED)
     for job, record in jobs.items():
@@ -51,6 +54,16 @@ def slurm_job_of(logs: list[Path], alive_at: float) -> str | None:
         if ((days * 24 + hours) * 60 + minutes) * 60 + seconds + 1 < time.time() - alive_at:
             raise UserError(f"Slurm job {job} began after the attempt's last step", Exit.COULD_NOT_CHECK)
     return next(iter(jobs), None)
+
+
+def cancel(job: str) -> None:
+    """`scancel` can exit with 0 and have cancelled nothing."""
+    subprocess.run(["scancel", job], check=True, timeout=_SLURM_SECONDS)
+    deadline = time.monotonic() + _SLURM_SECONDS
+    while "JobState=RUNNING" in _ask_slurm("scontrol", "show", "job", job):
+        if time.monotonic() > deadline:
+            raise UserError(f"Slurm job {job} is still running after `scancel`", Exit.CHECK_FAILED)
+        time.sleep(1)
 
 
 def launch_of(streams: list[str], alive_at: float) -> list[Process]:
@@ -103,7 +116,7 @@ def main(arguments: list[str]) -> str:
     consoles = [Path(one) for one in args.streams if places.kind_of(one) == "console" and file_id(Path(one))]
     if job := slurm_job_of(consoles, args.alive_at):
         if not args.dry_run:
-            subprocess.run(["scancel", job], check=True, timeout=_SLURM_SECONDS)
+            cancel(job)
         return f"{'would cancel' if args.dry_run else 'cancelled'} Slurm job {job}"
     launch = launch_of(args.streams, args.alive_at)
     if not args.dry_run:

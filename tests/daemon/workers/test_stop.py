@@ -12,7 +12,7 @@ from tests.support.folders import write
 from tests.support.jobs import is_alive
 from tests.support.processes import eventually
 
-SLURM_JOB = """JobId={job} JobName=train
+SLURM_JOB = """JobId={job}{task} JobName=train
    JobState=RUNNING Reason=None Dependency=(null)
    RunTime={run_time} TimeLimit=UNLIMITED TimeMin=N/A
    StdErr={output}
@@ -114,18 +114,21 @@ def test_a_program_that_only_shows_a_remote_log_is_not_the_trainer(launch, log, 
 
 
 @pytest.mark.parametrize(
-    ("run_time", "status", "cancelled"), [("1-02:00:00", 0, "42\n"), ("00:00:05", 3, "")], ids=["ours", "requeued"]
+    ("task", "run_time", "status", "cancelled"),
+    [
+        ("", "1-02:00:00", 0, "42\n"),
+        (" ArrayJobId=42 ArrayTaskId=7", "02:00:00", 0, "42_7\n"),
+        ("", "00:00:05", 3, ""),
+    ],
+    ids=["a job", "the task that has its array's id", "requeued"],
 )
-def test_a_slurm_job_is_found_by_its_output(log, tmp_path, run_time, status, cancelled):
+def test_a_slurm_job_is_found_by_its_output(log, tmp_path, task, run_time, status, cancelled):
     for job, output in (41, log.with_name("other.log")), (42, log):
         output.touch()
-        write(tmp_path, f"job{job}", SLURM_JOB.format(job=job, run_time=run_time, output=output))
+        write(tmp_path, f"job{job}", SLURM_JOB.format(job=job, task=task, run_time=run_time, output=output))
     (tmp_path / "cancelled").touch()
-    for name, body in {
-        "squeue": "echo 41; echo 42",
-        "scontrol": "cat job$3",
-        "scancel": "echo $@ >> cancelled",
-    }.items():
+    commands = {"squeue": "echo 41; echo 42", "scontrol": "cat job$3", "scancel": "echo $@ >> cancelled; rm job42"}
+    for name, body in commands.items():
         write(tmp_path, f"bin/{name}", f"#!/bin/sh\n{body}\n"), (tmp_path / "bin" / name).chmod(0o755)
     env = os.environ | {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}
     assert stop(log, seconds_ago=600, env=env, cwd=tmp_path)[0] == status
