@@ -61,6 +61,16 @@ class Process:
             return os.fsdecode((_PROC / f"{self.pid}/cmdline").read_bytes()).split("\0")
         return []
 
+    @property
+    def command(self) -> str:
+        return " ".join(self.arguments())
+
+    def environment(self) -> dict[str, str]:
+        with suppress(OSError):
+            entries = os.fsdecode((_PROC / f"{self.pid}/environ").read_bytes()).split("\0")
+            return {name: value for name, _, value in (entry.partition("=") for entry in entries)}
+        return {}
+
     def output_file(self) -> FileId | None:
         """The regular file that is its standard output."""
         return file_id(_PROC / f"{self.pid}/fd/1")
@@ -83,17 +93,17 @@ class ProcessTable:
         pids = (int(path.name) for path in _PROC.glob("[0-9]*"))
         self.by_pid = {process.pid: process for process in map(Process.of, pids) if process}
 
-    def printing_to(self, logs: Collection[Path]) -> list[Process]:
+    def printing_to(self, logs: Collection[Path], outputs: Collection[str] = "12") -> list[Process]:
         """Those whose output ends in one of these files, directly or through pipes, less shells and filters."""
         files = _by_name(logs)
         found = [
             one
             for one in self.by_pid.values()
-            if _writes_to(one, one.descriptors() if one.name == "tee" else ("1", "2"), files)
+            if _writes_to(one, one.descriptors() if one.name == "tee" else outputs, files)
         ]
         for process in found:
             if process.is_one_of(_FILTERS) and (pipe := process.link("fd/0")).startswith("pipe:"):
-                feeding = (one for one in self.by_pid.values() if pipe in (one.link("fd/1"), one.link("fd/2")))
+                feeding = (one for one in self.by_pid.values() if pipe in (one.link(f"fd/{n}") for n in outputs))
                 found += [one for one in feeding if one not in found]
         return [one for one in found if not one.is_one_of(_WAITERS | _FILTERS)]
 
@@ -110,6 +120,9 @@ class ProcessTable:
 
     def children(self, process: Process) -> list[Process]:
         return [one for one in self.by_pid.values() if one.parent == process.pid]
+
+    def descendants(self, process: Process) -> list[Process]:
+        return [one for one in self.by_pid.values() if process in self.ancestors(one)]
 
     def eldest(self, processes: Collection[Process]) -> list[Process]:
         """Those that descend from none of the others."""

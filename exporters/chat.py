@@ -56,7 +56,14 @@ class Notification(Struct, frozen=True, kw_only=True):
 
 
 def notification_of(
-    incident: IncidentView, status: Status, run_id: str, run: str, source: str, host: str, stopped_by: str | None = None
+    incident: IncidentView,
+    status: Status,
+    run_id: str,
+    run: str,
+    source: str,
+    host: str,
+    stopped_by: str | None = None,
+    is_well: bool = True,
 ) -> Notification:
     incident_id, resolved = f"{run_id}-{incident.number}", status == "resolved"
     stopped_by = stopped_by if resolved and incident.ending == "run_ended" else None
@@ -68,7 +75,7 @@ def notification_of(
         run=run,
         rule=incident.rule,
         severity=incident.severity,
-        message=_closing(incident, stopped_by) if resolved else incident.message,
+        message=_closing(incident, stopped_by, is_well) if resolved else incident.message,
         host=host,
         source=source,
         rules=incident.rules,
@@ -81,8 +88,10 @@ def notification_of(
     )
 
 
-def _closing(incident: IncidentView, stopped_by: str | None) -> str:
+def _closing(incident: IncidentView, stopped_by: str | None, is_well: bool) -> str:
     how = _ENDINGS.get(incident.ending, "")
+    if incident.ending == "recovered" and not is_well:
+        how = "This has cleared, but the run has another fault that has not."
     if stopped_by is not None:
         how = f"rollwatch stopped the run, with its job {stopped_by}; it had not recovered."
     sentences = [how, f"It was: {incident.headline}"]

@@ -51,6 +51,8 @@ _SHAPES = [
         ),
         (("login",), rf"wandb{_GAP}login{_GAP}(?:--relogin{_GAP})?(?=[\w-]{{0,64}}?\d)(?=[\w-]{{16}}){_ARGUMENT}"),
         (("mysql",), rf"\bmysql\w{{0,8}}+\ .{{0,120}}?(?<![\w-])-p{_ARGUMENT}"),
+        (("redis-cli",), rf"redis-cli\ .{{0,120}}?(?<![\w-])-a{_GAP}{_ARGUMENT}"),
+        (("login(",), r"""\blogin\(\\*+["'](?P<secret>[\w-]{16,}+)"""),
         (("<cookie ",), rf"<Cookie\ [\w.-]{{1,64}}+={_ARGUMENT}"),
         (("machine ",), rf"\blogin\s{{1,16}}+\S{{1,256}}+\s{{1,16}}+password\ {_ARGUMENT}"),  # .netrc
         (("sig", "key="), r"[?&](?:sig|key|(?:X-\w{1,8}-)?Signature)=(?P<secret>[\w%+/=-]{16,}+)"),

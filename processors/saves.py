@@ -69,7 +69,7 @@ class Saves(Struct):
             self.end()
         self._move_on(now)
         for one in self.whole:
-            is_taken_again = one.attempt == self.attempt and one.position >= checkpoint.step
+            is_taken_again = one.attempt == self.attempt and one.position > checkpoint.step
             one.is_deleted |= is_taken_again or (one.path is not None and one.path == checkpoint.path)
         step, path = checkpoint.step, checkpoint.path
         self.under_way = Save(step=step, path=path, attempt=self.attempt, position=step)

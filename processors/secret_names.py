@@ -6,7 +6,7 @@ from functools import lru_cache
 
 NAME_CHARS = 64  # only so much of a name's end is read
 # Every name that `certainty_of` takes for a secret's holds one of these.
-STEMS = ("token", "key", "secret", "pass", "pwd", "auth", "cred", "cookie", "webhook", "dsn", "jwt", "bearer", "_pat")
+STEMS = ("token", "key", "secret", "pass", "pw", "auth", "cred", "cookie", "webhook", "dsn", "jwt", "bearer", "_pat")
 
 
 class Certainty(IntEnum):
@@ -39,7 +39,7 @@ _ABOUT_A_SECRET = "file|path|dir|name|env|var|ids?|type|len|length|count|url|uri
 _TABLE = [
     (re.compile(pattern), certainty)
     for pattern, certainty in (
-        (rf"(?:{_PLAIN}|(?<![a-z])(?:o?auth|creds?|pwd|dsn|jwt))$", Certainty.SURE),
+        (rf"(?:{_PLAIN}|(?<![a-z])(?:o?auth|creds?|pwd?|dsn|jwt))$", Certainty.SURE),
         (rf"(?<![a-z])(?:{_ISSUERS})_?(?:(?:key|token|secret)s?|pass)$|(?:api|access|secret)_?keys?$", Certainty.SURE),
         (rf"(?<![a-z])(?:{_ISSUERS})_pat$|secret_key_base$|[a-z]_secrets?$", Certainty.SURE),
         (rf"(?<![a-z])(?:{_OF_A_TABLE})_keys?$|_(?:{_ABOUT_A_SECRET})$", Certainty.NONE),

@@ -13,7 +13,7 @@ from msgspec import Struct
 from rollwatch.processors.assembly.keys import as_number, layout_of, training_signals
 from rollwatch.processors.events import Signals, Weights
 
-NUMBERED = re.compile(r"(?:checkpoint-|global_step_?|iter_|step[-_])(\d{1,12})")
+NUMBERED = re.compile(r"(?:checkpoint-|global_step_?|iter_|step[-_])(\d{1,12})(?:\.(?:pth?|ckpt|safetensors|bin))?")
 _TRAINER_STATE = "trainer_state.json"
 _NOT_WEIGHTS = re.compile(
     r"(?:training_args|optim|scheduler|scaler|rng_state|random_states|extra_state|tokenizer|spiece).*"
@@ -73,7 +73,7 @@ def read_checkpoint(path: Path, *, was_whole: bool = False) -> OnDisk:
         state = _state_in(path)
         is_whole = (
             any(file.stat().st_size for file in weights)
-            and all(map(_is_complete, weights))
+            and all(_is_complete(file) for file in files if file in weights or file.stat().st_size)
             and _has_every_shard(weights)
             and not any(_BEING_WRITTEN.fullmatch(file.name) for file in files)
             and (state is not None or not _is_a_trainers(path))

@@ -118,13 +118,13 @@ class _Trial:
     def _proof_of(self, candidate: Candidate) -> tuple[int, int, int] | None:
         """The attempt, the trainer's step and the run's step of a checkpoint that the log does not name."""
         disk, search = candidate.disk, self._search
-        # A log that names its saves has named all that are its own.
+        # A log that names its saves has named all that are its own. slime numbers `iter_N` by rollout.
         named_steps = {save.step for save in search.saves if save.origin == "saved" and save.path}
         if disk.state is not None:
             placed = self._placed(disk.state)
             is_a_twins = bool(named_steps) and disk.state.step not in named_steps and not candidate.is_certain
             return None if isinstance(placed, str) or is_a_twins else (placed[0], disk.state.step, placed[1])
-        is_unaccounted = named_steps or disk.path.name.startswith(("iter_", "checkpoint-"))  # slime counts rollouts
+        is_unaccounted = named_steps or disk.path.name.startswith("iter_") or self._may_count_epochs(disk)
         if is_unaccounted or candidate.is_contested or not candidate.is_certain:
             return None
         is_passed = (step := disk.number) < search.step and not self._precedes_a_later_step(disk)
@@ -180,6 +180,12 @@ class _Trial:
     def _is_of_this_attempt(self, disk: OnDisk) -> bool:
         began_at, skew = self._found.began_at, CLOCK_SKEW_SECONDS * (self._search.attempt == 1)
         return began_at is not None and min(disk.modified_ns) / 1e9 >= began_at - skew
+
+    def _may_count_epochs(self, disk: OnDisk) -> bool:
+        """A run that saves every so many steps has always saved in the latter half of them."""
+        beside = (one.disk.number for one in self._found.others if one.disk.path.parent == disk.path.parent)
+        known = (one.step for one in self._search.saves if folder_of(one.found_at) == disk.path.parent)
+        return "step" not in disk.path.name and 2 * max(*beside, *known, 0) < self._search.step
 
     def _precedes_a_later_step(self, disk: OnDisk) -> bool:
         """A checkpoint from beyond the run's step is an earlier launch's, and so is any that is older than that one."""

@@ -1,13 +1,14 @@
 """Looks for the folders that may be a run's checkpoints. It may block. `proof.py` decides which of them are."""
 
 import ctypes
+import dataclasses
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -49,7 +50,7 @@ class Search:
     logs: list[Path]
     outputs: list[str]  # folders that the trainer or a job names
     may_be_anywhere: bool  # a Trainer need not say where it saves, and its checkpoints can prove whose they are
-    contested: frozenset[str] = frozenset()  # the outputs and logged paths that another run of the same time has too
+    rivals: dict[str, list[Path]] = field(default_factory=dict)  # by output or path, the logs of runs that have it too
 
     @classmethod
     def of(cls, state: RunState, streams: list[str], jobs: list[JobSpec], values: Mapping[str, str]) -> "Search":
@@ -115,7 +116,7 @@ def _outputs_in(settings: dict[str, str]) -> list[str]:
 
 
 def look(search: Search) -> Found:
-    found, where = Found(), _Whereabouts(search)
+    found, where = Found(), _Whereabouts(search, cache(ProcessTable))
     for save in search.saves:
         if save.kept_at and not _exists(Path(save.kept_at)):
             found.lost_copies.add(save.kept_at)
@@ -172,14 +173,14 @@ def _numbered_in(folder: Path, after_step: int) -> list[Path]:
 class _Whereabouts:
     """A log may spell a path from a working folder that it does not name. Only a live trainer can tell us that."""
 
-    def __init__(self, search: Search) -> None:
-        self._search = search
+    def __init__(self, search: Search, table: Callable[[], ProcessTable]) -> None:
+        self._search, self._table = search, table
         above = (folder for log in search.logs for folder in islice(log.parents, _FOLDERS_ABOVE))
         self._near = list(dict.fromkeys(above))
 
     @cached_property
     def _trainers(self) -> list[Process]:
-        return ProcessTable().printing_to(self._search.logs) if self._search.is_live else []
+        return self._table().printing_to(self._search.logs) if self._search.is_live else []
 
     @cached_property
     def _working(self) -> list[Path]:
@@ -198,8 +199,7 @@ class _Whereabouts:
         if not paths and not save.found_at and not self._can_see(Path(spelled).parent):
             return None
         disks = (read_checkpoint(path, was_whole=save.weights is not None) for path in paths)
-        is_contested = save.path in self._search.contested
-        return [Candidate(one, is_certain, is_contested) for one in disks]
+        return [Candidate(one, is_certain, self._is_contested(save.path or "", one.path)) for one in disks]
 
     def named_folders(self) -> Iterator[tuple[Path, bool, bool]]:
         """Each with whether it is certain, and whether it is contested."""
@@ -208,7 +208,7 @@ class _Whereabouts:
         said = (value for option, value in pairwise([] if is_logged else self._arguments) if option in _OUTPUT_OPTIONS)
         for output in (*search.outputs, *said):
             folders, is_certain = self._resolved(output)
-            yield from ((one, is_certain, output in search.contested) for one in folders)
+            yield from ((one, is_certain, self._is_contested(output, one)) for one in folders)
 
     def guessed_folders(self) -> Iterator[Path]:
         for top in (*self._working, *self._near):
@@ -226,6 +226,13 @@ class _Whereabouts:
         )
         is_inside = any(map(folder.is_relative_to, self._working))
         return Distance(True, folder not in arguments, not is_inside, min(above, default=0))
+
+    def _is_contested(self, spelled: str, place: Path) -> bool:
+        """Whether another run may mean the same place. Launches in different folders spell their paths alike."""
+        if not (logs := self._search.rivals.get(spelled)):
+            return False
+        rivals = (_Whereabouts(dataclasses.replace(self._search, logs=[log]), self._table) for log in logs)
+        return any(place in rival._resolved(spelled)[0] for rival in rivals)
 
     def _resolved(self, spelled: str) -> tuple[list[Path], bool]:
         """The places that a path may mean, and whether that is known."""

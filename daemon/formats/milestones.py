@@ -22,7 +22,7 @@ _MILESTONE = re.compile(
     | (?P<capped>max_steps\ is\ given)
     | (?:Saving\ (?:model\ )?checkpoint\ to:?|local_global_step_folder:)\ (?P<saving>.+)
     | Saving\ checkpoint\ (?:for|at)\ step\ (?P<saving_step>\d{1,12})
-    | (?:(?:Saved\ checkpoints?|Checkpoint\ saved)(?::|\ to:?|\ at:?)\ (?:\{'state_path':\ ')?)(?P<saved>[^\s']++)
+    | (?:(?:Saved\ checkpoints?|Checkpoint\ saved)(?::|\ to:?|\ at:?)\ (?:\{'state_path':\ ')?)(?P<saved>[^\s'][^']*+)
     | successfully\ (?P<done>saved|deleted)\ checkpoint\ from\ iteration\ +(?P<iteration>\d{1,12})
       \ (?:to|at)\ (?P<folder>\S+)
     | (?:Deleting\ older\ checkpoint\ \[|Checkpoint\ manager\ remove\ previous\ save\ local\ path:\ )(?P<deleted>.+)
@@ -35,6 +35,17 @@ _MILESTONE = re.compile(
 )
 _NUMBERED_FOLDER = re.compile(r"(?:checkpoint-|global_step_?)(\d{1,12})(?:/actor)?/?(?:$|\])")
 _NUMBERED_PATH = re.compile(r"(?:checkpoint|ckpt|step|iter)[-_]?(\d{1,12})(?:\.\w{1,12})?/?$")
+_WEIGHTS_FILE = re.compile(r"\w\.(?:pth?|ckpt|safetensors|bin)$")
+_MOST_WORDS_IN_A_PATH = 4
+
+
+def _path_in(text: str) -> str | None:
+    """The path with which a text begins. It has a space in it only if it then ends as a checkpoint's name does."""
+    words = text.split(maxsplit=_MOST_WORDS_IN_A_PATH)[:_MOST_WORDS_IN_A_PATH] or [""]
+    first, *longer = (" ".join(words[: count + 1]).rstrip(".,") for count in range(len(words)))
+    paths = (first, *(one for one in longer if "/" in first and "/" in one.rpartition(" ")[2].lstrip("/")))
+    named = (one for one in paths if _NUMBERED_PATH.search(one) or _WEIGHTS_FILE.search(one))
+    return next(named, first if "/" in first else None)
 
 
 class Milestones(Struct):
@@ -58,7 +69,7 @@ class Milestones(Struct):
                 return [Saved(int(folder[1]), mask(path))]
             case "saving_step":
                 return [Saved(int(found["saving_step"]))]
-            case "saved" if "/" in (path := found["saved"].rstrip(".,")):
+            case "saved" if path := _path_in(found["saved"]):
                 numbered = _NUMBERED_PATH.search(path)
                 return [Saved(int(numbered[1]) if numbered else None, mask(path), is_whole=True)]
             case "folder":  # slime counts rollouts here, so the number is no step

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from rollwatch.daemon.checkpoints import proof
 from rollwatch.daemon.checkpoints.search import Search, look
@@ -100,7 +101,7 @@ class CheckpointWatch:
         looked.version, search = _version(run, looked), self._search_for(run)
         if not search.is_empty:
             in_thread = asyncio.get_running_loop().run_in_executor
-            search = replace(search, contested=self._contested(run, search))
+            search = replace(search, rivals=self._rivals(run, search))
             found = await in_thread(self._fleet.pool, look, search)
             line = await self._store.read_history(run.key, proof.line_of) if found.needs_records else []
             seen = await in_thread(self._fleet.pool, proof.judge, search, found, line)
@@ -116,16 +117,17 @@ class CheckpointWatch:
     def _search_for(self, run: WatchedRun) -> Search:
         return Search.of(run.state, list(open_streams(run.header)), self._jobs_of(run), _values(run))
 
-    def _contested(self, run: WatchedRun, search: Search) -> frozenset[str]:
-        """The folders and logged paths of this run that another, which has trained since it began, has too."""
+    def _rivals(self, run: WatchedRun, search: Search) -> dict[str, list[Path]]:
+        """For each folder or logged path of this run, the logs of others that have it too and have trained since."""
         own = {*search.outputs, *(save.path for save in search.saves if save.path and save.weights is None)}
-        began_at, contested = run.life.saves.began_at or run.life.first_arrival or 0.0, set[str]()
+        began_at, rivals = run.life.saves.began_at or run.life.first_arrival or 0.0, dict[str, list[Path]]()
         for other in self._fleet.runs.values() if own else ():
             if other is not run and other.life.records and (other.life.last_arrival or 0.0) >= began_at:
                 folders = (folder for job in self._jobs_of(other) for folder in job.output_dirs(_values(other)))
                 paths = (save.path for save in other.life.saves.whole if save.origin == "saved")
-                contested |= own.intersection((*folders, *paths))
-        return frozenset(contested)
+                for shared in own.intersection((*folders, *paths)):
+                    rivals.setdefault(shared, []).append(Path(other.source))
+        return rivals
 
     def _try_jobs(self, run: WatchedRun, looked: _Looked) -> None:
         """Tell the owner after the first save, and not after the fault, that a job would come up empty."""

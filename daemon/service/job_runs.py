@@ -166,7 +166,16 @@ class JobRuns:
         )
         await asyncio.get_running_loop().run_in_executor(self._fleet.pool, stop_guards.check, attempt, arguments)
         self.check_stop(job, spec)
-        return [*arguments, f"--alive-at={attempt.alive_at}", "--", *attempt.streams] if spec.stop else arguments
+        if not spec.stop:
+            return arguments
+        beside = (other for other in self._fleet.runs.values() if other is not run and _trains_beside(other, run))
+        others = (f"--other={path}" for other in beside for path in _files_of(other))
+        return [*arguments, f"--alive-at={attempt.alive_at}", *others, "--", *attempt.streams]
+
+
+def _trains_beside(other: WatchedRun, run: WatchedRun) -> bool:
+    """An earlier trial of the same script has logged nothing since this one began."""
+    return other.life.state == "running" and (other.life.last_record_at or 0.0) >= (run.life.first_arrival or 0.0)
 
 
 def _has_halted(run: WatchedRun) -> bool:

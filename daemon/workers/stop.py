@@ -8,22 +8,17 @@ import os
 import re
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import time
 from contextlib import suppress
 from pathlib import Path
 
-from rollwatch._writers import Attempt, pid_in
 from rollwatch.daemon.errors import Exit, UserError
 from rollwatch.daemon.processes import Process, ProcessTable, file_id
 from rollwatch.daemon.sources import places
+from rollwatch.daemon.workers.launch import launch_of, listed
 
-# These only show the output of a job that runs elsewhere, and that would go on without them.
-_VIEWERS = frozenset({"ssh", "kubectl", "docker", "podman", "tail", "journalctl", "sattach", "modal", "sky"})
-_RAY_CLIENT = re.compile(r"\bray job (?:submit|logs)\b")
-_EVENT_FILE = re.compile(r"events\.out\.tfevents\.(?P<time>\d{10})\.(?P<host>.+)\.(?P<pid>\d{1,9})\.\d+(?:\.v2)?")
 _SLURM_SECONDS = 20.0
 _KILL_SECONDS = 10.0
 _SLURM_OUTPUT = re.compile(r"^ *Std(?:Out|Err)=(/.*)$", re.MULTILINE)
@@ -66,33 +61,6 @@ def cancel(job: str) -> None:
         time.sleep(1)
 
 
-def launch_of(streams: list[str], alive_at: float) -> list[Process]:
-    """The eldest processes of the one launch that writes these streams."""
-    table = ProcessTable()
-    logs = [Path(file) for stream in streams for file in places.files_of(stream)]
-    recordings = [log for log in logs if _is_a_recording(log)]
-    recorded = (one for log in recordings for one in Attempt.of(log).living_writers())
-    eldest = table.eldest(
-        table.printing_to(logs)
-        or [process for one in recorded if (process := table.by_pid.get(pid_in(one)))]
-        or [process for log in logs if (process := _named_in_event_file(log, table))]
-        or [one for one in table.holding(logs) if one.is_python and not _relays_a_child(one, table)]
-    )
-    if not eldest:
-        raise UserError("no Slurm job, and no process that we can see on this host, writes its log", Exit.CHECK_FAILED)
-    if viewer := next((one for one in eldest if _is_a_viewer(one)), None):
-        raise UserError(
-            f"its log comes through {viewer.name}, so it needs a `command` that stops it", Exit.CHECK_FAILED
-        )
-    trainers = [one for one in eldest if one.is_python] or eldest
-    outputs = {one.output_file() for one in trainers}  # ranks that were started one by one have a log each
-    if relaunch := next((one for one in trainers if one.started_at > alive_at), None):
-        raise UserError(f"process {relaunch.pid} began after the attempt's last step", Exit.COULD_NOT_CHECK)
-    if any(len({one.group for one in trainers if one.output_file() == file}) > 1 for file in outputs):
-        raise UserError(f"separate launches write its log: {_listed(trainers)}", Exit.CHECK_FAILED)
-    return trainers
-
-
 def stop(launch: list[Process], grace_seconds: float) -> None:
     """Ask the launch to end, so that it can save and end its own workers. Then end whatever is left of it."""
     deadline, family = time.monotonic() + grace_seconds, set(_with_descendants(launch))
@@ -103,7 +71,7 @@ def stop(launch: list[Process], grace_seconds: float) -> None:
     _wait_for(list(family), deadline)
     _signal(list(family), signal.SIGKILL)
     if survivors := _wait_for(list(family), time.monotonic() + _KILL_SECONDS):
-        raise UserError(f"SIGKILL has not ended {_listed(survivors)}", Exit.CHECK_FAILED)
+        raise UserError(f"SIGKILL has not ended {listed(survivors)}", Exit.CHECK_FAILED)
 
 
 def main(arguments: list[str]) -> str:
@@ -111,6 +79,7 @@ def main(arguments: list[str]) -> str:
     parser.add_argument("--grace-seconds", type=float, required=True)
     parser.add_argument("--alive-at", type=float, required=True)
     parser.add_argument("--dry-run", action="store_true")
+    parser.add_argument("--other", action="append", default=[], help="a stream of another live run")
     parser.add_argument("streams", nargs="*")
     args = parser.parse_args(arguments)
     consoles = [Path(one) for one in args.streams if places.kind_of(one) == "console" and file_id(Path(one))]
@@ -118,10 +87,10 @@ def main(arguments: list[str]) -> str:
         if not args.dry_run:
             cancel(job)
         return f"{'would cancel' if args.dry_run else 'cancelled'} Slurm job {job}"
-    launch = launch_of(args.streams, args.alive_at)
+    launch = launch_of(args.streams, args.alive_at, args.other)
     if not args.dry_run:
         stop(launch, args.grace_seconds)
-    return f"{'would stop' if args.dry_run else 'stopped'} {_listed(launch)}"
+    return f"{'would stop' if args.dry_run else 'stopped'} {listed(launch)}"
 
 
 def _ask_slurm(*command: str) -> str:
@@ -129,34 +98,6 @@ def _ask_slurm(*command: str) -> str:
     with suppress(OSError, subprocess.SubprocessError):
         return os.fsdecode(subprocess.run(command, capture_output=True, check=True, timeout=_SLURM_SECONDS).stdout)
     return ""
-
-
-def _is_a_recording(log: Path) -> bool:
-    """`rollwatch.log` opens its file only for a moment, but names its processes there."""
-    with suppress(OSError), log.open("rb") as file:
-        return file.read(13) == b'{"rollwatch":'
-    return False
-
-
-def _named_in_event_file(log: Path, table: ProcessTable) -> Process | None:
-    """TensorBoard's writer may open its file only for a moment too, but puts its host and pid in the name."""
-    name = _EVENT_FILE.fullmatch(log.name)
-    process = table.by_pid.get(int(name["pid"])) if name and name["host"] == socket.gethostname() else None
-    # One that began later has only inherited the pid.
-    return process if name and process and process.is_python and process.started_at < int(name["time"]) + 1 else None
-
-
-def _is_a_viewer(process: Process) -> bool:
-    return process.is_one_of(_VIEWERS) or bool(_RAY_CLIENT.search(" ".join(process.arguments())))
-
-
-def _relays_a_child(process: Process, table: ProcessTable) -> bool:
-    """A sweep's driver or a supervisor holds the logs of trainings that are its children."""
-    return any(one.link("fd/1") != process.link("fd/1") for one in table.children(process) if not _is_a_service(one))
-
-
-def _is_a_service(process: Process) -> bool:
-    return process.link("fd/1") == os.devnull or process.name.startswith("wandb")
 
 
 def _with_descendants(processes: list[Process]) -> list[Process]:
@@ -179,10 +120,6 @@ def _wait_for(processes: list[Process], deadline: float) -> list[Process]:
     while (alive := [one for one in processes if one.is_alive]) and time.monotonic() < deadline:
         time.sleep(0.1)
     return alive
-
-
-def _listed(processes: list[Process]) -> str:
-    return ", ".join(f"{one.name} (pid {one.pid})" for one in processes)
 
 
 if __name__ == "__main__":

@@ -113,9 +113,12 @@ class Assembler:
     def _next_step(self, _: int, hint: items.NextStep) -> None:
         self._steps.hint = hint.step
 
-    def _saved(self, _: int, saved: items.Saved) -> None:
+    def _saved(self, stream: int, saved: items.Saved) -> None:
         if saved.step is not None or saved.path is not None:
-            self._events.append(events.Checkpoint(self._steps.last if saved.step is None else saved.step, saved.path))
+            # Only in the log that gives the records does a line's place tell when it was printed.
+            is_among_records = stream in self.state.attempt.streams_heard
+            has_no_step = saved.step is None or (is_among_records and _counts_epochs(saved, self._steps.last))
+            self._events.append(events.Checkpoint(self._steps.last if has_no_step else saved.step or 0, saved.path))
         elif self._steps.bar and not self.state.attempt.has_finished:
             self._events.append(events.Checkpoint(self._steps.bar, None))
         if saved.is_whole:
@@ -160,3 +163,9 @@ class Assembler:
             self._steps.released |= not self.state.attempt.has_finished
         self.state.attempt.error_stream, rank = stream, self.streams[stream].rank
         self._events.append(replace(error, rank=rank) if error.rank is None and rank is not None else error)
+
+
+def _counts_epochs(saved: items.Saved, step: int) -> bool:
+    """Whether the number in a name such as `checkpoint_3.pt` is too small to be the step at which it was saved."""
+    name = (saved.path or "step").rstrip("/").rpartition("/")[2]
+    return "step" not in name and 2 * (saved.step or 0) < step

@@ -4,8 +4,10 @@ import math
 
 from rollwatch.processors.events import Checkpoint
 from rollwatch.processors.incidents.alerts import Alert, Incident
+from rollwatch.processors.naming.words import scores_the_task
 from rollwatch.processors.rules import RULES_BY_NAME
 from rollwatch.processors.state import RunState
+from rollwatch.processors.vocabulary import COMPONENT_PREFIX
 
 _MENDED = ("recovered", "escalated", "rule_disabled")
 
@@ -13,7 +15,12 @@ _MENDED = ("recovered", "escalated", "rule_disabled")
 def resume_point(state: RunState, attempt: int | None = None) -> Checkpoint | None:
     """The last checkpoint in an attempt's line from before every fault that the attempt did not recover from."""
     attempt = attempt or state.life.attempt
-    return _last_good(state, attempt, last_good_step(state, attempt))
+    before_any = _last_good(state, attempt, last_good_step(state, attempt))
+    # An old warning that led to nothing must not leave a run that has now failed with no way back.
+    grave = {one.number for one in state.book.incidents if one.severity == "critical"}
+    if before_any is None and (failures := [one for one in _standing(state, attempt) if one.incident in grave]):
+        return _last_good(state, attempt, _good_until(state, failures))
+    return before_any
 
 
 def checkpoint_for(state: RunState, incident: Incident) -> Checkpoint | None:
@@ -32,8 +39,22 @@ def checkpoint_for(state: RunState, incident: Incident) -> Checkpoint | None:
 
 def last_good_step(state: RunState, attempt: int) -> int | None:
     """The last step before the faults that stand in an attempt. None if there is no such fault."""
+    return _good_until(state, _standing(state, attempt))
+
+
+def spares_weights(alert: Alert) -> bool:
+    """Whether the weights from after its onset are as good as any, as when a side reward falls and nothing else."""
+    rule, subject = RULES_BY_NAME.get(alert.rule), alert.subject or ""
+    is_of_a_side_reward = subject.startswith(COMPONENT_PREFIX) and not scores_the_task(subject)
+    return (rule is not None and not rule.concerns_weights) or (is_of_a_side_reward and alert.severity != "critical")
+
+
+def _standing(state: RunState, attempt: int) -> list[Alert]:
     standing = {one.number for one in state.book.incidents if one.ending not in _MENDED}
-    alerts = [alert for alert in state.book.alerts if alert.incident in standing and alert.attempt == attempt]
+    return [alert for alert in state.book.alerts if alert.incident in standing and alert.attempt == attempt]
+
+
+def _good_until(state: RunState, alerts: list[Alert]) -> int | None:
     if any(alert.severity == "critical" for alert in alerts):
         # A warning that has held from the first step describes the set-up, and has no better past to go back to.
         alerts = [one for one in alerts if one.severity == "critical" or one.onset_step != state.life.first_step]
@@ -58,5 +79,4 @@ def _last_good(state: RunState, attempt: int, last_step: int | None) -> Checkpoi
 
 
 def _weights_good_until(alert: Alert) -> int | None:
-    rule = RULES_BY_NAME.get(alert.rule)
-    return alert.last_good_step if rule is None or rule.concerns_weights else None
+    return None if spares_weights(alert) else alert.last_good_step

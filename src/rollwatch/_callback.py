@@ -59,7 +59,7 @@ class Callback(TrainerCallback):
         self._tell(lambda training: training.note_save(state.global_step))
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._tell(lambda training: training.recording.end())
+        self._tell(lambda training: training.end(state.global_step, state.max_steps))
 
     def _tell(self, news: Callable[["_Training"], None]) -> None:
         if self._training is not None:
@@ -77,6 +77,7 @@ class _Training:
         self._checkpoints = self._on_disk()
 
     def take_step(self, step: int, total_steps: int) -> None:
+        self.recording.note_training()
         seconds = (now := time.monotonic()) - self._step_at
         if step > self._step and (seconds >= _SIGN_OF_LIFE_SECONDS or step == total_steps):
             self.recording.write("progress", step=step, step_seconds=seconds / (step - self._step))
@@ -96,6 +97,9 @@ class _Training:
         before, self._checkpoints = self._checkpoints, self._on_disk()
         path = str(self._checkpoints[step]) if step in self._checkpoints else None
         self.recording.write("saved", step=step, path=path, deleted=sorted(before.keys() - self._checkpoints.keys()))
+
+    def end(self, step: int, total_steps: int) -> None:
+        (self.recording.end if step >= total_steps else self.recording.end_early)()
 
     def _on_disk(self) -> dict[int, Path]:
         by_name = {path.name.removeprefix("checkpoint-"): path for path in self._folder.glob("checkpoint-*")}

@@ -16,9 +16,10 @@ from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
 from types import FrameType, TracebackType
-from typing import Literal, NoReturn
+from typing import Any, Literal, NoReturn
 
 _MOST_FRAMES = 40
+_CALLS_TO_WIND_UP = 100  # a script that logs more after a signal has only been asked to save
 _INTERRUPT = "Traceback (most recent call last):\nKeyboardInterrupt"
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _TASK_SERVERS = (
@@ -46,6 +47,8 @@ class ExitHooks:
         self._noted = Exit("by its exit status")  # what the latest call of `sys.exit` has shown
         self._logging_thread: threading.Thread | None = None
         self._caught: str | None = None  # Ctrl-C, or the death of that thread, with no training since
+        self._signalled: Exit | None = None  # a signal that the script's own handler has taken
+        self._calls_since_signal = 0
         self._pid: int | None = None
         self._hook_exceptions()
         self._hook_sys_exit()
@@ -57,10 +60,34 @@ class ExitHooks:
     def note_training(self) -> None:
         """Note that the calling thread and process are training. A forked process inherits the other hooks."""
         self._logging_thread, self._caught = threading.current_thread(), None
+        self._calls_since_signal += 1
+        if self._logging_thread is threading.main_thread():
+            self._hook_handlers()
         if self._pid != os.getpid():
             self._pid = os.getpid()
             if is_a_worker():
                 self._hook_worker()
+
+    @property
+    def cut_short(self) -> Exit | None:
+        """How training ends now, if it has lately been told to. A preempted script may save, and then end as usual."""
+        return self._signalled if self._calls_since_signal <= _CALLS_TO_WIND_UP else None
+
+    def _hook_handlers(self) -> None:
+        """A script may install its handlers at any time, so this is done at every step."""
+        for number in _STOP_SIGNALS:
+            handler = signal.getsignal(number)
+            is_the_scripts = callable(handler) and handler is not signal.default_int_handler
+            if is_the_scripts and getattr(handler, "__module__", None) != __name__:
+                signal.signal(number, self._noting(handler))
+
+    def _noting(self, handler: Any) -> Callable[[int, FrameType | None], None]:
+        def on_signal(number: int, frame: FrameType | None) -> None:
+            self._signalled = Exit("failure", _INTERRUPT if number == signal.SIGINT else None)
+            self._calls_since_signal = 0
+            handler(number, frame)
+
+        return on_signal
 
     def _hook_exceptions(self) -> None:
         script_hook, thread_hook = sys.excepthook, threading.excepthook
@@ -121,7 +148,7 @@ class ExitHooks:
         elif error := getattr(sys, "last_value", None):  # a later hook has replaced ours
             self._end(error)
         else:
-            self._on_exit(self._noted)
+            self._on_exit(self.cut_short or self._noted)
 
     def _end(self, error: BaseException | None) -> None:
         self._on_exit(self._exit_by(error))
@@ -131,7 +158,7 @@ class ExitHooks:
             return Exit("failure", self._noted.traceback)
         if error is not None and _is_a_failure(error):
             return Exit("failure", _traceback_of(error))
-        return Exit("failure", self._caught) if self._caught else Exit("success")
+        return Exit("failure", self._caught) if self._caught else self.cut_short or Exit("success")
 
 
 def serves_tasks() -> bool:

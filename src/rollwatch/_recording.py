@@ -21,6 +21,7 @@ from rollwatch.processors.masking import mask, names_a_secret
 from rollwatch.processors.settings import remember
 
 FILE_NAME = "rollwatch.jsonl"
+_NEARLY_ALL = 0.9  # a loop need not log its very last step
 _MOST_LINE_CHARS = 2000
 _MOST_TRACEBACK_CHARS = 16_000  # escaped and quoted, it must still fit in a command line
 
@@ -55,7 +56,7 @@ class Recording:
         self._ends_with_script = ends_with_script
         self._worker: dict[str, int] = {}  # its number, if it has joined an attempt that another process began
         self._finished_at: int | None = None
-        self._serves_tasks = False
+        self._serves_tasks = self._is_short_of_its_plan = False
 
     def begin(self, **fields: object) -> None:
         self._enter("begin", fields)
@@ -66,6 +67,8 @@ class Recording:
             self._begin_or_join(total_steps)
         _exit_hooks().note_training()
         self.write("metrics", step=step, metrics=metrics, **self._worker)
+        if step is not None and total_steps is not None:
+            self._is_short_of_its_plan = step < _NEARLY_ALL * total_steps
         if step is not None and step == total_steps and not (self._worker or is_more_of_the_last_step):
             self._finished_at = step
             self.end()
@@ -82,6 +85,17 @@ class Recording:
         _unended.pop(self.path, None)
         self.write("end")
 
+    def end_early(self) -> None:
+        """Training has ended by its own choice before its last step, or else because a signal asked it to."""
+        if ending := _exit_hooks().cut_short:
+            _unended.pop(self.path, None)
+            self.outlive(ending)
+        else:
+            self.end()
+
+    def note_training(self) -> None:
+        _exit_hooks().note_training()
+
     def outlive(self, ending: Exit) -> None:
         """Record that this process or cell is over, though nobody has said that the run is."""
         if not self._is_first_rank:
@@ -92,16 +106,17 @@ class Recording:
         leads = attempt.is_led_by(me) and not is_a_worker()
         others_go_on = not leads and any(one != me for one in attempt.living_writers())
         failure = self._failure(ending.traceback, {"worker": self._worker.get("worker", 0)} if others_go_on else {})
+        success = _line("stop" if self._is_short_of_its_plan else "end", {})
         if ending.outcome == "failure" or not self._ends_with_script:
             self._append(failure)
         elif others_go_on or self._serves_tasks or (attempt.has_ended and not leads):
-            return
-        elif attempt.has_lost_a_worker and not leads:
+            self.write("leave", process=me)
+        elif attempt.has_lost_a_writer() and not leads:
             self._append(failure)
         elif ending.outcome == "success":
-            self.write("end")
+            self._append(success)
         else:
-            append_by_exit_status(self.path, if_zero=_line("end", {}), otherwise=failure)
+            append_by_exit_status(self.path, if_zero=success, otherwise=failure)
 
     def _begin_or_join(self, total_steps: int | None) -> None:
         """A process that logs beside a living one is its worker, and no restart."""

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-_LIFE_EVENT = re.compile(rb'\{"rollwatch": 1, "event": "(begin|join|end|exit|exception)"')
+_LIFE_EVENT = re.compile(rb'\{"rollwatch": 1, "event": "(begin|join|leave|end|stop|exit|exception)"')
 
 
 @dataclass
@@ -21,6 +21,7 @@ class Attempt:
     writers: dict[str, str | None] = field(default_factory=dict)  # the identity of each, and of its parent
     has_ended: bool = False
     has_lost_a_worker: bool = False
+    left: set[str] = field(default_factory=set)  # the writers that have ended well, before the attempt did
 
     @classmethod
     def of(cls, path: Path) -> "Attempt":
@@ -28,7 +29,9 @@ class Attempt:
         for line in _life_events(path):
             with suppress(ValueError):
                 event = json.loads(line)
-                if isinstance(process := event.get("process"), str):
+                if event["event"] == "leave":
+                    attempt.left.add(event.get("process"))
+                elif isinstance(process := event.get("process"), str):
                     attempt.writers[process] = event.get("parent")
                 elif "worker" in event:
                     attempt.has_lost_a_worker = True
@@ -41,8 +44,13 @@ class Attempt:
         first, its_parent = next(iter(self.writers.items()), (process, None))
         return process in (first, its_parent) and self.writers.get(process or "") not in self.writers
 
+    def has_lost_a_writer(self) -> bool:
+        """One that is killed says nothing."""
+        return self.has_lost_a_worker or not self.left.union(self.living_writers()).issuperset(self.writers)
+
     def living_writers(self) -> list[str]:
-        return [] if self.has_ended else [one for one in self.writers if identity_of(pid_in(one)) == one]
+        staying = [] if self.has_ended else [one for one in self.writers if one not in self.left]
+        return [one for one in staying if identity_of(pid_in(one)) == one]
 
 
 def identity_of(pid: int) -> str | None:

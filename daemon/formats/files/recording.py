@@ -30,6 +30,7 @@ from rollwatch.processors.events import (
 _NAME = "rollwatch"
 _OPENING = '{"rollwatch": 1, '
 _LEFT_EARLY = Error("unexplained", "process", "The script failed, or ended before training did")
+_STOPPED_SHORT = Error("interrupt", "process", "The script exited with 0, well before its last step")
 _SOME_EXCEPTION = Error("exception", "process", "An exception ended the script")
 
 
@@ -70,6 +71,8 @@ def _items(event: dict[str, Any], size_bytes: int) -> Iterator[Item]:
             yield from (CheckpointDeleted(one) for one in map(as_step, deleted) if one is not None)
         case {"event": "end"}:
             yield Ended()
+        case {"event": "stop"}:
+            yield _STOPPED_SHORT
         case {"event": "exit"}:
             yield replace(_LEFT_EARLY, reach=reach)
         case {"event": "exception", "traceback": list(lines)}:

@@ -16,6 +16,7 @@ from rollwatch.daemon.service.notify.outbox import Outbox
 from rollwatch.daemon.service.watched import WatchedRun
 from rollwatch.exporters.attention import link_to
 from rollwatch.exporters.chat import notification_of
+from rollwatch.processors.incidents.resume import last_good_step
 
 _LOOK_SECONDS = 2.0  # a slow disk must not hold up an alert
 
@@ -57,9 +58,10 @@ class Announcer:
         if (news := run.take_news(now)) is None:
             return
         link = link_to(self.public_url, run.name)
+        is_well = last_good_step(run.state, run.life.attempt) is None and all(one.ending for one in run.book.incidents)
         for incident, status in news.incidents:
             note = notification_of(
-                incident, status, run.header.id, run.name, run.source, self._host, run.life.stopped_by
+                incident, status, run.header.id, run.name, run.source, self._host, run.life.stopped_by, is_well
             )
             say = log.info if status == "resolved" else log.error if note.severity == "critical" else log.warning
             say(f"incident_{status}", run=run.name, rule=note.rule, severity=note.severity, message=note.message)
