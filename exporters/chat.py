@@ -62,8 +62,8 @@ def notification_of(
     run: str,
     source: str,
     host: str,
-    stopped_by: str | None = None,
-    is_well: bool = True,
+    stopped_by: str | None,
+    is_well: bool,
 ) -> Notification:
     incident_id, resolved = f"{run_id}-{incident.number}", status == "resolved"
     stopped_by = stopped_by if resolved and incident.ending == "run_ended" else None

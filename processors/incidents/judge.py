@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import get_args
 
 from rollwatch.processors.incidents.alerts import RESTART_GRACE_RECORDS, SEVERITY_RANK, Alert, Ending, Finding
+from rollwatch.processors.incidents.resume import spares_weights
 from rollwatch.processors.rules.base import Rule, Topic
 from rollwatch.processors.state import RunState
 from rollwatch.processors.vocabulary import COMPONENT_PREFIX
@@ -93,6 +94,7 @@ class Judge:
         state, rule = self._state, self._rules[key]
         if alert is None and state.life.state in ("finished", "abandoned") and not rule.outlasts_run:
             return
+        good_until = None if alert is None or spares_weights(alert) else alert.last_good_step
         severity = finding.severity if finding.severity == "info" else rule.severity or finding.severity
         if alert is not None and alert.severity == "info" and severity != "info":
             self._close(key, "escalated")  # a note was no alarm, so the alarm starts here
@@ -126,7 +128,7 @@ class Judge:
             alert.text = finding.text
         if finding.subject != alert.subject and finding.baseline is not None:
             alert.subject, alert.baseline, alert.onset_step = finding.subject, finding.baseline, finding.onset_step
-            steps = (step for step in (alert.last_good_step, self._last_good_step(finding)) if step is not None)
+            steps = (step for step in (good_until, self._last_good_step(finding)) if step is not None)
             alert.last_good_step = min(steps, default=None)
         alert.last_seen = state.observations()
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 from rollwatch.processors.assembly.items import Meanings
 from rollwatch.processors.events import Checkpoint
 from rollwatch.processors.incidents.alerts import SEVERITY_RANK, Alert, Ending, Incident, Severity
-from rollwatch.processors.incidents.resume import checkpoint_for
+from rollwatch.processors.incidents.resume import checkpoint_for, spares_weights
 from rollwatch.processors.naming.reward import reward_choice, unseen_reward
 from rollwatch.processors.rules import RULES_BY_NAME
 from rollwatch.processors.state import RunState
@@ -86,7 +86,7 @@ def view_incident(state: RunState, incident: Incident) -> IncidentView:
     parts = [_sentence(lead), *(_sentence(alert) for alert in [*reversed(consequences.values())][:_CONSEQUENCES_SHOWN])]
     saves = state.life.saves
     if checkpoint:
-        parts.append(where_to_resume(checkpoint))
+        parts += [] if all(map(spares_weights, members)) else [where_to_resume(checkpoint)]
     elif incident.severity == "critical" and incident.grouping != "standalone" and (saves.whole or saves.under_way):
         parts.append(NO_CHECKPOINT)
     return IncidentView(

@@ -45,8 +45,9 @@ class Attempt:
         return process in (first, its_parent) and self.writers.get(process or "") not in self.writers
 
     def has_lost_a_writer(self) -> bool:
-        """One that is killed says nothing."""
-        return self.has_lost_a_worker or not self.left.union(self.living_writers()).issuperset(self.writers)
+        """One that is killed says nothing. But one that another writer has started may have been ended by it."""
+        peers = (one for one, parent in self.writers.items() if parent not in self.writers)
+        return self.has_lost_a_worker or not self.left.union(self.living_writers()).issuperset(peers)
 
     def living_writers(self) -> list[str]:
         staying = [] if self.has_ended else [one for one in self.writers if one not in self.left]

@@ -54,6 +54,11 @@ def main(code):
         ("sys.exit(train() or 3)", 3, "crashed"),
         ("train('try: sys.exit(0)\\nfinally: raise SystemExit(1)')", 1, "crashed"),
         ("signal.signal(15, lambda *_: sys.exit(0)); train('signal.raise_signal(15)')", 0, "crashed"),
+        ("signal.signal(15, lambda *_: None); train('signal.raise_signal(15); train(last=1)')", 0, "crashed"),
+        ("signal.signal(2, lambda *_: None); train('signal.raise_signal(2)')", 0, "stopped"),
+        ("signal.signal(10, lambda *_: None); train('signal.raise_signal(10); train(last=200)')", 0, "finished"),
+        ("rollwatch.log({'loss': 0.5}, step=30, total_steps=100)", 0, "stopped"),
+        ("rollwatch.log({'loss': 0.5}, step=99, total_steps=100)", 0, "finished"),
         ("threading.Thread(target=train, args=['1 / 0']).start()", 0, "crashed"),
         ("threading.Thread(target=train).start()", 0, "finished"),
         ("interrupted()", 0, "stopped"),
@@ -84,6 +89,17 @@ def test_training_in_a_child_process_ends_as_that_child_does(run_script, tmp_pat
     run_script(TRAIN, main(f"in_a_process({method!r}, {target})"))
     run = only_run(tmp_path)
     assert (run["state"], run.get("crash", {}).get("error")) == (state, error)
+
+
+@pytest.mark.parametrize(("then", "state"), [("", "finished"), ("os.kill(os.getpid(), 9)", "crashed")])
+def test_the_last_worker_to_leave_does_not_finish_a_run_whose_trainer_was_killed(run_script, tmp_path, then, state):
+    code = f"""
+joined, gone = multiprocessing.Event(), multiprocessing.Event()
+evaluator = multiprocessing.Process(target=train, args=["joined.set(); gone.wait()", "eval_loss", 1])
+evaluator.start(), joined.wait(), in_a_process("fork", train, {then!r}), gone.set()
+"""
+    run_script(TRAIN, "multiprocessing.set_start_method('fork')", code)
+    assert only_run(tmp_path)["state"] == state
 
 
 def test_a_pools_worker_outlives_its_task_and_so_proves_nothing(run_script, tmp_path):

@@ -60,6 +60,13 @@ def test_the_callback_records_what_a_console_hides(run_script, tmp_path):
     assert "s3cret" not in (tmp_path / "out/rollwatch.jsonl").read_text()
 
 
+@pytest.mark.parametrize(("cause", "state"), [("pass", "finished"), ("signal.raise_signal(15)", "crashed")])
+def test_a_trainer_that_ends_early_has_finished_unless_it_was_preempted(run_script, tmp_path, cause, state):
+    ending = "callback.on_train_end(args, SimpleNamespace(global_step=27, max_steps=40), None)"
+    run_script(TRAINER, "import signal; signal.signal(15, lambda *_: None)", "train(1, 27)", cause, ending)
+    assert only_run(tmp_path)["state"] == state
+
+
 def test_an_exception_is_a_crash_with_its_cause_and_a_resume_is_the_same_run(run_script, tmp_path):
     done = run_script(TRAINER, "train(1, 27); raise RuntimeError('CUDA out of memory. Tried to allocate 2 GiB')")
     assert done.stderr.count("Traceback") == 1

@@ -100,3 +100,37 @@ def test_megatrons_saves_and_deletions_are_seen_with_or_without_a_time(time):
 
     text = trl(1, 10) + said("saved", 9, "to") + trl(11, 20) + said("saved", 19, "to") + said("deleted", 9, "at")
     assert [(one.step, one.path) for one in judged(text).checkpoints] == [(20, "/c/iter_0000019")]
+
+
+@pytest.mark.parametrize(
+    ("names", "path"),
+    [
+        (["out/checkpoint_{epoch}.pt"], "out/checkpoint_2.pt"),
+        (["out/step_{step}", "out/latest.pt"], "out/step_40"),
+        (["out/my run/step_{step}.pt (took 3 s)"], "out/my run/step_40.pt"),
+        (["ckpt_{step}.pt."], "ckpt_40.pt"),
+        (["disk"], None),
+    ],
+)
+def test_a_loops_save_is_placed_however_it_is_named(names, path):
+    text = ""
+    for step in range(1, 81):
+        text += verl(step, **{"response_length/mean": 300.0 if step < 50 else 1.0})
+        for name in names * (step % 20 == 0):
+            text += f"Saved checkpoint to {name.format(epoch=step // 20, step=step)}\n"
+    checkpoint = judged(text).resume_from
+    assert (checkpoint and checkpoint.path) == path
+
+
+def test_a_side_reward_that_fell_long_before_a_crash_costs_no_checkpoint():
+    later = trl(41, 100, format=0.0, accuracy=1.0) + saving(100) + trl(101, 102, format=0.0, accuracy=1.0)
+    run = judged(trl(1, 20) + saving(20) + trl(21, 40) + later + TRACEBACK)
+    assert {one.severity: one.checkpoint.step for one in run.incidents} == {"warning": 100, "critical": 100}
+
+
+def test_a_crash_goes_back_past_an_old_warning_only_if_it_can():
+    def after(first_save):
+        later = trl(41, 100, importance_ratio=5.0) + saving(100) + trl(101, 102, importance_ratio=5.0) + TRACEBACK
+        return judged(trl(1, 20) + first_save + trl(21, 40) + later).resume_from.step
+
+    assert (after(saving(20)), after("")) == (20, 100)

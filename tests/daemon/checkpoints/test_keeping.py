@@ -119,6 +119,20 @@ def test_a_twin_that_saved_first_gives_way_to_the_folder_on_the_trainers_command
     assert (kept(), resume_path()) == (["weights after 20"], str(tmp_path / "mine/checkpoint-20"))
 
 
+@pytest.mark.parametrize("folders", ["ab", "aa"], ids=["apart", "in one folder"])
+def test_runs_that_log_one_relative_path_contest_it_only_in_one_folder(start_daemon, launch, tmp_path, folders):
+    (tmp_path / "logs").mkdir()
+    daemon, trainers = start_daemon(tmp_path / "logs"), {}
+    for (name, loss), folder in zip({"one": 0.1, "two": 0.2}.items(), folders, strict=True):
+        write(tmp_path, f"{folder}/ckpt/step_20.pt", "weights")
+        trainers[name] = launch(tmp_path / f"logs/{name}.log", f"cd ../{folder}; exec {{trainer}} >> {{log}}")
+        trainers[name].say(trl(1, 20, loss=loss)), daemon.read(name, 20)
+    for name, trainer in trainers.items():
+        trainer.say("Saved checkpoint to ckpt/step_20.pt\n" + trl(21, 22)), daemon.read(name, 22)
+    expected = None if folders == "aa" else f"{tmp_path}/b/ckpt/step_20.pt"
+    eventually(lambda: (daemon.runs()["two"]["resume_from"] or {}).get("path") == expected)
+
+
 def test_a_run_that_never_saves_hears_nothing_of_checkpoints(kept_by, tmp_path):
     kept = kept_by(log := tmp_path / "train.log")
     append(log, LOG)

@@ -38,6 +38,10 @@ NOT_WHOLE = {
     "empty weights": ("checkpoint-5", {"model.safetensors": "", **STATE}),
     "tensors cut short": ("checkpoint-5", {"model.safetensors": TENSORS[:-1], **STATE}),
     "an archive cut short": ("checkpoint-5", {"pytorch_model.bin": torch_file()[:-30], **STATE}),
+    "an optimizer cut short": (
+        "checkpoint-5",
+        {"model.safetensors": TENSORS, "optimizer.pt": torch_file()[:40], **STATE},
+    ),
     "a shard missing": ("checkpoint-5", {"model-00001-of-00002.safetensors": TENSORS, **STATE}),
     "marked": ("checkpoint-5", {"model.safetensors": TENSORS, "checkpoint-is-incomplete.txt": "", **STATE}),
     "verl's without its actor": ("global_step_5", {"data.pt": "x", "critic/model.pt": torch_file()}),

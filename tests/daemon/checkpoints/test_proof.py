@@ -76,6 +76,22 @@ def test_a_verl_folder_counts_only_while_it_has_its_actor(tmp_path, files, expec
     assert named(tmp_path, text) == expected
 
 
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        (["step_20.pt", "step_35.pt"], "ckpt/step_20.pt"),
+        (["checkpoint-20/model.pt", "checkpoint-35/model.pt"], "ckpt/checkpoint-20"),
+        (["checkpoint-1/model.pt", "checkpoint-2/model.pt"], None),
+    ],
+    ids=["files", "folders", "numbered by epoch"],
+)
+def test_a_plain_loops_checkpoints_are_found_in_its_output_folder(tmp_path, files, expected):
+    write(tmp_path, "c.toml", f"[[job]]\nname = 'j'\ncommand = ['true']\noutput_dir = '{tmp_path}/ckpt'")
+    for file in "train.log", *(f"ckpt/{one}" for one in files):
+        write(tmp_path, file, "\n")
+    assert named(tmp_path, config=tmp_path / "c.toml") == expected
+
+
 @pytest.mark.parametrize(("age_seconds", "expected"), [(0, "ckpt/step-20"), (3600, None)])
 def test_a_folder_with_no_records_must_date_from_this_launch(tmp_path, age_seconds, expected):
     write(tmp_path, "c.toml", f"[[job]]\nname = 'j'\ncommand = ['true']\noutput_dir = '{tmp_path}/ckpt'")

@@ -27,8 +27,8 @@ def log(tmp_path):
     return tmp_path / "train.log"
 
 
-def stop(log, *, seconds_ago=0.0, grace_seconds=30, **options):
-    arguments = [f"--grace-seconds={grace_seconds}", f"--alive-at={time.time() - seconds_ago}", str(log)]
+def stop(log, *others, seconds_ago=0.0, grace_seconds=30, **options):
+    arguments = [f"--grace-seconds={grace_seconds}", f"--alive-at={time.time() - seconds_ago}", *others, str(log)]
     command = [sys.executable, "-P", "-m", "rollwatch.daemon.workers.stop", *arguments]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
     return done.returncode, done.stdout + done.stderr
@@ -106,9 +106,55 @@ def test_nothing_is_signalled_where_it_is_unclear_what_trains(launch, log):
     assert (status, "separate launches" in said, [one.is_alive for one in launches]) == (1, True, [True, True])
 
 
-def test_a_program_that_only_shows_a_remote_log_is_not_the_trainer(launch, log, tmp_path):
+@pytest.mark.parametrize(
+    ("one", "other", "status", "survivors"),
+    [
+        ("{python} a >> {log}", "{python} b >> {log}", 1, "ab"),
+        ("{python} a >> {log} 2>&1", "{python} b > other.log 2>> {log}", 0, "b"),
+        ("RANK=0 {python} a >> {log}", "RANK=1 {python} b >> {log}", 0, ""),
+        ("{python} a >> {log}", "{python} b vllm-serve >> {log}", 0, "b"),
+        ("{python} a record > a.out", "{python} b record > b.out", 1, "ab"),
+    ],
+    ids=["two runs", "a shared file of errors", "two ranks", "a server", "two runs with one recording"],
+)
+def test_of_the_jobs_of_one_script_only_the_launch_is_stopped(launch, log, tmp_path, one, other, status, survivors):
+    source = """
+import os, sys, time, rollwatch
+rollwatch.log({"loss": 1.0}, path="train.log") if "record" in sys.argv else print("training")
+open(sys.argv[1], "w").write(str(os.getpid())); time.sleep(600)
+"""
+    python = script(tmp_path, source).removeprefix("exec ")
+    launch(log, f"{one} & until test -s a; do sleep 0.05; done; {other}; wait".replace("{python}", python))
+    pids = {name: pid_in(tmp_path / name) for name in "ab"}
+    assert stop(log)[0] == status
+    assert "".join(name for name, pid in pids.items() if is_alive(pid)) == survivors
+
+
+@pytest.mark.parametrize("pool", ["ThreadPoolExecutor", "ProcessPoolExecutor"])
+def test_a_trial_is_not_stopped_if_its_siblings_would_go_with_it(launch, tmp_path, pool):
+    source = f"""
+import time, rollwatch, concurrent.futures
+def train(path): rollwatch.log(dict(loss=1.0), path=path); time.sleep(600)
+if __name__ == "__main__": list(concurrent.futures.{pool}(2).map(train, ["bad.jsonl", "good.jsonl"]))
+"""
+    bad, good = tmp_path / "bad.jsonl", tmp_path / "good.jsonl"
+    sweep = launch(bad, script(tmp_path, source))
+    eventually(lambda: all(one.exists() and "metrics" in one.read_text() for one in (bad, good)))
+    assert ("could also end the run that writes" in stop(bad, f"--other={good}")[1], sweep.is_alive) == (True, True)
+
+
+@pytest.mark.parametrize(("pipes", "status"), [("stdin=-1, stdout=-1", 0), ("stdout=-1", 1)], ids=["sandbox", "relay"])
+def test_a_process_that_holds_the_log_is_the_trainer_unless_it_relays_a_child(launch, log, tmp_path, pipes, status):
+    child = f"import subprocess; child = subprocess.Popen(['sleep', '600'], {pipes})"
+    holder = launch(log, script(tmp_path, f"{child}; log = open('train.log', 'w'); input()"))
+    eventually(log.exists)
+    assert (stop(log)[0], holder.is_alive) == (status, bool(status))
+
+
+@pytest.mark.parametrize("wrapper", ["", "timeout --foreground 600"])
+def test_a_program_that_only_shows_a_remote_log_is_not_the_trainer(launch, log, tmp_path, wrapper):
     write(tmp_path, "remote", "step 1\n")
-    viewer = launch(log, "exec tail -f remote > {log}")
+    viewer = launch(log, f"exec {wrapper} tail -f remote > {log}")
     eventually(lambda: log.exists() and log.stat().st_size)
     assert ("comes through tail" in stop(log)[1], viewer.is_alive) == (True, True)
 

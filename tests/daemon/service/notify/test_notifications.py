@@ -141,6 +141,17 @@ def test_the_test_command_says_whether_each_webhook_works(tmp_path, receiver, re
     assert receiver.requests[0][0].endswith("?wait=true")
 
 
+def test_a_run_has_not_recovered_while_it_has_another_fault(start_daemon, tmp_path, receiver):
+    (config := tmp_path / "rollwatch.toml").write_text("[[job]]\nname = 'j'\ncommand = ['test', '-e', 'mended']")
+    daemon = start_daemon(log := tmp_path / "train.log", "--config", config, "--webhook", receiver.url, cwd=tmp_path)
+    append(log, COLLAPSE), receiver.firing(1)
+    for _ in range(2):
+        rollwatch("trigger", "j", "--run", "train", "--wait", "--state-dir", daemon.state_dir)
+        (tmp_path / "mended").touch()
+    eventually(lambda: receiver.received[-1]["status"] == "resolved")
+    assert receiver.received[-1]["message"].startswith("This has cleared, but the run has another fault")
+
+
 @pytest.mark.parametrize("ending", get_args(Ending))
 def test_only_a_recovery_reads_as_good_news(ending):
     closed, recovered = (note(status="resolved", ending=one) for one in (ending, "recovered"))
