@@ -62,15 +62,16 @@ class Recording:
         self._enter("begin", fields)
 
     def take_step(self, step: int | None, total_steps: int | None, metrics: Mapping[str, float | None]) -> None:
-        is_more_of_the_last_step = step is not None and step == self._finished_at
-        if self.path not in _unended and not is_more_of_the_last_step:
+        is_an_afterword = self._finished_at is not None and (step is None or step >= self._finished_at)
+        if self.path not in _unended and not is_an_afterword:
             self._begin_or_join(total_steps)
         _exit_hooks().note_training()
         self.write("metrics", step=step, metrics=metrics, **self._worker)
         if step is not None and total_steps is not None:
             self._is_short_of_its_plan = step < _NEARLY_ALL * total_steps
-        if step is not None and step == total_steps and not (self._worker or is_more_of_the_last_step):
-            self._finished_at = step
+        has_reached_its_plan = step is not None and total_steps is not None and step >= total_steps
+        if (has_reached_its_plan and not self._worker) or is_an_afterword:  # such as a last evaluation
+            self._finished_at = self._finished_at or step
             self.end()
 
     def write(self, event: str, **fields: object) -> None:

@@ -108,6 +108,12 @@ def test_a_pools_worker_outlives_its_task_and_so_proves_nothing(run_script, tmp_
     assert (only_run(tmp_path)["train_records"], only_run(tmp_path)["state"]) == (20, "running")
 
 
+def test_what_is_logged_after_the_last_step_is_no_new_attempt(run_script, tmp_path):
+    loop = "[rollwatch.log({'loss': 1 / n}, step=n, total_steps=100) for n in range(8, 110, 8)]"
+    run_script(TRAIN, main(f"{loop}; rollwatch.log({{'eval_loss': 0.4}}); os._exit(0)"))
+    assert (only_run(tmp_path)["state"], only_run(tmp_path)["attempts"]) == ("finished", 1)
+
+
 def test_the_last_step_is_evidence_wherever_it_is_logged(run_script, tmp_path):
     loop = "[rollwatch.log({key: 0.5}, step=n, total_steps=9) for n in range(1, 10) for key in ('loss', 'reward')]"
     run_script(TRAIN, main(f"{loop}; os._exit(1)"))
