@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from rollwatch.processors.batch import Batch, Steps
+
 Fields = dict[str, Any]  # under the trainer's own keys
 Signals = dict[str, float | None]  # in our vocabulary
 ErrorKind = Literal[
@@ -43,6 +45,18 @@ class Record(Event, frozen=True):
     signals: Signals
     fields: Fields
     size_bytes: int = 0
+    is_whole: bool = True  # false while further rows of the step are expected, so an absent signal may yet come
+    predates_error: bool = False  # read after an error in another stream, but written before it
+
+
+class Records(Event, frozen=True):
+    """Consecutive training steps of one attempt, each as soon as its first row has been read."""
+
+    steps: Steps
+    estimated: bool
+    signals: Batch
+    fields: Batch
+    size_bytes: int = 0  # of the latest
     is_whole: bool = True  # false while further rows of the step are expected, so an absent signal may yet come
     predates_error: bool = False  # read after an error in another stream, but written before it
 

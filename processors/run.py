@@ -41,6 +41,7 @@ class Run:
         self._trimode = Diagnostics(state.trimode, state.signals, state.totals, self._keep)
         self._handlers: dict[type, Callable[[Any], None]] = {
             events.Record: self._record,
+            events.Records: self._records,
             events.Amendment: self._amendment,
             events.Validation: self._validation,
             events.Extra: lambda extra: self._keep("extras", extra.step, extra.fields, {}),
@@ -117,6 +118,12 @@ class Run:
         assert self._on_row is not None
         self._on_row(table, step, fields, signals)
         self._judge.consider("row")
+
+    def _records(self, records: events.Records) -> None:
+        rows = zip(records.steps.tolist(), records.signals.rows(), records.fields.rows(), strict=True)
+        for step, signals, fields in rows:
+            rest = records.size_bytes, records.is_whole, records.predates_error
+            self._record(events.Record(step, records.estimated, signals, fields, *rest))
 
     def _record(self, record: events.Record) -> None:
         self._life.add_record(record)

@@ -43,7 +43,11 @@ class Assembler:
         }
 
     def add(self, stream: int, item: items.Item) -> None:
-        if self._reprinting is not None and self._is_reprinted(stream, item, self._reprinting):
+        if isinstance(item, items.Rows):
+            rest = item.rank, item.size_bytes, item.meanings, item.is_certain
+            for number, fields in enumerate(item.fields.rows()):
+                self.add(stream, items.Row(item.format, fields, item.steps[number] if item.steps else None, *rest))
+        elif self._reprinting is not None and self._is_reprinted(stream, item, self._reprinting):
             self._events += [REPEATED] if isinstance(item, items.Row) else []
         elif handler := self._handlers.get(type(item)):
             handler(stream, item)

@@ -8,6 +8,7 @@ from typing import Literal, final
 
 from msgspec import Struct
 
+from rollwatch.processors.batch import Batch
 from rollwatch.processors.events import Event, Fields
 
 Meanings = tuple[tuple[str, str], ...]  # pairs of a signal's name and the key that holds it
@@ -28,6 +29,19 @@ class Row(_Item, frozen=True):
     size_bytes: int = 0
     meanings: Meanings = ()  # keys that this format understands better than the shared tables do
     is_certain: bool = False  # no model or reward function could have printed it
+
+
+@final
+class Rows(_Item, frozen=True):
+    """Consecutive rows with the same keys. A row is a whole step, a part of one, an evaluation, or none of these."""
+
+    format: str
+    fields: Batch
+    steps: list[int] | None = None  # where the format has a place for them; a key such as `global_step` needs no help
+    rank: int | None = None
+    size_bytes: int = 0  # of the latest
+    meanings: Meanings = ()  # keys that this format understands better than the shared tables do
+    is_certain: bool = False  # no model or reward function could have printed them
 
 
 class Started(_Item, frozen=True):
@@ -102,4 +116,4 @@ class Ended(_Item, frozen=True):
     is_certain: bool = False  # the launcher says so, which counts even where the records give no steps
 
 
-Item = Row | Started | Resumed | Plan | Bar | Wiped | NextStep | Saved | Reprint | Completion | Ended | Event
+Item = Row | Rows | Started | Resumed | Plan | Bar | Wiped | NextStep | Saved | Reprint | Completion | Ended | Event

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 from msgspec import Struct
 
 from rollwatch.processors import limits
+from rollwatch.processors.batch import Batch, Steps
 from rollwatch.processors.events import Fields
 
 if TYPE_CHECKING:
@@ -90,6 +91,11 @@ class Recorder:
         rows = self._contents.rows
         rows[table] = rows.get(table, 0) + 1
         self.amend(table, 0, attempt, step, fields, signals)
+
+    def add_batch(self, table: Table, attempt: int, steps: Steps, fields: Batch, signals: Batch) -> None:
+        """Add a row for each step."""
+        for step, its_fields, its_signals in zip(steps.tolist(), fields.rows(), signals.rows(), strict=True):
+            self.add(table, attempt, step, its_fields, its_signals)
 
     def amend(self, table: Table, back: int, attempt: int, step: int, fields: Fields, signals: dict[str, Any]) -> None:
         """Add to the row that lies `back` rows before the latest."""
