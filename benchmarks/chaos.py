@@ -20,7 +20,7 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 from benchmarks.harness import ROLLWATCH, Daemon, wait_for
-from rollwatch.daemon.cli.toy_trainer import toy_steps
+from rollwatch.daemon.cli.demo import toy_steps
 
 COMPARED = ("train_records", "attempts", "signals", "windows", "totals", "alerts", "checkpoints", "skipped")
 RUNS = ("run-0", "run-1")

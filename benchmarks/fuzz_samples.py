@@ -2,7 +2,7 @@
 
 import json
 
-from rollwatch.daemon.cli.toy_trainer import toy_steps
+from rollwatch.daemon.cli.demo import toy_steps
 from rollwatch.daemon.formats.files.wandb_mirror import FIRST_LINE
 from tests.support.files import json_lines, notebook
 from tests.support.logs import FINISHED, TRACEBACK, bar, trl, verl

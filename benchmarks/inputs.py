@@ -3,7 +3,7 @@
 from functools import cache
 from pathlib import Path
 
-from rollwatch.daemon.cli.toy_trainer import toy_steps
+from rollwatch.daemon.cli.demo import toy_steps
 
 
 def trimode_log() -> bytes:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from rollwatch.exporters.table import as_text
-from rollwatch.processors.history.outcome import Outcome
+from rollwatch.processors.history.summary import Outcome
 from rollwatch.processors.snapshot import HEALTH_ORDER
 from rollwatch.processors.wording import number, percent
 

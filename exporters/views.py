@@ -1,14 +1,17 @@
-"""The daemon's own side of what is exported: its jobs and its health."""
+"""What every exporter shares: the daemon's jobs and health, the order of runs, mutes, links and JSON."""
 
 import re
 from collections.abc import Iterable
 from typing import Any, Literal
+from urllib.parse import urlencode
 
 import msgspec
 from msgspec import Struct
 
-from rollwatch.processors.snapshot import HEALTH_ORDER, RunSnapshot
+from rollwatch.processors.incidents.verdict import IncidentView
+from rollwatch.processors.snapshot import HEALTH_ORDER, Mute, RunSnapshot
 
+_HALTS = {"crash", "stall"}
 _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}[@-~]|\][^\x07\x1b\n]{0,512}(?:\x07|\x1b\\)|[(-+]?[0-~])")
 
 JobOutcome = Literal["ok", "failed", "could_not_check", "skipped", "dry_run"]
@@ -68,3 +71,13 @@ def as_seen(output: str) -> str:
     """Without colour codes, and with only the last drawing of a progress bar."""
     lines = _TERMINAL_CODE.sub("", output).split("\n")
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
+
+
+def is_muted(incident: IncidentView, mutes: Iterable[Mute]) -> bool:
+    """Muting a rule covers what follows from its fault, but not the death of the run."""
+    halts = _HALTS.intersection(incident.rules)
+    return any(mute.rule is None or (mute.rule == incident.rule and halts <= {mute.rule}) for mute in mutes)
+
+
+def link_to(public_url: str | None, run: str) -> str | None:
+    return public_url and f"{public_url.rstrip('/')}/#{urlencode({'run': run})}"

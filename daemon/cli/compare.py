@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from rollwatch.daemon.cli.reading import Bugs, add_log_arguments, replay_logs
-from rollwatch.daemon.cli.report import dossier_of, write_page
+from rollwatch.daemon.cli.report import with_history, write_page
 from rollwatch.daemon.errors import Exit, UserError
 from rollwatch.exporters.views import to_json
 
@@ -17,18 +17,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from rollwatch.exporters.terminal.parts import show
-    from rollwatch.exporters.terminal.sweep import render_comparison
-    from rollwatch.processors.history.comparison import Profile, compare
+    from rollwatch.exporters.terminal.text import render_comparison, show
+    from rollwatch.processors.history.compare import Profile, compare
 
     bugs = Bugs()
-    dossiers = [dossier_of(run) for run in replay_logs(args, bugs, keeps_history=True, output=args.html)]
-    if len(dossiers) < 2:
-        raise UserError(f"these logs are all one run, {dossiers[0].run.name!a}; give at least two runs to compare")
-    first = Profile.of(dossiers[0])
-    differences = [compare(first, first), *(compare(first, Profile.of(one)) for one in dossiers[1:])]
+    histories = [with_history(run) for run in replay_logs(args, bugs, keeps_history=True, output=args.html)]
+    if len(histories) < 2:
+        raise UserError(f"these logs are all one run, {histories[0].run.name!a}; give at least two runs to compare")
+    first = Profile.of(histories[0])
+    differences = [compare(first, first), *(compare(first, Profile.of(one)) for one in histories[1:])]
     if args.html:
-        write_page(args.html, dossiers, opens_on="compare")
+        write_page(args.html, histories, opens_on="compare")
     if args.json:
         sys.stdout.buffer.write(to_json({"runs": differences}, indent=True))
     else:

@@ -18,7 +18,7 @@ from rollwatch.processors.snapshot import RunSnapshot
 
 # `report --json` needs neither numpy nor rich, and would take twice as long to start with them.
 if TYPE_CHECKING:
-    from rollwatch.processors.history.dossier import Dossier
+    from rollwatch.processors.history.run_history import RunHistory
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,11 +38,11 @@ def main(args: argparse.Namespace) -> int:
     shows_detail = not is_summary and (args.detail or not args.json)
     replayed = replay_logs(args, bugs, keeps_history=is_summary or shows_detail or bool(args.html), output=args.html)
     runs = [run.snapshot(detail=shows_detail) for run in replayed]
-    dossiers = [dossier_of(run) for run in replayed] if is_summary or args.html else []
+    histories = [with_history(run) for run in replayed] if is_summary or args.html else []
     if args.html:
-        write_page(args.html, dossiers, opens_on="summary" if is_summary else "overview")
+        write_page(args.html, histories, opens_on="summary" if is_summary else "overview")
     if is_summary:
-        _print_summary(dossiers, args)
+        _print_summary(histories, args)
     elif args.json:
         sys.stdout.buffer.write(to_json({"runs": runs}, indent=True))
     else:
@@ -50,17 +50,17 @@ def main(args: argparse.Namespace) -> int:
     return _status(runs, args, bugs)
 
 
-def dossier_of(replayed: Replayed) -> "Dossier":
-    from rollwatch.processors.history.dossier import Dossier, Particulars
+def with_history(replayed: Replayed) -> "RunHistory":
+    from rollwatch.processors.history.run_history import RunFacts, RunHistory
 
-    return Dossier(replayed.snapshot(detail=False), Particulars.of(replayed.pipeline.state.run), replayed.history)
+    return RunHistory(replayed.snapshot(detail=False), RunFacts.of(replayed.pipeline.state.run), replayed.history)
 
 
-def write_page(path: Path, dossiers: list["Dossier"], *, opens_on: str) -> None:
-    from rollwatch.exporters.web.saved import saved_report
+def write_page(path: Path, histories: list["RunHistory"], *, opens_on: str) -> None:
+    from rollwatch.exporters.web.page import saved_report
 
     try:
-        write_atomically(path, saved_report(dossiers, time.time(), opens_on=opens_on).encode())
+        write_atomically(path, saved_report(histories, time.time(), opens_on=opens_on).encode())
     except OSError as error:
         raise UserError(f"cannot write {path}: {error.strerror}") from None
 
@@ -80,19 +80,18 @@ def _status(runs: list[RunSnapshot], args: argparse.Namespace, bugs: Bugs) -> Ex
 
 
 def _print(runs: list[RunSnapshot]) -> None:
-    from rollwatch.exporters.terminal.parts import show
     from rollwatch.exporters.terminal.report import render_report
+    from rollwatch.exporters.terminal.text import show
 
     show(*render_report(runs))
 
 
-def _print_summary(dossiers: list["Dossier"], args: argparse.Namespace) -> None:
+def _print_summary(histories: list["RunHistory"], args: argparse.Namespace) -> None:
     from rollwatch.exporters.sweep import sweep_table, write_csv
-    from rollwatch.exporters.terminal.parts import show_lines
-    from rollwatch.exporters.terminal.sweep import summary_lines
-    from rollwatch.processors.history.outcome import outcome_of
+    from rollwatch.exporters.terminal.text import show_lines, summary_lines
+    from rollwatch.processors.history.summary import outcome_of
 
-    outcomes = [outcome_of(one) for one in dossiers]
+    outcomes = [outcome_of(one) for one in histories]
     if args.json:
         sys.stdout.buffer.write(to_json({"runs": outcomes}, indent=True))
     elif args.csv:

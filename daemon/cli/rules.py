@@ -10,7 +10,7 @@ from rich.text import Text
 
 from rollwatch.daemon.config.settings import load_config
 from rollwatch.daemon.errors import Exit
-from rollwatch.exporters.terminal.parts import show, table
+from rollwatch.exporters.terminal.text import show, table
 from rollwatch.exporters.views import to_json
 from rollwatch.processors.rules.base import Rule
 from rollwatch.processors.rules.checks import Check

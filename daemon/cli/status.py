@@ -10,7 +10,7 @@ from msgspec import Struct
 from rollwatch.daemon.cli.client import Client
 from rollwatch.daemon.errors import Exit
 from rollwatch.exporters.cards import cards_of
-from rollwatch.exporters.terminal.parts import STYLES, overview, safe, show, table
+from rollwatch.exporters.terminal.text import STYLES, overview, safe, show, table
 from rollwatch.exporters.views import JobView, to_json
 from rollwatch.processors.snapshot import RunSnapshot
 

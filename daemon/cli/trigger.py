@@ -11,7 +11,7 @@ from rollwatch.daemon.jobs.requests import Request
 from rollwatch.daemon.store.database import peek
 from rollwatch.daemon.store.schema import StoredJob
 from rollwatch.daemon.text import clean_text
-from rollwatch.exporters.terminal.parts import safe
+from rollwatch.exporters.terminal.text import safe
 from rollwatch.exporters.views import JobView
 
 _EXITS = {"failed": Exit.CHECK_FAILED, "could_not_check": Exit.COULD_NOT_CHECK, "skipped": Exit.COULD_NOT_CHECK}

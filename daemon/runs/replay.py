@@ -58,7 +58,7 @@ class Replayed:
             snapshot = replace(snapshot, eta_seconds=None)
         if not detail:
             return snapshot
-        from rollwatch.processors.history.detail import take_detail  # most reports never need numpy
+        from rollwatch.processors.history.run_history import take_detail  # most reports never need numpy
 
         return replace(snapshot, detail=take_detail(self.history, snapshot.signals, state.totals, state.comparisons))
 

@@ -23,7 +23,7 @@ from rollwatch.processors.assembly.midway import assembly_midway
 from rollwatch.processors.assembly.voices import StreamInfo
 from rollwatch.processors.events import Sample
 from rollwatch.processors.history.entries import Contents, History
-from rollwatch.processors.history.recall import recall
+from rollwatch.processors.history.rebuild import rebuild
 from rollwatch.processors.incidents.alerts import AlertBook
 from rollwatch.processors.life import Life
 from rollwatch.processors.masking import masked_fields
@@ -119,7 +119,7 @@ def remembered(stored: StoredRun) -> PipelineState | None:
 def recalled(stored: StoredRun, history: History) -> PipelineState:
     """The state of a run with no usable memory. It reads the whole history."""
     run = _facts(stored)
-    last_records = recall(run, {name: _as(Summary, signal) for name, signal in stored.signals.items()}, history)
+    last_records = rebuild(run, {name: _as(Summary, signal) for name, signal in stored.signals.items()}, history)
     time_field = "trainer_times" if "trimode" in stored.formats else "prefix_times"
     streams = [Stream.of(os.fsdecode(one.path), one.source) for one in stored.streams]
     for stream, one in zip(streams, stored.streams, strict=True):

@@ -16,12 +16,12 @@ from rollwatch.daemon.service.job_runs import subject_of
 from rollwatch.daemon.service.page_routes import Value
 from rollwatch.daemon.service.parts import Parts
 from rollwatch.daemon.text import clean_text
-from rollwatch.exporters.prometheus.scrape import Scrape
+from rollwatch.exporters.prometheus.metrics import Scrape
 from rollwatch.exporters.views import DaemonView, JobView, to_json, urgency, worst_first
 from rollwatch.processors.snapshot import RunSnapshot
 
 if TYPE_CHECKING:
-    from rollwatch.processors.history.dossier import Dossier
+    from rollwatch.processors.history.run_history import RunHistory
 
 
 class Answers:
@@ -45,15 +45,13 @@ class Answers:
         run = next((run for run in self._parts.fleet.visible() if run.name == name), None)
         return None if run is None else await queries.series_json(self._parts.store, run, query)
 
-    async def study(self, name: str, read: Callable[["Dossier"], Value]) -> Value | None:
-        from rollwatch.processors.history.dossier import Dossier, Particulars  # needs numpy
+    async def study(self, name: str, read: Callable[["RunHistory"], Value]) -> Value | None:
+        from rollwatch.processors.history.run_history import RunFacts, RunHistory  # needs numpy
 
         if (run := next((run for run in self._parts.fleet.visible() if run.name == name), None)) is None:
             return None
-        snapshot, particulars = run.snapshot(), Particulars.of(run.state)
-        return await self._parts.store.read_history(
-            run.key, lambda history: read(Dossier(snapshot, particulars, history))
-        )
+        snapshot, facts = run.snapshot(), RunFacts.of(run.state)
+        return await self._parts.store.read_history(run.key, lambda history: read(RunHistory(snapshot, facts, history)))
 
     def problems(self) -> list[str]:
         """What keeps us from seeing every run."""

@@ -12,7 +12,7 @@ from rollwatch.daemon.logs import Faults
 from rollwatch.daemon.service.guard import Guard
 from rollwatch.daemon.service.page_routes import PageRoutes, Studied
 from rollwatch.daemon.service.queries import SeriesQuery
-from rollwatch.exporters.prometheus.scrape import CONTENT_TYPE
+from rollwatch.exporters.prometheus.metrics import CONTENT_TYPE
 from rollwatch.exporters.views import to_json
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]

@@ -16,7 +16,7 @@ from rollwatch.daemon.service.fleet import Fleet
 from rollwatch.daemon.service.watched import WatchedRun, open_streams
 from rollwatch.daemon.store.schema import JobTarget, StoredJob
 from rollwatch.daemon.workers.keep_checkpoint import KEPT, draft_of
-from rollwatch.exporters.attention import is_muted
+from rollwatch.exporters.views import is_muted
 from rollwatch.processors.events import Checkpoint, CheckpointKept, JobResult, StopRequested
 from rollwatch.processors.incidents.alerts import Alert
 from rollwatch.processors.incidents.resume import resume_point

@@ -13,8 +13,8 @@ from rollwatch.processors.snapshot import RunSnapshot
 
 # Whatever reads a history needs numpy, which costs memory that many daemons never need. It is imported on first use.
 if TYPE_CHECKING:
-    from rollwatch.processors.history.dossier import Dossier
-    from rollwatch.processors.history.outcome import Outcome
+    from rollwatch.processors.history.run_history import RunHistory
+    from rollwatch.processors.history.summary import Outcome
 
 MOST_COMPARED = 32
 
@@ -26,7 +26,7 @@ class Studied(Protocol):
     def problems(self) -> list[str]: ...
     def job_views(self) -> list[JobView]: ...
     async def runs(self) -> list[RunSnapshot]: ...
-    async def study(self, name: str, read: Callable[["Dossier"], Value]) -> Value | None:
+    async def study(self, name: str, read: Callable[["RunHistory"], Value]) -> Value | None:
         """Call `read` off the event loop. None if no run has that name."""
 
 
@@ -55,7 +55,7 @@ class PageRoutes:
     async def _run(self, request: web.Request) -> web.Response:
         from rollwatch.exporters.web.documents import run_page
 
-        page = await self._served.study(request.query.get("name", ""), lambda dossier: run_page(dossier, time.time()))
+        page = await self._served.study(request.query.get("name", ""), lambda past: run_page(past, time.time()))
         return _json(page) if page else _no_such_run()
 
     async def _sweep(self, _: web.Request) -> web.Response:
@@ -68,7 +68,7 @@ class PageRoutes:
 
     async def _current_outcomes(self) -> list["Outcome"]:
         """Most runs of a sweep have ended, and their histories are read only once."""
-        from rollwatch.processors.history.outcome import outcome_of
+        from rollwatch.processors.history.summary import outcome_of
 
         current = {}
         for run in await self._served.runs():
@@ -79,7 +79,7 @@ class PageRoutes:
         return list(current.values())
 
     async def _compare(self, request: web.Request) -> web.Response:
-        from rollwatch.processors.history.comparison import Profile, compare
+        from rollwatch.processors.history.compare import Profile, compare
 
         names = list(dict.fromkeys(request.query.getall("name", ())))
         if not 2 <= len(names) <= MOST_COMPARED:

@@ -60,7 +60,7 @@ async def with_detail(store: Store, run: WatchedRun) -> RunSnapshot:
     totals, comparisons = dict(state.totals), state.comparisons
 
     def read(history: History) -> RunSnapshot:
-        from rollwatch.processors.history.detail import take_detail
+        from rollwatch.processors.history.run_history import take_detail
 
         return replace(snapshot, detail=take_detail(history, snapshot.signals, totals, comparisons))
 

@@ -8,7 +8,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from rollwatch.exporters.cards import card_of, cards_of, in_range, incident_status, latest, unit_note
-from rollwatch.exporters.terminal.parts import badge, figure, overview, safe, sparkline, table
+from rollwatch.exporters.terminal.text import badge, figure, overview, safe, sparkline, table
 from rollwatch.exporters.terminal.trimode import trimode_sections
 from rollwatch.processors.life import Crash
 from rollwatch.processors.snapshot import Detail, RunSnapshot, spark

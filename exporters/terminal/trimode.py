@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from rich.console import Group, RenderableType
 
-from rollwatch.exporters.terminal.parts import figure, safe, share, table
+from rollwatch.exporters.terminal.text import figure, safe, share, table
 from rollwatch.processors.trimode.events import Probe
 from rollwatch.processors.trimode.tables import TriModeTables
 

@@ -7,9 +7,8 @@ from rollwatch.exporters.cards import Card, card_of, incident_status, is_standin
 from rollwatch.exporters.views import JobView, as_seen
 from rollwatch.processors import limits
 from rollwatch.processors.events import Fields
-from rollwatch.processors.history.dossier import Dossier
 from rollwatch.processors.history.entries import spread
-from rollwatch.processors.history.lineage import Attempt
+from rollwatch.processors.history.run_history import Attempt, RunHistory
 from rollwatch.processors.incidents.verdict import IncidentView
 from rollwatch.processors.snapshot import RunSnapshot
 
@@ -62,32 +61,32 @@ def shown_job(job: JobView, kept_chars: int) -> Job:
     return Job(replace(job, summary=as_seen(job.summary), output=as_seen(output)), is_cut)
 
 
-def run_page(dossier: Dossier, now: float | None) -> RunPage:
-    run, history, particulars = dossier.run, dossier.history, dossier.particulars
+def run_page(past: RunHistory, now: float | None) -> RunPage:
+    run, history, facts = past.run, past.history, past.facts
     printed = history.rows("samples", spread(history.count("samples"), limits.TABLE_ROWS // 2))
     recoveries = [alert.ended_record for alert in run.alerts if alert.ending == "recovered" and alert.ended_record]
     steps_of_records = {row.number: row.step for row in history.rows("records", recoveries)}
     return RunPage(
         run=run,
         card=card_of(run, now),
-        attempts=dossier.attempts,
-        episodes={one.number: _episode(dossier, one, steps_of_records) for one in run.incidents},
-        signals=particulars.signals,
-        keys=[key for key in particulars.keys if key not in particulars.signals],
+        attempts=past.attempts,
+        episodes={one.number: _episode(past, one, steps_of_records) for one in run.incidents},
+        signals=facts.signals,
+        keys=[key for key in facts.keys if key not in facts.signals],
         unit_note=unit_note(run),
         completions=[Completions(row.attempt, row.step, row.fields.get("samples", [])) for row in printed],
-        comparisons=particulars.comparisons,
-        settings=particulars.settings,
+        comparisons=facts.comparisons,
+        settings=facts.settings,
     )
 
 
-def _episode(dossier: Dossier, incident: IncidentView, steps_of_records: dict[int, int]) -> Episode:
-    run, began = dossier.run, incident.onset_step
+def _episode(past: RunHistory, incident: IncidentView, steps_of_records: dict[int, int]) -> Episode:
+    run, began = past.run, incident.onset_step
     if began is None:
         began = ended = None if incident.rule == "job_failed" else incident.step
     elif incident.ending == "recovered":
         members = (alert for alert in run.alerts if alert.incident == incident.number)
         ended = max(steps_of_records.get(alert.ended_record or 0, began) for alert in members)
     else:
-        ended = next((one.last_step for one in dossier.attempts if one.number == incident.attempt), began)
+        ended = next((one.last_step for one in past.attempts if one.number == incident.attempt), began)
     return Episode(incident_status(incident), is_standing(run, incident), began, ended)

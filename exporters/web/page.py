@@ -1,4 +1,4 @@
-"""The built-in page: one self-contained document, which either polls the daemon or carries its runs inside it."""
+"""Renders the built-in page as one document, which either polls the daemon or, once saved, carries its runs."""
 
 import base64
 import hashlib
@@ -7,11 +7,22 @@ from functools import cache
 from importlib.resources import files
 
 from jinja2 import Environment, StrictUndefined
+from msgspec import Raw, Struct
 
 from rollwatch import __version__
-from rollwatch.exporters.cards import Card
+from rollwatch.exporters.cards import Card, cards_of
+from rollwatch.exporters.sweep import sweep_table
+from rollwatch.exporters.table import strict
 from rollwatch.exporters.views import to_json
+from rollwatch.exporters.web.documents import Overview, run_page
+from rollwatch.processors.history.compare import Profile, compare
+from rollwatch.processors.history.run_history import RunHistory
+from rollwatch.processors.history.summary import outcome_of
 
+EXACT_SIGNAL_VALUES = 2_000_000  # in one report, over all its runs; a value takes about 10 bytes
+EXACT_KEY_VALUES = 1_000_000
+_FEWEST_POINTS = 200
+_RUNS_COMPARED_EVERY_WAY = 12
 _ASSETS = files("rollwatch.exporters") / "web"
 _STYLES = ("base.css", "overview.css", "run.css", "charts.css", "sweep.css")
 
@@ -68,3 +79,52 @@ def _import_map() -> str:
 def _embeddable(document: object) -> str:
     """Entities mean nothing inside a script element, and only a `<` can end one early."""
     return to_json(document).decode().replace("<", "\\u003c")
+
+
+class Packed(Struct):
+    """A run's series. Most share their steps, and a signal is often a key by another name, so lists are kept once."""
+
+    lists: list[Raw] = []
+    series: dict[str, list[tuple[int, int, int]]] = {}  # each attempt, with the places of its steps and its values
+    thinned: list[str] = []
+
+
+def saved_report(histories: Sequence[RunHistory], made_at: float, *, opens_on: str = "overview") -> str:
+    cards = cards_of((one.run for one in histories), None)
+    documents: dict[str, object] = {
+        "report": {"opens_on": opens_on, "names": [one.run.name for one in histories]},
+        "overview": Overview(made_at, cards, [], [], None),
+        "sweep": sweep_table([outcome_of(one) for one in histories]),
+    }
+    profiles = [Profile.of(one) for one in histories] if len(histories) > 1 else []
+    for first in profiles if len(profiles) <= _RUNS_COMPARED_EVERY_WAY else profiles[:1]:
+        documents[f"compare/{first.name}"] = [compare(first, other) for other in profiles]
+    signal_share = _share(EXACT_SIGNAL_VALUES, [(one, one.facts.signals) for one in histories])
+    key_share = _share(EXACT_KEY_VALUES, [(one, one.facts.keys) for one in histories])
+    for one in histories:
+        shares = dict.fromkeys(one.facts.keys, key_share) | dict.fromkeys(one.facts.signals, signal_share)
+        documents[f"run/{one.run.name}"] = run_page(one, None)
+        documents[f"series/{one.run.name}"] = _packed(one, shares)
+    return saved_page(cards, documents)
+
+
+def _share(room: int, wanted: list[tuple[RunHistory, list[str]]]) -> float:
+    return room / max(sum(past.run.train_records * len(names) for past, names in wanted), room)
+
+
+def _packed(past: RunHistory, shares: dict[str, float]) -> Packed:
+    packed, places = Packed(), dict[bytes, int]()
+
+    def place_of(values: Sequence[object]) -> int:
+        return places.setdefault(to_json(values).strip(), len(places))
+
+    for name, share in shares.items():
+        curves, most = past.curves(name), max(int(share * past.run.train_records), _FEWEST_POINTS)
+        if share < 1 and sum(len(curve.steps) for curve in curves) > most:
+            curves = past.curves(name, most)
+            packed.thinned.append(name)
+        packed.series[name] = [
+            (one.attempt, place_of(one.steps), place_of([*map(strict, one.values)])) for one in curves
+        ]
+    packed.lists = list(map(Raw, places))
+    return packed

@@ -3,8 +3,8 @@
 import asyncio
 import math
 
-from tests.support.dossiers import verl_steps
 from tests.support.firefox import firefox
+from tests.support.histories import verl_steps
 from tests.support.processes import rollwatch
 
 LENGTH = ".entry[title='run: length']"

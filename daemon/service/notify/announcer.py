@@ -14,8 +14,8 @@ from rollwatch.daemon.service.notify.finishes import finish_notification
 from rollwatch.daemon.service.notify.news import News
 from rollwatch.daemon.service.notify.outbox import Outbox
 from rollwatch.daemon.service.watched import WatchedRun
-from rollwatch.exporters.attention import link_to
 from rollwatch.exporters.chat import notification_of
+from rollwatch.exporters.views import link_to
 from rollwatch.processors.incidents.resume import last_good_step
 
 _LOOK_SECONDS = 2.0  # a slow disk must not hold up an alert

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from rollwatch.daemon.config.jobs import Trigger
 from rollwatch.daemon.store.schema import Announced
-from rollwatch.exporters.attention import is_muted
+from rollwatch.exporters.views import is_muted
 from rollwatch.processors.incidents.alerts import Alert, AlertBook
 from rollwatch.processors.incidents.verdict import IncidentView, Status, view_incident
 from rollwatch.processors.life import Life

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from rollwatch.daemon.cli import main
-from tests.support.dossiers import verl_settings, verl_steps
+from tests.support.histories import verl_settings, verl_steps
 from tests.support.logs import collapsed, trl
 
 

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from rollwatch.daemon.cli import main
-from rollwatch.daemon.cli.toy_trainer import toy_steps
+from rollwatch.daemon.cli.demo import toy_steps
 from rollwatch.processors.rules import RULES_BY_NAME
 from tests.support.logs import TRACEBACK, bar, collapsed, trl
 from tests.support.processes import ROLLWATCH, rollwatch

@@ -15,7 +15,7 @@ import pytest
 import yaml
 
 from rollwatch.daemon.cli import main
-from rollwatch.daemon.cli.installing import closed_folder
+from rollwatch.daemon.cli.setup import closed_folder
 from rollwatch.daemon.config.settings import Config, load_config
 from tests.support.logs import trl
 from tests.support.processes import eventually, free_port, http_get, program

@@ -7,7 +7,7 @@ import msgspec
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rollwatch.daemon.cli.toy_trainer import toy_steps
+from rollwatch.daemon.cli.demo import toy_steps
 from rollwatch.daemon.formats.sieve import unsifted
 from rollwatch.exporters import dashboard
 from rollwatch.exporters.views import to_json

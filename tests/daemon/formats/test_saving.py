@@ -4,7 +4,7 @@ import codecs
 
 import pytest
 
-from rollwatch.daemon.cli.toy_trainer import toy_steps
+from rollwatch.daemon.cli.demo import toy_steps
 from rollwatch.daemon.sources.lines import MAX_LINE_BYTES
 from rollwatch.processors.events import Record, Skipped
 from tests.support.logs import TRACEBACK, bar, events_of, judged, trl, verl

@@ -1,6 +1,6 @@
 import pytest
 
-from rollwatch.daemon.cli.toy_trainer import toy_steps
+from rollwatch.daemon.cli.demo import toy_steps
 from tests.support.logs import Watch, judged, trl
 from tests.support.trainers import debug, detail, probe
 

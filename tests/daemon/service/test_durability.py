@@ -5,7 +5,7 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from rollwatch.daemon.cli.toy_trainer import toy_steps
+from rollwatch.daemon.cli.demo import toy_steps
 from rollwatch.daemon.store.database import FILE_NAME
 from tests.support.logs import append, collapsed, trl
 from tests.support.processes import eventually, refused, rollwatch

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from rollwatch.daemon.cli.toy_trainer import toy_steps
+from rollwatch.daemon.cli.demo import toy_steps
 from tests.support.logs import FINISHED, TRACEBACK, append, collapsed, trl, verl
 from tests.support.processes import ROLLWATCH, eventually, http_get, refused, rollwatch
 

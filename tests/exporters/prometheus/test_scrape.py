@@ -1,6 +1,6 @@
 import re
 
-from rollwatch.daemon.cli.toy_trainer import toy_steps
+from rollwatch.daemon.cli.demo import toy_steps
 from tests.support.comparing import golden
 from tests.support.logs import FINISHED, TRACEBACK, append, collapsed, trl, verl
 from tests.support.processes import eventually

@@ -1,6 +1,6 @@
 import pytest
 
-from rollwatch.exporters.web.saved import saved_report
+from rollwatch.exporters.web.page import saved_report
 from tests.support.processes import PATIENCE_SECONDS, program
 
 _QUIET_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from rollwatch.daemon.cli.toy_trainer import toy_steps
+from rollwatch.daemon.cli.demo import toy_steps
 
 expect = pytest.importorskip("playwright.sync_api").expect
 

@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from rollwatch.exporters.web import saved
+from rollwatch.exporters.web import page as web_page
 from tests.exporters.web.reading import chart, drawn_points, expect, point_at, read_out, trimode
-from tests.support.dossiers import named, verl_steps
+from tests.support.histories import named, verl_steps
 from tests.support.logs import ABSENT, collapsed, trl
 
 DASH = "\N{EN DASH}"
@@ -127,7 +127,7 @@ def test_zooming_reaches_single_steps_with_the_logs_own_values(show, long_run):
 
 
 def test_a_report_past_its_size_keeps_the_extremes_and_says_so(show, long_run, monkeypatch):
-    monkeypatch.setattr(saved, "EXACT_SIGNAL_VALUES", 3000)
+    monkeypatch.setattr(web_page, "EXACT_SIGNAL_VALUES", 3000)
     page = show(long_run[0])
     expect(page.locator(".signals")).to_contain_text("only the highs, lows and gaps are drawn")
     point_at(chart(page, "Reward"), 0.7)

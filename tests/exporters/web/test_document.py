@@ -3,9 +3,8 @@
 import html
 import re
 
-from rollwatch.exporters.web.page import live_page
-from rollwatch.exporters.web.saved import saved_report
-from tests.support.dossiers import named
+from rollwatch.exporters.web.page import live_page, saved_report
+from tests.support.histories import named
 from tests.support.logs import trl
 
 

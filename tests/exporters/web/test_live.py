@@ -19,7 +19,7 @@ from tests.exporters.web.reading import (
     select,
     selected,
 )
-from tests.support.dossiers import verl_steps
+from tests.support.histories import verl_steps
 from tests.support.logs import FINISHED, TRACEBACK, append, collapsed, trl
 from tests.support.processes import free_port, rollwatch
 from tests.support.users import STRANGER, needs_root, tunnel_of

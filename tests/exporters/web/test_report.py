@@ -12,8 +12,8 @@ from tests.exporters.web.reading import (
     sample,
     trimode,
 )
-from tests.support.dossiers import named
 from tests.support.files import json_lines, samples
+from tests.support.histories import named
 from tests.support.logs import FINISHED, TRACEBACK, collapsed, trl
 from tests.support.processes import rollwatch
 

@@ -3,7 +3,7 @@
 import json
 
 from tests.exporters.web.reading import chart, expect, point_at, read_out
-from tests.support.dossiers import named, verl_settings, verl_steps
+from tests.support.histories import named, verl_settings, verl_steps
 from tests.support.logs import trl
 from tests.support.processes import rollwatch
 

@@ -2,13 +2,13 @@
 
 from msgspec.structs import replace
 
-from rollwatch.processors.history.dossier import Dossier, Particulars
+from rollwatch.processors.history.run_history import RunFacts, RunHistory
 from tests.support.logs import Watch, verl
 
 
 def named(name, text):
     watch = Watch(text).end()
-    return Dossier(replace(watch.run, name=name, detail=None), Particulars.of(watch.pipeline.state.run), watch.history)
+    return RunHistory(replace(watch.run, name=name, detail=None), RunFacts.of(watch.pipeline.state.run), watch.history)
 
 
 def verl_steps(first, last, **fields):

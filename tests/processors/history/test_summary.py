@@ -2,9 +2,9 @@ import math
 
 import pytest
 
-from rollwatch.processors.history.lineage import Attempt
-from rollwatch.processors.history.outcome import outcome_of
-from tests.support.dossiers import named, verl_settings, verl_steps
+from rollwatch.processors.history.run_history import Attempt
+from rollwatch.processors.history.summary import outcome_of
+from tests.support.histories import named, verl_settings, verl_steps
 from tests.support.logs import collapsed, trl
 
 COLLAPSE = {"response_length__mean": 1.0, "critic__score__mean": 0.0}
@@ -43,10 +43,10 @@ def test_hours_are_unknown_without_a_pace_and_a_recovery_is_no_waste():
 
 def test_what_a_restart_discarded_counts_as_waste_and_not_as_a_result():
     lost = verl_steps(1, 30) + verl_steps(31, 40, critic__score__mean=0.6) + verl_steps(41, 60, **COLLAPSE)
-    dossier = named("run", lost + verl_steps(31, 80))
-    assert dossier.attempts == [Attempt(1, 1, 60, 31), Attempt(2, 31, 80, None)]
-    assert dossier.line("reward").steps.tolist() == list(range(1, 81))
-    assert (outcome_of(dossier).best_reward, outcome_of(dossier).wasted_steps) == (0.5, 20)
+    past = named("run", lost + verl_steps(31, 80))
+    assert past.attempts == [Attempt(1, 1, 60, 31), Attempt(2, 31, 80, None)]
+    assert past.line("reward").steps.tolist() == list(range(1, 81))
+    assert (outcome_of(past).best_reward, outcome_of(past).wasted_steps) == (0.5, 20)
 
 
 def test_the_best_validation_loss_is_the_lowest():

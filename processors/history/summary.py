@@ -1,10 +1,9 @@
-"""What a run came to, and what it wasted: one line of a sweep's table."""
+"""Sums up what a run came to and what it wasted, as one line of a sweep's table."""
 
 import numpy as np
 from msgspec import Struct
 
-from rollwatch.processors.history.dossier import Dossier
-from rollwatch.processors.history.lineage import Line
+from rollwatch.processors.history.run_history import Line, RunHistory
 from rollwatch.processors.incidents.verdict import Health, IncidentView
 from rollwatch.processors.learning import Direction
 from rollwatch.processors.life import State
@@ -39,16 +38,16 @@ class Outcome(Struct, frozen=True):
     tied_share: float | None
 
 
-def outcome_of(dossier: Dossier) -> Outcome:
-    run, signals = dossier.run, dossier.run.signals
-    rewards = dossier.line("reward" if "reward" in dossier.particulars.signals else "batch_reward")
+def outcome_of(past: RunHistory) -> Outcome:
+    run, signals = past.run, past.run.signals
+    rewards = past.line("reward" if "reward" in past.facts.signals else "batch_reward")
     window = _window(len(rewards.steps))
     best_reward, best_reward_step = _best_mean(rewards, window)
     validation_signal = next((name for name in ("validation", "validation_loss") if name in signals), None)
-    validations, sign = dossier.line(validation_signal or "validation"), 1 if "validation" in signals else -1
+    validations, sign = past.line(validation_signal or "validation"), 1 if "validation" in signals else -1
     best_validation, best_validation_step = _best_mean(Line(validations.steps, sign * validations.values), 1)
-    wasted, checkpoint, gpus = _wasted(dossier), run.resume_from, gpu_count(dossier.particulars.settings)
-    hours = _hours(dossier, wasted)
+    wasted, checkpoint, gpus = _wasted(past), run.resume_from, gpu_count(past.facts.settings)
+    hours = _hours(past, wasted)
     return Outcome(
         name=run.name,
         health=run.health,
@@ -92,30 +91,30 @@ def _best_mean(line: Line, window: int) -> tuple[float | None, int | None]:
     return float(means.max()), int(line.steps[finite][means.argmax() + window - 1])
 
 
-def _unrecovered(dossier: Dossier) -> list[IncidentView]:
-    lasting = (one for one in dossier.run.incidents if one.ending not in ("recovered", "rule_disabled"))
+def _unrecovered(past: RunHistory) -> list[IncidentView]:
+    lasting = (one for one in past.run.incidents if one.ending not in ("recovered", "rule_disabled"))
     return [one for one in lasting if one.rule not in _NOT_OF_TRAINING]
 
 
-def _wasted(dossier: Dossier) -> dict[int, range]:
+def _wasted(past: RunHistory) -> dict[int, range]:
     """In each attempt, the steps from the first onset that it never recovered from."""
-    incidents, wasted = {one.number for one in _unrecovered(dossier)}, {}
-    alerts = [alert for alert in dossier.run.alerts if alert.incident in incidents]
-    for attempt in dossier.attempts:
+    incidents, wasted = {one.number for one in _unrecovered(past)}, {}
+    alerts = [alert for alert in past.run.alerts if alert.incident in incidents]
+    for attempt in past.attempts:
         onsets = [one.onset_step for one in alerts if one.attempt == attempt.number and one.onset_step is not None]
         if onsets:
             wasted[attempt.number] = range(min(onsets), attempt.last_step + 1)
     return wasted
 
 
-def _hours(dossier: Dossier, wasted: dict[int, range]) -> float | None:
+def _hours(past: RunHistory, wasted: dict[int, range]) -> float | None:
     """At the pace that those steps logged, or else at the progress bar's."""
-    paces = {curve.attempt: curve for curve in dossier.curves("step_seconds")} if wasted else {}
+    paces = {curve.attempt: curve for curve in past.curves("step_seconds")} if wasted else {}
     seconds = 0.0
     for attempt, steps in wasted.items():
         logged = zip(paces[attempt].steps, paces[attempt].values, strict=True) if attempt in paces else ()
         times = [time for step, time in logged if step in steps and time is not None and 0 < time < np.inf]
-        if not (pace := sum(times) / len(times) if times else dossier.particulars.bar_step_seconds):
+        if not (pace := sum(times) / len(times) if times else past.facts.bar_step_seconds):
             return None
         seconds += pace * len(steps)
     return seconds / 3600

@@ -1,16 +1,20 @@
-"""What the text report and the status overview share: safe text, compact tables and sparklines."""
+"""Prints to a terminal: safe text, tables, sparklines, and the overview, summary and comparison of several runs."""
 
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console, Group, RenderableType
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
 from rollwatch.exporters.cards import Card
-from rollwatch.processors.wording import number
+from rollwatch.exporters.sweep import SweepTable
+from rollwatch.processors.history.compare import Difference
+from rollwatch.processors.wording import counted, number
 
 STYLES = {
     "critical": "bold red",
@@ -19,6 +23,7 @@ STYLES = {
     "ok": "bold green",
     "info": "dim",
 }
+_SETTINGS_SHOWN = 12
 _PIPED_WIDTH = 120
 _BARS = "▁▂▃▄▅▆▇█"
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -86,3 +91,32 @@ def overview(cards: Iterable[Card]) -> Table:
     for column in made.columns[0], made.columns[3]:
         column.no_wrap = True
     return made
+
+
+def summary_lines(sweep: SweepTable) -> Iterator[Text]:
+    """One line for each run, however wide, so that `grep` and `sort` work on it."""
+    titles = [heading.title.rpartition(" ") for heading in sweep.headings]
+    rows = [[Text(title[part], "bold") for title in titles] for part in (0, 2)]
+    rows += [[badge(health.text), *(safe(cell.text) for cell in cells)] for health, *cells in sweep.rows]
+    widths = [max(cell_len(cell.plain) for cell in column) for column in zip(*rows, strict=True)]
+    for row in rows:
+        for cell, width, heading in zip(row, widths, sweep.headings, strict=True):
+            cell.align("right" if heading.is_number else "left", width)
+        yield Text("  ").join(row)
+    yield Text(f"\n{sweep.note}", "dim")
+
+
+def render_comparison(differences: Sequence[Difference]) -> Iterator[RenderableType]:
+    for place, one in enumerate(differences):
+        yield Text.assemble("\n" if place else "", safe(one.name, "bold"), "  ", badge(one.health))
+        yield Padding(Text("\n").join([safe(one.finding), *(_settings(one) if place else ())]), (0, 0, 0, 2))
+
+
+def _settings(difference: Difference) -> Iterator[Text]:
+    yield safe(difference.settings_finding, "dim")
+    changes = difference.settings or []
+    for change in changes[:_SETTINGS_SHOWN]:
+        first, value = ("(not set)" if text is None else text for text in (change.first_value, change.value))
+        yield safe(f"  {change.name}: {first} → {value}")
+    if (hidden := len(changes) - _SETTINGS_SHOWN) > 0:
+        yield Text(f"  and {counted(hidden, 'other')}, which --json lists", "dim")

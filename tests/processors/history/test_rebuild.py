@@ -3,7 +3,7 @@
 import pytest
 from msgspec import to_builtins
 
-from rollwatch.daemon.cli.toy_trainer import toy_steps
+from rollwatch.daemon.cli.demo import toy_steps
 from tests.support.comparing import rounded
 from tests.support.consoles import unbuffered
 from tests.support.logs import TRACEBACK, Watch, collapsed, trl, verl

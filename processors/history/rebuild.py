@@ -1,4 +1,4 @@
-"""Works a run's windows out again from its history, for a release that cannot use the stored ones."""
+"""Rebuilds a run's windows from its history, for a release that cannot use the stored ones."""
 
 import heapq
 from typing import get_args
@@ -13,7 +13,7 @@ from rollwatch.processors.windows.series import Series
 from rollwatch.processors.windows.summary import Summary
 
 
-def recall(state: RunState, summaries: dict[str, Summary], history: History) -> list[Entry]:
+def rebuild(state: RunState, summaries: dict[str, Summary], history: History) -> list[Entry]:
     """Fill the windows of a state that has none. Returns the last two records of its latest attempt."""
     signals, attempt, records = state.signals, 1, list[Entry]()
     for name in summaries:

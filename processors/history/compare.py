@@ -1,7 +1,7 @@
-"""Where one run's signal parts from another's, beyond noise.
+"""Compares two runs: where their signals diverge beyond noise, and which settings differ.
 
 The gap between the two is measured in units of what would be no news: the runs' own jitter, or a margin by which two
-seeds of one recipe may differ, whichever is larger. They part once the gap has stayed above one unit for long enough
+seeds of one recipe may differ, whichever is larger. They diverge once the gap has stayed above one unit for long enough
 (a CUSUM). This is tried on single steps and on ever wider means, so a collapse is found at once and a drift in the end.
 """
 
@@ -14,13 +14,16 @@ from msgspec import Struct
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from rollwatch.processors.history.lineage import Line
+from rollwatch.processors.history.run_history import Line, RunHistory
+from rollwatch.processors.incidents.verdict import Health
 from rollwatch.processors.limits import LARGEST_VALUE
 from rollwatch.processors.vocabulary import COMPONENT_PREFIX
+from rollwatch.processors.wording import counted, listed, number
 
 Values = NDArray[np.float64]
 
 FEWEST_STEPS = 8  # with fewer in common, noise cannot be told from a gap
+_REWARDS = {"reward", "batch_reward"}
 _JITTERS_IN_A_UNIT = 2.0
 _MOST_UNITS = 3.0  # that one step can count for, so that a lone spike parts nothing
 _EVIDENCE_UNITS = 5.0
@@ -66,7 +69,7 @@ _MARGINS = {
 }
 
 
-class Parting(Struct, frozen=True):
+class Divergence(Struct, frozen=True):
     """The values are means over the steps that showed it, and None where a run has no number there."""
 
     signal: str
@@ -107,7 +110,9 @@ def _gathered(line: Line, grid: NDArray[np.int64], start: int) -> tuple[Values, 
     return counts.astype(np.float64), sums.astype(np.float64)
 
 
-def find_parting(signal: str, steps: NDArray[np.int64], first: Values, other: Values, margin: Margin) -> Parting | None:
+def find_divergence(
+    signal: str, steps: NDArray[np.int64], first: Values, other: Values, margin: Margin
+) -> Divergence | None:
     """Takes what `aligned` gives."""
     finite = np.flatnonzero(np.isfinite(first) & np.isfinite(other))
     gaps = _gaps(_scaled(first[finite], margin), _scaled(other[finite], margin), margin)
@@ -118,7 +123,7 @@ def find_parting(signal: str, steps: NDArray[np.int64], first: Values, other: Va
         return None
     began, shown = min(spans, key=lambda span: span[1])
     since = slice(began, shown + 1 if began == shown else max(shown + 1, began + _SHOWN_STEPS))
-    return Parting(signal, int(steps[began]), _level(other[since]), _level(first[since]))
+    return Divergence(signal, int(steps[began]), _level(other[since]), _level(first[since]))
 
 
 def _level(values: Values) -> float | None:
@@ -196,7 +201,7 @@ def _means(values: Values, width: int) -> Values:
 
 
 def _jitter(first: Values, other: Values) -> float:
-    """The wilder run counts only so far, since its wildness may be the parting."""
+    """The wilder run counts only so far, since its wildness may be the divergence."""
     calmer, wilder = sorted(map(_deviation, (first, other)))
     return math.hypot(calmer, min(wilder, 2 * calmer)) / math.sqrt(2)
 
@@ -207,3 +212,109 @@ def _deviation(values: Values) -> float:
     stride = len(values) // _TREND_SAMPLES + 1
     wander = np.abs(values[::stride] - np.median(around[::stride], axis=1))
     return max(float(np.sqrt(np.mean(np.diff(values, 2) ** 2) / 6)), float(np.quantile(wander, 0.68)))
+
+
+class Profile(Struct, frozen=True):
+    """All of a run that a comparison reads."""
+
+    name: str
+    health: Health
+    last_step: int | None
+    lines: dict[str, Line]
+    settings: dict[str, str]
+
+    @classmethod
+    def of(cls, past: RunHistory) -> "Profile":
+        run, signals = past.run, past.facts.signals
+        # A policy's loss is noise about zero by construction, and says nothing that its reward does not.
+        is_rl = not _REWARDS.isdisjoint(signals) and "preference_margin" not in signals
+        compared = [name for name in signals if margin_of(name) and not (is_rl and name == "loss")]
+        lines = {name: past.line(name) for name in sorted(compared, key=precedence)}
+        return cls(run.name, run.health, run.step, lines, past.facts.settings)
+
+
+class SettingChange(Struct, frozen=True):
+    name: str
+    value: str | None
+    first_value: str | None
+
+
+class Difference(Struct, frozen=True, kw_only=True):
+    """One run against the first. The first, against itself, parts nowhere."""
+
+    name: str
+    health: Health
+    parts_at_step: int | None = None
+    signal: str | None = None
+    finding: str
+    partings: list[Divergence] = []  # every signal that parts, earliest first
+    compared_signals: list[str] = []
+    compared_to_step: int | None = None
+    settings: list[SettingChange] | None = None  # None unless both runs log theirs
+    settings_finding: str = ""
+
+
+def compare(first: Profile, other: Profile) -> Difference:
+    if other is first:
+        return Difference(name=first.name, health=first.health, finding="The others are compared with this run.")
+    partings, reach = [], {}
+    for signal, line in first.lines.items():
+        if signal in other.lines and (margin := margin_of(signal)):
+            steps, first_values, values = aligned(line, other.lines[signal])
+            if divergence := find_divergence(signal, steps, first_values, values, margin):
+                partings.append(divergence)
+            if divergence or len(steps) >= FEWEST_STEPS:
+                reach[signal] = int(steps[-1])
+    partings.sort(key=lambda divergence: divergence.step)
+    to_step = max(reach.values(), default=None)
+    changes = _changes(first.settings, other.settings) if first.settings and other.settings else None
+    return Difference(
+        name=other.name,
+        health=other.health,
+        parts_at_step=partings[0].step if partings else None,
+        signal=partings[0].signal if partings else None,
+        finding=_parted(first, partings) if partings else _not_parted(first, other, to_step),
+        partings=partings,
+        compared_signals=list(reach),
+        compared_to_step=to_step,
+        settings=changes,
+        settings_finding=_settings_finding(first, other, changes),
+    )
+
+
+def _parted(first: Profile, partings: list[Divergence]) -> str:
+    lead, *rest = partings
+    value, first_value = _told_apart(lead.value, lead.first_value)
+    also = f" Also in {listed([f'{one.signal} (step {one.step:,})' for one in rest])}." if rest else ""
+    return f"Parts from {first.name} at step {lead.step:,}, in {lead.signal}: {value} against {first_value}.{also}"
+
+
+def _told_apart(value: float | None, other: float | None) -> list[str]:
+    is_close = value is not None and other is not None and number(value) == number(other)
+    return ["no number" if one is None else f"{one:.6g}" if is_close else number(one) for one in (value, other)]
+
+
+def _not_parted(first: Profile, other: Profile, to_step: int | None) -> str:
+    if to_step is None:
+        return f"Cannot be compared with {first.name}: no signal has {FEWEST_STEPS} steps in both."
+    shorter = min(first, other, key=lambda run: run.last_step or 0)
+    where = (
+        f", where {shorter.name} ends" if first.last_step != other.last_step and shorter.last_step == to_step else ""
+    )
+    return f"Does not part from {first.name} beyond noise, up to step {to_step:,}{where}."
+
+
+def _settings_finding(first: Profile, other: Profile, changes: list[SettingChange] | None) -> str:
+    if changes is None:
+        silent = [run.name for run in (first, other) if not run.settings]
+        return "Neither run logs its settings." if len(silent) == 2 else f"{silent[0]} does not log its settings."
+    if not changes:
+        return "The logged settings are the same."
+    return f"{counted(len(changes), 'logged setting')} {'differs' if len(changes) == 1 else 'differ'}."
+
+
+def _changes(first: dict[str, str], other: dict[str, str]) -> list[SettingChange]:
+    changes = (SettingChange(name, other.get(name), first.get(name)) for name in sorted(first | other))
+    differing = [change for change in changes if change.value != change.first_value]
+    # A name that only one has is more often another version of the trainer than a choice.
+    return sorted(differing, key=lambda change: None in (change.value, change.first_value))

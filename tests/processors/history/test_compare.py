@@ -5,16 +5,16 @@ import math
 import numpy as np
 import pytest
 
-from rollwatch.processors.history.lineage import Line
-from rollwatch.processors.history.parting import aligned, find_parting, margin_of
+from rollwatch.processors.history.compare import aligned, find_divergence, margin_of
+from rollwatch.processors.history.run_history import Line
 
 PAIRS = 40
 
 
-def parting(first, other, signal="reward", every=1):
+def divergence(first, other, signal="reward", every=1):
     steps = np.arange(1, len(first) + 1)
     lines = Line(steps, first), Line(np.arange(1, len(other) + 1) * every, other)
-    return find_parting(signal, *aligned(*lines), margin_of(signal))
+    return find_divergence(signal, *aligned(*lines), margin_of(signal))
 
 
 def wandering(random, count, memory):
@@ -43,7 +43,7 @@ RECIPES = {
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_two_seeds_of_one_recipe_do_not_part(recipe):
     (signal, make), random = RECIPES[recipe], np.random.default_rng(0)
-    found = [parting(make(random, n), make(random, n), signal) for n in (30, 150, 1500) for _ in range(PAIRS)]
+    found = [divergence(make(random, n), make(random, n), signal) for n in (30, 150, 1500) for _ in range(PAIRS)]
     assert [one for one in found if one] == []
 
 
@@ -54,7 +54,7 @@ def test_a_fall_is_placed_at_its_step_whichever_run_has_it(deviations, within_st
     for _ in range(PAIRS):
         steady, falling = random.normal(0.5, 0.05, (2, 150))
         falling[59:] -= 0.05 * deviations
-        found = parting(falling, steady) if first_falls else parting(steady, falling)
+        found = divergence(falling, steady) if first_falls else divergence(steady, falling)
         assert abs(found.step - 60) <= within_steps
         assert (found.value > found.first_value) == first_falls
 
@@ -62,15 +62,15 @@ def test_a_fall_is_placed_at_its_step_whichever_run_has_it(deviations, within_st
 def test_a_gap_smaller_than_the_noise_of_one_step_shows_in_a_long_run():
     steady, other = np.random.default_rng(2).normal(0.5, 0.15, (2, 6000))
     other[3000:] += 0.1
-    assert abs(parting(steady, other).step - 3000) < 100
+    assert abs(divergence(steady, other).step - 3000) < 100
 
 
 def test_a_short_collapse_in_a_long_run_parts_and_a_lone_spike_does_not():
     steady, other = np.random.default_rng(3).normal(0.8, 0.05, (2, 10_000))
     other[2000] = -50
-    assert parting(steady, other) is None
+    assert divergence(steady, other) is None
     other[7000:7010] = 0
-    assert parting(steady, other).step == 7001
+    assert divergence(steady, other).step == 7001
 
 
 def test_nan_parts_when_it_lasts_or_ends_the_run():
@@ -78,19 +78,19 @@ def test_nan_parts_when_it_lasts_or_ends_the_run():
     for places, step in ([20], None), ([20, 21, 22], 21), ([59], 60):
         other = steady.copy()
         other[places] = math.nan
-        found = parting(steady, other, "grad_norm")
+        found = divergence(steady, other, "grad_norm")
         assert (found and (found.step, found.value)) == (step and (step, None))
 
 
 def test_runs_that_log_at_different_paces_are_compared_by_step():
     rising = np.linspace(0, 1, 400) + np.random.default_rng(4).normal(0, 0.02, 400)
     means = rising.reshape(-1, 5).mean(axis=1)
-    assert parting(rising, means, every=5) is None
+    assert divergence(rising, means, every=5) is None
     means[40:] = 0
-    assert parting(rising, means, every=5).step == 205
+    assert divergence(rising, means, every=5).step == 205
 
 
 def test_extreme_and_constant_values_raise_no_warning():
     with np.errstate(all="raise", under="ignore"):
-        assert parting(np.zeros(50), np.zeros(50)) is None
-        assert parting(np.zeros(50), np.append(np.zeros(25), np.full(25, 1.7e308))).step == 26
+        assert divergence(np.zeros(50), np.zeros(50)) is None
+        assert divergence(np.zeros(50), np.append(np.zeros(25), np.full(25, 1.7e308))).step == 26
