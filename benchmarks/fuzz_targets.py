@@ -16,7 +16,7 @@ from wandb.proto.wandb_internal_pb2 import Record
 from benchmarks import fuzz_samples as samples
 from rollwatch.daemon.config.settings import load_config
 from rollwatch.daemon.errors import UserError
-from rollwatch.daemon.formats.user_regex import UserRegex
+from rollwatch.daemon.formats.console.custom import UserRegex
 from rollwatch.daemon.runs import resumes
 from rollwatch.daemon.runs.launches import launches_of
 from rollwatch.daemon.sources import places

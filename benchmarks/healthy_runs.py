@@ -18,7 +18,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from rollwatch.daemon.config.settings import Config
-from rollwatch.daemon.formats.sieve import sift
+from rollwatch.daemon.formats.prefilter import prefilter
 from rollwatch.daemon.runs.pipeline import Piece, Pipeline, PipelineState, Stream
 from rollwatch.processors.incidents.verdict import AlertView
 
@@ -134,7 +134,7 @@ def healthy_log(seed: int, steps: int) -> Iterator[str]:
 def alerts_of(seed: int, steps: int) -> list[AlertView]:
     lines = list(healthy_log(seed, steps))
     pipeline = Pipeline(PipelineState("healthy", [Stream("simulated")]), Config(), keeps_history=False)
-    pipeline.feed([Piece(0, sift("".join(line + "\n" for line in lines).encode()))])
+    pipeline.feed([Piece(0, prefilter("".join(line + "\n" for line in lines).encode()))])
     snapshot = pipeline.snapshot()
     assert snapshot.train_records + snapshot.validation_records == len(lines)
     return snapshot.alerts

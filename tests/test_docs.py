@@ -9,7 +9,7 @@ import pytest
 from rollwatch.daemon.cli import COMMANDS
 from rollwatch.daemon.config.jobs import JobSpec
 from rollwatch.daemon.config.settings import Config, load_config
-from rollwatch.daemon.formats.sieve import sift
+from rollwatch.daemon.formats.prefilter import prefilter
 from rollwatch.daemon.runs.pipeline import Piece, Pipeline, PipelineState, Stream
 from rollwatch.exporters.chat import Notification
 from rollwatch.exporters.prometheus.metrics import DAEMON_METRICS, RUN_METRICS
@@ -90,7 +90,7 @@ def test_the_custom_formats_read_the_lines_beside_them(tmp_path):
     (path := tmp_path / "example.toml").write_text(blocks(page("formats"), "toml")[0])
     for line in blocks(page("formats"), "text")[0].splitlines():
         pipeline = Pipeline(PipelineState("lab-1", [Stream("lab-1.log")]), load_config(path))
-        pipeline.feed([Piece(0, sift(line.encode() + b"\n"))])
+        pipeline.feed([Piece(0, prefilter(line.encode() + b"\n"))])
         assert sorted(signal.last for signal in pipeline.snapshot().signals.values()) == [0.1, 0.62, 311]
 
 

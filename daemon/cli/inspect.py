@@ -11,9 +11,9 @@ from msgspec import Struct
 from rollwatch.daemon.cli.reading import Bugs, add_log_arguments, replay_logs
 from rollwatch.daemon.config.settings import Config, load_config
 from rollwatch.daemon.errors import Exit
-from rollwatch.daemon.formats import unread
-from rollwatch.daemon.formats.custom import can_be_given, meanings_of, pattern_meanings
-from rollwatch.daemon.formats.sieve import unsifted
+from rollwatch.daemon.formats.console import unread
+from rollwatch.daemon.formats.console.custom import can_be_given, meanings_of, pattern_meanings
+from rollwatch.daemon.formats.prefilter import unfiltered
 from rollwatch.daemon.runs.replay import Replayed
 from rollwatch.daemon.sources.whole import read_whole
 from rollwatch.processors.assembly.items import Meanings
@@ -143,7 +143,7 @@ def _pattern_setting(source: str) -> Iterator[str]:
         return
     blocks, size_bytes = [], 0
     for block, _ in read_whole(source):
-        blocks.append(unsifted(block).lines)
+        blocks.append(unfiltered(block).lines)
         if (size_bytes := size_bytes + len(block)) > _BYTES_LOOKED_AT:
             break
     lines = (line.decode(errors="replace") for line in chain.from_iterable(blocks) if isinstance(line, bytes))

@@ -14,7 +14,7 @@ from msgspec.structs import asdict
 from rollwatch.daemon.config.jobs import JobSpec
 from rollwatch.daemon.config.wandb import WandbSettings
 from rollwatch.daemon.errors import UserError
-from rollwatch.daemon.formats.custom import CustomFormat
+from rollwatch.daemon.formats.console.custom import CustomFormat
 from rollwatch.processors import limits
 from rollwatch.processors.rules import RULES_BY_NAME, configure
 from rollwatch.processors.rules.base import Rule

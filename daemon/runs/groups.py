@@ -9,7 +9,7 @@ from msgspec import Struct
 from rollwatch.daemon.runs.launches import Launch, launches_of
 from rollwatch.daemon.sources import places
 from rollwatch.daemon.text import clean_text
-from rollwatch.processors.assembly.voices import StreamInfo
+from rollwatch.processors.assembly.writers import StreamInfo
 
 Turns = list[list[Launch]]  # each turn's launches were written side by side; the first turn may have none
 Placed = Mapping[str, tuple[str, int]]  # the logs of a run that is already watched, each with its track and turn
@@ -42,7 +42,7 @@ class Group(Struct, frozen=True):
 
     def streams(self) -> list[tuple[str, StreamInfo]]:
         return [
-            (path, StreamInfo(launch=clean_text(launch.stem), turn=turn, track=track, rank=rank))
+            (path, StreamInfo(launch=clean_text(launch.stem), segment=turn, kind=track, rank=rank))
             for track, turns in self.tracks.items()
             for turn, launches in enumerate(turns)
             for launch in launches

@@ -8,16 +8,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rollwatch.daemon.config.settings import Config
-from rollwatch.daemon.formats.custom import meanings_of
-from rollwatch.daemon.formats.decoder import Decoder, DecoderState
-from rollwatch.daemon.formats.sieve import Sifted
+from rollwatch.daemon.formats.console.custom import meanings_of
+from rollwatch.daemon.formats.parser import Parser, ParserState
+from rollwatch.daemon.formats.prefilter import Filtered
 from rollwatch.daemon.runs.tails import Tail, errors_in_unfinished
 from rollwatch.daemon.sources import places
 from rollwatch.processors.assembly.assembler import Assembler
 from rollwatch.processors.assembly.attempts import Assembly
 from rollwatch.processors.assembly.items import Item
-from rollwatch.processors.assembly.merge import Lane, in_order
-from rollwatch.processors.assembly.voices import StreamInfo
+from rollwatch.processors.assembly.merge import Buffer, in_order
+from rollwatch.processors.assembly.writers import StreamInfo
 from rollwatch.processors.events import Arrival, EndOfInput, Event, Tick
 from rollwatch.processors.rules.checks import Check
 from rollwatch.processors.run import Run
@@ -32,8 +32,8 @@ OnError = Callable[[str, Exception], None]
 class Stream:
     source: str
     info: StreamInfo = field(default_factory=StreamInfo)
-    decoder: DecoderState = field(default_factory=DecoderState)
-    lane: Lane = field(default_factory=Lane)
+    decoder: ParserState = field(default_factory=ParserState)
+    lane: Buffer = field(default_factory=Buffer)
     tail: Tail = field(default_factory=Tail)
 
     @classmethod
@@ -55,9 +55,9 @@ class PipelineState:
     @property
     def source(self) -> str:
         """The log that stands for the run: of its first track, the one that gives its records now."""
-        track = self.streams[0].info.track
-        turn = self.assembly.tracks[track].turn if track in self.assembly.tracks else 0
-        in_turn = [n for n, one in enumerate(self.streams) if (one.info.track, one.info.turn) == (track, turn)]
+        track = self.streams[0].info.kind
+        turn = self.assembly.kinds[track].segment if track in self.assembly.kinds else 0
+        in_turn = [n for n, one in enumerate(self.streams) if (one.info.kind, one.info.segment) == (track, turn)]
         heard = set(in_turn).intersection(self.assembly.attempt.streams_heard)
         return self.streams[min(heard or in_turn, default=0)].source
 
@@ -66,7 +66,7 @@ class Piece(Struct, frozen=True):
     """What one read of one stream gave."""
 
     stream: int
-    lines: Sifted
+    lines: Filtered
     arrival: Arrival | None = None
     written_at: float | None = None
     begins_file: bool = False
@@ -149,7 +149,7 @@ class Pipeline:
 
     def tick(self, now: float, read_error: str | None = None) -> None:
         # A snapshot is written only at each save, so its silence says nothing.
-        if read_error or not all(stream.info.track == "checkpoints" for stream in self.state.streams):
+        if read_error or not all(stream.info.kind == "checkpoints" for stream in self.state.streams):
             self.apply(Tick(now, read_error))
         if self.state.run.life.state in ("crashed", "stopped", "abandoned"):
             self.state.assembly.attempt.has_died = True
@@ -177,7 +177,7 @@ class Pipeline:
     def snapshot(self, *, is_brief: bool = False) -> RunSnapshot:
         state = self.state
         in_turn = sorted(
-            state.streams, key=lambda stream: (stream.info.track != state.streams[0].info.track, stream.info.turn)
+            state.streams, key=lambda stream: (stream.info.kind != state.streams[0].info.kind, stream.info.segment)
         )
         ranges = [times for stream in in_turn if (times := stream.decoder.time_range())]
         time_range = (ranges[0][0], ranges[-1][1]) if ranges else None
@@ -192,7 +192,7 @@ class Pipeline:
 
     def _attach_to_streams(self) -> None:
         streams, on_format_error = self.state.streams, self._on_error and partial(self._on_error, "decoder")
-        self._decoders = [Decoder(stream.decoder, self._customs, on_format_error) for stream in streams]
+        self._decoders = [Parser(stream.decoder, self._customs, on_format_error) for stream in streams]
         self._assembler = Assembler(self.state.assembly, [stream.info for stream in streams], self._meanings)
 
     def _note_last_lines(self) -> None:

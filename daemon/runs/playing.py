@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from typing import NamedTuple
 
 from rollwatch.daemon import own_secrets
-from rollwatch.daemon.formats.sieve import Sifted, sift
+from rollwatch.daemon.formats.prefilter import Filtered, prefilter
 from rollwatch.daemon.runs.pipeline import Piece, Pipeline
 from rollwatch.daemon.sources import places
 from rollwatch.daemon.sources.whole import CHUNK_BYTES, read_whole, written_at
@@ -16,7 +16,7 @@ _LATEST_FILES = 64
 
 
 class Read(NamedTuple):
-    lines: Sifted
+    lines: Filtered
     file_bytes: int
     begins_file: bool = False
 
@@ -35,7 +35,7 @@ def play_from(pipeline: Pipeline, readers: Sequence[Iterator[Read]], times: Sequ
         pieces, taken = [], 0
         for number in wanted:
             if (read := next(readers[number], None)) is None:
-                pieces.append(Piece(number, sift(b""), written_at=times[number]))
+                pieces.append(Piece(number, prefilter(b""), written_at=times[number]))
             else:
                 arrival, taken = Arrival(0.0, read.lines.size_bytes, live=False), taken + read.file_bytes
                 pieces.append(Piece(number, read.lines, arrival, times[number], read.begins_file, has_more=True))
@@ -50,4 +50,4 @@ def last_written(stream: str) -> float | None:
 def _sifted(stream: str, chunk_bytes: int) -> Generator[Read, None, None]:
     for path in places.files_of(stream):
         for number, (block, file_bytes) in enumerate(read_whole(path, chunk_bytes)):
-            yield Read(sift(own_secrets.removed_from(block)), file_bytes, begins_file=not number)
+            yield Read(prefilter(own_secrets.removed_from(block)), file_bytes, begins_file=not number)

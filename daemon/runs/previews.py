@@ -15,7 +15,7 @@ from rollwatch.daemon.runs.playing import play
 from rollwatch.daemon.runs.resumes import Closing, Opening
 from rollwatch.daemon.sources import places
 from rollwatch.processors.assembly.keys import as_number
-from rollwatch.processors.assembly.voices import StreamInfo
+from rollwatch.processors.assembly.writers import StreamInfo
 from rollwatch.processors.events import Signals
 from rollwatch.processors.history.entries import Entry, folded
 from rollwatch.processors.state import RunState

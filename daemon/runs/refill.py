@@ -7,7 +7,7 @@ from typing import get_args
 from msgspec.structs import replace
 
 from rollwatch.daemon.config.settings import Config
-from rollwatch.daemon.formats.sieve import sift
+from rollwatch.daemon.formats.prefilter import prefilter
 from rollwatch.daemon.runs.pipeline import Pipeline, PipelineState, Stream
 from rollwatch.daemon.runs.playing import Read, play_from
 from rollwatch.daemon.sources.past import PastFile, read_past
@@ -27,7 +27,7 @@ def reread(state: PipelineState, files: list[list[PastFile]], config: Config) ->
     """`files` has each stream's. This takes as long as a report would."""
     streams = [Stream(stream.source, replace(stream.info, is_backlog=True)) for stream in state.streams]
     pipeline = Pipeline(PipelineState(state.name, streams), config, lambda *_: None)  # any bug was reported at the time
-    readers = [(Read(sift(block), size) for block, size in read_past(one)) for one in files]
+    readers = [(Read(prefilter(block), size) for block, size in read_past(one)) for one in files]
     chunks, entries, size_bytes = list[Chunk](), list[Entry](), 0
     for taken in play_from(pipeline, readers, [None] * len(files)):
         size_bytes, entries = size_bytes + taken, entries + pipeline.run.take_history()

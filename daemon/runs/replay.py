@@ -17,8 +17,8 @@ from rollwatch.daemon.checkpoints.search import Search, look
 from rollwatch.daemon.config.credentials import secrets_of
 from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.errors import UserError
-from rollwatch.daemon.formats.decoder import Decoder, DecoderState
-from rollwatch.daemon.formats.sieve import sift
+from rollwatch.daemon.formats.parser import Parser, ParserState
+from rollwatch.daemon.formats.prefilter import prefilter
 from rollwatch.daemon.runs.halves import ReaderFailedError, is_worth_two_processes, play_in_two_processes
 from rollwatch.daemon.runs.pipeline import OnError, Pipeline, PipelineState, Stream
 from rollwatch.daemon.runs.playing import play
@@ -29,7 +29,7 @@ from rollwatch.daemon.store.chunks import FULL_ROWS, pack
 from rollwatch.daemon.text import clean_text
 from rollwatch.processors.assembly.items import Row
 from rollwatch.processors.assembly.keys import layout_of, step_of
-from rollwatch.processors.assembly.voices import StreamInfo
+from rollwatch.processors.assembly.writers import StreamInfo
 from rollwatch.processors.events import Fields
 from rollwatch.processors.history.entries import Entry, History
 from rollwatch.processors.snapshot import RunSnapshot
@@ -69,9 +69,9 @@ def one_log(path: Path, name: str) -> FoundRun:
 
 def logged_rows(path: Path) -> Iterator[tuple[int | None, Fields]]:
     """Each row of training or validation, with its own step, in the order of the log."""
-    decoder = Decoder(DecoderState())
+    decoder = Parser(ParserState())
     for block, _ in read_whole(str(path)):
-        for row in chain.from_iterable(decoder.decode(sift(block))):
+        for row in chain.from_iterable(decoder.decode(prefilter(block))):
             if isinstance(row, Row) and ((layout := layout_of(tuple(row.fields))).defining or layout.has_validation):
                 yield step_of(row, layout), row.fields
 

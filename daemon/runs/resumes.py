@@ -12,7 +12,7 @@ from pathlib import PurePath
 
 from msgspec import Struct
 
-from rollwatch.processors.assembly.voices import SAME_MOMENT_SECONDS
+from rollwatch.processors.assembly.writers import SAME_MOMENT_SECONDS
 from rollwatch.processors.events import Checkpoint
 
 _RESUME_WORD = re.compile(

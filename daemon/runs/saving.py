@@ -11,16 +11,16 @@ import msgspec
 from msgspec import Raw, Struct, msgpack
 from msgspec.structs import asdict, replace
 
-from rollwatch.daemon.formats.decoder import DecoderState
+from rollwatch.daemon.formats.parser import ParserState
 from rollwatch.daemon.runs.pipeline import PipelineState, Stream
 from rollwatch.daemon.store import schema
 from rollwatch.daemon.store.schema import Announced, Memory, RunHeader, RunOutline, StoredRun, StoredStream
 from rollwatch.daemon.store.shapes import shape_of
 from rollwatch.processors.assembly.attempts import Assembly
 from rollwatch.processors.assembly.items import Item
-from rollwatch.processors.assembly.merge import Lane
-from rollwatch.processors.assembly.midway import assembly_midway
-from rollwatch.processors.assembly.voices import StreamInfo
+from rollwatch.processors.assembly.merge import Buffer
+from rollwatch.processors.assembly.restore import restored_assembly
+from rollwatch.processors.assembly.writers import StreamInfo
 from rollwatch.processors.events import Sample
 from rollwatch.processors.history.entries import Contents, History
 from rollwatch.processors.history.rebuild import rebuild
@@ -40,7 +40,7 @@ _AS_THEY_ARE = ("totals", "skipped", "formats", "roles", "phase", "settings", "c
 
 class _StreamMemory(Struct):
     info: StreamInfo
-    decoder: DecoderState
+    decoder: ParserState
     held: list[tuple[str, Raw]]  # items, each with the name of its kind
     has_more: bool
     step: int | None
@@ -98,7 +98,7 @@ def fit_to_header(state: PipelineState, header: RunHeader) -> None:
     state.streams += (Stream.of(os.fsdecode(one.path), one.source) for one in header.streams[len(state.streams) :])
     for one, stream in zip(header.streams, state.streams, strict=True):
         stream.source, info = one.source, stream.info
-        info.launch, info.track, info.turn, info.rank = one.launch, one.track, one.turn, one.rank
+        info.launch, info.kind, info.segment, info.rank = one.launch, one.track, one.turn, one.rank
         stream.lane.has_more &= not one.is_closed
 
 
@@ -127,7 +127,7 @@ def recalled(stored: StoredRun, history: History) -> PipelineState:
     begun = sorted((one for one in stored.streams if one.cursor), key=lambda one: one.turn)
     turns, first = {one.track: one.turn for one in begun}, stored.streams[0].track
     speakers = (n for n, one in enumerate(stored.streams) if (one.track, one.turn) == (first, turns.get(first)))
-    assembly = assembly_midway(run.life, last_records, next(speakers, 0), turns)
+    assembly = restored_assembly(run.life, last_records, next(speakers, 0), turns)
     return PipelineState(stored.name, streams, assembly, run)
 
 
@@ -165,7 +165,7 @@ def _masked(unjudged: Struct) -> Any:
 
 
 def _unpacked(stored: StoredStream, memory: _StreamMemory) -> Stream:
-    lane = Lane()
+    lane = Buffer()
     lane.held += (msgpack.decode(item, type=_item_kinds()[kind]) for kind, item in memory.held)
     lane.has_more, lane.step, lane.attempt = memory.has_more, memory.step, memory.attempt
     return Stream(stored.source, memory.info, memory.decoder, lane)

@@ -4,8 +4,8 @@ import re
 from copy import deepcopy
 from itertools import pairwise
 
-from rollwatch.daemon.formats.decoder import Decoder, DecoderState
-from rollwatch.daemon.formats.sieve import sift
+from rollwatch.daemon.formats.parser import Parser, ParserState
+from rollwatch.daemon.formats.prefilter import prefilter
 from rollwatch.processors.events import Error, LastLines
 from rollwatch.processors.masking import excerpt, mask
 
@@ -37,15 +37,15 @@ class Tail:
         masked = [excerpt(line.rstrip(), _SHOWN_CHARS) for line in shown[-_SHOWN_LINES:]]
         return [LastLines(masked)] if masked else []  # after a restart of ours, those that were saved stand
 
-    def broken_traceback(self, decoder: DecoderState) -> list[Error]:
+    def broken_traceback(self, decoder: ParserState) -> list[Error]:
         """A kill or a full disk can end a log amid the frames."""
         is_broken = decoder.formats.errors.open and _FRAME_AT_THE_END.search(self._bytes)
         return [_CUT_SHORT] if is_broken else []
 
 
-def errors_in_unfinished(line: bytes, decoder: DecoderState) -> list[Error]:
+def errors_in_unfinished(line: bytes, decoder: ParserState) -> list[Error]:
     """The rest of the line may yet come, so it is read by a copy, and nothing in it is believed but an error."""
-    trial = DecoderState(at_start_of_file=False)
+    trial = ParserState(at_start_of_file=False)
     trial.formats.errors = deepcopy(decoder.formats.errors)
-    batches = () if decoder.document else Decoder(trial).decode(sift(line + b"\n"))
+    batches = () if decoder.document else Parser(trial).decode(prefilter(line + b"\n"))
     return [item for items in batches for item in items if isinstance(item, Error)]

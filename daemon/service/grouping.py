@@ -179,7 +179,7 @@ class Grouping:
             else:
                 stream = open_streams(self._fleet.by_path[path].header)[path]
             streams.append(
-                replace(stream, cursor=b"", launch=info.launch, track=info.track, turn=info.turn, rank=info.rank)
+                replace(stream, cursor=b"", launch=info.launch, track=info.kind, turn=info.segment, rank=info.rank)
             )
         return streams
 
@@ -204,7 +204,7 @@ class Grouping:
         """An earlier launch that trains on was not resumed, but forked or begun anew. It needs its own verdict."""
         streams, infos = run.header.streams, (stream.info for stream in run.pipeline.state.streams)
         forked = (
-            one for one, info in zip(streams, infos, strict=True) if info.rows_out_of_turn >= _ROWS_THAT_SHOW_A_FORK
+            one for one, info in zip(streams, infos, strict=True) if info.rows_superseded >= _ROWS_THAT_SHOW_A_FORK
         )
         turn = next((one.turn for one in forked if not one.is_closed and one.track == streams[0].track), None)
         if turn is None:

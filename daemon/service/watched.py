@@ -9,7 +9,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from rollwatch.daemon import own_secrets
-from rollwatch.daemon.formats.sieve import sift
+from rollwatch.daemon.formats.prefilter import prefilter
 from rollwatch.daemon.logs import log
 from rollwatch.daemon.runs import documents, saving
 from rollwatch.daemon.runs.pipeline import Piece, Pipeline, PipelineState
@@ -374,7 +374,7 @@ class WatchedRun:
                 arrival = Arrival(part.time, part.size_bytes, part.is_live)
                 header.active_at, header.is_retired = max(header.active_at, part.time), False
             pieces.append(
-                Piece(part.stream, sift(part.block), arrival, part.written_at, part.begins_file, part.has_more)
+                Piece(part.stream, prefilter(part.block), arrival, part.written_at, part.begins_file, part.has_more)
             )
         self.pipeline.feed(pieces)
         self.pipeline.apply(*[Skipped("cut_short")] * sum(part.lines_cut for part in parts))

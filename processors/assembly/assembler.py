@@ -11,7 +11,7 @@ from rollwatch.processors.assembly.attempts import Assembly, Attempts
 from rollwatch.processors.assembly.records import REPEATED
 from rollwatch.processors.assembly.reprints import Reprinting
 from rollwatch.processors.assembly.rows import Rows
-from rollwatch.processors.assembly.voices import StreamInfo
+from rollwatch.processors.assembly.writers import StreamInfo
 from rollwatch.processors.masking import masked_fields
 
 _BUSY = events.Busy()
@@ -76,7 +76,7 @@ class Assembler:
         self._events.append(replace(report, fields=masked_fields(report.fields)))
 
     def _started(self, stream: int, started: items.Started) -> None:
-        if self.attempts.is_in_turn(stream):
+        if self.attempts.is_current(stream):
             self.rows.settle_doubts()
             self.attempts.hear_banner(stream, started.rank)
 
@@ -91,7 +91,7 @@ class Assembler:
 
     def _bar(self, stream: int, bar: items.Bar) -> None:
         state, steps = self.state, self._steps
-        is_followed = self.attempts.is_in_turn(stream) and state.bar_stream in (None, stream)
+        is_followed = self.attempts.is_current(stream) and state.bar_stream in (None, stream)
         if not (is_followed and steps.is_training_bar(bar)):
             steps.wiped &= not is_followed
             if (position := f"{bar.title}{bar.done}/{bar.total}") != state.other_bar:
@@ -103,7 +103,7 @@ class Assembler:
             self.attempts.begin_in(stream)
         if steps.follow(bar):
             state.bar_stream = stream
-            self.attempts.voice(stream, None).has_trained |= bar.done > 0
+            self.attempts.writer(stream, None).has_trained |= bar.done > 0
             self._events.append(events.Progress(bar.done, bar.total, bar.step_seconds))
 
     def _wiped(self, stream: int, _: items.Wiped) -> None:
@@ -153,17 +153,17 @@ class Assembler:
         has_trained = records.count and (ended.is_certain or not records.is_estimated)
         if ended.when != "now" and not has_trained:
             return
-        if (ended.when != "at_last_step" or ended.step == self._steps.last_step) and self.attempts.is_in_turn(stream):
+        if (ended.when != "at_last_step" or ended.step == self._steps.last_step) and self.attempts.is_current(stream):
             self.flush()
             self.state.attempt.has_finished = True
             self._events.append(events.Finished())
 
     def _error(self, stream: int, error: events.Error) -> None:
-        if not self.attempts.is_in_turn(stream):
+        if not self.attempts.is_current(stream):
             return
         if error.reach in ("main", "process"):
             self.flush()
-            self.state.attempt.has_died = self.attempts.voice(stream, None).has_trained = True
+            self.state.attempt.has_died = self.attempts.writer(stream, None).has_trained = True
             self._steps.released |= not self.state.attempt.has_finished
         self.state.attempt.error_stream, rank = stream, self.streams[stream].rank
         self._events.append(replace(error, rank=rank) if error.rank is None and rank is not None else error)

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from rollwatch.processors import limits
 from rollwatch.processors.assembly.records import Records
 from rollwatch.processors.assembly.steps import StepEstimator
-from rollwatch.processors.assembly.voices import StreamInfo, Track, Voice
+from rollwatch.processors.assembly.writers import KindState, StreamInfo, Writer
 from rollwatch.processors.events import Event, Restarted
 
 
@@ -18,7 +18,7 @@ class Attempt(Struct):
     previous_end: int = -1  # the last step of the attempt before
     streams_heard: list[int] = []  # those that have given it a record
     error_stream: int | None = None
-    validating_track: str | None = None  # the first to give an evaluation gives them all
+    validating_kind: str | None = None  # the first to give an evaluation gives them all
     last_validation: tuple[int, list[str]] | None = None
     has_unseen_records: bool = False  # it was picked up midway
     has_died: bool = False
@@ -34,8 +34,8 @@ class Assembly(Struct):
 
     attempt: Attempt = field(default_factory=Attempt)
     steps: StepEstimator = field(default_factory=StepEstimator)
-    voices: dict[tuple[int, int | None], Voice] = {}  # by stream and rank
-    tracks: dict[str, Track] = {}
+    writers: dict[tuple[int, int | None], Writer] = {}  # by stream and rank
+    kinds: dict[str, KindState] = {}
     bar_stream: int | None = None  # where each node draws the training bar, only one is followed
     other_bar: str = ""
     format: str = ""
@@ -45,46 +45,46 @@ class Assembly(Struct):
 class Attempts:
     def __init__(self, state: Assembly, streams: Sequence[StreamInfo], events: list[Event]) -> None:
         self._state, self._streams, self._events = state, streams, events
-        self.has_copies = len({stream.track for stream in streams}) > 1
-        self._tracks = [state.tracks.setdefault(stream.track, Track()) for stream in streams]
+        self.has_copies = len({stream.kind for stream in streams}) > 1
+        self._kinds = [state.kinds.setdefault(stream.kind, KindState()) for stream in streams]
 
-    def track(self, stream: int) -> Track:
-        return self._tracks[stream]
+    def kind(self, stream: int) -> KindState:
+        return self._kinds[stream]
 
     def would_begin_attempt(self, stream: int) -> bool:
         """Whether this is a later launch whose start no other copy has shown yet."""
-        track = self._tracks[stream]
-        is_catching_up = self.has_copies and track.attempt < self._state.attempt.number
-        return self._streams[stream].turn > track.turn and not is_catching_up
+        kind = self._kinds[stream]
+        is_catching_up = self.has_copies and kind.attempt < self._state.attempt.number
+        return self._streams[stream].segment > kind.segment and not is_catching_up
 
-    def voice(self, stream: int, rank: int | None) -> Voice:
-        voices = self._state.voices
-        if (voice := voices.get((stream, rank))) is None:
-            if rank is not None and len(voices) >= limits.RANKS:
-                return self.voice(stream, None)
-            voice = voices[stream, rank] = Voice()
-        return voice
+    def writer(self, stream: int, rank: int | None) -> Writer:
+        writers = self._state.writers
+        if (writer := writers.get((stream, rank))) is None:
+            if rank is not None and len(writers) >= limits.RANKS:
+                return self.writer(stream, None)
+            writer = writers[stream, rank] = Writer()
+        return writer
 
-    def is_in_turn(self, stream: int) -> bool:
+    def is_current(self, stream: int) -> bool:
         """A later launch begins an attempt, and an earlier one has had its say."""
-        state, track, turn = self._state, self._tracks[stream], self._streams[stream].turn
-        if turn > track.turn:
+        state, kind, segment = self._state, self._kinds[stream], self._streams[stream].segment
+        if segment > kind.segment:
             if self.would_begin_attempt(stream):
                 state.bar_stream = None
                 state.steps.restart(state.attempt.records.epoch)
                 self.begin()
-            track.turn, track.attempt = turn, state.attempt.number
-        return turn == track.turn
+            kind.segment, kind.attempt = segment, state.attempt.number
+        return segment == kind.segment
 
-    def begin(self, leader: Voice | None = None) -> None:
+    def begin(self, leader: Writer | None = None) -> None:
         """Until it has trained or died, an attempt may begin several times, as its banners are printed."""
         state, old = self._state, self._state.attempt
         old.records.close(self._events)
         if old.records.count or old.has_unseen_records or old.has_ended:
             self._events.append(Restarted())
             state.attempt = Attempt(old.number + 1, previous_end=old.records.step)
-            for voice in state.voices.values():
-                voice.fall_behind()
+            for writer in state.writers.values():
+                writer.fall_behind()
         if leader is not None:
             leader.forget_attempt()
 
@@ -92,44 +92,46 @@ class Attempts:
         """A banner or a bar shows that a whole stream has begun again."""
         self.begin()
         self._state.steps.restart()
-        for (its_stream, _), voice in self._state.voices.items():
+        for (its_stream, _), writer in self._state.writers.items():
             if its_stream == stream:
-                voice.forget_attempt()
+                writer.forget_attempt()
 
-    def go_back(self, voice: Voice) -> None:
-        """A voice has returned to an earlier step or epoch."""
-        if voice.owes_restart:
-            voice.forget_attempt()
+    def go_back(self, writer: Writer) -> None:
+        """A writer has returned to an earlier step or epoch."""
+        if writer.owes_restart:
+            writer.forget_attempt()
             return
-        if voice.step is None:
-            self._state.steps.restart(voice.epoch)
-        self.begin(voice)
+        if writer.step is None:
+            self._state.steps.restart(writer.epoch)
+        self.begin(writer)
 
     def hear_banner(self, stream: int, rank: int | None) -> None:
-        state, attempt, voice = self._state, self._state.attempt, self.voice(stream, rank)
+        state, attempt, writer = self._state, self._state.attempt, self.writer(stream, rank)
         was_in_this_attempt = (
-            voice.has_trained
+            writer.has_trained
             or (rank is None and stream in attempt.streams_heard)
-            or (voice.records_at_banner is not None and voice.records_at_banner < attempt.records.count)
+            or (writer.records_at_banner is not None and writer.records_at_banner < attempt.records.count)
         )
         is_first_to_speak = not attempt.records.count and {state.bar_stream, attempt.error_stream} <= {None, stream}
         if was_in_this_attempt or is_first_to_speak:
             self.begin_in(stream)
             state.bar_stream = None
         else:
-            voice.forget_attempt()  # it is catching up with a start that another voice has shown
-        voice.records_at_banner = state.attempt.records.count
+            writer.forget_attempt()  # it is catching up with a start that another writer has shown
+        writer.records_at_banner = state.attempt.records.count
 
-    def is_straggling(self, voice: Voice, step: int) -> bool:
-        """Whether a voice is still printing the attempt before this one."""
-        return voice.owes_restart and voice.step is not None and voice.step <= step <= self._state.attempt.previous_end
+    def is_straggling(self, writer: Writer, step: int) -> bool:
+        """Whether a writer is still printing the attempt before this one."""
+        return (
+            writer.owes_restart and writer.step is not None and writer.step <= step <= self._state.attempt.previous_end
+        )
 
     def takes_over(self, stream: int, step: int, defining: tuple[str, ...]) -> bool:
-        """Whether a new voice is another launch that picks the run up in its middle."""
+        """Whether a new writer is another launch that picks the run up in its middle."""
         attempt = self._state.attempt
         if attempt.first_step is None or step <= attempt.first_step:
             return False
         ours, heard = self._streams[stream], [self._streams[number] for number in attempt.streams_heard]
-        launches = {one.launch for one in heard if one.track == ours.track}
+        launches = {one.launch for one in heard if one.kind == ours.kind}
         is_known = any(attempt.records.reached.get(name, -1) >= step for name in defining)
         return is_known and bool(launches) and ours.launch not in launches

@@ -11,7 +11,7 @@ from rollwatch.processors.assembly.attempts import Assembly
 from rollwatch.processors.assembly.items import Row
 from rollwatch.processors.assembly.keys import Layout, training_signals
 from rollwatch.processors.assembly.records import REPEATED
-from rollwatch.processors.assembly.voices import StreamInfo, Track, Voice
+from rollwatch.processors.assembly.writers import KindState, StreamInfo, Writer
 from rollwatch.processors.events import Amendment, Event, Record, Signals
 from rollwatch.processors.vocabulary import COMPONENT_PREFIX
 
@@ -27,26 +27,26 @@ class Copies:
         return self._streams[stream].is_snapshot and self._state.attempt.number > 1
 
     def gives_validations(self, stream: int) -> bool:
-        attempt, track = self._state.attempt, self._streams[stream].track
-        if attempt.validating_track is None:
-            attempt.validating_track = track
-        return attempt.validating_track == track
+        attempt, kind = self._state.attempt, self._streams[stream].kind
+        if attempt.validating_kind is None:
+            attempt.validating_kind = kind
+        return attempt.validating_kind == kind
 
     def note_row(self, stream: int, row: Row, layout: Layout) -> None:
-        track = self._state.tracks[self._streams[stream].track]
-        if not self._state.voices.get((stream, row.rank), Voice()).owes_restart:
-            track.attempt = self._state.attempt.number
-        if not row.fields.keys() <= set(track.keys):
-            track.keys = list(dict.fromkeys([*row.fields, *track.keys]))[: max(len(row.fields), _KEYS_KEPT)]
-            track.signals = list(dict.fromkeys([*track.signals, *self._signals(stream, row, layout)]))[:_KEYS_KEPT]
+        kind = self._state.kinds[self._streams[stream].kind]
+        if not self._state.writers.get((stream, row.rank), Writer()).owes_restart:
+            kind.attempt = self._state.attempt.number
+        if not row.fields.keys() <= set(kind.keys):
+            kind.keys = list(dict.fromkeys([*row.fields, *kind.keys]))[: max(len(row.fields), _KEYS_KEPT)]
+            kind.signals = list(dict.fromkeys([*kind.signals, *self._signals(stream, row, layout)]))[:_KEYS_KEPT]
 
-    def other_maker(self, stream: int, back: int | None) -> Track | None:
-        """The track that made a record, unless it is this stream's own."""
-        if len(self._state.tracks) == 1 or back is None or (record := self._state.attempt.records.before(back)) is None:
+    def other_maker(self, stream: int, back: int | None) -> KindState | None:
+        """The kind that made a record, unless it is this stream's own."""
+        if len(self._state.kinds) == 1 or back is None or (record := self._state.attempt.records.before(back)) is None:
             return None
-        return None if record.track == self._streams[stream].track else self._state.tracks.get(record.track)
+        return None if record.kind == self._streams[stream].kind else self._state.kinds.get(record.kind)
 
-    def amend(self, stream: int, maker: Track, row: Row, layout: Layout, step: int, back: int | None) -> None:
+    def amend(self, stream: int, maker: KindState, row: Row, layout: Layout, step: int, back: int | None) -> None:
         known, given = set(maker.keys), self._signals(stream, row, layout)
         fields = {key: value for key, value in row.fields.items() if key not in known}
         signals = {name: value for name, value in given.items() if name not in maker.signals}
@@ -69,7 +69,7 @@ class Copies:
         return _without_components(signals) if self._is_rollouts(stream) else signals
 
     def _is_rollouts(self, stream: int) -> bool:
-        return self._streams[stream].track == "rollouts"
+        return self._streams[stream].kind == "rollouts"
 
 
 def _without_components(signals: Signals) -> Signals:

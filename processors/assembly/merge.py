@@ -14,7 +14,7 @@ from rollwatch.processors.assembly import items
 from rollwatch.processors.assembly.assembler import Assembler
 from rollwatch.processors.assembly.items import Item
 from rollwatch.processors.assembly.keys import as_number
-from rollwatch.processors.assembly.voices import SAME_MOMENT_SECONDS
+from rollwatch.processors.assembly.writers import SAME_MOMENT_SECONDS
 
 # Of items at one step, rows come first, and whatever ends or begins an attempt comes last.
 # A snapshot knows nothing of restarts, so its rows wait for all else unless they are asked for their steps.
@@ -23,7 +23,7 @@ _Due = tuple[float, int]  # a step, and one of the above
 _AT_ONCE: _Due = (-math.inf, _ROW)
 
 
-class Lane:
+class Buffer:
     """One stream's items that have been read, and not yet assembled."""
 
     def __init__(self) -> None:
@@ -33,62 +33,62 @@ class Lane:
         self.attempt = 1  # the one in which they did
 
 
-def in_order(lanes: list[Lane], assembler: Assembler) -> Iterator[tuple[int, Item]]:
+def in_order(buffers: list[Buffer], assembler: Assembler) -> Iterator[tuple[int, Item]]:
     """Each item must be given to the assembler before the next is asked for."""
-    while (in_turn := _in_turn(lanes, assembler)) and all(lane.held for _, lane in in_turn):
-        number, lane = in_turn[0] if len(in_turn) == 1 else _most_due(in_turn, assembler)
-        if assembler.attempts.has_copies and _next_record(number, lane, assembler) == "estimated":
-            number, lane = yield from _with_own_step((number, lane), in_turn, assembler)
-        item = lane.held.popleft()
+    while (current := _current(buffers, assembler)) and all(buffer.held for _, buffer in current):
+        number, buffer = current[0] if len(current) == 1 else _most_due(current, assembler)
+        if assembler.attempts.has_copies and _next_record(number, buffer, assembler) == "estimated":
+            number, buffer = yield from _with_own_step((number, buffer), current, assembler)
+        item = buffer.held.popleft()
         yield number, item
-        _advance(lane, number, item, assembler)
+        _advance(buffer, number, item, assembler)
 
 
-def _in_turn(lanes: list[Lane], assembler: Assembler) -> list[tuple[int, Lane]]:
-    """Of each track, the lanes of the earliest launch that has anything left to say."""
-    streams, turns = assembler.streams, dict[str, int]()
-    unfinished = [(number, lane) for number, lane in enumerate(lanes) if lane.held or lane.has_more]
+def _current(buffers: list[Buffer], assembler: Assembler) -> list[tuple[int, Buffer]]:
+    """Of each kind, the buffers of the earliest launch that has anything left to say."""
+    streams, segments = assembler.streams, dict[str, int]()
+    unfinished = [(number, buffer) for number, buffer in enumerate(buffers) if buffer.held or buffer.has_more]
     for number, _ in unfinished:
-        track, turn = streams[number].track, streams[number].turn
-        turns[track] = min(turns.get(track, turn), turn)
-    return [one for one in unfinished if streams[one[0]].turn == turns[streams[one[0]].track]]
+        kind, segment = streams[number].kind, streams[number].segment
+        segments[kind] = min(segments.get(kind, segment), segment)
+    return [one for one in unfinished if streams[one[0]].segment == segments[streams[one[0]].kind]]
 
 
-def _most_due(waiting: list[tuple[int, Lane]], assembler: Assembler) -> tuple[int, Lane]:
+def _most_due(waiting: list[tuple[int, Buffer]], assembler: Assembler) -> tuple[int, Buffer]:
     return min(waiting, key=lambda one: (_due(one[0], one[1], assembler), assembler.streams[one[0]].rank or 0))
 
 
 def _with_own_step(
-    due: tuple[int, Lane], waiting: list[tuple[int, Lane]], assembler: Assembler
-) -> Generator[tuple[int, Item], None, tuple[int, Lane]]:
+    due: tuple[int, Buffer], waiting: list[tuple[int, Buffer]], assembler: Assembler
+) -> Generator[tuple[int, Item], None, tuple[int, Buffer]]:
     """A copy that knows the next step goes first. A snapshot may be of a later attempt, so it lends only that."""
-    number, lane = next((one for one in waiting if _next_record(*one, assembler) == "own step"), due)
-    row = lane.held[0]
+    number, buffer = next((one for one in waiting if _next_record(*one, assembler) == "own step"), due)
+    row = buffer.held[0]
     if assembler.streams[number].is_snapshot and isinstance(row, items.Row):
         step = assembler.rows.read(row)[1]
         if step is not None and step > assembler.state.attempt.records.step and assembler.state.attempt.number == 1:
             yield due[0], items.NextStep(step)
             return due
-    return number, lane
+    return number, buffer
 
 
-def _next_record(number: int, lane: Lane, assembler: Assembler) -> Literal["estimated", "own step", None]:
-    """How the lane's next item would place a record, if it is the next row of this attempt."""
-    row, attempts = lane.held[0], assembler.attempts
+def _next_record(number: int, buffer: Buffer, assembler: Assembler) -> Literal["estimated", "own step", None]:
+    """How the buffer's next item would place a record, if it is the next row of this attempt."""
+    row, attempts = buffer.held[0], assembler.attempts
     if type(row) is not items.Row or attempts.would_begin_attempt(number):
         return None
-    (layout, step), voice = assembler.rows.read(row), attempts.voice(number, row.rank)
+    (layout, step), writer = assembler.rows.read(row), attempts.writer(number, row.rank)
     if step is None:
-        is_next = voice.rows >= assembler.state.attempt.records.count
-        goes_back = voice.epoch_goes_back(as_number(row.fields.get("epoch"))) and not voice.owes_restart
+        is_next = writer.rows >= assembler.state.attempt.records.count
+        goes_back = writer.epoch_goes_back(as_number(row.fields.get("epoch"))) and not writer.owes_restart
         return "estimated" if layout.defining and is_next and not goes_back else None
-    return None if voice.goes_back(step, layout.defining) and not voice.owes_restart else "own step"
+    return None if writer.goes_back(step, layout.defining) and not writer.owes_restart else "own step"
 
 
-def _due(number: int, lane: Lane, assembler: Assembler) -> _Due:
-    item, steps = lane.held[0], assembler.state.steps
+def _due(number: int, buffer: Buffer, assembler: Assembler) -> _Due:
+    item, steps = buffer.held[0], assembler.state.steps
     # Once another stream has begun the next attempt, what ends or restarts this one is overdue.
-    here = -math.inf if lane.attempt < assembler.state.attempt.number and lane.step is not None else lane.step
+    here = -math.inf if buffer.attempt < assembler.state.attempt.number and buffer.step is not None else buffer.step
     if assembler.attempts.has_copies and assembler.attempts.would_begin_attempt(number):
         return (math.inf, _RESTART)
     match item:
@@ -115,16 +115,16 @@ def _due(number: int, lane: Lane, assembler: Assembler) -> _Due:
 
 
 def _row_due(number: int, row: items.Row, assembler: Assembler) -> _Due:
-    (layout, step), voice = assembler.rows.read(row), assembler.attempts.voice(number, row.rank)
+    (layout, step), writer = assembler.rows.read(row), assembler.attempts.writer(number, row.rank)
     if not layout.defining:
         return _AT_ONCE if step is None or not assembler.attempts.has_copies else (step, _ROW)
     epoch = as_number(row.fields.get("epoch"))
-    goes_back = voice.epoch_goes_back(epoch) if step is None else voice.goes_back(step, layout.defining)
+    goes_back = writer.epoch_goes_back(epoch) if step is None else writer.goes_back(step, layout.defining)
     if goes_back:
-        return _AT_ONCE if voice.owes_restart else (math.inf, _RESTART)
+        return _AT_ONCE if writer.owes_restart else (math.inf, _RESTART)
     if step is not None:
         return (step, _ROW)
-    return _AT_ONCE if voice.rows < assembler.state.attempt.records.count else (assembler.state.steps.expected(), _ROW)
+    return _AT_ONCE if writer.rows < assembler.state.attempt.records.count else (assembler.state.steps.expected(), _ROW)
 
 
 def _fell_silent_first(number: int, assembler: Assembler) -> bool:
@@ -133,11 +133,11 @@ def _fell_silent_first(number: int, assembler: Assembler) -> bool:
     return latest - assembler.streams[number].written_at >= SAME_MOMENT_SECONDS
 
 
-def _advance(lane: Lane, number: int, item: Item, assembler: Assembler) -> None:
+def _advance(buffer: Buffer, number: int, item: Item, assembler: Assembler) -> None:
     state = assembler.state
-    if type(item) is items.Row and (voice := assembler.attempts.voice(number, item.rank)).rows:
-        lane.step, lane.attempt = voice.step or state.steps.last, state.attempt.number
+    if type(item) is items.Row and (writer := assembler.attempts.writer(number, item.rank)).rows:
+        buffer.step, buffer.attempt = writer.step or state.steps.last, state.attempt.number
     elif type(item) is items.Bar and state.bar_stream == number:
-        lane.step, lane.attempt = state.steps.bar, state.attempt.number
+        buffer.step, buffer.attempt = state.steps.bar, state.attempt.number
     elif type(item) is items.Started:
-        lane.step = None
+        buffer.step = None

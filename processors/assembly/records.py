@@ -14,7 +14,7 @@ class Recent(Struct, array_like=True, gc=False):
     step: int
     rank: int  # whose values it holds
     epoch: float | None
-    track: str = ""  # which copy of the training made it
+    kind: str = ""  # which copy of the training made it
 
 
 class Records(Struct):

@@ -12,7 +12,7 @@ from rollwatch.processors.assembly.copies import Copies
 from rollwatch.processors.assembly.items import Meanings, Row
 from rollwatch.processors.assembly.keys import Layout, as_number, layout_of, step_of, validation_signals
 from rollwatch.processors.assembly.records import REPEATED, Recent
-from rollwatch.processors.assembly.voices import SAME_MOMENT_SECONDS, StreamInfo, Voice
+from rollwatch.processors.assembly.writers import SAME_MOMENT_SECONDS, StreamInfo, Writer
 from rollwatch.processors.events import Event, Extra, Fields, Recognised, Skipped, Validation
 
 _STRAY = Skipped("stray")
@@ -41,8 +41,8 @@ class Rows:
         layout, step = self.read(row)
         if self._meanings:
             row = replace(row, meanings=row.meanings + self._meanings)
-        if not self._attempts.is_in_turn(stream):
-            self._streams[stream].rows_out_of_turn += bool(layout.defining)
+        if not self._attempts.is_current(stream):
+            self._streams[stream].rows_superseded += bool(layout.defining)
             self._events.append(_STRAY)
             return
         if row.format == "loop" and self._is_beside_a_trainer(stream):
@@ -64,133 +64,133 @@ class Rows:
 
     def settle_doubts(self) -> None:
         """No rank has gone on to show that it merely lagged."""
-        for (stream, _), voice in list(self._state.voices.items()):
-            if voice.doubtful:
-                self._restart_with_doubtful(stream, voice)
+        for (stream, _), writer in list(self._state.writers.items()):
+            if writer.doubtful:
+                self._restart_with_doubtful(stream, writer)
 
     def _is_beside_a_trainer(self, stream: int) -> bool:
         """A reward function may log its own figures to stderr, while a known trainer gives the records on stdout."""
-        attempt, track = self._state.attempt, self._streams[stream].track
-        is_another_stream = any(n != stream and self._streams[n].track == track for n in attempt.streams_heard)
+        attempt, kind = self._state.attempt, self._streams[stream].kind
+        is_another_stream = any(n != stream and self._streams[n].kind == kind for n in attempt.streams_heard)
         return is_another_stream and self._state.format != "loop" and "reward" in attempt.records.signals
 
     def _add_numbered(self, stream: int, row: Row, layout: Layout, step: int) -> None:
-        voice = self._attempts.voice(stream, row.rank)
-        is_amid_a_trainers_dicts = voice.epoch is not None and not self._state.attempt.has_finished
+        writer = self._attempts.writer(stream, row.rank)
+        is_amid_a_trainers_dicts = writer.epoch is not None and not self._state.attempt.has_finished
         if is_amid_a_trainers_dicts and not (row.is_certain or "epoch" in row.fields):
             self._events.append(_STRAY)
-        elif not (voice.doubtful and self._prolongs_doubt(stream, voice, row, step)):
-            self._follow_voice(stream, voice, row, layout, step)
+        elif not (writer.doubtful and self._prolongs_doubt(stream, writer, row, step)):
+            self._follow_writer(stream, writer, row, layout, step)
 
-    def _follow_voice(self, stream: int, voice: Voice, row: Row, layout: Layout, step: int) -> None:
+    def _follow_writer(self, stream: int, writer: Writer, row: Row, layout: Layout, step: int) -> None:
         attempts, attempt = self._attempts, self._state.attempt
-        goes_back = voice.goes_back(step, layout.defining)
-        may_lag = goes_back and self._may_be_a_lagging_rank(voice, row, step)
-        if may_lag and not voice.has_echoes:
-            voice.doubtful.append(row)
+        goes_back = writer.goes_back(step, layout.defining)
+        may_lag = goes_back and self._may_be_a_lagging_rank(writer, row, step)
+        if may_lag and not writer.has_duplicates:
+            writer.doubtful.append(row)
             return
-        if may_lag or (not goes_back and attempts.is_straggling(voice, step)):
+        if may_lag or (not goes_back and attempts.is_straggling(writer, step)):
             self._events.append(REPEATED)
             return
-        is_lagging_copy = self._attempts.has_copies and voice.rows < attempt.records.count
+        is_lagging_copy = self._attempts.has_copies and writer.rows < attempt.records.count
         trains_after_the_end = attempt.has_finished and step > attempt.records.step and not is_lagging_copy
         if goes_back:
-            attempts.go_back(voice)
-        elif trains_after_the_end or (not voice.rows and attempts.takes_over(stream, step, layout.defining)):
-            attempts.begin(voice)
-        self._place_numbered(stream, voice, row, layout, step)
+            attempts.go_back(writer)
+        elif trains_after_the_end or (not writer.rows and attempts.takes_over(stream, step, layout.defining)):
+            attempts.begin(writer)
+        self._place_numbered(stream, writer, row, layout, step)
 
-    def _place_numbered(self, stream: int, voice: Voice, row: Row, layout: Layout, step: int) -> None:
+    def _place_numbered(self, stream: int, writer: Writer, row: Row, layout: Layout, step: int) -> None:
         records = self._state.attempt.records
-        if step == voice.step and row.rank is None and row.fields.keys() <= records.fields.keys():
-            voice.has_echoes = True
-        step_before = voice.step
-        voice.reach(step, layout.defining)
-        if records.is_estimated and voice.rows <= records.count:
-            self._amend_by_count(stream, row, layout, records.count - voice.rows)
-            if step != step_before and (record := records.before(records.count - voice.rows)):
-                self._steps.check(record.step, step, step_before, records.count - voice.rows)
+        if step == writer.step and row.rank is None and row.fields.keys() <= records.fields.keys():
+            writer.has_duplicates = True
+        step_before = writer.step
+        writer.reach(step, layout.defining)
+        if records.is_estimated and writer.rows <= records.count:
+            self._amend_by_count(stream, row, layout, records.count - writer.rows)
+            if step != step_before and (record := records.before(records.count - writer.rows)):
+                self._steps.check(record.step, step, step_before, records.count - writer.rows)
         elif step > records.step or records.is_estimated:
             self._steps.place(step)
             self._steps.has_own_steps = not self._attempts.has_copies
-            self._add_record(stream, voice, row, layout, step, None, estimated=False)
+            self._add_record(stream, writer, row, layout, step, None, estimated=False)
         else:
             self._amend(stream, row, layout, step, records.back_to(step))
         records.reach(step, layout.defining)
 
-    def _may_be_a_lagging_rank(self, voice: Voice, row: Row, step: int) -> bool:
+    def _may_be_a_lagging_rank(self, writer: Writer, row: Row, step: int) -> bool:
         attempt = self._state.attempt
-        if row.rank is not None or voice.owes_restart or attempt.has_ended:
+        if row.rank is not None or writer.owes_restart or attempt.has_ended:
             return False
         return any(one.step == step for one in attempt.records.recent[-1 - _NAMELESS_LAG_RECORDS :])
 
-    def _prolongs_doubt(self, stream: int, voice: Voice, row: Row, step: int) -> bool:
+    def _prolongs_doubt(self, stream: int, writer: Writer, row: Row, step: int) -> bool:
         """A restart takes each step again in order, and a lagging rank does not. True if this row is held too."""
-        records, held, newest = self._state.attempt.records, self.read(voice.doubtful[-1])[1] or 0, voice.step or 0
+        records, held, newest = self._state.attempt.records, self.read(writer.doubtful[-1])[1] or 0, writer.step or 0
         is_next = (back := records.back_to(held)) and records.back_to(step) == back - 1
-        if is_next or (step == held and row.fields.keys().isdisjoint(voice.doubtful[-1].fields.keys() - {"step"})):
-            voice.doubtful.append(row)
+        if is_next or (step == held and row.fields.keys().isdisjoint(writer.doubtful[-1].fields.keys() - {"step"})):
+            writer.doubtful.append(row)
             return True
-        if held == newest < step or not (step > newest or self._may_be_a_lagging_rank(voice, row, step)):
-            self._restart_with_doubtful(stream, voice)
+        if held == newest < step or not (step > newest or self._may_be_a_lagging_rank(writer, row, step)):
+            self._restart_with_doubtful(stream, writer)
         else:
-            self._events += [REPEATED] * len(voice.doubtful)
-            voice.doubtful, voice.has_echoes = [], True
+            self._events += [REPEATED] * len(writer.doubtful)
+            writer.doubtful, writer.has_duplicates = [], True
         return False
 
-    def _restart_with_doubtful(self, stream: int, voice: Voice) -> None:
-        rows, voice.doubtful = voice.doubtful, []
-        self._attempts.begin(voice)
+    def _restart_with_doubtful(self, stream: int, writer: Writer) -> None:
+        rows, writer.doubtful = writer.doubtful, []
+        self._attempts.begin(writer)
         for row in rows:
             layout, step = self.read(row)
-            self._place_numbered(stream, voice, row, layout, step or 0)
+            self._place_numbered(stream, writer, row, layout, step or 0)
 
     def _add_counted(self, stream: int, row: Row, layout: Layout) -> None:
-        """A row with no step is the nth record if it is its voice's nth row."""
-        attempt, voice, fields = self._state.attempt, self._attempts.voice(stream, row.rank), row.fields
+        """A row with no step is the nth record if it is its writer's nth row."""
+        attempt, writer, fields = self._state.attempt, self._attempts.writer(stream, row.rank), row.fields
         epoch, rank = as_number(fields.get("epoch")), self._rank(stream, row)
-        if self._continues_latest(voice, fields, epoch):
+        if self._continues_latest(writer, fields, epoch):
             attempt.records.amend_latest(row, rank, self._events)
             return
-        if refusal := self._refusal(voice, row, layout, epoch):
+        if refusal := self._refusal(writer, row, layout, epoch):
             self._events.append(refusal)
             return
-        if attempt.has_finished and voice.rows >= attempt.records.count:
+        if attempt.has_finished and writer.rows >= attempt.records.count:
             self._attempts.begin_in(stream)
-        elif voice.epoch_goes_back(epoch):
-            self._attempts.go_back(voice)
-        voice.count(fields, epoch)
+        elif writer.epoch_goes_back(epoch):
+            self._attempts.go_back(writer)
+        writer.count(fields, epoch)
         records = self._state.attempt.records
-        if voice.rows > records.count or (epoch is not None and records.epoch is not None and epoch > records.epoch):
-            voice.rows = records.count + 1
+        if writer.rows > records.count or (epoch is not None and records.epoch is not None and epoch > records.epoch):
+            writer.rows = records.count + 1
             step, estimated = self._steps.estimate(epoch)
-            self._add_record(stream, voice, row, layout, step, epoch, estimated=estimated)
+            self._add_record(stream, writer, row, layout, step, epoch, estimated=estimated)
         else:
-            self._amend_by_count(stream, row, layout, records.count - voice.rows, epoch)
+            self._amend_by_count(stream, row, layout, records.count - writer.rows, epoch)
 
-    def _continues_latest(self, voice: Voice, fields: Fields, epoch: float | None) -> bool:
+    def _continues_latest(self, writer: Writer, fields: Fields, epoch: float | None) -> bool:
         """Whether a row with no step is more of the latest record: of the same epoch, with none of its keys."""
         attempt = self._state.attempt
-        is_level = epoch == voice.epoch and voice.step is None and voice.rows == attempt.records.count > 0
+        is_level = epoch == writer.epoch and writer.step is None and writer.rows == attempt.records.count > 0
         return is_level and not attempt.has_finished and attempt.records.fields.keys() & fields.keys() <= {"epoch"}
 
-    def _refusal(self, voice: Voice, row: Row, layout: Layout, epoch: float | None) -> Skipped | None:
-        """Why a row with no step is not its voice's next record. Reward functions and models print dicts too."""
+    def _refusal(self, writer: Writer, row: Row, layout: Layout, epoch: float | None) -> Skipped | None:
+        """Why a row with no step is not its writer's next record. Reward functions and models print dicts too."""
         attempt, fields = self._state.attempt, row.fields
         if "epoch" not in fields and not row.is_certain:
             is_bare_reward = len(layout.training) == 1 and layout.defining == ("reward",)
-            trainer_says_more = voice.epoch is not None or voice.step is not None
+            trainer_says_more = writer.epoch is not None or writer.step is not None
             if is_bare_reward or (trainer_says_more and not attempt.has_finished):
                 return _STRAY
         if attempt.has_finished:
             return None
-        if voice.repeats_itself(fields):
-            voice.has_echoes = True
+        if writer.repeats_itself(fields):
+            writer.has_duplicates = True
             return REPEATED
-        if voice.has_echoes and voice.epoch_goes_back(epoch) and not attempt.has_died:
+        if writer.has_duplicates and writer.epoch_goes_back(epoch) and not attempt.has_died:
             lately = attempt.records.recent[-1 - _NAMELESS_LAG_RECORDS :]
             return REPEATED if any(one.epoch == epoch for one in lately) else None
-        return _STRAY if "loss" in fields and voice.lacks_the_usual(fields) else None
+        return _STRAY if "loss" in fields and writer.lacks_the_usual(fields) else None
 
     def _amend_by_count(self, stream: int, row: Row, layout: Layout, back: int, epoch: float | None = None) -> None:
         target = self._state.attempt.records.before(back)
@@ -210,16 +210,16 @@ class Rows:
             records.amend_earlier(row, layout, step, back, rank, self._events)
 
     def _add_record(
-        self, stream: int, voice: Voice, row: Row, layout: Layout, step: int, epoch: float | None, *, estimated: bool
+        self, stream: int, writer: Writer, row: Row, layout: Layout, step: int, epoch: float | None, *, estimated: bool
     ) -> None:
-        attempt, at = self._state.attempt, Recent(step, self._rank(stream, row), epoch, self._streams[stream].track)
+        attempt, at = self._state.attempt, Recent(step, self._rank(stream, row), epoch, self._streams[stream].kind)
         self._recognise(row.format)
         if stream not in attempt.streams_heard:
             attempt.streams_heard.append(stream)
             attempt.first_step = at.step if attempt.first_step is None else attempt.first_step
         predates_error = attempt.error_stream not in (None, stream) and self._predates_error(stream, at.step)
         attempt.has_died &= predates_error
-        voice.owes_restart = False
+        writer.owes_restart = False
         attempt.records.add(row, layout, at, self._events, estimated=estimated, predates_error=predates_error)
         if self._attempts.has_copies:
             self._copies.qualify_latest(stream)
@@ -242,7 +242,7 @@ class Rows:
             self._steps.skip_evaluation()
         elif (epoch := as_number(row.fields.get("epoch"))) is None:
             self._events.append(_STRAY)
-        elif self._continues_latest(self._attempts.voice(stream, row.rank), row.fields, epoch):
+        elif self._continues_latest(self._attempts.writer(stream, row.rank), row.fields, epoch):
             records.amend_latest(row, rank, self._events)
         else:
             self._events.append(Extra(self._steps.last, row.fields))

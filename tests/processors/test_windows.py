@@ -68,7 +68,7 @@ def test_a_bug_in_one_rule_is_reported_and_the_others_go_on(monkeypatch):
 @pytest.mark.parametrize(
     ("part", "target"),
     [
-        ("decoder", "rollwatch.daemon.formats.verl.Verl._drop_cut_value"),
+        ("decoder", "rollwatch.daemon.formats.console.verl.Verl._drop_cut_value"),
         ("processor", "rollwatch.processors.life.Life.add_checkpoint"),
     ],
 )

@@ -6,9 +6,9 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from rollwatch.daemon.config.settings import Config
-from rollwatch.daemon.formats.custom import meanings_of
-from rollwatch.daemon.formats.decoder import Decoder, DecoderState
-from rollwatch.daemon.formats.sieve import sift
+from rollwatch.daemon.formats.console.custom import meanings_of
+from rollwatch.daemon.formats.parser import Parser, ParserState
+from rollwatch.daemon.formats.prefilter import prefilter
 from rollwatch.daemon.runs import saving
 from rollwatch.daemon.runs.pipeline import Piece, Pipeline, PipelineState, Stream
 from rollwatch.daemon.runs.replay import Replayed
@@ -18,7 +18,7 @@ from rollwatch.daemon.store.chunks import pack
 from rollwatch.daemon.store.schema import Announced, RunHeader, StoredRun, StoredStream
 from rollwatch.processors.assembly.assembler import Assembler
 from rollwatch.processors.assembly.attempts import Assembly
-from rollwatch.processors.assembly.voices import StreamInfo
+from rollwatch.processors.assembly.writers import StreamInfo
 from rollwatch.processors.events import Arrival
 from rollwatch.processors.trimode.diagnostics import Diagnostics, TriModeState
 from rollwatch.processors.trimode.events import SyncPoints
@@ -93,10 +93,12 @@ def append(path, text):
         file.write(text.encode() if isinstance(text, str) else text)
 
 
-def items_of(*chunks, formats=(), sift=sift):
-    splitter, decoder = LineSplitter(), Decoder(DecoderState(), formats)
+def items_of(*chunks, formats=(), prefilter=prefilter):
+    splitter, decoder = LineSplitter(), Parser(ParserState(), formats)
     blocks = [splitter.feed(chunk.encode() if isinstance(chunk, str) else chunk) for chunk in chunks]
-    return [item for block in (*blocks, splitter.flush()) for items in decoder.decode(sift(block)) for item in items]
+    return [
+        item for block in (*blocks, splitter.flush()) for items in decoder.decode(prefilter(block)) for item in items
+    ]
 
 
 def events_of(*chunks, formats=()):
@@ -129,7 +131,7 @@ class Watch:
     def write(self, text, after_seconds=0.0, stream=0):
         self.now += after_seconds
         data = text.encode() if isinstance(text, str) else text
-        lines, arrival = sift(self._splitters[stream].feed(data)), Arrival(self.now, len(data), live=True)
+        lines, arrival = prefilter(self._splitters[stream].feed(data)), Arrival(self.now, len(data), live=True)
         self.pipeline.feed([Piece(stream, lines, arrival, self.now)])
         return self
 

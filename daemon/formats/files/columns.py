@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from rollwatch.daemon.formats.files.cells import split
 from rollwatch.daemon.formats.files.samples import SampleKeys, sample_keys
-from rollwatch.daemon.formats.text.mappings import MAX_KEYS
+from rollwatch.daemon.formats.mappings import MAX_KEYS
 from rollwatch.processors import limits
 from rollwatch.processors.assembly.keys import layout_of
 

@@ -4,8 +4,8 @@ import re
 
 from msgspec import Struct, field
 
-from rollwatch.daemon.formats.text.errors import Errors
-from rollwatch.daemon.formats.text.prefixes import NOBODY, strip_prefix
+from rollwatch.daemon.formats.console.errors import Errors
+from rollwatch.daemon.formats.console.prefixes import NOBODY, strip_prefix
 from rollwatch.processors.events import Error
 
 _COLOURS = re.compile(r"\x1b\[[0-?]{0,64}[ -/]?[@-~]")

@@ -14,7 +14,7 @@ from rollwatch.daemon.formats.files.long_table import LongTable, Steps
 from rollwatch.daemon.formats.files.rollouts import Batches
 from rollwatch.daemon.formats.files.samples import samples_in
 from rollwatch.daemon.formats.files.wandb_history import WandbHistory
-from rollwatch.daemon.formats.text.metrics import as_metrics
+from rollwatch.daemon.formats.mappings import as_metrics
 from rollwatch.daemon.sources.lines import TOO_LONG
 from rollwatch.processors import limits
 from rollwatch.processors.assembly.items import Item, Row, Started

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from rollwatch.daemon.formats.text.mappings import MAX_KEYS, MAX_NESTING
+from rollwatch.daemon.formats.mappings import MAX_KEYS, MAX_NESTING
 from rollwatch.processors.assembly.keys import layout_of
 from rollwatch.processors.events import Fields
 

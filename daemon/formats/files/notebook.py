@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from rollwatch.daemon.formats.base import UNPARSABLE
 from rollwatch.daemon.formats.files.console import ConsoleErrors
 from rollwatch.daemon.formats.files.progress_table import ProgressTable, progress_table
-from rollwatch.daemon.formats.sieve import sift
+from rollwatch.daemon.formats.prefilter import prefilter
 from rollwatch.daemon.text import clean_text
 from rollwatch.processors.assembly.items import Ended, Item, Plan, Row, Started
 from rollwatch.processors.assembly.keys import layout_of, step_of
@@ -121,13 +121,13 @@ def _drawn(table: ProgressTable) -> _Training:
 
 def _printed(text: str) -> _Training | None:
     """What a cell printed is a console log. One row, or rows with no step, are a trial of some function."""
-    from rollwatch.daemon.formats.decoder import Decoder, DecoderState  # which lists this format
+    from rollwatch.daemon.formats.parser import Parser, ParserState  # which lists this format
 
     lines = text.replace("\r", "\n").replace("\0", "").rpartition("\n")[0]
     if not lines:
         return None
-    decoder = Decoder(DecoderState(at_start_of_file=False))
-    items = [*chain.from_iterable(decoder.decode(sift(f"{lines}\n".encode(errors="replace")))), *decoder.pause()]
+    decoder = Parser(ParserState(at_start_of_file=False))
+    items = [*chain.from_iterable(decoder.decode(prefilter(f"{lines}\n".encode(errors="replace")))), *decoder.pause()]
     rows = [item for item in items if isinstance(item, Row)]
     if sum(map(_is_a_step, rows)) < 2:
         return None

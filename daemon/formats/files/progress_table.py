@@ -4,7 +4,7 @@ from html.parser import HTMLParser
 
 from msgspec import Struct
 
-from rollwatch.daemon.formats.text import mappings
+from rollwatch.daemon.formats import mappings
 from rollwatch.processors.events import Fields
 
 _HEADINGS = {"Step": "step", "Epoch": "epoch", "Training Loss": "loss", "Validation Loss": "eval_loss"}

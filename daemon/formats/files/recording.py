@@ -9,10 +9,10 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from rollwatch.daemon.formats import mappings
 from rollwatch.daemon.formats.base import UNPARSABLE, Said
-from rollwatch.daemon.formats.text import mappings
-from rollwatch.daemon.formats.text.errors import Errors
-from rollwatch.daemon.formats.text.prefixes import NOBODY
+from rollwatch.daemon.formats.console.errors import Errors
+from rollwatch.daemon.formats.console.prefixes import NOBODY
 from rollwatch.daemon.text import clean_text
 from rollwatch.processors.assembly.items import Ended, Item, Plan, Resumed, Row, Saved, Started
 from rollwatch.processors.assembly.keys import as_step

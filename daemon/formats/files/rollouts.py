@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from msgspec import Struct, field
 
+from rollwatch.daemon.formats import mappings
 from rollwatch.daemon.formats.base import UNPARSABLE, Said
-from rollwatch.daemon.formats.dicts import Dicts
+from rollwatch.daemon.formats.console.dicts import Dicts
+from rollwatch.daemon.formats.console.prefixes import NOBODY
 from rollwatch.daemon.formats.files.samples import Sample, sample_keys, samples_in
-from rollwatch.daemon.formats.text import mappings
-from rollwatch.daemon.formats.text.prefixes import NOBODY
 from rollwatch.daemon.sources.lines import TOO_LONG
 from rollwatch.daemon.text import clean_text
 from rollwatch.processors import limits

@@ -7,8 +7,8 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from rollwatch.daemon.formats.dicts import Dicts
-from rollwatch.daemon.formats.text import mappings
+from rollwatch.daemon.formats import mappings
+from rollwatch.daemon.formats.console.dicts import Dicts
 from rollwatch.processors import limits
 from rollwatch.processors.assembly.items import Ended, Item, Plan, Saved, Started
 from rollwatch.processors.assembly.keys import layout_of

@@ -7,10 +7,10 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from rollwatch.daemon.formats import mappings
 from rollwatch.daemon.formats.files.messages import DAMAGED, Parser, Schema, parser_for
 from rollwatch.daemon.formats.files.run_config import described_by
 from rollwatch.daemon.formats.files.tracked import TrackedRows
-from rollwatch.daemon.formats.text import mappings
 from rollwatch.daemon.sources.frames import Frames
 from rollwatch.processors import limits
 from rollwatch.processors.assembly.items import Item

@@ -6,10 +6,10 @@ its `_state`. Every line has the `_step` that W&B had reached, so the last one s
 
 from msgspec import Struct, field
 
+from rollwatch.daemon.formats import mappings
 from rollwatch.daemon.formats.base import Said
 from rollwatch.daemon.formats.files.run_config import settings_of
 from rollwatch.daemon.formats.files.wandb_history import WandbHistory
-from rollwatch.daemon.formats.text import mappings
 from rollwatch.processors.assembly.items import Ended, Item, Plan
 from rollwatch.processors.assembly.keys import as_step
 from rollwatch.processors.events import Error, Recognised

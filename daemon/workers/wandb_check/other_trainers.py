@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from rollwatch.daemon.formats import mappings
 from rollwatch.daemon.formats.files.wandb_history import WandbHistory
-from rollwatch.daemon.formats.text import mappings
 from rollwatch.daemon.workers.wandb_check.history import Figure, History, Score, Validation
 from rollwatch.processors.assembly.items import Row
 from rollwatch.processors.assembly.keys import as_number, layout_of

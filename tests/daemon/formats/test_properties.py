@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rollwatch.daemon.cli.demo import toy_steps
-from rollwatch.daemon.formats.sieve import unsifted
+from rollwatch.daemon.formats.prefilter import unfiltered
 from rollwatch.exporters import dashboard
 from rollwatch.exporters.views import to_json
 from tests.support.logs import FINISHED, TRACEBACK, Watch, bar, events_of, items_of, trl, verl
@@ -97,4 +97,4 @@ def test_the_fast_path_gives_the_same_rows_as_the_plain_one(log):
         """512 is 512.0, and NaN is itself."""
         return type(item), json.loads(json.dumps(msgspec.to_builtins(item)), parse_int=float, parse_constant=str)
 
-    assert list(map(comparable, items_of(log))) == list(map(comparable, items_of(log, sift=unsifted)))
+    assert list(map(comparable, items_of(log))) == list(map(comparable, items_of(log, prefilter=unfiltered)))

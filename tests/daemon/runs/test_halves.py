@@ -6,7 +6,7 @@ import pytest
 
 import rollwatch
 from rollwatch.daemon.cli import main
-from rollwatch.daemon.formats import dicts
+from rollwatch.daemon.formats.console import dicts
 from rollwatch.daemon.runs import halves
 from tests.support.logs import TRACEBACK, bar, collapsed, trl
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from rollwatch.daemon.formats.text import mappings
+from rollwatch.daemon.formats import mappings
 from tests.support.files import json_lines, read, records, rewrite, training
 from tests.support.logs import Watch, trl
 

@@ -1,0 +1,1 @@
+"""Formats of the lines that trainers, launchers and schedulers print."""

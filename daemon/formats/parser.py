@@ -1,0 +1,221 @@
+"""Turns one stream's lines into rows and marks: it takes off prefixes and bars, and offers the rest to each format."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from msgspec import Struct, field
+
+from rollwatch.daemon.formats.base import DocumentFormat, LineFormat
+from rollwatch.daemon.formats.console import bars
+from rollwatch.daemon.formats.console.completions import Completions
+from rollwatch.daemon.formats.console.configs import Configs
+from rollwatch.daemon.formats.console.custom import OUT_OF_TIME, CustomFormat, Pattern, meanings_of
+from rollwatch.daemon.formats.console.dicts import Dicts
+from rollwatch.daemon.formats.console.errors import Errors
+from rollwatch.daemon.formats.console.freeform import Loop
+from rollwatch.daemon.formats.console.milestones import EndMarkers, Milestones
+from rollwatch.daemon.formats.console.prefixes import NOBODY, Speaker, strip_prefix
+from rollwatch.daemon.formats.console.slime import Slime
+from rollwatch.daemon.formats.console.verl import Verl
+from rollwatch.daemon.formats.files.table import DOCUMENT_FORMATS, FRAME_FORMATS
+from rollwatch.daemon.formats.prefilter import Filtered, Line, Numbers, numbers_in
+from rollwatch.daemon.formats.trimode import MARK, TriMode
+from rollwatch.daemon.sources.frames import Frames
+from rollwatch.daemon.sources.lines import TOO_LONG
+from rollwatch.processors.assembly.items import Bar, Item, Saved, Wiped
+from rollwatch.processors.events import Skipped
+from rollwatch.processors.trimode.events import RankRouting
+
+LINE_FORMATS: dict[str, type[LineFormat]] = {
+    "configs": Configs,  # first, since verl's settings begin as a dict does
+    "dicts": Dicts,
+    "verl": Verl,
+    "slime": Slime,
+    "completions": Completions,
+    "end_markers": EndMarkers,
+    "milestones": Milestones,
+    "errors": Errors,  # last, since it follows a traceback through whatever no other format wants
+}
+
+
+_LINES_AT_ONCE = 128  # so that their items are still in the CPU's cache when they are judged
+_MOST_PREFIXES = 64
+_SHORTEST_WIPE = 11
+_TOO_LONG = TOO_LONG.decode()
+_TRIMODE_MARK = MARK.decode()
+_WIPED = Wiped()
+
+if TYPE_CHECKING:
+    Formats = Any
+else:
+    Formats = msgspec.defstruct(
+        "Formats",
+        [
+            (name, kind, field(default_factory=kind))
+            for name, kind in (DOCUMENT_FORMATS | FRAME_FORMATS | LINE_FORMATS).items()
+        ],
+        module=__name__,
+    )
+
+
+class ParserState(Struct):
+    formats: Formats = field(default_factory=Formats)
+    trimode: TriMode = field(default_factory=TriMode)
+    loop: Loop = field(default_factory=Loop)
+    at_start_of_file: bool = True
+    document: str | None = None  # the format that has claimed this file
+    prefix_times: tuple[str, str] | None = None
+    trainer_times: tuple[str, str] | None = None
+
+    def time_range(self) -> tuple[str, str] | None:
+        return self.trainer_times or self.prefix_times
+
+
+class Parser:
+    """With `on_error`, a bug in a format costs one line. Without it, the bug is raised."""
+
+    def __init__(
+        self,
+        state: ParserState,
+        customs: Sequence[CustomFormat] = (),
+        on_error: Callable[[Exception], None] | None = None,
+    ) -> None:
+        self.state = state
+        state.loop.meanings = state.formats.dicts.meanings = meanings_of(customs)
+        self._on_error = on_error
+        self._documents: dict[str, DocumentFormat] = {name: getattr(state.formats, name) for name in DOCUMENT_FORMATS}
+        self._patterns = [Pattern(custom.pattern) for custom in customs if custom.pattern is not None]
+        formats: list[LineFormat] = [*self._patterns, *(getattr(state.formats, name) for name in LINE_FORMATS)]
+        self._readers = [one.read for one in formats]
+        self._reads_loops = not self._patterns  # a user's pattern says which lines are records
+        self._bar: Bar | None = None
+        self._items: list[Item] = []
+
+    def begin_file(self) -> None:
+        self.state.at_start_of_file, self.state.document = True, None
+
+    def pause(self, may_go_on: bool = False) -> Sequence[Item]:
+        """The stream has ended, or has stopped growing for now."""
+        state = self.state
+        return (state.loop if state.document is None else self._documents[state.document]).pause(may_go_on)
+
+    def decode(self, filtered: Filtered) -> Iterator[list[Item]]:
+        """The block's items, a few at a time."""
+        lines = iter(filtered.lines)
+        while batch := list(islice(lines, _LINES_AT_ONCE)):
+            yield self._decode_lines(batch)
+        if (edges := filtered.edges) is not None:
+            if edges.times:
+                self.state.trainer_times = (self.state.trainer_times or edges.times)[0], edges.times[1]
+            if edges.sync_points.points:
+                yield [edges.sync_points]
+
+    def _decode_lines(self, lines: list[Line]) -> list[Item]:
+        state, items = self.state, self._items
+        for line in lines:
+            try:
+                if type(line) is RankRouting:
+                    items.append(line)
+                elif isinstance(line, bytes):
+                    self._decode_line(line[:-1].decode("utf-8", "replace"))
+                elif isinstance(line, Frames):
+                    items += getattr(state.formats, line.kind).read(line)
+                elif type(line) is not Bar and type(line) is not Numbers:
+                    items += state.trimode.place(line)
+                elif state.at_start_of_file or state.document or self._patterns:
+                    self._decode_line(line.text)  # here it may mean something else
+                elif type(line) is Bar:
+                    self._add_bar(line)
+                else:
+                    self._add_numbers(line, None)
+            except Exception as error:
+                if self._on_error is None:
+                    raise
+                self._on_error(error)
+        self._items = []
+        return items
+
+    def _decode_line(self, line: str) -> None:
+        state = self.state
+        is_in_document = (state.at_start_of_file or state.document) and not line.startswith(_TRIMODE_MARK)
+        if is_in_document and self._as_document(line.lstrip("\ufeff")):
+            return
+        whole = line
+        line, speaker = self._bare(line)
+        if not line:
+            return
+        if line.startswith(_TRIMODE_MARK):
+            self._items += state.trimode.read(line)
+            return
+        if speaker.time:
+            state.prefix_times = (state.prefix_times or (speaker.time,))[0], speaker.time
+        if line == _TOO_LONG:
+            self._items.append(Skipped("too_long"))
+            return
+        was_hidden_from_the_prefilter = line is not whole and line[0] == "{" and not self._patterns
+        if was_hidden_from_the_prefilter and (numbers := numbers_in(line)):
+            self._add_numbers(numbers, speaker.rank)
+            return
+        for read in self._readers:
+            if (said := read(line, speaker)) is not None:
+                self._add(said)
+                if said is not OUT_OF_TIME:  # the line may still be an error, or a trainer's record
+                    return
+        if self._reads_loops and state.loop.trainer_gives != "reward":
+            self._items += state.loop.read(line, speaker)
+
+    def _add_numbers(self, line: Numbers, rank: int | None) -> None:
+        self._add(self.state.formats.dicts.read_fields(line.fields, "trainer", rank, len(line.text)))
+
+    def _add(self, said: Sequence[Item]) -> None:
+        if self.state.loop.trainer_gives != "reward":
+            self._items += self.state.loop.hear(said)
+        self._items += said
+
+    def _bare(self, line: str) -> tuple[str, Speaker]:
+        """The line without the prefixes and bars in front of it, and who printed it."""
+        speaker = NOBODY
+        for _ in range(_MOST_PREFIXES):
+            if not line or line[0] == "{" or line.startswith(_TRIMODE_MARK):
+                break
+            if line.isspace():
+                self._items += [_WIPED] if len(line) >= _SHORTEST_WIPE else []
+                return "", speaker
+            if line[3:5] != "%|" and (stripped := strip_prefix(line, speaker)):
+                line, speaker = stripped
+                continue
+            if "%" not in line:
+                break
+            if self._bar is None or not line.startswith(self._bar.text):  # else it is a redraw
+                self._bar = bars.parse(line)
+            if self._bar is not None:
+                self._add_bar(self._bar)
+                line = bars.after(self._bar, line)
+            elif (rest := bars.after_cut_bar(line)) is not None:
+                line = rest
+            else:
+                break
+        return line, speaker
+
+    def _add_bar(self, bar: Bar) -> None:
+        self._items += (Saved(), bar) if bar.title and bars.has_saved_the_model(bar) else (bar,)
+        if self.state.loop.trainer_gives != "reward" and self._reads_loops and "=" in bar.text:
+            self._items += self.state.loop.read_bar(bar)
+
+    def _as_document(self, line: str) -> bool:
+        """Whether the line belongs to a file that is one document."""
+        state, said = self.state, None
+        if state.document is not None:
+            said = self._documents[state.document].read(line)
+        elif not line.strip() or line.startswith(("```", "//")):
+            return True
+        else:
+            state.at_start_of_file = False
+            claims = ((name, document.open(line)) for name, document in self._documents.items())
+            state.document, said = next((claim for claim in claims if claim[1] is not None), (None, None))
+        if said is None:
+            state.document = None
+        self._items += said or ()
+        return said is not None

@@ -1,0 +1,88 @@
+"""Cuts a block into lines, drops those that nobody wants, and reads the commonest of the rest.
+
+It is only a short cut: the decoder makes the same items of `unfiltered(block)`, and a test holds it to that.
+It keeps no state.
+"""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from io import BytesIO
+from typing import Any, final
+
+from msgspec import Struct
+
+from rollwatch.daemon.formats import mappings, trimode
+from rollwatch.daemon.formats.console import bars
+from rollwatch.daemon.formats.trimode import MARK, Diagnostic, Edges, edges_of
+from rollwatch.daemon.sources.frames import Frames, frames_in
+from rollwatch.processors.assembly.items import Bar
+
+_COLOURS = re.compile(rb"\x1b\[[0-?]*[ -/]*[@-~]")
+_BRACE, _NEWLINE = b"{\n"
+_LONGEST_BAR = 1024
+TAIL_BYTES = 8192
+
+
+@final
+class Numbers(Struct, frozen=True, gc=False):
+    """A line that is a dict of numbers, and nothing else."""
+
+    text: str
+    fields: dict[str, Any]
+
+
+Line = bytes | Bar | Numbers | Diagnostic | Frames  # bytes are still to be read, and end with their newline
+
+
+class Filtered(Struct, frozen=True):
+    lines: Iterable[Line]
+    size_bytes: int
+    edges: Edges | None = None
+    tail: bytes = b""  # the end of the block, without colours, to show after a crash
+
+
+def prefilter(block: bytes) -> Filtered:
+    size_bytes = len(block)
+    if frames := frames_in(block):
+        return Filtered([frames], size_bytes)
+    if b"\x1b" in block:
+        block = _COLOURS.sub(b"", block)
+    if MARK not in block:
+        return Filtered(filter(None, map(_read, BytesIO(block))), size_bytes, tail=block[-TAIL_BYTES:])
+    lines = [
+        trimode.parse(line) if line[:6] == MARK else _read(line)
+        for line in BytesIO(block)
+        # Two comparisons test a prefix in half the time of `startswith`. The one debug line that we want holds a dict.
+        if not b"[OPSD-DEBUG]" < line < b"[OPSD-DEBUG^" or _BRACE in line
+    ]
+    return Filtered(filter(None, lines), size_bytes, edges_of(block), block[-TAIL_BYTES:])
+
+
+def unfiltered(block: bytes) -> Filtered:
+    """Every line, left for the decoder."""
+    if frames := frames_in(block):
+        return Filtered([frames], len(block))
+    text = _COLOURS.sub(b"", block)
+    return Filtered(list(BytesIO(text)), len(block), edges_of(text) if MARK in text else None, text[-TAIL_BYTES:])
+
+
+def numbers_in(text: str) -> Numbers | None:
+    fields = mappings.parse_numbers(text)
+    return Numbers(text, fields) if fields and "log_history" not in fields else None
+
+
+def _read(line: bytes) -> Line | None:
+    first = line[0]
+    if first == _BRACE:
+        return numbers_in(line[:-1].decode("utf-8", "replace")) or line
+    if line[3:5] == b"%|" and len(line) < _LONGEST_BAR:
+        return _lone_bar(line) or line
+    return None if first == _NEWLINE else line
+
+
+@lru_cache(maxsize=1)  # every other bar is a redraw of the one before
+def _lone_bar(line: bytes) -> Bar | None:
+    text = line.decode("utf-8", "replace").rstrip(" \n")
+    bar = bars.parse(text)
+    return bar if bar and bar.text == text else None

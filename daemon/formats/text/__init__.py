@@ -1,1 +1,0 @@
-"""What every text format needs: prefixes, progress bars, printed dicts and errors."""

@@ -1,1 +1,0 @@
-"""TriMode's `[OPSD-*]` lines."""
