@@ -28,3 +28,9 @@ def removed_from(lines: bytes) -> bytes:
     for secret in (one.encode(errors="surrogateescape") for one in _secrets):
         lines = lines.replace(secret, b"*" * len(secret))
     return lines
+
+
+def removed_from_each(records: list[bytes]) -> list[bytes]:
+    """Do the same for a binary file's records, which are many and small."""
+    whole = b"".join(records) if _secrets else b""
+    return records if removed_from(whole) == whole else list(map(removed_from, records))

@@ -143,8 +143,8 @@ def _pattern_setting(source: str) -> Iterator[str]:
         return
     blocks, size_bytes = [], 0
     for block, _ in read_whole(source):
-        blocks.append(unfiltered(block).lines)
-        if (size_bytes := size_bytes + len(block)) > _BYTES_LOOKED_AT:
+        blocks.append((filtered := unfiltered(block)).lines)
+        if (size_bytes := size_bytes + filtered.size_bytes) > _BYTES_LOOKED_AT:
             break
     lines = (line.decode(errors="replace") for line in chain.from_iterable(blocks) if isinstance(line, bytes))
     if found := unread.commonest(lines):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from rollwatch.daemon.formats.console.prefixes import Speaker
-from rollwatch.daemon.sources.frames import Frames
+from rollwatch.daemon.sources.binary import Frames
 from rollwatch.processors.assembly.items import Item
 from rollwatch.processors.events import Skipped
 

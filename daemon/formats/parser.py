@@ -22,8 +22,8 @@ from rollwatch.daemon.formats.console.verl import Verl
 from rollwatch.daemon.formats.files.table import DOCUMENT_FORMATS, FRAME_FORMATS
 from rollwatch.daemon.formats.prefilter import Filtered, Line, Numbers, numbers_in
 from rollwatch.daemon.formats.trimode import MARK, TriMode
-from rollwatch.daemon.sources.frames import Frames
-from rollwatch.daemon.sources.lines import TOO_LONG
+from rollwatch.daemon.sources.binary import Frames
+from rollwatch.daemon.sources.framing import TOO_LONG
 from rollwatch.processors.assembly.items import Bar, Item, Saved, Wiped
 from rollwatch.processors.events import Skipped
 from rollwatch.processors.trimode.events import RankRouting

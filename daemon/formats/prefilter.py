@@ -15,7 +15,8 @@ from msgspec import Struct
 from rollwatch.daemon.formats import mappings, trimode
 from rollwatch.daemon.formats.console import bars
 from rollwatch.daemon.formats.trimode import MARK, Diagnostic, Edges, edges_of
-from rollwatch.daemon.sources.frames import Frames, frames_in
+from rollwatch.daemon.sources.binary import Frames
+from rollwatch.daemon.sources.framing import Block
 from rollwatch.processors.assembly.items import Bar
 
 _COLOURS = re.compile(rb"\x1b\[[0-?]*[ -/]*[@-~]")
@@ -42,10 +43,10 @@ class Filtered(Struct, frozen=True):
     tail: bytes = b""  # the end of the block, without colours, to show after a crash
 
 
-def prefilter(block: bytes) -> Filtered:
+def prefilter(block: Block) -> Filtered:
+    if isinstance(block, Frames):
+        return Filtered([block], sum(map(len, block.payloads)))
     size_bytes = len(block)
-    if frames := frames_in(block):
-        return Filtered([frames], size_bytes)
     if b"\x1b" in block:
         block = _COLOURS.sub(b"", block)
     if MARK not in block:
@@ -59,10 +60,10 @@ def prefilter(block: bytes) -> Filtered:
     return Filtered(filter(None, lines), size_bytes, edges_of(block), block[-TAIL_BYTES:])
 
 
-def unfiltered(block: bytes) -> Filtered:
+def unfiltered(block: Block) -> Filtered:
     """Every line, left for the decoder."""
-    if frames := frames_in(block):
-        return Filtered([frames], len(block))
+    if isinstance(block, Frames):
+        return prefilter(block)
     text = _COLOURS.sub(b"", block)
     return Filtered(list(BytesIO(text)), len(block), edges_of(text) if MARK in text else None, text[-TAIL_BYTES:])
 

@@ -4,7 +4,6 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from typing import NamedTuple
 
-from rollwatch.daemon import own_secrets
 from rollwatch.daemon.formats.prefilter import Filtered, prefilter
 from rollwatch.daemon.runs.pipeline import Piece, Pipeline
 from rollwatch.daemon.sources import places
@@ -50,4 +49,4 @@ def last_written(stream: str) -> float | None:
 def _sifted(stream: str, chunk_bytes: int) -> Generator[Read, None, None]:
     for path in places.files_of(stream):
         for number, (block, file_bytes) in enumerate(read_whole(path, chunk_bytes)):
-            yield Read(prefilter(own_secrets.removed_from(block)), file_bytes, begins_file=not number)
+            yield Read(prefilter(block), file_bytes, begins_file=not number)

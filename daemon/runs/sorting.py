@@ -13,7 +13,7 @@ from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.formats.files.csv_table import parts_in
 from rollwatch.daemon.runs.previews import shows_training
 from rollwatch.daemon.sources import places
-from rollwatch.daemon.sources.whole import read_whole
+from rollwatch.daemon.sources.whole import read_lines, read_whole
 
 _HEAD_BYTES = 256 * 2**10
 _HOLDS_A_COMPLETION = re.compile(rb'"(?:output|completion|response)"\s*:')
@@ -40,13 +40,13 @@ def _is_a_log(path: str, config: Config) -> bool:
 
 
 def _parts_of(path: str) -> list[str]:
-    lines = (line.decode(errors="replace") for block, _ in read_whole(path) for line in block.splitlines())
     with suppress(UserError):
-        return parts_in(lines)
+        return parts_in(read_lines(path))
     return []
 
 
 def _head(path: str) -> bytes:
     with suppress(UserError):
-        return next(read_whole(path, _HEAD_BYTES))[0]
+        block, _ = next(read_whole(path, _HEAD_BYTES))
+        return block if isinstance(block, bytes) else b""
     return b""

@@ -21,12 +21,11 @@ from rollwatch.daemon.service.turns import Turns
 from rollwatch.daemon.service.watched import WatchedRun, open_streams
 from rollwatch.daemon.service.workings import conditions_of
 from rollwatch.daemon.sources.discovery import is_excluded
-from rollwatch.daemon.sources.files import Followed, Poller, in_turn
 from rollwatch.daemon.sources.open_file import Fingerprint
 from rollwatch.daemon.sources.pipes import STDIN, stream_name
 from rollwatch.daemon.sources.places import path_of
+from rollwatch.daemon.sources.poller import BlockingPool, Followed, Poller, in_turn
 from rollwatch.daemon.sources.scanner import Found
-from rollwatch.daemon.sources.threads import BlockingPool
 from rollwatch.daemon.sources.wandb_address import is_wandb
 from rollwatch.daemon.store.schema import RunHeader, RunOutline, StoredStream
 from rollwatch.daemon.text import clean_text

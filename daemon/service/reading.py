@@ -11,11 +11,11 @@ from rollwatch.daemon.service.surroundings import Surroundings
 from rollwatch.daemon.service.turns import Turns
 from rollwatch.daemon.service.watched import WatchedRun
 from rollwatch.daemon.sources import places
-from rollwatch.daemon.sources.files import FileSource, Followed, Poller
-from rollwatch.daemon.sources.follower import Follower
+from rollwatch.daemon.sources.file import Follower
+from rollwatch.daemon.sources.file_series import SeriesFollower
 from rollwatch.daemon.sources.past import open_past
 from rollwatch.daemon.sources.pipes import STDIN, JournalSource, StdinSource, stream_name
-from rollwatch.daemon.sources.series import SeriesFollower
+from rollwatch.daemon.sources.poller import FileSource, Followed, Poller
 from rollwatch.daemon.store.schema import StoredStream
 
 _HUNG_SECONDS = 60.0

@@ -19,7 +19,7 @@ from rollwatch.daemon.service.standing import as_behind, with_acknowledgements
 from rollwatch.daemon.service.surroundings import Surroundings
 from rollwatch.daemon.service.unsaved import Unsaved
 from rollwatch.daemon.service.workings import Rest, Workings
-from rollwatch.daemon.sources.reading import Reading
+from rollwatch.daemon.sources.framing import Reading
 from rollwatch.daemon.store.chunks import Chunk
 from rollwatch.daemon.store.schema import (
     Acknowledgement,
@@ -29,6 +29,8 @@ from rollwatch.daemon.store.schema import (
     RunOutline,
     StoredRun,
     StoredStream,
+    as_journal_block,
+    block_in_journal,
 )
 from rollwatch.processors.events import Arrival, Event, Skipped
 from rollwatch.processors.incidents.alerts import AlertBook
@@ -350,7 +352,7 @@ class WatchedRun:
             return None
         return JournalPart(
             stream=number,
-            block=own_secrets.removed_from(reading.block),
+            block=as_journal_block(reading.block),
             size_bytes=reading.size_bytes,
             time=None if not has_arrived else now if is_live else min(reading.written_at or now, now),
             is_live=is_live,
@@ -373,9 +375,8 @@ class WatchedRun:
             if part.time is not None:
                 arrival = Arrival(part.time, part.size_bytes, part.is_live)
                 header.active_at, header.is_retired = max(header.active_at, part.time), False
-            pieces.append(
-                Piece(part.stream, prefilter(part.block), arrival, part.written_at, part.begins_file, part.has_more)
-            )
+            lines = prefilter(block_in_journal(part.block))
+            pieces.append(Piece(part.stream, lines, arrival, part.written_at, part.begins_file, part.has_more))
         self.pipeline.feed(pieces)
         self.pipeline.apply(*[Skipped("cut_short")] * sum(part.lines_cut for part in parts))
 

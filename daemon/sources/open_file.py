@@ -13,7 +13,7 @@ from zlib import crc32
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
-from rollwatch.daemon.sources.lines import LineSplitter
+from rollwatch.daemon.sources.framing import LineSplitter
 
 _HASHED_BYTES = 1024
 _NUL_GAP = b"\0" * 16  # longer than any run of NULs in UTF-16 or UTF-32 text

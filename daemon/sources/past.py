@@ -7,11 +7,11 @@ from contextlib import ExitStack, suppress
 from msgspec import msgpack
 
 from rollwatch.daemon.sources import rotation
-from rollwatch.daemon.sources.follower import FileCursor
-from rollwatch.daemon.sources.lines import LineSplitter
+from rollwatch.daemon.sources.file import FileCursor
+from rollwatch.daemon.sources.file_series import SeriesCursor
+from rollwatch.daemon.sources.framing import Block, LineSplitter
 from rollwatch.daemon.sources.open_file import Fingerprint, open_if_fits
 from rollwatch.daemon.sources.places import is_series, path_of
-from rollwatch.daemon.sources.series import SeriesCursor
 from rollwatch.daemon.sources.whole import CHUNK_BYTES
 
 PastFile = tuple[int, int]  # a descriptor, and how many of its bytes were read
@@ -54,7 +54,7 @@ def open_latest(stream: str, cursor: bytes, stack: ExitStack) -> list[PastFile]:
     return []
 
 
-def read_past(files: list[PastFile]) -> Iterator[tuple[bytes, int]]:
+def read_past(files: list[PastFile]) -> Iterator[tuple[Block, int]]:
     """Blocks of whole lines, each with the number of bytes that it took."""
     for fd, size in files:
         splitter = LineSplitter()

@@ -11,9 +11,8 @@ import aiofiles
 import msgspec
 from msgspec import Meta, Struct, field
 
-from rollwatch.daemon.sources.lines import LineSplitter
-from rollwatch.daemon.sources.reading import Reading
-from rollwatch.daemon.sources.threads import BlockingPool
+from rollwatch.daemon.sources.framing import Block, LineSplitter, Reading
+from rollwatch.daemon.sources.poller import BlockingPool
 from rollwatch.processors.masking import excerpt
 
 STDIN = "-"
@@ -178,7 +177,8 @@ class JournalSource:
         self._entries, self._started_at = LineSplitter(encoding="utf-8"), time.time()
         return self._journalctl
 
-    def _reading(self, entries: bytes, *, is_quiet: bool) -> Reading:
+    def _reading(self, entries: Block, *, is_quiet: bool) -> Reading:
+        assert isinstance(entries, bytes)  # its splitter has a codec from the start
         text, written_at, unreadable = bytearray(), None, 0
         for line in filter(None, entries.splitlines()):
             try:

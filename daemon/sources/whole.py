@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from rollwatch.daemon.errors import UserError
-from rollwatch.daemon.sources.lines import LineSplitter
+from rollwatch.daemon.sources.framing import Block, LineSplitter
 
 STDIN = "-"
 CHUNK_BYTES = 512 * 2**10
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
-def read_whole(path: str, chunk_bytes: int = CHUNK_BYTES) -> Iterator[tuple[bytes, int]]:
-    """Blocks of whole lines, each with the number of the file's bytes that it took."""
+def read_whole(path: str, chunk_bytes: int = CHUNK_BYTES) -> Iterator[tuple[Block, int]]:
+    """Yield the blocks of a file, each with the number of the file's bytes that it took."""
     splitter, position = LineSplitter(), 0
     try:
         with open(0 if path == STDIN else path, "rb", closefd=path != STDIN) as file:
@@ -28,6 +28,13 @@ def read_whole(path: str, chunk_bytes: int = CHUNK_BYTES) -> Iterator[tuple[byte
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
     yield splitter.flush(), 0
+
+
+def read_lines(path: str) -> Iterator[str]:
+    """Yield the lines of a file, without their newlines. A binary file has none."""
+    for block, _ in read_whole(path):
+        if isinstance(block, bytes):
+            yield from (line.decode(errors="replace") for line in block.splitlines())
 
 
 def written_at(path: str) -> float | None:

@@ -6,12 +6,14 @@ and `tests/daemon/store/test_schema.py` fails until it has them.
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, msgpack
 
 from rollwatch.daemon.config.jobs import Trigger
-from rollwatch.daemon.sources.follower import FileCursor
+from rollwatch.daemon.sources.binary import Frames
+from rollwatch.daemon.sources.file import FileCursor
+from rollwatch.daemon.sources.file_series import SeriesCursor
+from rollwatch.daemon.sources.framing import Block
 from rollwatch.daemon.sources.pipes import JournalCursor
-from rollwatch.daemon.sources.series import SeriesCursor
 from rollwatch.daemon.store.chunks import Chunk, ChunkColumn, ChunkDirectory
 from rollwatch.exporters.chat import Notification
 from rollwatch.exporters.views import JobView
@@ -241,6 +243,19 @@ class JournalPart(Struct, frozen=True, omit_defaults=True):
     has_more: bool = False
     lines_cut: int = 0
     cursor: bytes | None = None  # None if it has not moved
+
+
+_HOLDS_FRAMES = b"\0\0"  # no block of lines begins so
+
+
+def as_journal_block(block: Block) -> bytes:
+    return block if isinstance(block, bytes) else _HOLDS_FRAMES + msgpack.encode(block)
+
+
+def block_in_journal(stored: bytes) -> Block:
+    """Return the lines, or the binary records, that a `JournalPart` holds."""
+    packed = stored.removeprefix(_HOLDS_FRAMES)
+    return msgpack.decode(packed, type=Frames) if stored.startswith(_HOLDS_FRAMES) else stored
 
 
 class StoredLetter(Struct, frozen=True):

@@ -5,10 +5,10 @@ import sqlite3
 
 from msgspec import msgpack
 
-from rollwatch.daemon.sources.follower import FileCursor
+from rollwatch.daemon.sources.file import FileCursor
+from rollwatch.daemon.sources.file_series import SeriesCursor
 from rollwatch.daemon.sources.pipes import JournalCursor, stream_name
 from rollwatch.daemon.sources.places import is_series
-from rollwatch.daemon.sources.series import SeriesCursor
 from rollwatch.daemon.store.schema import STORED, JournalPart, StoredRun, StoredStream
 
 

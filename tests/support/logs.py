@@ -12,7 +12,7 @@ from rollwatch.daemon.formats.prefilter import prefilter
 from rollwatch.daemon.runs import saving
 from rollwatch.daemon.runs.pipeline import Piece, Pipeline, PipelineState, Stream
 from rollwatch.daemon.runs.replay import Replayed
-from rollwatch.daemon.sources.lines import LineSplitter
+from rollwatch.daemon.sources.framing import LineSplitter
 from rollwatch.daemon.store import history
 from rollwatch.daemon.store.chunks import pack
 from rollwatch.daemon.store.schema import Announced, RunHeader, StoredRun, StoredStream

@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from rollwatch.daemon.formats import mappings
-from rollwatch.daemon.sources.lines import MAX_LINE_BYTES
+from rollwatch.daemon.sources.framing import MAX_LINE_BYTES
 
 csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE_BYTES))
 

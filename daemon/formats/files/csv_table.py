@@ -15,7 +15,7 @@ from rollwatch.daemon.formats.files.rollouts import Batches
 from rollwatch.daemon.formats.files.samples import samples_in
 from rollwatch.daemon.formats.files.wandb_history import WandbHistory
 from rollwatch.daemon.formats.mappings import as_metrics
-from rollwatch.daemon.sources.lines import TOO_LONG
+from rollwatch.daemon.sources.framing import TOO_LONG
 from rollwatch.processors import limits
 from rollwatch.processors.assembly.items import Item, Row, Started
 from rollwatch.processors.assembly.keys import as_step, layout_of

@@ -11,7 +11,7 @@ from rollwatch.daemon.formats.base import UNPARSABLE, Said
 from rollwatch.daemon.formats.files.curves import MOST_STEPS, TooLongError, lists_in, steps_in
 from rollwatch.daemon.formats.files.notebook import Notebook
 from rollwatch.daemon.formats.files.state_file import HISTORY, StateFile
-from rollwatch.daemon.sources.lines import TOO_LONG
+from rollwatch.daemon.sources.framing import TOO_LONG
 from rollwatch.daemon.text import clean_text
 from rollwatch.processors.assembly.items import Item
 from rollwatch.processors.assembly.keys import as_step, layout_of

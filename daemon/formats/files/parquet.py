@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from rollwatch.daemon.formats.files.rollouts import Batches
 from rollwatch.daemon.formats.files.samples import sample_keys, samples_in
-from rollwatch.daemon.sources.frames import Frames
+from rollwatch.daemon.sources.binary import Frames
 from rollwatch.processors.assembly.items import Item
 from rollwatch.processors.events import Unreadable
 

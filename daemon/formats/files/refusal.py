@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from rollwatch.daemon.sources.frames import Frames
+from rollwatch.daemon.sources.binary import Frames
 from rollwatch.processors.events import Unreadable
 
 

@@ -10,7 +10,7 @@ from rollwatch.daemon.formats.base import UNPARSABLE, Said
 from rollwatch.daemon.formats.console.dicts import Dicts
 from rollwatch.daemon.formats.console.prefixes import NOBODY
 from rollwatch.daemon.formats.files.samples import Sample, sample_keys, samples_in
-from rollwatch.daemon.sources.lines import TOO_LONG
+from rollwatch.daemon.sources.framing import TOO_LONG
 from rollwatch.daemon.text import clean_text
 from rollwatch.processors import limits
 from rollwatch.processors.assembly.items import Completion, Item, Row

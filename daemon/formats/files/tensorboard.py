@@ -11,7 +11,7 @@ from rollwatch.daemon.formats import mappings
 from rollwatch.daemon.formats.files.messages import DAMAGED, Parser, Schema, parser_for
 from rollwatch.daemon.formats.files.run_config import described_by
 from rollwatch.daemon.formats.files.tracked import TrackedRows
-from rollwatch.daemon.sources.frames import Frames
+from rollwatch.daemon.sources.binary import Frames
 from rollwatch.processors import limits
 from rollwatch.processors.assembly.items import Item
 from rollwatch.processors.assembly.keys import as_step

@@ -11,7 +11,7 @@ from rollwatch.daemon.formats.files.console import ConsoleErrors
 from rollwatch.daemon.formats.files.messages import DAMAGED, Parser, Schema, parser_for
 from rollwatch.daemon.formats.files.run_config import described_by
 from rollwatch.daemon.formats.files.wandb_history import WandbHistory
-from rollwatch.daemon.sources.frames import Frames
+from rollwatch.daemon.sources.binary import Frames
 from rollwatch.processors import limits
 from rollwatch.processors.assembly.items import Ended, Item
 from rollwatch.processors.events import Error, Fields

@@ -52,7 +52,7 @@ logs = st.lists(st.sampled_from(PIECES), min_size=1, max_size=6).map("".join)
 
 
 @settings(max_examples=150)
-@given(logs, st.sampled_from(["utf-8", "utf-16", "utf-16-be"]), st.lists(st.floats(0, 1), max_size=12))
+@given(logs, st.sampled_from(["utf-8", "utf-16", "utf-32"]), st.lists(st.floats(0, 1), max_size=12))
 def test_any_chunking_gives_the_same_events(log, encoding, cuts):
     data = log.encode(encoding)
     edges = [0, *sorted(int(cut * len(data)) for cut in cuts), len(data)]

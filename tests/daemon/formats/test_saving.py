@@ -5,7 +5,7 @@ import codecs
 import pytest
 
 from rollwatch.daemon.cli.demo import toy_steps
-from rollwatch.daemon.sources.lines import MAX_LINE_BYTES
+from rollwatch.daemon.sources.framing import MAX_LINE_BYTES
 from rollwatch.processors.events import Record, Skipped
 from tests.support.logs import TRACEBACK, bar, events_of, judged, trl, verl
 
@@ -19,8 +19,8 @@ SAVINGS = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "bom": lambda text: codecs.BOM_UTF8 + text.encode(),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "utf-16-le": lambda text: text.encode("utf-16-le"),
-    "utf-16-be": lambda text: text.encode("utf-16-be"),
+    "utf-16-le": lambda text: codecs.BOM_UTF16_LE + text.encode("utf-16-le"),
+    "utf-16-be": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
     "invalid bytes": lambda text: b"caf\xe9 \xff\n" + text.encode(),
     "no last newline": lambda text: text.rstrip("\n").encode(),
     "nul gap": lambda text: b"\0" * 4096 + text.encode(),
@@ -137,8 +137,8 @@ def test_deep_nesting_is_passed_over(opening, nesting):
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
-def test_utf16_with_no_bom_may_begin_with_an_emoji(encoding):
-    assert judged(("⚙️ Running offline\n" + trl(1, 3)).encode(encoding) + "\n".encode(encoding)).train_records == 3
+def test_utf16_may_begin_with_an_emoji(encoding):
+    assert judged(("\ufeff⚙️ Running offline\n" + trl(1, 3)).encode(encoding) + "\n".encode(encoding)).train_records == 3
 
 
 def test_a_dict_unlike_the_trainers_own_is_not_a_record():

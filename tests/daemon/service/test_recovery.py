@@ -12,7 +12,7 @@ from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.logs import Faults
 from rollwatch.daemon.service.surroundings import Surroundings
 from rollwatch.daemon.service.watched import WatchedRun
-from rollwatch.daemon.sources.follower import Follower
+from rollwatch.daemon.sources.file import Follower
 from rollwatch.daemon.store.database import Database
 from rollwatch.daemon.store.schema import RunHeader, StoredStream
 from rollwatch.daemon.store.store import Store

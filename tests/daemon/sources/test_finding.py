@@ -7,9 +7,8 @@ import pytest
 
 from rollwatch.daemon.runs.naming import folders_below, name_runs
 from rollwatch.daemon.sources.discovery import find_logs
-from rollwatch.daemon.sources.files import FileSource, Poller
-from rollwatch.daemon.sources.follower import Follower
-from rollwatch.daemon.sources.threads import BlockingPool
+from rollwatch.daemon.sources.file import Follower
+from rollwatch.daemon.sources.poller import BlockingPool, FileSource, Poller
 
 
 @pytest.mark.parametrize(

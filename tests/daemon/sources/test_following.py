@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from rollwatch.daemon.sources.follower import LATE_WRITE_SECONDS, Follower
+from rollwatch.daemon.sources.file import LATE_WRITE_SECONDS, Follower
 from tests.support.logs import append
 
 BANNER = "Loading the model; this banner is the same in every log.\n" * 30

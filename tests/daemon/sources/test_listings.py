@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from rollwatch.daemon.sources import listings
-from rollwatch.daemon.sources.follower import Follower
+from rollwatch.daemon.sources.file import Follower
 
 
 @pytest.fixture

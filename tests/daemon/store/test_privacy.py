@@ -7,8 +7,8 @@ import pytest
 from msgspec import msgpack
 
 from rollwatch.daemon.runs import saving
-from rollwatch.daemon.sources.follower import Follower
-from rollwatch.daemon.sources.frames import frames_in
+from rollwatch.daemon.sources.binary import Frames
+from rollwatch.daemon.sources.file import Follower
 from rollwatch.daemon.store.database import FILE_NAME, Changes, Database
 from rollwatch.daemon.store.schema import Announced, RunHeader, StoredStream
 from tests.support.files import event_file, history, parquet, tfrecord, wandb_file
@@ -59,7 +59,7 @@ def test_a_cursor_holds_no_unfinished_input_and_a_restart_anywhere_loses_none(tm
             cursor = readings[-1].cursor
             assert TOKEN[:8].encode() not in cursor
             for block in (one.block for one in readings):
-                got += frames.payloads + [None] * frames.damaged if (frames := frames_in(block)) else block.splitlines()
+                got += block.payloads + [None] * block.damaged if isinstance(block, Frames) else block.splitlines()
         return got
 
     data = FILES[kind]()

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import msgpack
 
-from rollwatch.daemon.sources.lines import LineSplitter
+from rollwatch.daemon.sources.framing import LineSplitter
 from tests.support import files
 from tests.support.files import read, records, training
 from tests.support.logs import Watch, append

@@ -3,8 +3,8 @@ import sys
 import pytest
 
 from rollwatch.daemon.formats.files.rollouts import RolloutLines
-from rollwatch.daemon.sources import parquet_file
-from rollwatch.daemon.sources.lines import LineSplitter
+from rollwatch.daemon.sources import binary
+from rollwatch.daemon.sources.framing import LineSplitter
 from rollwatch.processors.assembly.items import Row
 from tests.support.files import in_pieces, json_lines, parquet, read, records, rewrite, rows_of, samples
 from tests.support.logs import Watch, items_of
@@ -148,5 +148,5 @@ def test_a_parquet_file_that_cannot_be_read_says_why(monkeypatch):
     assert "100,000 rows" in why_not(parquet(TRL * 25_001))
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     assert "pip install pyarrow" in why_not(whole)
-    monkeypatch.setattr(parquet_file, "MAX_PARQUET_BYTES", len(whole) - 1)
+    monkeypatch.setattr(binary, "MAX_PARQUET_BYTES", len(whole) - 1)
     assert "larger than" in why_not(whole) and rows_of(whole) == []

@@ -9,7 +9,7 @@ import zipfile
 import pytest
 from msgspec import msgpack
 
-from rollwatch.daemon.sources.lines import LineSplitter
+from rollwatch.daemon.sources.framing import LineSplitter
 from rollwatch.processors.events import Unreadable
 from tests.support.files import in_pieces, read, rows_of
 from tests.support.logs import items_of, trl
@@ -47,6 +47,7 @@ BINARIES = {
     "SQLite": database(),
     "pickle": pickle.dumps("\n" + LOG.decode()),
     "PDF": b"%PDF-1.7\n" + LOG,
+    "no byte-order mark": LOG.decode().encode("utf-16-be"),
     "binary file": b"\x07\x01\x02\x03" * 80 + b"\n" + LOG,
 }
 
@@ -88,7 +89,7 @@ def test_odd_text_is_still_text(opening, size):
     assert len(rows_of(*in_pieces(opening + LOG, size))) == 3
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])
 def test_a_short_first_line_does_not_wait_for_more(encoding):
     assert LineSplitter().feed("Loading\n".encode(encoding)) == b"Loading\n"
 

@@ -1,24 +1,86 @@
-"""Files as sources. They are polled, because inotify misses what other hosts write to a shared mount."""
+"""Polls files for news and reads them, off the event loop. inotify would miss what other hosts write to a mount."""
 
 import asyncio
 import math
 import os
+import queue
+import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from functools import partial
 from itertools import count
-from typing import Protocol, TypeVar
+from typing import Any, ParamSpec, Protocol, TypeVar
 
 from aiofiles.os import wrap
 
+from rollwatch.daemon.sources.framing import Reading
 from rollwatch.daemon.sources.open_file import Fingerprint
-from rollwatch.daemon.sources.reading import Reading
-from rollwatch.daemon.sources.threads import BlockingPool
 
 _PATIENCE_SECONDS = 1.0
 _SLOW_POLL_SECONDS = 2.0
 _LIVE_AT_ONCE, _RESTING_AT_ONCE = 250, 100
+_EAGER_THREADS = 4
+_IDLE_SECONDS = 30.0
 
 Item = TypeVar("Item")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+class BlockingPool(Executor):
+    """Runs calls that may never return, such as a read on a dead NFS mount.
+
+    Unlike the standard pool, it grows when its threads are stuck, and does not hold up the process's exit.
+    """
+
+    def __init__(self) -> None:
+        self._calls: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        self._threads = self._unfinished = self._finished = self._finished_before = 0
+
+    def submit(
+        self, call: Callable[Arguments, Result], /, *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Future[Result]:
+        future: Future[Result] = Future()
+        self._calls.put((future, partial(call, *args, **kwargs)))
+        with self._lock:
+            self._unfinished += 1
+            if self._threads < min(self._unfinished, _EAGER_THREADS):
+                self._add_thread()
+        return future
+
+    def relieve(self) -> None:
+        """Add threads if calls are waiting and none has finished since the last time. Call this now and then."""
+        with self._lock:
+            if self._finished == self._finished_before:
+                for _ in range(self._unfinished - self._threads):
+                    self._add_thread()
+            self._finished_before = self._finished
+
+    def _add_thread(self) -> None:
+        self._threads += 1
+        threading.Thread(target=self._work, name="reader", daemon=True).start()
+
+    def _work(self) -> None:
+        while True:
+            try:
+                future, call = self._calls.get(timeout=_IDLE_SECONDS)
+            except queue.Empty:
+                with self._lock:
+                    if self._threads > self._unfinished:
+                        self._threads -= 1
+                        return
+                continue
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(call())
+                except Exception as error:
+                    future.set_exception(error)
+            del future, call
+            with self._lock:
+                self._unfinished -= 1
+                self._finished += 1
 
 
 class Followed(Protocol):
@@ -43,7 +105,7 @@ class Listener(Protocol):
 
 
 class Poller:
-    """One thread asks every idle file for news, since waking the event loop costs far more than a `stat`."""
+    """Asks every idle file for news in one thread, since waking the event loop costs far more than a `stat`."""
 
     def __init__(self, pool: BlockingPool) -> None:
         self.pool = pool
@@ -61,11 +123,11 @@ class Poller:
             (self._resting if listener.is_resting else self._live)[follower] = listener
 
     def ignore(self, follower: Followed) -> Listener | None:
-        """Returns whoever was waiting for it."""
+        """Stop asking a file for news, and return whoever was waiting for it."""
         return self._live.pop(follower, None) or self._resting.pop(follower, None)
 
     async def sweep(self, pause: Callable[[], float]) -> None:
-        """Returns once a file has news, or has hung."""
+        """Poll until a file has news or has hung, and nudge its listener."""
         watch = _Watch(self._due)
         trip = asyncio.get_running_loop().run_in_executor(self.pool, watch.until_news, pause)
         stuck = None
@@ -87,18 +149,20 @@ class Poller:
             trip.result()
 
     def _due(self) -> list[Followed]:
-        """Past some hundreds, files take turns, so that polling costs little however many there are."""
+        """Return the files to ask. Past some hundreds they take turns, so that polling always costs little."""
         turn = next(self._turns)
         return in_turn(list(self._live), turn, _LIVE_AT_ONCE) + in_turn(list(self._resting), turn, _RESTING_AT_ONCE)
 
 
 def in_turn(items: list[Item], turn: int, most: int) -> list[Item]:
-    """At most so many of them, and in successive turns each once."""
+    """Return at most so many of them, and in successive turns each once."""
     turns = math.ceil(len(items) / most) or 1
     return items[turn % turns :: turns]
 
 
 class _Watch:
+    """One sweep, as the polling thread and the event loop share it."""
+
     def __init__(self, due: Callable[[], list[Followed]]) -> None:
         self.changed: list[Followed] = []
         self.is_called_off = False
@@ -123,6 +187,8 @@ class _Watch:
 
 
 class FileSource:
+    """Reads a followed file for the event loop."""
+
     def __init__(self, follower: Followed, poller: Poller) -> None:
         self.follower = follower
         self._poller = poller

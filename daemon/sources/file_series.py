@@ -10,8 +10,8 @@ from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
 from rollwatch.daemon.sources import places
+from rollwatch.daemon.sources.framing import Reading
 from rollwatch.daemon.sources.open_file import Fingerprint, OpenFile, ReadPosition, TruncatedError, open_log
-from rollwatch.daemon.sources.reading import Reading
 
 _FILES_WATCHED = {"tensorboard": 64}  # each rank may make an event file, though only the first is written to
 _USUAL_FILES_WATCHED = 8

@@ -13,6 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rollwatch.daemon.sources import rotation
+from rollwatch.daemon.sources.framing import Reading
 from rollwatch.daemon.sources.open_file import (
     Fingerprint,
     OpenFile,
@@ -21,7 +22,6 @@ from rollwatch.daemon.sources.open_file import (
     open_if_fits,
     open_log,
 )
-from rollwatch.daemon.sources.reading import Reading
 
 LATE_WRITE_SECONDS = 60.0
 _REWRITE_SECONDS = 0.5  # a file that is being rewritten in place is short for a moment
