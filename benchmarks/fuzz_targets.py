@@ -17,10 +17,11 @@ from benchmarks import fuzz_samples as samples
 from rollwatch.daemon.config.settings import load_config
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.formats.console.custom import UserRegex
-from rollwatch.daemon.runs import resumes
-from rollwatch.daemon.runs.launches import launches_of
-from rollwatch.daemon.sources import places
+from rollwatch.daemon.runs.grouping import group_logs, name_groups
+from rollwatch.daemon.runs.launches import Log
+from rollwatch.daemon.runs.proofs import family_of
 from rollwatch.daemon.sources.pipes import JournalSource
+from rollwatch.daemon.sources.stream_id import StreamId
 from rollwatch.daemon.workers.bundle import jsonreader
 from rollwatch.daemon.workers.bundle.convert import convert
 from rollwatch.daemon.workers.bundle.plan import make_plan
@@ -89,10 +90,11 @@ def _pattern(data: bytes) -> None:
 def _file_names(data: bytes) -> None:
     paths = ["/" + name[:_LONGEST_NAME] for name in os.fsdecode(data).replace("\0", "").split("\n")]
     paths = [os.path.normpath(path).replace("//", "/") for path in paths if path.strip("/.")]
-    for launch in launches_of(path for path in paths if path != "/"):
-        resumes._family(launch.stem)
-    for path in paths:
-        places.series_of(path)
+    streams = {StreamId.series_of(path) or StreamId(path) for path in paths if path != "/"}
+    groups = group_logs(Log(stream, stream.path) for stream in streams)
+    name_groups(groups, dict.fromkeys(streams, 0))
+    for group in groups:
+        family_of(group.launches[0])
 
 
 def _from_a_file(load: Callable[[Path], object]) -> Callable[[bytes], None]:

@@ -18,8 +18,10 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from rollwatch.daemon.config.settings import Config
-from rollwatch.daemon.formats.prefilter import prefilter
-from rollwatch.daemon.runs.pipeline import Piece, Pipeline, PipelineState, Stream
+from rollwatch.daemon.runs.ingest import Ingest, IngestState
+from rollwatch.daemon.runs.pipeline import Pipeline, PipelineState, Read
+from rollwatch.daemon.sources.framing import Reading
+from rollwatch.processors.assembly.writers import StreamInfo
 from rollwatch.processors.incidents.verdict import AlertView
 
 MOST_CRITICAL_SHARE = 0.003
@@ -133,8 +135,8 @@ def healthy_log(seed: int, steps: int) -> Iterator[str]:
 
 def alerts_of(seed: int, steps: int) -> list[AlertView]:
     lines = list(healthy_log(seed, steps))
-    pipeline = Pipeline(PipelineState("healthy", [Stream("simulated")]), Config(), keeps_history=False)
-    pipeline.feed([Piece(0, prefilter("".join(line + "\n" for line in lines).encode()))])
+    pipeline = Pipeline(PipelineState("healthy", ["simulated"], [StreamInfo()]), Config(), keeps_history=False)
+    pipeline.feed([Read(0, Ingest(IngestState()).take(Reading("".join(line + "\n" for line in lines).encode())))])
     snapshot = pipeline.snapshot()
     assert snapshot.train_records + snapshot.validation_records == len(lines)
     return snapshot.alerts

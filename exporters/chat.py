@@ -19,6 +19,7 @@ _ENDINGS: dict[Ending | None, str] = {
     "run_abandoned": "Closed because the log has been silent for a long time; the run had not recovered.",
     "run_joined": "Closed because this log turned out to be part of another run, which reports on it from now on.",
     "rule_disabled": "Closed because its rule was switched off.",
+    "withdrawn": "Closed because the run's logs have been read again, and do not show this.",
 }
 # A reader may see only the title and the colour, so only a recovery is called resolved, and only that is green.
 _CLOSINGS: dict[Ending | None, str] = {
@@ -58,14 +59,14 @@ class Notification(Struct, frozen=True, kw_only=True):
 def notification_of(
     incident: IncidentView,
     status: Status,
-    run_id: str,
+    incident_id: str,
     run: str,
     source: str,
     host: str,
     stopped_by: str | None,
     is_well: bool,
 ) -> Notification:
-    incident_id, resolved = f"{run_id}-{incident.number}", status == "resolved"
+    resolved = status == "resolved"
     stopped_by = stopped_by if resolved and incident.ending == "run_ended" else None
     return Notification(
         # An incident that was sent but never saved leaves its number to the next, which is no repeat of it.
@@ -85,6 +86,24 @@ def notification_of(
         sample=None if resolved else incident.sample,
         ending=incident.ending if resolved else None,
         stopped_by=stopped_by,
+    )
+
+
+def closing_notification(
+    incident_id: str, run: str, rule: str, severity: Severity, headline: str, ending: Ending, host: str
+) -> Notification:
+    """Tell of the end of an incident that no run has any longer."""
+    return Notification(
+        id=f"{incident_id}-{rule}-resolved",
+        incident=incident_id,
+        status="resolved",
+        run=run,
+        rule=rule,
+        severity=severity,
+        message=f"{_ENDINGS[ending]} It was: {headline.rstrip('.')}.",
+        host=host,
+        rules=[rule],
+        ending=ending,
     )
 
 

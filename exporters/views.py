@@ -73,6 +73,12 @@ def as_seen(output: str) -> str:
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
 
 
+class JobViews(Struct, frozen=True):
+    """The answer of `/api/jobs`."""
+
+    jobs: list[JobView]
+
+
 def is_muted(incident: IncidentView, mutes: Iterable[Mute]) -> bool:
     """Muting a rule covers what follows from its fault, but not the death of the run."""
     halts = _HALTS.intersection(incident.rules)

@@ -37,6 +37,10 @@ class Event(Struct, frozen=True, gc=False):
     pass
 
 
+class Observation(Event, frozen=True):
+    """What rollwatch itself saw or did, as against what a log said."""
+
+
 class Record(Event, frozen=True):
     """One training step, as soon as its first row has been read."""
 
@@ -166,7 +170,7 @@ class CheckpointDeleted(Event, frozen=True):
     path: str | None = None
 
 
-class CheckpointKept(Event, frozen=True):
+class CheckpointKept(Observation, frozen=True):
     original: str
     copy: str
 
@@ -189,7 +193,7 @@ class Sighting(Struct, frozen=True):
     lost_copy: bool = False
 
 
-class CheckpointsSeen(Event, frozen=True):
+class CheckpointsSeen(Observation, frozen=True):
     """The outcome of a look at the disk, which was taken during this attempt."""
 
     attempt: int
@@ -217,7 +221,7 @@ class Error(Event, frozen=True):
 
 
 class LastLines(Event, frozen=True):
-    """How the log ends, masked. It is sent only while an error stands."""
+    """How the log ends, masked. It is sent for a while after each error."""
 
     lines: list[str]
 
@@ -232,7 +236,7 @@ class Unreadable(Event, frozen=True):
     reason: str
 
 
-class Arrival(Event, frozen=True):
+class Arrival(Observation, frozen=True):
     """Bytes came in. While we catch up, `live` is false and `time` is when the file was last written."""
 
     time: float
@@ -240,18 +244,18 @@ class Arrival(Event, frozen=True):
     live: bool
 
 
-class Tick(Event, frozen=True):
+class Tick(Observation, frozen=True):
     """Time has passed, and everything written so far has been read."""
 
     time: float
     read_error: str | None = None
 
 
-class EndOfInput(Event, frozen=True):
+class EndOfInput(Observation, frozen=True):
     """Nothing more will come."""
 
 
-class StopRequested(Event, frozen=True):
+class StopRequested(Observation, frozen=True):
     """A job that may stop the run has begun or ended."""
 
     time: float
@@ -261,7 +265,7 @@ class StopRequested(Event, frozen=True):
     has_failed: bool = False  # so it has stopped nothing
 
 
-class JobResult(Event, frozen=True):
+class JobResult(Observation, frozen=True):
     job: str
     failed: bool
     summary: str

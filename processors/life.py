@@ -173,7 +173,8 @@ class Life(Struct):
             self.stop = request
 
     def note_last_lines(self, last: LastLines) -> None:
-        self.last_lines = last.lines
+        if self.suspect is not None:
+            self.last_lines = last.lines
 
     def note_unreadable(self, unreadable: Unreadable) -> None:
         self.why_unreadable = excerpt(unreadable.reason, limits.TEXT_CHARS)

@@ -84,6 +84,13 @@ class Mute(Struct, frozen=True):
     until: float
 
 
+class Suggestion(Struct, frozen=True):
+    """Logs that may be one run, which nothing proves."""
+
+    message: str
+    config: str  # the `[[run]]` that would confirm it
+
+
 class RunSnapshot(Struct, frozen=True, omit_defaults=True):
     name: str
     source: str
@@ -114,6 +121,7 @@ class RunSnapshot(Struct, frozen=True, omit_defaults=True):
     stopped_by: str | None
     skipped: dict[str, int]
     sources: list[str] = []
+    suggestions: list[Suggestion] = []
     crash: Crash | None = None
     figures: list[Figure] = []
     values: dict[str, float] = {}  # of the keys in `metrics.keys`

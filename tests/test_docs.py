@@ -9,12 +9,14 @@ import pytest
 from rollwatch.daemon.cli import COMMANDS
 from rollwatch.daemon.config.jobs import JobSpec
 from rollwatch.daemon.config.settings import Config, load_config
-from rollwatch.daemon.formats.prefilter import prefilter
-from rollwatch.daemon.runs.pipeline import Piece, Pipeline, PipelineState, Stream
+from rollwatch.daemon.runs.ingest import Ingest, IngestState
+from rollwatch.daemon.runs.pipeline import Pipeline, PipelineState, Read
+from rollwatch.daemon.sources.framing import Reading
 from rollwatch.exporters.chat import Notification
 from rollwatch.exporters.prometheus.metrics import DAEMON_METRICS, RUN_METRICS
 from rollwatch.exporters.views import JobView
 from rollwatch.processors import state
+from rollwatch.processors.assembly.writers import StreamInfo
 from rollwatch.processors.incidents.verdict import AlertView, IncidentView
 from rollwatch.processors.rules import RULES_BY_NAME, base
 from rollwatch.processors.rules.checks import Check
@@ -89,8 +91,10 @@ def test_every_config_example_loads(name, tmp_path):
 def test_the_custom_formats_read_the_lines_beside_them(tmp_path):
     (path := tmp_path / "example.toml").write_text(blocks(page("formats"), "toml")[0])
     for line in blocks(page("formats"), "text")[0].splitlines():
-        pipeline = Pipeline(PipelineState("lab-1", [Stream("lab-1.log")]), load_config(path))
-        pipeline.feed([Piece(0, prefilter(line.encode() + b"\n"))])
+        pipeline = Pipeline(PipelineState("lab-1", ["lab-1.log"], [StreamInfo()]), config := load_config(path))
+        pipeline.feed(
+            [Read(0, Ingest(IngestState(), config.formats_for("lab-1")).take(Reading(line.encode() + b"\n")))]
+        )
         assert sorted(signal.last for signal in pipeline.snapshot().signals.values()) == [0.1, 0.62, 311]
 
 

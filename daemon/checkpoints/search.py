@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from rollwatch.daemon.checkpoints.layouts import NUMBERED, OnDisk, number_in, read_checkpoint
 from rollwatch.daemon.config.jobs import JobSpec
 from rollwatch.daemon.processes import Process, ProcessTable
-from rollwatch.daemon.sources import places
+from rollwatch.daemon.sources.stream_id import StreamId
 from rollwatch.processors.saves import Save
 from rollwatch.processors.state import RunState
 
@@ -53,14 +53,14 @@ class Search:
     rivals: dict[str, list[Path]] = field(default_factory=dict)  # by output or path, the logs of runs that have it too
 
     @classmethod
-    def of(cls, state: RunState, streams: list[str], jobs: list[JobSpec], values: Mapping[str, str]) -> "Search":
+    def of(cls, state: RunState, streams: list[StreamId], jobs: list[JobSpec], values: Mapping[str, str]) -> "Search":
         """`jobs` are those that may be given this run's checkpoint, and `values` fill their `output_dir`."""
-        life, files = state.life, [path for path in streams if path.startswith("/")]
+        life, files = state.life, [stream for stream in streams if stream.is_on_disk]
         is_a_trainers = any(key.rpartition("/")[2] == "epoch" for key in state.history.keys)
         is_of_interest = bool(life.saves.whole or state.book.incidents)
         outputs = [*(folder for job in jobs for folder in job.output_dirs(values)), *_outputs_in(state.settings)]
-        outputs += [places.path_of(path) for path in files if places.kind_of(path) == "checkpoints"]
-        outputs += [str(Path(path).parent) for path in files if places.kind_of(path) in ("callback", "state")]
+        outputs += [one.path for one in files if one.kind == "checkpoints"]
+        outputs += [str(Path(one.path).parent) for one in files if one.kind in ("callback", "state")]
         return cls(
             saves=[replace(save) for save in life.saves.whole],
             attempt=life.attempt,
@@ -69,8 +69,8 @@ class Search:
             began_at=life.saves.began_at,
             first_read_at=life.first_arrival or None,
             is_live=life.state == "running",
-            has_rollouts=any(places.kind_of(path) == "rollouts" for path in files),
-            logs=[Path(places.path_of(path)) for path in files],
+            has_rollouts=any(one.kind == "rollouts" for one in files),
+            logs=[Path(one.path) for one in files],
             outputs=outputs,
             may_be_anywhere=any(job.names_checkpoint for job in jobs) or (is_a_trainers and is_of_interest),
         )

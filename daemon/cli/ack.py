@@ -2,11 +2,9 @@
 
 import argparse
 
-import msgspec
-
-from rollwatch.daemon.cli.asking import add_daemon_arguments, ask, state_dir_of
+from rollwatch.daemon.cli.client import Owner, add_daemon_arguments
 from rollwatch.daemon.errors import Exit
-from rollwatch.daemon.jobs.requests import Acknowledged, AckRequest, Request
+from rollwatch.daemon.jobs.requests import Acknowledged, AckRequest
 from rollwatch.daemon.text import clean_text
 from rollwatch.processors.wording import counted
 
@@ -22,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     request = AckRequest(clean_text(args.run), args.note and clean_text(args.note), args.false_alarm)
-    done = msgspec.json.decode(ask(state_dir_of(args), Request(ack=request)), type=Acknowledged)
+    done = Owner(args).ask("ack", Acknowledged, request)
     if done.override:
         print(f"# Acknowledged as a false alarm. This config would have kept it quiet:\n{done.override}", end="")
     else:

@@ -1,23 +1,27 @@
-"""Asks a running daemon for its JSON, and gives its secret to nobody else."""
+"""Asks a running daemon for its JSON or for a change, and gives its secret to nobody else."""
 
 import argparse
+import os
 import secrets
 import urllib.error
 import urllib.request
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException
+from pathlib import Path
 from typing import TypeVar
 from urllib.parse import urlencode, urlsplit
 
 import msgspec
 
 from rollwatch.daemon.config.credentials import own_secret, read_token
-from rollwatch.daemon.config.settings import TOKEN_VARIABLE, Config, load_config
+from rollwatch.daemon.config.settings import TOKEN_VARIABLE, load_config
 from rollwatch.daemon.errors import Exit, UserError
+from rollwatch.daemon.jobs.requests import CONTROL_FILE, Control, Request
 from rollwatch.daemon.service import proof
 from rollwatch.daemon.service.access import SECRET_REALM
 from rollwatch.daemon.service.loopback import is_loopback
+from rollwatch.daemon.store.database import default_state_dir
 
 Item = TypeVar("Item")
 
@@ -29,21 +33,21 @@ class Client:
 
     def __init__(self, args: argparse.Namespace) -> None:
         config = load_config(args.config)
-        self._args, self._base, self._token = args, _base_url(args.url, config), read_token(config.http)
+        self._args, self._base, self._token = args, _url_of(args.url or config.http.listen), read_token(config.http)
 
     def link(self) -> str:
         """The page's address, with the key to it. Whoever listens there gets that key once the link is opened."""
         key = self._token or self._own_secret()
         # A link may be made before the daemon starts, or for the far end of a tunnel.
-        with self._explaining_faults(), suppress(ConnectionRefusedError):
+        with _explaining_faults(self._base), suppress(ConnectionRefusedError):
             if not self._token and self._is_local():
-                with self._proven_connection(key):
+                with _proven_connection(self._base, key):
                     pass
         return f"{self._base}/#{urlencode({'key': key})}"
 
     def fetch(self, route: str, shape: type[Item]) -> Item:
         """The answer of `/api/ROUTE`."""
-        with self._explaining_faults():
+        with _explaining_faults(self._base):
             try:
                 body = self._get(f"/api/{route}")
             except urllib.error.HTTPError as refusal:
@@ -64,12 +68,8 @@ class Client:
     def _get_with_own_secret(self, path: str) -> bytes:
         try:
             secret = self._own_secret()
-            with self._proven_connection(secret) as connection:
-                connection.request("GET", path, headers={"Authorization": _bearer(secret)})
-                reply = connection.getresponse()
-                if reply.status != 200:
-                    raise urllib.error.HTTPError(self._base, reply.status, reply.reason, reply.headers, None)
-                return reply.read()
+            with _proven_connection(self._base, secret) as connection:
+                return _exchange(connection, path, secret)
         except UserError as fault:
             raise UserError(
                 f"{self._base} wants its secret, but we {fault}, or set {TOKEN_VARIABLE} to the secret",
@@ -77,51 +77,92 @@ class Client:
             ) from None
 
     def _own_secret(self) -> str:
-        from rollwatch.daemon.cli.asking import state_dir_of  # loads SQLite, which `status` seldom needs
-
         return own_secret(state_dir_of(self._args))
 
     def _is_local(self) -> bool:
         url = urlsplit(self._base)
         return url.scheme == "http" and is_loopback(url.hostname or "")
 
-    @contextmanager
-    def _proven_connection(self, secret: str) -> Iterator[HTTPConnection]:
-        """A connection whose other end has shown that it knows the secret already."""
-        challenge = secrets.token_hex()
-        with closing(HTTPConnection(urlsplit(self._base).netloc, timeout=_TIMEOUT_SECONDS)) as connection:
-            connection.auto_open = False  # a second connection might reach someone else
-            connection.connect()
-            listener = connection.sock.getpeername()[:2]
-            connection.request("GET", "/healthz", headers={proof.CHALLENGE_HEADER: challenge})
-            reply = connection.getresponse()
-            if not proof.is_proof(reply.headers.get(proof.PROOF_HEADER, ""), secret, challenge, listener):
-                raise UserError(
-                    f"cannot trust {self._base}: it is not the daemon of this state folder; "
-                    "give the daemon's own --url, and its --state-dir or --config",
-                    Exit.COULD_NOT_CHECK,
-                )
-            reply.read()
-            yield connection
 
-    @contextmanager
-    def _explaining_faults(self) -> Iterator[None]:
+class Owner:
+    """Speaks to the daemon of a state folder as its owner, who alone can read the key there."""
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        state_dir = state_dir_of(args)
         try:
-            yield
-        except urllib.error.HTTPError as error:
-            remedy = f"; set {TOKEN_VARIABLE} to its token" if error.code == 401 else ""
-            fault = f"{self._base} answered {error.code} {error.reason}{remedy}"
+            self._control = msgspec.json.decode((state_dir / CONTROL_FILE).read_bytes(), type=Control)
+        except (FileNotFoundError, msgspec.DecodeError):
+            fault = f"no daemon is using {state_dir}; start one, or give its --state-dir"
+            raise UserError(fault, Exit.COULD_NOT_CHECK) from None
         except OSError as error:
-            fault = f"no daemon answers at {self._base} ({getattr(error, 'reason', error)}); start one, or give --url"
-        except (ValueError, HTTPException):
-            fault = f"{self._base} does not answer as rollwatch does; check --url"
-        else:
-            return
-        raise UserError(fault, Exit.COULD_NOT_CHECK)
+            raise UserError(f"cannot use {state_dir}: {error.strerror}; run this as the daemon's user") from None
+        self._base, self._secret = _url_of(self._control.address), own_secret(state_dir)
+
+    def ask(self, route: str, shape: type[Item], request: Request | None = None) -> Item:
+        """Return the answer of `/api/ROUTE`, to which the request is posted if there is one."""
+        with _explaining_faults(self._base), _proven_connection(self._base, self._secret) as connection:
+            return msgspec.json.decode(_exchange(connection, f"/api/{route}", self._control.key, request), type=shape)
 
 
-def _base_url(url: str | None, config: Config) -> str:
-    address = url or config.http.listen.replace("0.0.0.0", "127.0.0.1").replace("[::]", "[::1]")
+def add_daemon_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", type=Path, metavar="FILE", help="the daemon's config, for its state_dir")
+    parser.add_argument("--state-dir", metavar="DIR", help="the daemon's state folder")
+
+
+def state_dir_of(args: argparse.Namespace) -> Path:
+    given = getattr(args, "state_dir", None) or load_config(args.config).state_dir
+    return Path(os.path.expanduser(given or default_state_dir()))  # noqa: PTH111 (pathlib raises for an unknown user)
+
+
+def _exchange(connection: HTTPConnection, path: str, secret: str, request: Request | None = None) -> bytes:
+    body = None if request is None else msgspec.json.encode(request)
+    connection.request("GET" if body is None else "POST", path, body, {"Authorization": _bearer(secret)})
+    reply = connection.getresponse()
+    if reply.status == 400:
+        raise UserError(reply.read().decode(errors="replace").strip())
+    if reply.status != 200:
+        raise urllib.error.HTTPError(path, reply.status, reply.reason, reply.headers, None)
+    return reply.read()
+
+
+@contextmanager
+def _proven_connection(base: str, secret: str) -> Iterator[HTTPConnection]:
+    """A connection whose other end has shown that it knows the secret already."""
+    challenge = secrets.token_hex()
+    with closing(HTTPConnection(urlsplit(base).netloc, timeout=_TIMEOUT_SECONDS)) as connection:
+        connection.auto_open = False  # a second connection might reach someone else
+        connection.connect()
+        listener = connection.sock.getpeername()[:2]
+        connection.request("GET", "/healthz", headers={proof.CHALLENGE_HEADER: challenge})
+        reply = connection.getresponse()
+        if not proof.is_proof(reply.headers.get(proof.PROOF_HEADER, ""), secret, challenge, listener):
+            raise UserError(
+                f"cannot trust {base}: it is not the daemon of this state folder; "
+                "give the daemon's own --url, and its --state-dir or --config",
+                Exit.COULD_NOT_CHECK,
+            )
+        reply.read()
+        yield connection
+
+
+@contextmanager
+def _explaining_faults(base: str) -> Iterator[None]:
+    try:
+        yield
+    except urllib.error.HTTPError as error:
+        remedy = f"; set {TOKEN_VARIABLE} to its token" if error.code == 401 else ""
+        fault = f"{base} answered {error.code} {error.reason}{remedy}"
+    except OSError as error:
+        fault = f"no daemon answers at {base} ({getattr(error, 'reason', error)}); start one, or give --url"
+    except (ValueError, HTTPException):
+        fault = f"{base} does not answer as rollwatch does; check --url"
+    else:
+        return
+    raise UserError(fault, Exit.COULD_NOT_CHECK)
+
+
+def _url_of(address: str) -> str:
+    address = address.replace("0.0.0.0", "127.0.0.1").replace("[::]", "[::1]")
     return (address if "://" in address else f"http://{'localhost' if address[0] == ':' else ''}{address}").rstrip("/")
 
 

@@ -11,7 +11,7 @@ from rollwatch.daemon.atomic import write_atomically
 from rollwatch.daemon.config.settings import load_config
 from rollwatch.daemon.errors import Exit, UserError
 from rollwatch.daemon.runs.naming import name_runs
-from rollwatch.daemon.runs.replay import Replayer, one_log
+from rollwatch.daemon.runs.replay import Replayer
 from rollwatch.exporters import dashboard
 from rollwatch.exporters.views import to_json
 from rollwatch.processors.run import latest_comparisons
@@ -45,7 +45,7 @@ def main(args: argparse.Namespace) -> int:
     logs = list(_named_logs(args)) or [(path, None, None) for path in sorted(_RESULTS.glob("*.log"))]
     written = []
     for (path, role, phase), name in zip(logs, name_runs([log[0] for log in logs]), strict=True):
-        replayed = replayer.replay(one_log(path, name))
+        replayed = replayer.replay_one(path, name)
         state = replayed.pipeline.state
         if not dashboard.has_series(state.run):
             continue
@@ -60,7 +60,7 @@ def main(args: argparse.Namespace) -> int:
         if identity.role not in document["training_series"]:
             dashboard.put_series(document, identity.role, *entries)
         written.append(identity.key)
-    evaluated = (replayer.replay(one_log(path, path.stem)).pipeline.state.run for path in args.eval_log)
+    evaluated = (replayer.replay_one(path, path.stem).pipeline.state.run for path in args.eval_log)
     if comparisons := [row for run in evaluated for row in run.comparisons]:
         document["comparisons"] = latest_comparisons(comparisons)
     if args.status:

@@ -16,6 +16,7 @@ from rollwatch.daemon.formats.console.custom import can_be_given, meanings_of, p
 from rollwatch.daemon.formats.prefilter import unfiltered
 from rollwatch.daemon.runs.replay import Replayed
 from rollwatch.daemon.sources.whole import read_whole
+from rollwatch.daemon.text import toml_string
 from rollwatch.processors.assembly.items import Meanings
 from rollwatch.processors.assembly.keys import Layout, layout_of
 from rollwatch.processors.events import Fields
@@ -54,8 +55,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     bugs, config = Bugs(), load_config(args.config)
-    runs = replay_logs(args, bugs, keeps_history=True)
-    print("\n\n".join("\n".join(map(_printable, _account(run, config))) for run in runs))
+    passed_over: dict[str, str] = {}
+    runs = replay_logs(args, bugs, keeps_history=True, on_passed_over=passed_over.update)
+    accounts = [list(_account(run, config)) for run in runs]
+    if passed_over:
+        accounts.append(["Passed over:", *(f"  {path}: {why}." for path, why in sorted(passed_over.items()))])
+    print("\n\n".join("\n".join(map(_printable, lines)) for lines in accounts))
     return Exit.COULD_NOT_CHECK if bugs.places else Exit.DONE
 
 
@@ -66,6 +71,12 @@ def _account(run: Replayed, config: Config) -> Iterator[str]:
     uses, latest = _uses(run, meanings, run.pipeline.state.assembly.attempt.records.meanings)
     counts = counted(snapshot.train_records, "training record"), counted(snapshot.validation_records, "validation")
     yield f"{snapshot.name}: {listed(snapshot.sources or [snapshot.source])}"
+    if group := run.group:
+        yield from (f"Joined: {reason}" for reason in group.reasons())
+        yield from (f"Kept apart: {reason}" for reason in group.kept_apart)
+        for suggestion in group.suggestions:
+            yield f"Kept apart: {suggestion.message} If so, put this in the config:"
+            yield from (f"  {line}" for line in suggestion.config.splitlines())
     yield f"Format: {', '.join(snapshot.formats) or 'none found'}"
     yield f"Read: {counts[0]} and {counts[1]}, in {counted(snapshot.attempts, 'attempt')}"
     if snapshot.train_records:
@@ -80,9 +91,9 @@ def _account(run: Replayed, config: Config) -> Iterator[str]:
         yield f"  {count:,} {reason}: {_WHY_SKIPPED.get(reason, reason.replace('_', ' '))}"
     if settings := list(_keys_setting(keys, uses)) or list(_pattern_setting(snapshot.source)):
         yield from ("", "# To correct this, save the lines from here on, edit them, and pass the file with --config.")
-        table = "[[format]]", f"runs = {_toml(glob.escape(snapshot.name))}"
+        table = "[[format]]", f"runs = {toml_string(glob.escape(snapshot.name))}"
         for pattern in filter(None, (custom.pattern for custom in customs)):
-            yield from (*table, f"pattern = {_toml(pattern)}", "")
+            yield from (*table, f"pattern = {toml_string(pattern)}", "")
         yield from (*table, *settings)
 
 
@@ -131,9 +142,11 @@ def _key_table(keys: list[str], uses: dict[str, list[Use]], latest: Fields) -> I
 def _keys_setting(keys: list[str], uses: dict[str, list[Use]]) -> Iterator[str]:
     chosen = {use.signal: key for key in reversed(keys) for use in uses.get(key, ()) if use.is_plain}
     chosen = {name: key for name, key in chosen.items() if can_be_given(name)}
-    lines = [f"{_toml(name) if '/' in name else name} = {_toml(key)}" for name, key in reversed(chosen.items())]
+    lines = [
+        f"{toml_string(name) if '/' in name else name} = {toml_string(key)}" for name, key in reversed(chosen.items())
+    ]
     if "reward" not in chosen and unseen_reward(keys, chosen) and (likely := likely_rewards(keys)):
-        lines += [f"reward = {_toml(likely[0])}  # our best guess, which we did not use"]
+        lines += [f"reward = {toml_string(likely[0])}  # our best guess, which we did not use"]
     if lines:
         yield from ("[format.keys]", *lines)
 
@@ -150,13 +163,7 @@ def _pattern_setting(source: str) -> Iterator[str]:
     if found := unread.commonest(lines):
         yield f"# {counted(found.count, 'line')} were not read that look like: {found.example}"
         yield "# The groups' names are our guesses."
-        yield f"pattern = {_toml(found.pattern)}"
-
-
-def _toml(text: str) -> str:
-    if text.isprintable() and "\\" in text and "'" not in text:
-        return f"'{text}'"
-    return '"' + "".join(one if one.isprintable() and one not in '"\\' else f"\\U{ord(one):08x}" for one in text) + '"'
+        yield f"pattern = {toml_string(found.pattern)}"
 
 
 def _printable(line: str) -> str:

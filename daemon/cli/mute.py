@@ -4,11 +4,9 @@ import argparse
 import re
 import time
 
-import msgspec
-
-from rollwatch.daemon.cli.asking import add_daemon_arguments, ask, state_dir_of
+from rollwatch.daemon.cli.client import Owner, add_daemon_arguments
 from rollwatch.daemon.errors import Exit, UserError
-from rollwatch.daemon.jobs.requests import LONGEST_MUTE_DAYS, Muted, MuteRequest, Request
+from rollwatch.daemon.jobs.requests import LONGEST_MUTE_DAYS, Muted, MuteRequest
 from rollwatch.daemon.text import clean_text
 from rollwatch.processors.wording import counted
 
@@ -27,7 +25,7 @@ def main(args: argparse.Namespace) -> int:
     if not 0 < len(args.runs) <= 1000:
         raise UserError("give a run's name or a glob, of at most 1,000 characters")
     request = MuteRequest(clean_text(args.runs), _seconds(args.length), args.rule and clean_text(args.rule))
-    done = msgspec.json.decode(ask(state_dir_of(args), Request(mute=request)), type=Muted)
+    done = Owner(args).ask("mute", Muted, request)
     until = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(done.until))
     print(f"Muted until {until}; it matches {counted(len(done.runs), 'run')} now." if request.seconds else "Lifted.")
     return Exit.DONE

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rollwatch.daemon.cli.wandb_runs import with_wandb_runs
+from rollwatch.daemon.cli.wandb_runs import replay_wandb_runs
 from rollwatch.daemon.config.settings import load_config
 from rollwatch.daemon.errors import UserError
-from rollwatch.daemon.runs.finding import find_runs, listed_briefly
+from rollwatch.daemon.runs.finding import find_streams, listed_briefly
 from rollwatch.daemon.runs.replay import Replayed, Replayer
 from rollwatch.daemon.sources.wandb_address import is_wandb
 
@@ -42,30 +42,41 @@ def add_log_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def replay_logs(
-    args: argparse.Namespace, bugs: Bugs, *, keeps_history: bool, output: Path | None = None
+    args: argparse.Namespace,
+    bugs: Bugs,
+    *,
+    keeps_history: bool,
+    output: Path | None = None,
+    on_passed_over: Callable[[dict[str, str]], None] | None = None,
 ) -> list[Replayed]:
     config = load_config(args.config)
     config = replace(config, exclude=(*config.exclude, *getattr(args, "exclude", ())))
     replayer = Replayer(config, bugs.note, keeps_history=keeps_history)
-    runs = find_runs([log for log in args.logs if not is_wandb(log)], config, _say_passed_over)
-    if output and str(output.resolve()) in {path for run in runs for path in run.paths}:
+    found = find_streams([log for log in args.logs if not is_wandb(log)], config)
+    if on_passed_over is not None:
+        on_passed_over(found.passed_over)
+    elif found.passed_over and not found.logs:
+        paths = listed_briefly(found.passed_over)
+        raise UserError(f"no training shows in {paths}; name a file to have it read all the same")
+    elif found.passed_over:
+        print(
+            f"rollwatch: passed over {listed_briefly(found.passed_over)}; `rollwatch inspect` says why", file=sys.stderr
+        )
+    if output and str(output.resolve()) in {log.id.path for log in found.logs}:
         raise UserError(f"--html {output} is one of the logs; choose another file")
-    with (
-        with_wandb_runs(args.logs, runs, config.wandb) as runs,
-        _progress([Path(path) for run in runs for path in run.paths]) as on_read,
-    ):
-        return [replayer.replay(run, on_read) for run in runs]
-
-
-def _say_passed_over(paths: list[str]) -> None:
-    print(f"rollwatch: passed over, as excluded or showing no training: {listed_briefly(paths)}", file=sys.stderr)
+    with _progress([Path(log.id.path) for log in found.logs]) as replayer.on_read:
+        local = replayer.replay_all(found)
+    if not (on_wandb := list(filter(is_wandb, args.logs))):
+        return local
+    remote = replay_wandb_runs(on_wandb, {run.pipeline.state.name for run in local}, replayer, config.wandb)
+    return [*remote, *local] if is_wandb(args.logs[0]) else [*local, *remote]  # `compare` goes by the first given
 
 
 @contextmanager
-def _progress(paths: list[Path]) -> Iterator[Callable[[int], None] | None]:
+def _progress(paths: list[Path]) -> Iterator[Callable[[int], None]]:
     size = sum(path.stat().st_size for path in paths if path.is_file()) if sys.stderr.isatty() else 0
     if size <= _PROGRESS_BAR_BYTES:
-        yield None
+        yield lambda _: None
         return
     from rich.console import Console
     from rich.progress import Progress

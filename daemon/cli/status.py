@@ -11,7 +11,7 @@ from rollwatch.daemon.cli.client import Client
 from rollwatch.daemon.errors import Exit
 from rollwatch.exporters.cards import cards_of
 from rollwatch.exporters.terminal.text import STYLES, overview, safe, show, table
-from rollwatch.exporters.views import JobView, to_json
+from rollwatch.exporters.views import JobViews, to_json
 from rollwatch.processors.snapshot import RunSnapshot
 
 _JOBS_SHOWN = 5
@@ -20,10 +20,6 @@ _JOBS_SHOWN = 5
 class _Runs(Struct):
     runs: list[RunSnapshot]
     problems: list[str] = []
-
-
-class _Jobs(Struct):
-    jobs: list[JobView]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,7 +47,7 @@ def main(args: argparse.Namespace) -> int:
     show(
         overview(cards_of(answer.runs, time.time())) if answer.runs else "The daemon is up, and has found no logs yet."
     )
-    if jobs := daemon.fetch("jobs", _Jobs).jobs[:_JOBS_SHOWN]:
+    if jobs := daemon.fetch("jobs", JobViews).jobs[:_JOBS_SHOWN]:
         rows = ([job.status, job.name, job.run or "-", job.summary] for job in jobs)
         show("", table("Latest jobs", ("status", "job", "run", "summary"), rows, left=range(4)))
     return Exit.DONE

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.errors import Exit, UserError
-from rollwatch.daemon.runs.replay import Replayer, logged_rows, one_log
+from rollwatch.daemon.runs.replay import Replayer, logged_rows
 from rollwatch.daemon.workers.wandb_check.checks import Limits, judge
 from rollwatch.daemon.workers.wandb_check.console import history_of_log
 from rollwatch.daemon.workers.wandb_check.deadline import deadline
@@ -91,7 +91,7 @@ def _read(args: argparse.Namespace) -> History:
 
 def _assembled(log: Path) -> Iterator[tuple[int, Fields]]:
     if log.is_file():  # a pipe cannot be read again
-        replayed = Replayer(Config()).replay(one_log(log, log.name))
+        replayed = Replayer(Config()).replay_one(log, log.name)
         yield from ((step.step, step.fields) for step in each_step(replayed.history))
 
 

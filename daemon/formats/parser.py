@@ -1,7 +1,6 @@
 """Turns one stream's lines into rows and marks: it takes off prefixes and bars, and offers the rest to each format."""
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -40,7 +39,6 @@ LINE_FORMATS: dict[str, type[LineFormat]] = {
 }
 
 
-_LINES_AT_ONCE = 128  # so that their items are still in the CPU's cache when they are judged
 _MOST_PREFIXES = 64
 _SHORTEST_WIPE = 11
 _TOO_LONG = TOO_LONG.decode()
@@ -101,18 +99,17 @@ class Parser:
         state = self.state
         return (state.loop if state.document is None else self._documents[state.document]).pause(may_go_on)
 
-    def decode(self, filtered: Filtered) -> Iterator[list[Item]]:
-        """The block's items, a few at a time."""
-        lines = iter(filtered.lines)
-        while batch := list(islice(lines, _LINES_AT_ONCE)):
-            yield self._decode_lines(batch)
+    def parse(self, filtered: Filtered) -> list[Item]:
+        """Return the items of a block."""
+        items = self._decode_lines(filtered.lines)
         if (edges := filtered.edges) is not None:
             if edges.times:
                 self.state.trainer_times = (self.state.trainer_times or edges.times)[0], edges.times[1]
             if edges.sync_points.points:
-                yield [edges.sync_points]
+                items.append(edges.sync_points)
+        return items
 
-    def _decode_lines(self, lines: list[Line]) -> list[Item]:
+    def _decode_lines(self, lines: Iterable[Line]) -> list[Item]:
         state, items = self.state, self._items
         for line in lines:
             try:

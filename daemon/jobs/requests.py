@@ -1,15 +1,8 @@
-"""What a command asks of a running daemon. A request is a file in the state folder, so only its owner can make one."""
+"""What a command or the page asks of a running daemon, and what it answers."""
 
-import secrets
-import time
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated
 
-import msgspec
-from msgspec import Meta, Raw, Struct
-
-from rollwatch.daemon.atomic import write_atomically
+from msgspec import Meta, Struct
 
 LONGEST_MUTE_DAYS = 366
 
@@ -36,47 +29,21 @@ class Muted(Struct, frozen=True):
     until: float
 
 
-class Request(Struct, frozen=True, omit_defaults=True):
-    """It asks for a job, an acknowledgement or a mute."""
-
-    id: str = msgspec.field(default_factory=lambda: secrets.token_hex(6))
-    job: str | None = None
+class TriggerRequest(Struct, frozen=True):
+    job: str
     run: str | None = None
-    ack: AckRequest | None = None
-    mute: MuteRequest | None = None
 
 
-class Answer(Struct, frozen=True):
-    refusal: str | None = None
-    result: Raw = Raw(b"null")
+class Triggered(Struct, frozen=True):
+    id: str
 
 
-def submit(state_dir: Path, request: Request) -> Path:
-    """The file stays until the daemon has answered."""
-    path = state_dir / f"request-{time.time_ns()}.json"
-    write_atomically(path, msgspec.json.encode(request), 0o644)  # root may be asking a daemon that runs as someone else
-    return path
+class Control(Struct, frozen=True):
+    """How a command reaches the daemon of a state folder. Unlike the secret, the key is never put in a link."""
+
+    address: str
+    key: str
 
 
-def pending(state_dir: Path) -> Iterator[tuple[Request, Path]]:
-    for path in sorted(state_dir.glob("request-*.json")):
-        try:
-            yield msgspec.json.decode(path.read_bytes(), type=Request), path
-        except (msgspec.DecodeError, PermissionError):
-            path.unlink()
-
-
-def answer(path: Path, given: Answer) -> None:
-    try:
-        if given != Answer():
-            path.with_suffix(".answer").write_bytes(msgspec.json.encode(given))
-    finally:
-        path.unlink(missing_ok=True)
-
-
-def take_answer(path: Path) -> Answer:
-    if not (note := path.with_suffix(".answer")).exists():
-        return Answer()
-    given = msgspec.json.decode(note.read_bytes(), type=Answer)
-    note.unlink()
-    return given
+Request = AckRequest | MuteRequest | TriggerRequest
+CONTROL_FILE = "control.json"

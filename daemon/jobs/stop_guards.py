@@ -8,7 +8,6 @@ from pathlib import Path
 
 from rollwatch.daemon.jobs.supervisor import NotRunError
 from rollwatch.daemon.processes import Process, ProcessTable, file_id
-from rollwatch.daemon.sources import places
 
 _PID_FILE = re.compile(r"[\w./~-]*(?:\.pid|/pid|\.jobid)\b")
 _SIGNALS_A_PID = re.compile(r"kill")
@@ -20,7 +19,7 @@ class Attempt:
     """The attempt that is to be stopped."""
 
     source: str
-    streams: list[str]
+    logs: list[str]
     alive_at: float  # every process that began later is no part of it, or may be a relaunch
     has_halted: bool
     other_logs: list[str]
@@ -29,7 +28,7 @@ class Attempt:
 def check(attempt: Attempt, arguments: list[str]) -> None:
     """Raise `NotRunError` if there is such a sign."""
     table = ProcessTable()
-    writers = table.printing_to([Path(places.path_of(stream)) for stream in attempt.streams])
+    writers = table.printing_to(list(map(Path, attempt.logs)))
     # A trainer that is at work starts helpers all the time, and one that has halted starts none.
     suspects = writers if attempt.has_halted else table.eldest(writers)
     newer = [one for one in suspects if one.started_at > attempt.alive_at]

@@ -18,7 +18,7 @@ from rollwatch.daemon.config.jobs import JobSpec, MissingValueError, Trigger
 from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.errors import Exit, UserError
 from rollwatch.daemon.jobs import worker
-from rollwatch.daemon.jobs.requests import Request
+from rollwatch.daemon.jobs.requests import TriggerRequest
 from rollwatch.daemon.logs import Faults, log
 from rollwatch.daemon.store.schema import JobTarget, StoredJob
 from rollwatch.daemon.store.store import Store
@@ -103,17 +103,16 @@ class Supervisor:
         else:
             asyncio.get_running_loop().call_soon(self._start_due, time.time())
 
-    def enqueue_request(self, request: Request, subject: Subject) -> None:
-        """A typing mistake is no failure of the job."""
-        if request.id in self._jobs:
-            return
-        if (spec := self.specs.get(request.job or "")) is None:
+    def enqueue_request(self, request: TriggerRequest, subject: Subject) -> str:
+        """Queue a job by hand, and return its id. A typing mistake is refused, and is no failure of the job."""
+        if (spec := self.specs.get(request.job)) is None:
             raise UserError(f"the daemon has no job named {request.job}; it has {', '.join(self.specs) or 'none'}")
         if request.run is not None and not subject.values:
             raise UserError(f"the daemon has no run named {request.run}; `rollwatch status` lists them")
         if request.run is None and (spec.placeholders or spec.stop):
             raise UserError(f"{spec.name} speaks of a run; give --run")
-        self.enqueue(spec, "manual", subject, request.id)
+        self.enqueue(spec, "manual", subject, job_id := secrets.token_hex(6))
+        return job_id
 
     def shift_clock(self, seconds: float) -> None:
         self._last_intervals = {name: last + seconds for name, last in self._last_intervals.items()}

@@ -1,26 +1,46 @@
-"""Finds the runs among the logs that a command was given."""
+"""Finds the streams that files give: a file itself, its series, one for each run in a table, or none.
 
+A console log is always a stream, so that one which we cannot read is reported. Other kinds of file lie in a run's
+folder for many reasons, and count only once they show training. A file that the user has named always counts.
+"""
+
+import math
 import os
+import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
 from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.errors import UserError
-from rollwatch.daemon.runs.groups import Group
-from rollwatch.daemon.runs.joining import Joiner
-from rollwatch.daemon.runs.launches import Launch
-from rollwatch.daemon.runs.naming import folders_below, name_groups
-from rollwatch.daemon.runs.pipeline import Stream
-from rollwatch.daemon.runs.replay import FoundRun
-from rollwatch.daemon.runs.sorting import streams_of
-from rollwatch.daemon.sources import places
+from rollwatch.daemon.formats.console.custom import meanings_of
+from rollwatch.daemon.formats.files.csv_table import parts_in
+from rollwatch.daemon.runs.facts import FactFinder, FactsState
+from rollwatch.daemon.runs.ingest import Ingest, IngestState
+from rollwatch.daemon.runs.launches import Log
+from rollwatch.daemon.runs.naming import folders_below
 from rollwatch.daemon.sources.discovery import find_logs, is_excluded, link_depth
-from rollwatch.daemon.sources.whole import STDIN
-from rollwatch.daemon.text import clean_text
+from rollwatch.daemon.sources.stream_id import StreamId
+from rollwatch.daemon.sources.whole import STDIN, read_lines, read_whole
 
 _PATHS_LISTED = 8
+_HEAD_BYTES = 256 * 2**10
+_SNIFFED_CHUNK_BYTES = 64 * 2**10
+_SNIFFED_BYTES = {"notebook": math.inf, "rollouts": math.inf, "jsonl": 2**20, "table": 2**20, "state": 2**20}
+_USUAL_SNIFFED_BYTES = 4 * 2**20  # verl prints under 1 MB before its first step
+_HOLDS_A_COMPLETION = re.compile(rb'"(?:output|completion|response)"\s*:')
+_OF_VALIDATION = re.compile(r"[-_/](?:val|validation|eval)(?:[-_][^/]*)?$")  # verl dumps these as it does rollouts
+_OF_WANDB_ITSELF = re.compile(r"/wandb/(?:[^/]+/logs/)?debug[^/]*\.log$")
+_NO_TRAINING = "it shows no training; name the file to have it read all the same"
+
+
+@dataclass
+class Findings:
+    logs: list[Log] = field(default_factory=list)  # in the order in which they were given
+    kept_folders: dict[StreamId, int] = field(default_factory=dict)
+    passed_over: dict[str, str] = field(default_factory=dict)  # with the reason for each
 
 
 @dataclass(frozen=True)
@@ -31,50 +51,88 @@ class _File:
     is_named: bool  # and not found in a folder or by a glob
 
 
-def find_runs(
-    logs: Iterable[str], config: Config, on_passed_over: Callable[[list[str]], None] | None = None
-) -> list[FoundRun]:
-    """The runs among these files, folders and globs, in the order in which they were given."""
-    sources: dict[str, str] = {}
-    kept_folders: dict[str, int] = {}
-    passed_over, pipes = list[str](), set[str]()
-    files = list(_distinct_files(logs))
-    members = Counter(places.series_of(file.path) for file in files)
+def streams_of(path: str, config: Config, *, is_named: bool) -> list[StreamId] | str:
+    """Return a file's streams, or why it has none. It reads the file, so it may block."""
+    file, series = StreamId(path), None if is_named else StreamId.series_of(path)
+    if file.kind == "table" and len(parts := _parts_of(path)) > 1:
+        return [StreamId(path, part=part) for part in parts]
+    # Files named by number may as well be the seeds of a sweep.
+    if series and series.series == "dumps" and not _HOLDS_A_COMPLETION.search(_head(path)):
+        series = None
+    if series and series.series == "dumps" and _OF_VALIDATION.search(series.path):
+        return "it holds the answers of a validation, and not of training"
+    if not is_named and _OF_WANDB_ITSELF.search(path):
+        return "it is W&B's log of its own workings"
+    return [series or file] if is_named or _is_a_log(file, config) else _NO_TRAINING
+
+
+def find_streams(sources: Iterable[str], config: Config) -> Findings:
+    """Find the streams among these files, folders and globs, for a command that reads them once."""
+    found, files = Findings(), list(_distinct_files(sources))
+    members = Counter(StreamId.series_of(file.path) for file in files)
     for file in files:
-        # A shell has spelled out the glob that stood for a series.
-        is_named = file.is_named and not (places.series_of(file.path) and members[places.series_of(file.path)] > 1)
-        if file.path == STDIN or not Path(file.path).is_file():  # only a regular file can be looked at and read again
-            pipes.add(file.path)
-            streams = [file.path]
+        series = StreamId.series_of(file.path)
+        # Only a regular file can be looked at and then read again.
+        if file.path == STDIN or not Path(file.path).is_file():
+            streams: list[StreamId] | str = [StreamId(file.path)]
         elif is_excluded(config.exclude, (file.source, file.path)):
-            streams = []
-        elif (series := places.series_of(file.path)) in sources:
-            streams = [series]
+            streams = "it is excluded"
+        elif series in found.kept_folders:
+            continue
+        else:  # a shell may have spelled out the glob that stood for a series
+            streams = streams_of(file.path, config, is_named=file.is_named and not (series and members[series] > 1))
+        if isinstance(streams, str):
+            found.passed_over[file.source] = streams
         else:
-            streams = streams_of(file.path, config, is_named=is_named) or [file.path] * file.is_named
-        passed_over += [] if streams else [file.source]
-        for stream in streams:
-            sources[stream], kept_folders[stream] = places.shown(stream, file.source), file.kept_folders
-    if passed_over and not sources:
-        raise UserError(f"no training shows in {listed_briefly(passed_over)}; name a file to have it read all the same")
-    if passed_over and on_passed_over:
-        on_passed_over(passed_over)
-    joinable = {path: source for path, source in sources.items() if path not in pipes}
-    groups = Joiner().join(joinable, config, joinable) + [Group.of([[[Launch(one, {one: None})]]]) for one in pipes]
-    order = {path: place for place, path in enumerate(sources)}
-    groups.sort(key=lambda group: min(order[path] for path in group.paths))
-    shown = {path: PurePath("stdin") if path == STDIN else Path(source).absolute() for path, source in sources.items()}
-    return [
-        FoundRun(
-            name, group.paths, [Stream.of(path, clean_text(sources[path]), info) for path, info in group.streams()]
-        )
-        for group, name in zip(groups, name_groups(groups, shown, kept_folders), strict=True)
-    ]
+            found.logs += (Log(stream, stream.shown(file.source)) for stream in streams)
+            found.kept_folders |= dict.fromkeys(streams, file.kept_folders)
+    # The first file of a series may be empty, and is read with the rest.
+    found.passed_over = {
+        file.source: found.passed_over[file.source]
+        for file in files
+        if file.source in found.passed_over and StreamId.series_of(file.path) not in found.kept_folders
+    }
+    return found
 
 
-def listed_briefly(paths: list[str]) -> str:
+def listed_briefly(paths: Iterable[str]) -> str:
+    paths = sorted(paths)
     more = f" and {len(paths) - _PATHS_LISTED:,} more" if len(paths) > _PATHS_LISTED else ""
-    return ", ".join(map(ascii, sorted(paths)[:_PATHS_LISTED])) + more
+    return ", ".join(map(ascii, paths[:_PATHS_LISTED])) + more
+
+
+def _is_a_log(file: StreamId, config: Config) -> bool:
+    name = PurePath(file.path.removesuffix(".gz"))
+    is_plainly_one = file.kind == "console" and name.suffix != ".txt"
+    return is_plainly_one or name.name in ("trainer_state.json", "rollwatch.jsonl") or _shows_training(file, config)
+
+
+def _shows_training(file: StreamId, config: Config) -> bool:
+    """Whether a file's start has records, or anything else that only a training job prints."""
+    formats, taken = config.formats_for(PurePath(file.path).stem), 0
+    ingest = Ingest(IngestState.of(file, file.path), formats, lambda _: None)  # the real reading reports any bug
+    finder = FactFinder(FactsState(), file, meanings_of(formats))
+    with suppress(UserError):
+        for items, size_bytes in ingest.read_whole(file, _SNIFFED_CHUNK_BYTES):
+            finder.add(items, 0.0)
+            is_past_the_start = (taken := taken + size_bytes) > _SNIFFED_BYTES.get(file.kind, _USUAL_SNIFFED_BYTES)
+            if finder.state.facts.shows_training or is_past_the_start:
+                break
+    finder.add(ingest.pause(may_go_on=False), 0.0)
+    return finder.state.facts.shows_training
+
+
+def _parts_of(path: str) -> list[str]:
+    with suppress(UserError):
+        return parts_in(read_lines(path))
+    return []
+
+
+def _head(path: str) -> bytes:
+    with suppress(UserError):
+        block, _ = next(read_whole(path, _HEAD_BYTES))
+        return block if isinstance(block, bytes) else b""
+    return b""
 
 
 def _distinct_files(logs: Iterable[str]) -> Iterator[_File]:

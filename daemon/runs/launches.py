@@ -1,6 +1,6 @@
-"""Which logs were written side by side by one launch, as their names tell: stdout with stderr, and rank with rank.
+"""Which logs were written side by side by one launch: stdout with stderr, and rank with rank.
 
-A name that a sweep could have made joins nothing. So `rank8` and `rank16`, which may be LoRA ranks, need a `rank0`.
+A pair of names, or a launcher's own layout, is proof. A name that a sweep could have made needs values that agree.
 """
 
 import re
@@ -11,7 +11,9 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from rollwatch.daemon.sources import places
+from rollwatch.daemon.runs.agreement import Agreement, compare, have_drifted, lead
+from rollwatch.daemon.runs.facts import AttemptFacts, StreamFacts
+from rollwatch.daemon.sources.stream_id import Kind, StreamId
 
 _CONSOLE_SUFFIX = re.compile(r"(?:\.(?:(?:std)?(?:out|err)|log))+$|\.[oe](?=\d+$)")  # PBS writes job.o123
 _STREAM_WORD = re.compile(r"(?:^|[-_.])(?:std)?(?:out|err)(?=$|[-_.])|^(?:output|errors?)(?=$|[-_.]\d|\.txt$)")
@@ -26,17 +28,50 @@ _RANK = re.compile(
 _JOB_ID = re.compile(r"\d{3}")
 _NAMING_PARTS = 3  # the file and two folders
 _RANKS_PER_NODE = 1000  # more than any has, so that node and rank make one number
+SAME_TIME_SECONDS = 3600.0  # the copies of a live run are all written within this, even if its steps are slow
 
 Item = TypeVar("Item")
+Key = TypeVar("Key")
 
 
-class Launch(Struct, frozen=True):
+class Log(Struct, frozen=True):
+    """A stream, as grouping sees it."""
+
+    id: StreamId
+    source: str  # the path that it was found by
+    facts: StreamFacts = StreamFacts()
+
+
+class Launch(Struct, frozen=True, eq=False):
     stem: str  # a path that its logs share, once what tells them apart is taken out
-    ranks: dict[str, int | None]  # by each log's path
+    logs: list[Log]  # stdout before stderr, and a lower rank before a higher
+    ranks: list[int | None]
+    why: str = ""  # the proof, if it has several logs
 
     @property
-    def kind(self) -> places.Kind:
-        return places.kind_of(next(iter(self.ranks)))
+    def kind(self) -> Kind:
+        return self.logs[0].id.kind
+
+    @property
+    def speaker(self) -> Log:
+        """The log that gives its values: the first that has records."""
+        return next((log for log in self.logs if log.facts.began_at is not None), self.logs[0])
+
+    @property
+    def attempts(self) -> tuple[AttemptFacts, ...]:
+        return self.speaker.facts.attempts
+
+    @property
+    def written_at(self) -> float:
+        return max(log.facts.written_at for log in self.logs)
+
+    @property
+    def has_died(self) -> bool:
+        return any(log.facts.attempts[-1].has_died for log in self.logs)
+
+    @property
+    def has_finished(self) -> bool:
+        return any(log.facts.attempts[-1].has_finished for log in self.logs)
 
 
 class _Name(Struct, frozen=True):
@@ -46,46 +81,94 @@ class _Name(Struct, frozen=True):
     is_stderr: bool
     node: int | None = None
     rank: int | None = None
+    is_of_a_launcher: bool = False  # torchrun or submitit has numbered it
 
 
 @lru_cache(maxsize=2**14)
-def launch_key(path: str) -> str:
-    """Logs can be of one launch only if this is the same."""
-    is_text = places.kind_of(path) in ("console", "jsonl")
-    return _stem(_without_process(_without_stream(path))) if is_text else path
+def launch_key(stream: StreamId) -> str | StreamId:
+    """Return what logs must have in common to be of one launch."""
+    return _stem(_without_process(_without_stream(stream.path))) if stream.kind in ("console", "jsonl") else stream
 
 
-def launches_of(paths: Iterable[str]) -> list[Launch]:
-    """In each, stdout comes before stderr, and a lower rank before a higher."""
-    in_order = sorted(paths, key=lambda path: (len(path), path))
-    return [launch for kin in _grouped(in_order, launch_key) for launch in _launches_among(kin)]
+def launches_of(logs: Iterable[Log], *, is_one_run: bool = False) -> list[Launch]:
+    """Sort logs into launches. If the user has said that they are one run, their names are enough."""
+    launches = []
+    for kin in grouped(sorted(logs, key=_in_order), lambda log: launch_key(log.id)).values():
+        processes = list(_processes(kin)) if len(kin) > 1 else [Launch(kin[0].id.path, kin, [None])]
+        launches += _joined(processes, is_one_run=is_one_run) if len(processes) > 1 else processes
+    return launches
 
 
-def _launches_among(paths: list[str]) -> Iterator[Launch]:
-    if len(paths) == 1:
-        yield Launch(paths[0], {paths[0]: None})
-        return
-    paths = sorted(paths, key=lambda path: _without_stream(path).is_stderr)
-    names = [_without_process(_without_stream(path)) for path in paths]
-    if _are_one_jobs_processes(names):
-        yield Launch(_stem(names[0]), {name.path: _number(name) for name in names})
-        return
-    for streams in _grouped(map(_without_stream, paths), _stem):
-        if len(streams) > 1 and any(name.is_stderr for name in streams):
-            yield Launch(_stem(streams[0]), {name.path: None for name in streams})
+def is_of_another_time(one: Launch, other: Launch) -> bool:
+    """Whether one was last written so long before the other that their latest attempts cannot be the same."""
+    older, newer = sorted((one, other), key=lambda launch: launch.written_at)
+    if not older.written_at or newer.written_at - older.written_at <= SAME_TIME_SECONDS:
+        return False
+    ahead = lead(older.attempts[-1], newer.attempts[-1]) if newer.attempts[-1].records else 0
+    return ahead > 0 or (ahead < 0 and (older.has_died or older.has_finished))
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups: dict[Key, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def _in_order(log: Log) -> tuple[int, str, str]:
+    return len(log.id.path), log.id.path, log.id.part or ""
+
+
+def _processes(kin: list[Log]) -> Iterator[Launch]:
+    """Pair each stdout with its stderr."""
+    for stem, logs in grouped(kin, lambda log: _stem(_without_stream(log.id.path))).items():
+        logs.sort(key=lambda log: _without_stream(log.id.path).is_stderr)
+        if len(logs) > 1 and _without_stream(logs[-1].id.path).is_stderr:
+            yield Launch(stem, logs, [None] * len(logs), "they are named as one job's stdout and stderr")
         else:
-            yield from (Launch(name.path, {name.path: None}) for name in streams)
+            yield from (Launch(log.id.path, [log], [None]) for log in logs)
 
 
-def _are_one_jobs_processes(names: list[_Name]) -> bool:
-    ranks, nodes = {name.rank for name in names}, {name.node for name in names}
-    if ranks != {None}:
-        has_first = 0 in ranks or {None, 1} <= ranks  # some loggers leave rank 0's name bare
-        if not has_first or "lora" in PurePath(names[0].rest).name.lower().replace("-", "_").split("_")[-1]:
-            return False
-    if nodes != {None}:
-        return not nodes.isdisjoint((0, 1)) or bool(_JOB_ID.search(PurePath(names[0].rest).name))
-    return ranks != {None}
+def _joined(processes: list[Launch], *, is_one_run: bool) -> list[Launch]:
+    """Join the processes that are ranks or nodes of one job, and leave the others as they are."""
+    names = {one: _without_process(_without_stream(one.logs[0].id.path)) for one in processes}
+    if all(_number(name) is None for name in names.values()):
+        return processes
+    processes = sorted(processes, key=lambda one: _number(names[one]) or 0)
+    first = next((one for one in processes if one.speaker.facts.began_at is not None), processes[0])
+    layout, agreements_allowed = _layout(list(names.values()))
+
+    def belongs(process: Launch) -> bool:
+        pair = first.attempts[-1], process.attempts[-1]
+        is_level = len(first.attempts) == len(process.attempts)  # one may have yet to show a restart
+        agreement = compare(*pair) if is_level else compare(first.attempts[0], process.attempts[0])
+        is_contradicted = is_of_another_time(first, process) or (is_level and have_drifted(*pair))
+        return agreement in agreements_allowed and not is_contradicted
+
+    members = [one for one in processes if one is first or is_one_run or belongs(one)]
+    if len(members) == 1:
+        return processes
+    logs = [(log, _number(names[one])) for one in members for log in one.logs]
+    logs.sort(key=lambda pair: _without_stream(pair[0].id.path).is_stderr)
+    launch = Launch(_stem(names[first]), [log for log, _ in logs], [rank for _, rank in logs], layout)
+    return [launch, *(one for one in processes if one not in members)]
+
+
+def _layout(names: list[_Name]) -> tuple[str, tuple[Agreement, ...]]:
+    """Return what the names show, and the agreements under which that is proof. Each rank may log its own loss."""
+    ranks, nodes, file = {name.rank for name in names}, {name.node for name in names}, PurePath(names[0].rest).name
+    says_lora = "lora" in file.lower().replace("-", "_").split("_")[-1]
+    if all(name.is_of_a_launcher for name in names):
+        return "they lie in one launcher's layout", ("same", "unknown", "different")
+    if ranks == set(range(len(ranks))) and not says_lora:
+        return "they are numbered as one job's ranks, from 0", ("same", "unknown", "different")
+    # Some loggers leave rank 0's name bare.
+    is_numbered = nodes == set(range(len(nodes))) or (
+        ranks == {None, *range(1, len(ranks))} != {None} and not says_lora
+    )
+    if is_numbered or (ranks == {None} and _JOB_ID.search(file)):
+        return "they are named as one job's processes, and no value contradicts it", ("same", "unknown")
+    return "they are named as one job's processes, and their values agree", ("same",)
 
 
 def _number(name: _Name) -> int | None:
@@ -94,6 +177,7 @@ def _number(name: _Name) -> int | None:
     )
 
 
+@lru_cache(maxsize=2**14)
 def _without_stream(path: str) -> _Name:
     *folders, file = PurePath(path.removesuffix(".gz")).parts
     near, far = folders[1 - _NAMING_PARTS :], folders[: 1 - _NAMING_PARTS]
@@ -105,22 +189,16 @@ def _without_stream(path: str) -> _Name:
 
 def _without_process(name: _Name) -> _Name:
     numbers: list[int | None] = []
-    rest = name.rest
+    rest, is_of_a_launcher = name.rest, False
     for pattern in _NODE, _RANK:
         match = next(reversed(list(pattern.finditer(rest))), None)
         numbers.append(match and int(match[match.lastindex or 0]))
         if match:
+            is_of_a_launcher = match.lastindex != 1
             rest = rest[: match.start()] + "/" * match[0].startswith("/") + rest[match.end() :]
-    return _Name(name.path, name.folder, rest, name.is_stderr, *numbers)
+    return _Name(name.path, name.folder, rest, name.is_stderr, numbers[0], numbers[1], is_of_a_launcher)
 
 
 def _stem(name: _Name) -> str:
     parts = (part.strip("-_") for part in name.rest.split("/"))
     return str(PurePath(name.folder, *filter(None, parts)))
-
-
-def _grouped(items: Iterable[Item], key: Callable[[Item], str]) -> Iterable[list[Item]]:
-    groups: dict[str, list[Item]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return groups.values()

@@ -5,10 +5,11 @@ import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import count, takewhile
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
-from rollwatch.daemon.runs.groups import Group
-from rollwatch.daemon.sources import places
+from rollwatch.daemon.runs.launches import Launch
+from rollwatch.daemon.sources.stream_id import StreamId
+from rollwatch.daemon.sources.whole import STDIN
 from rollwatch.daemon.text import clean_text
 
 _TELLS_NOTHING = re.compile(
@@ -24,40 +25,43 @@ def folders_below(source: str, path: str) -> int:
     return max(len(parts) - len(fixed) - 1, 0)
 
 
-def name_groups(
-    groups: Sequence[Group], shown: Mapping[str, PurePath], kept_folders: Mapping[str, int], taken: Collection[str] = ()
+def name_launches(
+    launches: Sequence[Launch], kept_folders: Mapping[StreamId, int], taken: Collection[str]
 ) -> list[str]:
-    """A run is named after its first launch: by the path that led to a lone log, or by what several logs share."""
+    """Name the runs that begin with these launches: by the path that led to a lone log, or by what several share."""
     paths: list[PurePath] = []
     folders: dict[PurePath, int] = {}
-    for launch in (group.launches[0] for group in groups if group.name is None):
-        first = next(iter(launch.ranks))
-        stem = PurePath(launch.stem)
-        # The suffix keeps a dot in the stem from being taken for one.
-        shared = stem if stem.suffix in (".txt", ".jsonl") else stem.with_name(f"{stem.name or 'run'}.log")
-        alone = _telling_path(first, shown[first])
-        paths.append(alone if len(launch.ranks) == 1 else shared)
-        levels_up = len(PurePath(first).parts) - len(
-            (stem if len(launch.ranks) > 1 else _telling_path(first, None)).parts
-        )
-        folders[paths[-1]] = max(kept_folders[first] - levels_up, 0)
-    guessed = iter(name_runs(paths, {*taken, *(group.name for group in groups if group.name)}, folders))
-    return [group.name or next(guessed) for group in groups]
+    for launch in launches:
+        first, stem = launch.logs[0], PurePath(launch.stem)
+        if len(launch.logs) == 1:
+            shown = PurePath("stdin") if first.id.path == STDIN else Path(first.source).absolute()
+            path, named_after = _telling_path(first.id, shown), _telling_path(first.id, PurePath(first.id.path))
+        else:  # the suffix keeps a dot in the stem from being taken for one
+            path = stem if stem.suffix in (".txt", ".jsonl") else stem.with_name(f"{stem.name or 'run'}.log")
+            named_after = stem
+        levels_up = len(PurePath(first.id.path).parts) + first.id.depth - len(named_after.parts)
+        paths.append(path)
+        folders[path] = max(kept_folders[first.id] - levels_up, 0)
+    return name_runs(paths, taken, folders)
 
 
-def _telling_path(stream: str, shown: PurePath | None) -> PurePath:
-    """A tracker names its files and folders by the time and the host, which tell nothing of the run."""
-    path, kind = shown or PurePath(places.path_of(stream)), places.kind_of(stream)
-    if part := places.part_of(stream):
-        return path.parent / f"{part.replace('/', '-')}.csv"
-    if kind == "wandb":
+def _telling_path(stream: StreamId, path: PurePath) -> PurePath:
+    """Return a path without the time and the host by which a tracker names its files and folders."""
+    if stream.part:
+        return path.parent / f"{stream.part.replace('/', '-')}.csv"
+    if stream.kind == "wandb":
         return path.parent if path.parent.name.endswith(path.stem.removeprefix("run-")) else path
-    if kind not in ("tensorboard", "callback") and not places.is_series(stream):
+    if stream.kind not in ("tensorboard", "callback") and not stream.series:
         return path
-    folder = path if places.is_series(stream) else path.parent
+    folder = output_folder(path if stream.series else path.parent)
+    return folder.parent / f"{folder.name or 'run'}.log"
+
+
+def output_folder(folder: PurePath) -> PurePath:
+    """Return the trainer's own folder, given one that it or its tracker has made inside it."""
     while _TELLS_NOTHING.fullmatch(folder.name) and folder.parent.name:
         folder = folder.parent
-    return folder.parent / f"{folder.name or 'run'}.log"
+    return folder
 
 
 def name_runs(

@@ -42,37 +42,39 @@ class Answers:
         return to_json({"runs": [run for _, run in sorted(encoded, key=itemgetter(0))], "problems": self.problems()})
 
     async def series_json(self, name: str, query: queries.SeriesQuery) -> bytes | None:
-        run = next((run for run in self._parts.fleet.visible() if run.name == name), None)
+        run = self._parts.registry.named(name)
         return None if run is None else await queries.series_json(self._parts.store, run, query)
 
     async def study(self, name: str, read: Callable[["RunHistory"], Value]) -> Value | None:
         from rollwatch.processors.history.run_history import RunFacts, RunHistory  # needs numpy
 
-        if (run := next((run for run in self._parts.fleet.visible() if run.name == name), None)) is None:
+        if (run := self._parts.registry.named(name)) is None:
             return None
         snapshot, facts = run.snapshot(), RunFacts.of(run.state)
         return await self._parts.store.read_history(run.key, lambda history: read(RunHistory(snapshot, facts, history)))
 
     def problems(self) -> list[str]:
         """What keeps us from seeing every run."""
-        searches, refused = self._parts.searches, len(self._parts.grouping.refused)
+        searches, refused = self._parts.searches, len(self._parts.registry.refused)
         return [
             *(f"{clean_text(source)} cannot be searched: {why}." for source, why in searches.faults.items()),
             *(f"{clean_text(source)} has no logs yet." for source in sorted(searches.empty - searches.faults.keys())),
+            *(f"The job {name} has failed; see /api/jobs." for name in self._parts.job_failures.incidents),
             *["A W&B source cannot be reached."] * bool(self._parts.wandb.faults),
             *[f"{refused:,} more logs are not watched, because of limits.runs."] * bool(refused),
         ]
 
     async def grant(self, request: requests.Request) -> object:
         """Do what a command or the page has asked, or raise a UserError."""
-        result: object = None
-        if request.ack is not None:
-            result = acknowledge(request.ack, self._parts.fleet, time.time())
-        elif request.mute is not None:
-            result = self._parts.mutes.set(request.mute, self._parts.fleet, time.time())
-        else:
-            run = self._parts.fleet.named(request.run)
-            self._parts.supervisor.enqueue_request(request, subject_of(run) if run else Subject())
+        result: object
+        match request:
+            case requests.AckRequest():
+                result = acknowledge(request, self._parts.registry, time.time())
+            case requests.MuteRequest():
+                result = self._parts.mutes.set(request, self._parts.registry, time.time())
+            case requests.TriggerRequest():
+                subject = subject_of(run) if (run := self._parts.registry.named(request.run)) else Subject()
+                result = requests.Triggered(self._parts.supervisor.enqueue_request(request, subject))
         await self._parts.store.commit()
         return result
 
@@ -83,14 +85,14 @@ class Answers:
         return await self._parts.dashboard.render(self.job_views())
 
     async def scrape(self) -> list[bytes]:
-        oldest = time.time() - self._parts.fleet.config.limits.idle_hours * 3600
-        runs = [run for run in self._parts.fleet.visible() if run.header.active_at > oldest or run.book.firing()]
+        oldest = time.time() - self._parts.registry.config.limits.idle_hours * 3600
+        runs = [run for run in self._parts.registry.visible() if run.active_at > oldest or run.book.firing()]
         names, letters = {None, *(run.name for run in runs)}, self._parts.outbox.letters.values()
         daemon = DaemonView(
             version=__version__,
             ready=self.why_not_ready() is None,
             behind_bytes={run.name: run.behind_bytes for run in runs},
-            runs_refused=len(self._parts.grouping.refused),
+            runs_refused=len(self._parts.registry.refused),
             sources_unreadable=len(self._parts.searches.faults) + self._parts.wandb.faults,
             commit_failures=self._parts.store.failures,
             reload_failures=self._parts.reload_failures,
@@ -100,18 +102,18 @@ class Answers:
             notifications=dict(self._parts.outbox.outcomes),
             job_outcomes=self._parts.supervisor.outcomes,
             jobs=[job for job in self.job_views() if job.run in names],
-            public_url=self._parts.fleet.config.http.public_url,
+            public_url=self._parts.registry.config.http.public_url,
         )
         scrape = Scrape()
-        async for snapshot in self._parts.fleet.snapshots(runs, is_brief=True):
+        async for snapshot in self._parts.registry.snapshots(runs, is_brief=True):
             scrape.add(snapshot)
         return scrape.pieces(daemon)
 
     async def _snapshots(self, name: str | None, *, detail: bool) -> AsyncIterator[RunSnapshot]:
-        runs = [run for run in self._parts.fleet.visible() if name in (None, run.name)]
+        runs = [run for run in self._parts.registry.visible() if name in (None, run.name)]
         if detail:
             for run in runs:
                 yield await queries.with_detail(self._parts.store, run)
         else:
-            async for snapshot in self._parts.fleet.snapshots(runs):
+            async for snapshot in self._parts.registry.snapshots(runs):
                 yield snapshot

@@ -1,14 +1,17 @@
 """Acknowledging incidents and muting runs, as asked from the command line or the page."""
 
+import glob
 import json
+import time
 from fnmatch import fnmatchcase
 
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.jobs.requests import Acknowledged, AckRequest, Muted, MuteRequest
 from rollwatch.daemon.logs import log
-from rollwatch.daemon.service.fleet import Fleet
+from rollwatch.daemon.service.registry import Registry
 from rollwatch.daemon.store.schema import Acknowledgement, StoredMute
 from rollwatch.daemon.store.store import Store
+from rollwatch.daemon.text import toml_string
 from rollwatch.processors.masking import excerpt
 from rollwatch.processors.snapshot import Mute
 
@@ -25,10 +28,22 @@ class Mutes:
     def of(self, run: str, now: float) -> list[Mute]:
         return [Mute(one.rule, one.until) for one in self._mutes if one.until > now and fnmatchcase(run, one.runs)]
 
-    def set(self, request: MuteRequest, fleet: Fleet, now: float) -> Muted:
+    def follow(self, old_name: str, name: str) -> None:
+        """Keep a run's mutes in force under the name that a join or a split has given it."""
+        now = time.time()
+        lost = [
+            one
+            for one in self._mutes
+            if one.until > now and fnmatchcase(old_name, one.runs) and not fnmatchcase(name, one.runs)
+        ]
+        if lost:
+            self._mutes += [StoredMute(glob.escape(name), one.rule, one.until) for one in lost]
+            self._store.put("setting", _SETTING, self._mutes)
+
+    def set(self, request: MuteRequest, registry: Registry, now: float) -> Muted:
         """A mute replaces the one with the same runs and rule, and one of no length lifts it."""
-        names = [run.name for run in fleet.visible() if fnmatchcase(run.name, request.runs)]
-        known = {rule.name for name in names or (None,) for rule in fleet.config.rules_for(name)}
+        names = [run.name for run in registry.visible() if fnmatchcase(run.name, request.runs)]
+        known = {rule.name for name in names or (None,) for rule in registry.config.rules_for(name)}
         if request.rule is not None and request.rule not in known:
             raise UserError(f"there is no rule named {request.rule}; `rollwatch rules` lists them")
 
@@ -46,11 +61,13 @@ class Mutes:
         return Muted(names, until)
 
 
-def acknowledge(request: AckRequest, fleet: Fleet, now: float) -> Acknowledged:
+def acknowledge(request: AckRequest, registry: Registry, now: float) -> Acknowledged:
     """Every incident that stands against the run's health."""
-    run = next((run for run in fleet.visible() if run.name == request.run), None)
+    run = registry.named(request.run)
     if run is None:
         raise UserError(f"the daemon has no run named {request.run}; `rollwatch status` lists them")
+    if run.stored.inherited:
+        raise UserError(f"{request.run} is being worked out again from its logs; try again in a moment")
     snapshot, note = run.snapshot(), request.note and excerpt(request.note, _NOTE_CHARS)
     standing = [one for one in snapshot.incidents if one.ending in (None, "run_ended", "run_abandoned")]
     standing = [one for one in standing if one.ending is None or one.attempt == snapshot.attempts]
@@ -62,7 +79,5 @@ def acknowledge(request: AckRequest, fleet: Fleet, now: float) -> Acknowledged:
 
 def _override(run: str, rules: list[str]) -> str:
     """As notes, these rules still show on the page, and page nobody."""
-    literal = "".join(f"[{char}]" if char in "*?[" else char for char in run)
-    quoted = json.dumps(literal, ensure_ascii=False).replace("\x7f", "\\u007f")
     settings = (f'rules.{rule if rule.isidentifier() else json.dumps(rule)}.severity = "info"\n' for rule in rules)
-    return f"[[override]]\nruns = {quoted}\n" + "".join(settings)
+    return f"[[override]]\nruns = {toml_string(glob.escape(run))}\n" + "".join(settings)

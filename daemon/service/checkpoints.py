@@ -5,14 +5,15 @@ import math
 import time
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from rollwatch.daemon.checkpoints import proof
 from rollwatch.daemon.checkpoints.search import Search, look
 from rollwatch.daemon.config.jobs import JobSpec
-from rollwatch.daemon.service.fleet import Fleet
-from rollwatch.daemon.service.notify.news import is_alive
-from rollwatch.daemon.service.watched import WatchedRun, open_streams
+from rollwatch.daemon.runs.ledger import is_alive
+from rollwatch.daemon.service.registry import Registry
+from rollwatch.daemon.service.run import WatchedRun
 from rollwatch.daemon.store.store import Store
 from rollwatch.processors.events import JobResult
 from rollwatch.processors.state import RunState
@@ -39,13 +40,13 @@ class _Looked:
 
 
 class CheckpointWatch:
-    def __init__(self, fleet: Fleet, store: Store) -> None:
-        self._fleet, self._store = fleet, store
+    def __init__(self, registry: Registry, store: Store) -> None:
+        self._registry, self._store = registry, store
         self._looked: dict[str, _Looked] = {}
         self._places = asyncio.Semaphore(_LOOKS_AT_ONCE)
 
     def is_watched(self, run: WatchedRun) -> bool:
-        return self._fleet.runs.get(run.key) is run
+        return self._registry.runs.get(run.key) is run
 
     def has_a_place_to_look(self, run: WatchedRun) -> bool:
         return self.is_watched(run) and not self._search_for(run).is_empty
@@ -61,10 +62,10 @@ class CheckpointWatch:
 
     async def look_at_those_due(self) -> None:
         """Call this now and then. It looks at the run that has waited longest, with live runs first."""
-        now, runs = time.time(), self._fleet.runs
+        now, runs = time.time(), self._registry.runs
         self._looked = {key: looked for key, looked in self._looked.items() if key in runs}
         due = [run for run in runs.values() if self._is_due(run, now)]
-        due.sort(key=lambda run: (run.is_resting, self._looked.get(run.key, _Looked()).at))
+        due.sort(key=lambda run: (run.is_evicted, self._looked.get(run.key, _Looked()).at))
         for run in due:
             began = time.monotonic()
             if time.time() - now > _URGENT_SECONDS:
@@ -75,11 +76,11 @@ class CheckpointWatch:
 
     def _is_due(self, run: WatchedRun, now: float) -> bool:
         life, looked = run.life, self._looked.get(run.key)
-        if not (life.saves.whole or run.book.incidents or (not run.is_resting and life.records and self._jobs_of(run))):
+        if not (life.saves.whole or run.book.incidents or (not run.is_evicted and life.records and self._jobs_of(run))):
             return False
         if looked is None or looked.version != _version(run, looked):
-            return run.is_caught_up and not run.header.is_retired and not (looked and looked.task)
-        is_recent = now - (life.last_arrival or 0.0) < self._fleet.config.limits.idle_hours * 3600
+            return run.is_caught_up and not run.stored.is_retired and not (looked and looked.task)
+        is_recent = now - (life.last_arrival or 0.0) < self._registry.config.limits.idle_hours * 3600
         is_urgent = looked.lacking_since is not None or (is_recent and bool(run.book.incidents))
         may_change = looked.lacking_since is not None or any(save.found_at for save in life.saves.whole)
         return (
@@ -92,36 +93,36 @@ class CheckpointWatch:
                 if self.is_watched(run):
                     await self._take_look(run, looked)
         except Exception as error:
-            self._fleet.faults.record("service", error, run.name)
+            self._registry.context.faults.record("service", error, run.name)
         finally:
             looked.at, looked.task = time.time(), None
 
     async def _take_look(self, run: WatchedRun, looked: _Looked) -> None:
         looked.save_due_at = _first_save_step(run.state)
-        looked.version, search = _version(run, looked), self._search_for(run)
+        looked.version, search, replays = _version(run, looked), self._search_for(run), run.replays
         if not search.is_empty:
-            in_thread = asyncio.get_running_loop().run_in_executor
+            in_thread = self._registry.context.in_thread
             search = replace(search, rivals=self._rivals(run, search))
-            found = await in_thread(self._fleet.pool, look, search)
+            found = await in_thread(partial(look, search))
             line = await self._store.read_history(run.key, proof.line_of) if found.needs_records else []
-            seen = await in_thread(self._fleet.pool, proof.judge, search, found, line)
-            if self.is_watched(run) and run.life.saves.would_learn_from(seen):
-                run.note_checkpoints(seen)
+            seen = await in_thread(partial(proof.judge, search, found, line))
+            if self.is_watched(run) and run.replays == replays and run.life.saves.would_learn_from(seen):
+                run.note(seen)
         if self.is_watched(run):
             self._try_jobs(run, looked)
 
     def _jobs_of(self, run: WatchedRun) -> list[JobSpec]:
-        jobs = self._fleet.config.jobs
+        jobs = self._registry.config.jobs
         return [job for job in jobs if (job.names_checkpoint or job.output_dir) and job.is_for(run.name)]
 
     def _search_for(self, run: WatchedRun) -> Search:
-        return Search.of(run.state, list(open_streams(run.header)), self._jobs_of(run), _values(run))
+        return Search.of(run.state, [one.id for one in run.streams], self._jobs_of(run), _values(run))
 
     def _rivals(self, run: WatchedRun, search: Search) -> dict[str, list[Path]]:
         """For each folder or logged path of this run, the logs of others that have it too and have trained since."""
         own = {*search.outputs, *(save.path for save in search.saves if save.path and save.weights is None)}
         began_at, rivals = run.life.saves.began_at or run.life.first_arrival or 0.0, dict[str, list[Path]]()
-        for other in self._fleet.runs.values() if own else ():
+        for other in self._registry.runs.values() if own else ():
             if other is not run and other.life.records and (other.life.last_arrival or 0.0) >= began_at:
                 folders = (folder for job in self._jobs_of(other) for folder in job.output_dirs(_values(other)))
                 paths = (save.path for save in other.life.saves.whole if save.origin == "saved")
@@ -139,9 +140,9 @@ class CheckpointWatch:
         for job in jobs:
             summary = run.failed_jobs.get(job.name)
             if job not in lacking and summary is not None and summary.startswith(_NOT_FOUND):
-                run.note_job(JobResult(job.name, failed=False, summary=""), now)
+                run.note(JobResult(job.name, failed=False, summary=""), now)
             elif job in lacking and summary is None and now - (looked.lacking_since or now) >= _LATE_SHOWING_SECONDS:
-                run.note_job(JobResult(job.name, True, f"{_NOT_FOUND}; give it an `output_dir` that we can read"), now)
+                run.note(JobResult(job.name, True, f"{_NOT_FOUND}; give it an `output_dir` that we can read"), now)
 
 
 def _can_find(job: JobSpec, run: WatchedRun) -> bool:
@@ -155,7 +156,7 @@ def _values(run: WatchedRun) -> dict[str, str]:
 
 def _version(run: WatchedRun, looked: _Looked) -> Hashable:
     life = run.life
-    return life.saves.changes, life.state, run.book.incidents_opened, (life.step or 0) > looked.save_due_at
+    return run.replays, life.saves.changes, life.state, run.book.incidents_opened, (life.step or 0) > looked.save_due_at
 
 
 def _first_save_step(state: RunState) -> float:

@@ -9,6 +9,7 @@ import asyncio
 import base64
 import hmac
 import os
+import secrets
 import shlex
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,6 +24,7 @@ from rollwatch.daemon.service.access import SECRET_REALM, TOKEN_REALM, Access
 from rollwatch.daemon.service.loopback import is_loopback, owner_of
 from rollwatch.daemon.text import clean_text
 
+TRIGGER_ROUTE = "/api/trigger"
 _HEALTH_ROUTES = ("/healthz", "/readyz")
 _EMPTY_PAGE = "/"  # it holds no data, and has to load before it can send the secret that a link has after its #
 _ROOT_UID = 0
@@ -41,6 +43,7 @@ _HOW_TO_CHANGE = "A change needs the daemon's secret. `rollwatch status --link` 
 
 class Guard:
     def __init__(self, access: Callable[[], Access], own_secret: str, state_dir: Path) -> None:
+        self.control_key = secrets.token_urlsafe(24)
         self._access, self._own_secret, self._state_dir = access, own_secret, state_dir.absolute()
         # By the connection itself, since its addresses can be another user's as soon as it has closed.
         self._owners: WeakKeyDictionary[asyncio.BaseTransport, int | None] = WeakKeyDictionary()
@@ -49,8 +52,10 @@ class Guard:
     async def refusal(self, request: web.Request) -> web.Response | None:
         """The answer to a request that may not go on, or None if it may."""
         access = self._access()
-        if request.path in _HEALTH_ROUTES:
+        if request.path in _HEALTH_ROUTES or (_is_bearer(request) and _holds(request, self.control_key)):
             return None
+        if request.path == TRIGGER_ROUTE:  # a link is for sharing, and must not let its holder stop a run
+            return web.Response(status=403, text="Use `rollwatch trigger`, as the daemon's user.\n")
         if request.method not in ("GET", "HEAD"):
             may_change = _is_bearer(request) and _holds(request, access.token or self._own_secret)
             return None if may_change else web.Response(status=403, text=_HOW_TO_CHANGE)
@@ -117,11 +122,10 @@ def _is_bearer(request: web.Request) -> bool:
 
 
 def _holds(request: web.Request, secret: str) -> bool:
-    """Whether the request gives this secret. A letter beyond ASCII may come as UTF-8, as Latin-1 or percent-encoded."""
+    """Whether the request gives this secret. The page sends a bearer percent-encoded."""
     scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
     given = credentials.strip().encode(errors="surrogateescape")
     if scheme.lower() == "basic":
         with suppress(ValueError):
             given = base64.b64decode(given).partition(b":")[2].strip()
-    readings = given, given.decode("latin-1").encode(), unquote_to_bytes(given)
-    return bool(secret) and any(hmac.compare_digest(reading, os.fsencode(secret)) for reading in readings)
+    return bool(secret) and hmac.compare_digest(unquote_to_bytes(given), unquote_to_bytes(os.fsencode(secret)))

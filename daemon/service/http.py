@@ -7,15 +7,17 @@ import msgspec
 from aiohttp import web
 
 from rollwatch.daemon.errors import UserError
-from rollwatch.daemon.jobs.requests import AckRequest, MuteRequest, Request
+from rollwatch.daemon.jobs.requests import AckRequest, MuteRequest, Request, TriggerRequest
 from rollwatch.daemon.logs import Faults
-from rollwatch.daemon.service.guard import Guard
+from rollwatch.daemon.service.guard import TRIGGER_ROUTE, Guard
 from rollwatch.daemon.service.page_routes import PageRoutes, Studied
 from rollwatch.daemon.service.queries import SeriesQuery
 from rollwatch.exporters.prometheus.metrics import CONTENT_TYPE
 from rollwatch.exporters.views import to_json
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+_CHANGES: dict[str, type[Request]] = {"/api/ack": AckRequest, "/api/mute": MuteRequest, TRIGGER_ROUTE: TriggerRequest}
 
 
 class Served(Studied, Protocol):
@@ -68,11 +70,7 @@ def make_app(served: Served, guard: Guard, faults: Faults) -> web.Application:
     async def change(request: web.Request) -> web.Response:
         body = await request.read()
         try:
-            if request.path == "/api/ack":
-                asked = Request(ack=msgspec.json.decode(body, type=AckRequest))
-            else:
-                asked = Request(mute=msgspec.json.decode(body, type=MuteRequest))
-            return _json(to_json(await served.grant(asked)))
+            return _json(to_json(await served.grant(msgspec.json.decode(body, type=_CHANGES[request.path]))))
         except (msgspec.DecodeError, UnicodeDecodeError, UserError) as error:
             return web.Response(status=400, text=f"{error}\n")
 
@@ -109,5 +107,5 @@ def make_app(served: Served, guard: Guard, faults: Faults) -> web.Application:
         **PageRoutes(served).table(),
     }
     app.add_routes(web.get(path, handler) for path, handler in routes.items())
-    app.add_routes(web.post(path, change) for path in ("/api/ack", "/api/mute"))
+    app.add_routes(web.post(path, change) for path in _CHANGES)
     return app

@@ -1,6 +1,5 @@
 """Stands between the job queue and the runs: what a job is given, whether a stop is due, and what a run is told."""
 
-import asyncio
 import shutil
 import time
 from collections.abc import Callable
@@ -12,8 +11,9 @@ from rollwatch.daemon.jobs import stop_guards
 from rollwatch.daemon.jobs.supervisor import NotRunError, Subject
 from rollwatch.daemon.jobs.worker import Ending
 from rollwatch.daemon.service.checkpoints import CheckpointWatch
-from rollwatch.daemon.service.fleet import Fleet
-from rollwatch.daemon.service.watched import WatchedRun, open_streams
+from rollwatch.daemon.service.registry import Registry
+from rollwatch.daemon.service.run import WatchedRun
+from rollwatch.daemon.sources.stream_id import StreamId
 from rollwatch.daemon.store.schema import JobTarget, StoredJob
 from rollwatch.daemon.workers.keep_checkpoint import KEPT, draft_of
 from rollwatch.exporters.views import is_muted
@@ -23,6 +23,7 @@ from rollwatch.processors.incidents.resume import resume_point
 
 _FRESH_SECONDS = 10.0  # between a sign of training and the stop. Nobody relaunches a job faster.
 _LOOK_SECONDS = 2.0  # for a job that may read `$ROLLWATCH_CHECKPOINT`, but does not name it
+_LATEST_FILES = 64  # of a series, that may still be open
 _ENDED_BY: dict[str, str] = {"run_finished": "finished", "run_crashed": "crashed"}
 
 
@@ -45,16 +46,25 @@ def claim_of(spec: JobSpec, attempt: int | None) -> str:
 
 
 class JobRuns:
-    def __init__(self, fleet: Fleet, checkpoints: CheckpointWatch, on_change: Callable[[], None]) -> None:
-        self._fleet, self._checkpoints, self._on_change = fleet, checkpoints, on_change
+    def __init__(
+        self,
+        registry: Registry,
+        checkpoints: CheckpointWatch,
+        on_change: Callable[[], None],
+        on_result_of_no_run: Callable[[JobResult], None],
+    ) -> None:
+        self._on_result_of_no_run = on_result_of_no_run
+        self._registry, self._checkpoints, self._on_change = registry, checkpoints, on_change
 
     def check_stop(self, job: StoredJob, spec: JobSpec) -> None:
         if job.view.run is None:
             return
         run, target, trigger = self._run_of(job), job.target, job.view.trigger
-        if run is None or target is None or run.life.attempt != target.attempt:
+        if run is not None and not (run.is_caught_up and run.is_grouped and not run.stored.inherited):
+            raise NotRunError(None, "the run's log has not been read to its end")
+        if run is None or target is None or run.life.attempt != target.attempt or job.values["source"] != run.source:
             raise NotRunError("skipped", "the attempt that it was meant for is over")
-        if not run.is_caught_up or run.read_error:
+        if run.read_error:
             raise NotRunError(None, "the run's log has not been read to its end")
         if trigger == "manual":
             return
@@ -89,9 +99,7 @@ class JobRuns:
             return
         await self._remove_draft(job, spec)
         if ending.status == 0 and (run := self._run_of(job)):
-            run.note_checkpoints(
-                CheckpointKept(job.values["checkpoint"], ending.stdout.removeprefix(KEPT).rstrip("\n"))
-            )
+            run.note(CheckpointKept(job.values["checkpoint"], ending.stdout.removeprefix(KEPT).rstrip("\n")))
 
     def note_change(self, job: StoredJob, spec: JobSpec | None) -> None:
         self._on_change()
@@ -102,16 +110,18 @@ class JobRuns:
                 has_not_stopped = view.status not in ("running", "ok")
                 began_at, is_certain = view.started_at or now, spec.evidently_stops_run
                 name = spec.name if spec.is_a_stop else None
-                run.note_job(StopRequested(began_at, name, is_certain, view.finished_at, has_not_stopped), now)
+                run.note(StopRequested(began_at, name, is_certain, view.finished_at, has_not_stopped), now)
             if view.status == "skipped" and target.incident is not None and spec.is_a_stop:
                 run.release_job(target.incident, claim_of(spec, target.attempt))
         if has_failed or view.status == "ok":
-            run = self._fleet.named(view.run) or self._fleet.run_of_jobs(may_begin=has_failed)
-            if run is not None:
-                run.note_job(JobResult(view.name, has_failed, view.summary), now)
+            result = JobResult(view.name, has_failed, view.summary)
+            if run := self._run_of(job) or self._registry.named(view.run):
+                run.note(result, now)
+            else:
+                self._on_result_of_no_run(result)
 
     def _run_of(self, job: StoredJob) -> WatchedRun | None:
-        return None if job.target is None else self._fleet.runs.get(job.target.run)
+        return None if job.target is None else self._registry.runs.get(job.target.run)
 
     def _check_incident(self, run: WatchedRun, target: JobTarget, spec: JobSpec, trigger: str) -> None:
         if target.incident is None:
@@ -124,6 +134,8 @@ class JobRuns:
             raise NotRunError("skipped", "the fault has passed")
         if incident.is_false_alarm:
             raise NotRunError("skipped", "the incident was marked a false alarm")
+        if run.is_joined_by_values and run.life.state == "running" and not _has_shown(run, incident.record):
+            raise NotRunError(None, f"for {run.source} to show the same values as the log that shows the fault")
         if is_muted(incident, snapshot.mutes):
             raise NotRunError(None if run.life.state == "running" else "skipped", "the run is muted")
 
@@ -152,25 +164,28 @@ class JobRuns:
     async def _remove_draft(self, job: StoredJob, spec: JobSpec) -> None:
         """A worker that was killed could not."""
         draft = draft_of(Path(spec.arguments(job.values | {"checkpoint": "/"})[-1]), job.view.id)
-        await asyncio.get_running_loop().run_in_executor(self._fleet.pool, partial(shutil.rmtree, draft, True))
+        await self._registry.context.in_thread(partial(shutil.rmtree, draft, True))
 
     async def _prepare_stop(self, job: StoredJob, spec: JobSpec, run: WatchedRun, arguments: list[str]) -> list[str]:
         self.check_stop(job, spec)
         is_manual = job.view.trigger == "manual"
         attempt = stop_guards.Attempt(
             source=run.source,
-            streams=_files_of(run),
+            logs=[one.path for one in _latest_streams(run)],
             alive_at=job.view.queued_at if is_manual else run.witnessed_at or 0.0,
             has_halted=_has_halted(run) and not is_manual,
-            other_logs=[path for other in self._fleet.runs.values() if other is not run for path in _files_of(other)],
+            other_logs=[
+                one.path for other in self._registry.runs.values() if other is not run for one in _latest_streams(other)
+            ],
         )
-        await asyncio.get_running_loop().run_in_executor(self._fleet.pool, stop_guards.check, attempt, arguments)
+        await self._registry.context.in_thread(partial(stop_guards.check, attempt, arguments))
+        beside = (other for other in self._registry.runs.values() if other is not run and _trains_beside(other, run))
+        own, others = _latest_streams(run), [stream for other in beside for stream in _latest_streams(other)]
+        logs, other_logs = await self._registry.context.in_thread(lambda: (_latest_files(own), _latest_files(others)))
         self.check_stop(job, spec)
         if not spec.stop:
             return arguments
-        beside = (other for other in self._fleet.runs.values() if other is not run and _trains_beside(other, run))
-        others = (f"--other={path}" for other in beside for path in _files_of(other))
-        return [*arguments, f"--alive-at={attempt.alive_at}", *others, "--", *attempt.streams]
+        return [*arguments, f"--alive-at={attempt.alive_at}", *(f"--other={one}" for one in other_logs), "--", *logs]
 
 
 def _trains_beside(other: WatchedRun, run: WatchedRun) -> bool:
@@ -183,8 +198,17 @@ def _has_halted(run: WatchedRun) -> bool:
     return run.life.state in ("finished", "crashed") or "stall" in run.book.firing()
 
 
-def _files_of(run: WatchedRun) -> list[str]:
-    """The streams of its latest launch."""
-    streams = {path: one for path, one in open_streams(run.header).items() if path.startswith("/")}
-    latest = {one.track: one.turn for one in sorted(streams.values(), key=lambda one: one.turn)}
-    return [path for path, one in streams.items() if one.turn == latest[one.track]]
+def _has_shown(run: WatchedRun, record: int) -> bool:
+    """Whether the log that a stop goes by has itself come as far as this record. Until then it may be another run's."""
+    return run.speaker.log.facts.attempts[-1].records >= record - (run.life.records - run.life.attempt_records)
+
+
+def _latest_streams(run: WatchedRun) -> list[StreamId]:
+    """Return the streams on disk of the run's latest launch of each kind."""
+    placed = sorted(zip(run.stored.members, run.streams, strict=True), key=lambda pair: pair[0].segment)
+    latest = {stream.id.kind: member.segment for member, stream in placed}
+    return [one.id for member, one in placed if one.id.is_on_disk and member.segment == latest[one.id.kind]]
+
+
+def _latest_files(streams: list[StreamId]) -> list[str]:
+    return [path for stream in streams for path in stream.files()[-_LATEST_FILES:]]

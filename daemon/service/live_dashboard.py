@@ -12,8 +12,8 @@ from aiofiles.os import wrap
 from rollwatch.daemon.atomic import write_atomically
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.logs import log
-from rollwatch.daemon.service.fleet import Fleet
-from rollwatch.daemon.service.watched import WatchedRun
+from rollwatch.daemon.service.registry import Registry
+from rollwatch.daemon.service.run import WatchedRun
 from rollwatch.daemon.store.store import Store
 from rollwatch.exporters import dashboard
 from rollwatch.exporters.views import JobView, to_json
@@ -25,16 +25,16 @@ _WRITE_SHARE_OF_CORE = 0.02
 
 
 class LiveDashboard:
-    def __init__(self, fleet: Fleet, store: Store) -> None:
+    def __init__(self, registry: Registry, store: Store) -> None:
         self.is_stale = True
-        self._fleet, self._store = fleet, store
+        self._registry, self._store = registry, store
         self._foreign = dashboard.blank_document()
         self._next_write = 0.0
         self._fault: str | None = None
 
     async def render(self, jobs: list[JobView]) -> bytes:
         document = {key: dict(value) if isinstance(value, dict) else value for key, value in self._foreign.items()}
-        runs = self._fleet.visible()
+        runs = self._registry.visible()
         with_series, comparisons = [], []
         for run in runs:
             state = run.state
@@ -42,7 +42,7 @@ class LiveDashboard:
             comparisons += state.comparisons
             await asyncio.sleep(0)
         taken = {run.name for run in with_series}
-        most_rows = min(self._fleet.config.limits.dashboard_rows, max(MAX_ROWS // max(len(with_series), 1), 2))
+        most_rows = min(self._registry.config.limits.dashboard_rows, max(MAX_ROWS // max(len(with_series), 1), 2))
         for run in with_series:
             await self._add_run(document, run, taken, most_rows)
         if comparisons:
@@ -52,7 +52,7 @@ class LiveDashboard:
             "format_version": dashboard.FORMAT_VERSION,
             "runs": {
                 run.name: {"state": run.state, "health": run.health, "verdict": run.verdict}
-                async for run in self._fleet.snapshots(runs, is_brief=True)
+                async for run in self._registry.snapshots(runs, is_brief=True)
             },
             "jobs": [msgspec.structs.replace(job, output="") for job in jobs],
         }
@@ -64,7 +64,7 @@ class LiveDashboard:
         self.is_stale, began = False, time.monotonic()
         try:
             self._foreign = await self._read(path)
-            await wrap(write_atomically)(path, await self.render(jobs), executor=self._fleet.pool)
+            await wrap(write_atomically)(path, await self.render(jobs), executor=self._registry.context.poller.pool)
             self._fault = None
         except (OSError, ValueError, UserError) as error:
             fault = error.strerror if isinstance(error, OSError) else f"{error}, so it was left untouched"
@@ -75,7 +75,7 @@ class LiveDashboard:
 
     async def _read(self, path: Path) -> dashboard.Document:
         try:
-            async with aiofiles.open(path, "rb", executor=self._fleet.pool) as file:
+            async with aiofiles.open(path, "rb", executor=self._registry.context.poller.pool) as file:
                 return dashboard.parse_document(await file.read())
         except FileNotFoundError:
             return dashboard.blank_document()

@@ -16,17 +16,16 @@ from rollwatch.daemon.service.access import Access
 from rollwatch.daemon.service.attention import Mutes
 from rollwatch.daemon.service.checkpoints import CheckpointWatch
 from rollwatch.daemon.service.clock import Clock
-from rollwatch.daemon.service.fleet import Fleet
-from rollwatch.daemon.service.grouping import Grouping
+from rollwatch.daemon.service.context import Context
 from rollwatch.daemon.service.job_runs import JobRuns
 from rollwatch.daemon.service.live_dashboard import LiveDashboard
-from rollwatch.daemon.service.notify.announcer import Announcer
+from rollwatch.daemon.service.notify.announcer import Announcer, JobFailures
 from rollwatch.daemon.service.notify.outbox import Outbox
 from rollwatch.daemon.service.notify.webhooks import Receiver, receivers_of
+from rollwatch.daemon.service.registry import Registry
+from rollwatch.daemon.service.run import WatchedRun
 from rollwatch.daemon.service.searches import Searches
-from rollwatch.daemon.service.surroundings import Surroundings
 from rollwatch.daemon.service.wandb_sources import WandbSources
-from rollwatch.daemon.service.watched import WatchedRun
 from rollwatch.daemon.sources.wandb_address import is_wandb
 from rollwatch.daemon.store.store import Store
 from rollwatch.processors.events import JobResult
@@ -52,21 +51,23 @@ class Parts:
     def __init__(self, settings: Settings, store: Store, state_dir: Path, tasks: asyncio.TaskGroup) -> None:
         self.settings, self.store, self.state_dir, self._tasks = settings, store, state_dir, tasks
         self.faults, self.mutes, self.clock = Faults(), Mutes(store), Clock()
-        around = Surroundings(
+        context = Context(
             settings.config, store, self.faults, self._run_changed, self.mutes.of, self.clock.is_attentive
         )
-        self.fleet = Fleet(around)
-        self.checkpoints = CheckpointWatch(self.fleet, store)
-        self.grouping = Grouping(self.fleet)
-        self.searches = Searches(self.fleet, self.grouping, store, tasks)
-        self.wandb = WandbSources(self.fleet, store, state_dir)
+        self.registry = Registry(context, self.mutes.follow)
+        self.checkpoints = CheckpointWatch(self.registry, store)
+        self.searches = Searches(self.registry, store, tasks)
+        self.wandb = WandbSources(self.registry, store, state_dir)
         self.outbox = Outbox(store, self._spawn)
-        self.dashboard = LiveDashboard(self.fleet, store)
-        job_runs = JobRuns(self.fleet, self.checkpoints, self._job_changed)
+        self.dashboard = LiveDashboard(self.registry, store)
+        self.job_failures = JobFailures(store, self.outbox)
+        job_runs = JobRuns(self.registry, self.checkpoints, self._job_changed, self.job_failures.note)
         self.supervisor = Supervisor(store, self._spawn, state_dir, self.faults, job_runs)
         self.is_restored = self.is_stopping = False
         self.reload_failures = 0
-        self._announcer = Announcer(self.outbox, self.supervisor, self.checkpoints, self._spawn, self._save_soon)
+        self._announcer = Announcer(
+            self.registry, self.outbox, self.supervisor, self.checkpoints, self._spawn, self._save_soon
+        )
         self._has_live_changes = False
         self._has_changes = asyncio.Event()
 
@@ -76,13 +77,13 @@ class Parts:
         own_secrets.keep(secrets_of(settings.config))
         self.outbox.configure(settings.receivers)
         self.supervisor.configure(settings.config)
-        await self.fleet.configure(settings.config)
+        await self.registry.configure(settings.config)
         self.wandb.configure(settings.config.sources)
         await self.searches.configure(tuple(filterfalse(is_wandb, settings.config.sources)))
-        self.grouping.reconsider_named_runs()
-        for run in self.fleet.visible():
-            for name in run.failed_jobs.keys() - self.supervisor.specs.keys():
-                run.note_job(JobResult(name, failed=False, summary=""), run.header.active_at)
+        for name in self.job_failures.incidents.keys() - self.supervisor.specs.keys():
+            self.job_failures.note(JobResult(name, failed=False, summary=""))
+        for run in self.registry.visible():
+            self._clear_removed_jobs(run)
         self.dashboard.is_stale = True
         await self.store.commit()
 
@@ -96,7 +97,7 @@ class Parts:
     async def close(self) -> None:
         self.searches.save()
         await self.wandb.close()
-        await self.fleet.close()
+        await self.registry.close()
         await self.store.commit()
 
     def _spawn(self, work: Coroutine[None, None, None]) -> None:
@@ -113,11 +114,17 @@ class Parts:
             self.faults.record("service", error)
 
     def _run_changed(self, run: WatchedRun) -> None:
+        self.registry.note_change(run)
+        self._clear_removed_jobs(run)
         self._announcer.announce(run, time.time())
         self._save_soon(run)
 
+    def _clear_removed_jobs(self, run: WatchedRun) -> None:
+        if run.is_caught_up and (name := next(iter(run.failed_jobs.keys() - self.supervisor.specs.keys()), None)):
+            run.note(JobResult(name, failed=False, summary=""))
+
     def _save_soon(self, run: WatchedRun) -> None:
-        if run.is_dirty:
+        if self.store.has_changes:
             self._has_live_changes |= run.is_caught_up
             self.dashboard.is_stale = True
             self._has_changes.set()

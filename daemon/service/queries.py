@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Raw, Struct
 from msgspec.structs import asdict, replace
 
-from rollwatch.daemon.service.watched import WatchedRun
+from rollwatch.daemon.service.run import WatchedRun
 from rollwatch.daemon.store.store import Store
 from rollwatch.exporters.table import strict
 from rollwatch.exporters.views import to_json

@@ -15,9 +15,10 @@ import msgspec
 from aiohttp import web
 
 from rollwatch import __version__
+from rollwatch.daemon.atomic import write_atomically
 from rollwatch.daemon.config.credentials import own_secret
 from rollwatch.daemon.errors import UserError
-from rollwatch.daemon.jobs import requests
+from rollwatch.daemon.jobs.requests import CONTROL_FILE, Control
 from rollwatch.daemon.logs import log
 from rollwatch.daemon.service.answers import Answers
 from rollwatch.daemon.service.guard import Guard
@@ -59,9 +60,10 @@ class Service:
         self._parts = parts = Parts(settings, store, state_dir, tasks)
         self._answers, self._tasks, self._systemd = Answers(parts), tasks, Notifier()
         self._secret = own_secret(state_dir, if_missing=secrets.token_urlsafe(24))
-        app = make_app(self._answers, Guard(lambda: parts.settings.access, self._secret, state_dir), parts.faults)
+        self._guard = Guard(lambda: parts.settings.access, self._secret, state_dir)
+        app = make_app(self._answers, self._guard, parts.faults)
         self._http = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-        self._status = ""
+        self._status = self._address = ""
 
     async def run(self, listener: socket.socket, reload: Callable[[], Settings]) -> None:
         """Until a signal says stop."""
@@ -71,25 +73,27 @@ class Service:
         await self._http.setup()
         await web.SockSite(self._http, listener).start()
         host, port = listener.getsockname()[:2]
-        log.info("listening", url=f"http://{f'[{host}]' if ':' in host else host}:{port}/", version=__version__)
+        self._address = f"{f'[{host}]' if ':' in host else host}:{port}"
+        self._write_control_file()
+        log.info("listening", url=f"http://{self._address}/", version=__version__)
         self._systemd.send("READY=1", "STATUS=Starting")
         if ping_seconds := self._systemd.ping_seconds:
             self._every(lambda: ping_seconds, self._ping)
         self._every(lambda: 0, self._sweep)  # a sweep makes its own pauses
         self._every(lambda: 1.0, self._tick)
         await self._parts.configure(self._parts.settings)
-        await self._parts.fleet.until_caught_up(_FIRST_READ_SECONDS)
+        self._every(lambda: 0, self._parts.registry.regroup_when_due)
+        await self._parts.registry.until_settled(_FIRST_READ_SECONDS)
         self._parts.is_restored = True
-        self._every(lambda: 1.0, self._parts.grouping.settle)
         self._every(lambda: 0.5, self._parts.wandb.poll)
         self._every(lambda: 0.5, self._parts.checkpoints.look_at_those_due)
         if self._systemd.is_listening:
             self._every(lambda: 1.0, self._tell_status)
         self._every(lambda: 1.0, self._write_dashboard)
         self._every(lambda: 1.0, self._mend_store)
-        self._every(lambda: 1.0, self._answer_requests)
         self._every(
-            lambda: min(_HOUSEKEEPING_SECONDS, self._parts.fleet.config.limits.retention_days * 86400), self._keep_house
+            lambda: min(_HOUSEKEEPING_SECONDS, self._parts.registry.config.limits.retention_days * 86400),
+            self._keep_house,
         )
         self._every(lambda: 0, self._parts.commit_changes)
         while await signals.get() == signal.SIGHUP:
@@ -100,6 +104,8 @@ class Service:
 
     async def close(self) -> None:
         await self._http.cleanup()
+        with suppress(OSError):
+            (self._parts.state_dir / CONTROL_FILE).unlink()
         try:
             await asyncio.wait_for(self._write_dashboard(at_once=True), 2)
         except TimeoutError:
@@ -138,52 +144,52 @@ class Service:
         self._systemd.send("WATCHDOG=1")
 
     async def _sweep(self) -> None:
-        await self._parts.fleet.poller.sweep(lambda: self._parts.fleet.config.poll_seconds)
+        await self._parts.registry.context.poller.sweep(lambda: self._parts.registry.config.poll_seconds)
 
     async def _tick(self) -> None:
-        now, runs = time.time(), self._parts.fleet.visible
+        now, runs = time.time(), self._parts.registry.visible
         self._parts.clock.tick(now)
         if jump := self._parts.clock.jump():
             log.warning("clock_jumped", seconds=round(jump))
             self._parts.supervisor.shift_clock(jump)
             for run in runs():
                 run.shift_clock(jump, now)
-        self._parts.fleet.tick(now)
+        self._parts.registry.tick(now)
         self._parts.wandb.tick(now)
         if self._parts.is_restored:
             self._parts.supervisor.tick(now, lambda: [subject_of(run) for run in runs() if run.life.state == "running"])
 
     async def _tell_status(self) -> None:
-        runs = self._parts.fleet.visible()
+        runs = self._parts.registry.visible()
         incidents = Counter(one.severity for run in runs for one in run.book.incidents if not one.ending)
         status = f"Runs: {len(runs)}; open incidents: {incidents['critical']} critical, {incidents['warning']} warning"
         if (status := self._answers.why_not_ready() or status) != self._status:
             self._status = status
             self._systemd.send(f"STATUS={status}")
 
-    async def _answer_requests(self) -> None:
-        for request, path in requests.pending(self._parts.state_dir):
-            try:
-                answer = requests.Answer(result=msgspec.Raw(msgspec.json.encode(await self._answers.grant(request))))
-            except UserError as refusal:
-                answer = requests.Answer(str(refusal))
-            requests.answer(path, answer)
+    def _write_control_file(self) -> None:
+        control = msgspec.json.encode(Control(self._address, self._guard.control_key))
+        try:
+            write_atomically(self._parts.state_dir / CONTROL_FILE, control, 0o600)
+        except OSError as error:
+            log.warning("control_file_not_written", error=error.strerror, note="ack, mute and trigger cannot reach us")
 
     async def _mend_store(self) -> None:
         if await self._parts.store.restore_if_deleted():
             await asyncio.to_thread(own_secret, self._parts.state_dir, if_missing=self._secret)
+            await asyncio.to_thread(self._write_control_file)
         if self._parts.store.failure:
             await self._parts.store.commit()
 
     async def _keep_house(self) -> None:
         self._parts.searches.save()
-        await self._parts.grouping.forget_refusals()
-        await self._parts.fleet.retire(time.time())
+        await self._parts.registry.retire(time.time())
         await self._parts.wandb.remove_old_mirrors(time.time())
         await self._parts.store.commit()
+        await self._parts.store.give_back_space()
         with suppress(AttributeError):  # only glibc has it, and only glibc keeps what a backlog has freed
             ctypes.CDLL(None).malloc_trim(0)
 
     async def _write_dashboard(self, *, at_once: bool = False) -> None:
-        if path := self._parts.fleet.config.dashboard_json:
+        if path := self._parts.registry.config.dashboard_json:
             await self._parts.dashboard.write(Path(path), self._answers.job_views(), at_once=at_once)

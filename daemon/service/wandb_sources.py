@@ -4,22 +4,20 @@ Silence in a mirror means something only as of the last poll that reached its ru
 from here, and neither an outage nor our own downtime can look like a stall.
 """
 
-import asyncio
 import os
 import shutil
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
 
 from rollwatch.daemon.logs import log
-from rollwatch.daemon.service.fleet import Fleet
-from rollwatch.daemon.service.watched import WatchedRun
-from rollwatch.daemon.sources.past import marks_of
+from rollwatch.daemon.service.registry import Registry
+from rollwatch.daemon.service.run import WatchedRun
+from rollwatch.daemon.sources.past import current_files
+from rollwatch.daemon.sources.scanner import Found
+from rollwatch.daemon.sources.stream_id import StreamId
 from rollwatch.daemon.sources.wandb_address import WandbAddress, is_wandb
-from rollwatch.daemon.store.schema import StoredStream
 from rollwatch.daemon.store.store import Store
 from rollwatch.daemon.workers.wandb_mirror.messages import Done, Failed, Fetching, Mirrored, Request
 from rollwatch.daemon.workers.wandb_mirror.mirror import SUFFIX
@@ -32,8 +30,6 @@ _FAILURES_OF_AN_OUTAGE = 2
 _LONGEST_BACKOFF = 8  # in polls
 _OUT_OF_TOUCH_SECONDS = 300.0
 _NOT_ENDED = ("waiting", "running", "abandoned")
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -58,8 +54,8 @@ class _Source:
 
 
 class WandbSources:
-    def __init__(self, fleet: Fleet, store: Store, state_dir: Path) -> None:
-        self._fleet, self._store = fleet, store
+    def __init__(self, registry: Registry, store: Store, state_dir: Path) -> None:
+        self._registry, self._store = registry, store
         self._folder = state_dir.resolve() / "wandb"
         self._scratch = self._folder / ".client"
         self._worker = Worker(self._folder, self._scratch)
@@ -86,7 +82,7 @@ class WandbSources:
             if source.due_at <= time.monotonic():
                 await self._poll(source)
         if not self._sources and self._worker.is_running:
-            await self._in_thread(self._worker.close)
+            await self._registry.context.in_thread(self._worker.close)
 
     def tick(self, now: float) -> None:
         for source in self._sources.values():
@@ -108,34 +104,34 @@ class WandbSources:
         if not all(source.polled_at or source.fault for source in self._sources.values()):
             return
         oldest = now - self._retention_seconds
-        in_use = {path for path, run in self._fleet.by_path.items() if not run.header.is_retired}
+        in_use = {one.path for one, run in self._registry.by_stream.items() if not run.stored.is_retired}
         in_use |= {path for path, mirror in self._mirrors.items() if mirror.heartbeat >= oldest}
-        for path in await self._in_thread(lambda: _remove_unused(self._folder, in_use, oldest)):
+        for path in await self._registry.context.in_thread(lambda: _remove_unused(self._folder, in_use, oldest)):
             self._mirrors.pop(path, None)
 
     async def close(self) -> None:
         if self._worker.is_running:
-            await self._in_thread(self._worker.close)
+            await self._registry.context.in_thread(self._worker.close)
 
     @property
     def _retention_seconds(self) -> float:
-        return self._fleet.config.limits.retention_days * 86400
+        return self._registry.config.limits.retention_days * 86400
 
     def _runs_of(self, source: _Source) -> dict[str, WatchedRun]:
         pattern = os.fsencode(source.pattern)
-        runs = self._fleet.by_path.items()
+        runs = self._registry.by_stream.items()
         return {
-            path: run for path, run in runs if run.header.streams[0].pattern == pattern and not run.header.is_retired
+            one.path: run for one, run in runs if run.streams[0].stored.pattern == pattern and not run.stored.is_retired
         }
 
     def _room(self) -> int:
-        return max(self._fleet.config.limits.runs - len(self._fleet.visible()), 0)
+        return max(self._registry.config.limits.runs - len(self._registry.visible()), 0)
 
     def _request(self, source: _Source, now: float) -> Request:
         live = (run for run in self._runs_of(source).values() if run.life.state in _NOT_ENDED)
         return Request(
             source.address,
-            self._fleet.config.wandb,
+            self._registry.config.wandb,
             alive_since=max(now - self._retention_seconds, (source.complete_at or 0.0) - _OVERLAP_SECONDS),
             awaited=[run.source.rpartition("/")[2] for run in live],
             most_new=min(self._room(), _NEW_RUNS_A_POLL),
@@ -144,16 +140,16 @@ class WandbSources:
 
     async def _poll(self, source: _Source) -> None:
         began, reached, fetching = time.time(), set[str](), None
-        source.due_at = time.monotonic() + self._fleet.config.wandb.poll_seconds
+        source.due_at = time.monotonic() + self._registry.config.wandb.poll_seconds
         answers = self._worker.ask(self._request(source, began))
-        while (answer := await self._in_thread(lambda: next(answers, None))) is not None:
+        while (answer := await self._registry.context.in_thread(lambda: next(answers, None))) is not None:
             match answer:
                 case Fetching():
                     fetching = answer.id
                 case Mirrored():
                     reached.add(path := os.fsdecode(answer.path))
                     self._mirrors[path] = _Mirror(answer.size_bytes, began, answer.heartbeat)
-                    await self._adopt(source, path, answer)
+                    self._adopt(source, path, answer)
                 case Done():
                     self._succeed(source, began, answer.left_out)
                 case Failed():
@@ -182,28 +178,23 @@ class WandbSources:
         if run_id is not None:
             source.troubled = [*(one for one in source.troubled if one != run_id), run_id]
         polls = min(2 ** min(source.failures - 1, 8), _LONGEST_BACKOFF) if backs_off else 1
-        source.due_at = time.monotonic() + polls * self._fleet.config.wandb.poll_seconds
+        source.due_at = time.monotonic() + polls * self._registry.config.wandb.poll_seconds
 
-    async def _adopt(self, source: _Source, path: str, run: Mirrored) -> None:
-        fleet = self._fleet
-        if path in fleet.by_path or source.pattern not in self._sources:
+    def _adopt(self, source: _Source, path: str, run: Mirrored) -> None:
+        registry, stream = self._registry, StreamId(path)
+        if stream in registry.by_stream or source.pattern not in self._sources:
             return
-        async with fleet.changing:
-            await fleet.unshelve({path: source.pattern})
-            if path not in fleet.by_path and self._room():
-                shown, pattern = source.address.source_of(run.id), os.fsencode(source.pattern)
-                news_since = max(self._watched_since.get(source.pattern, 0.0), time.time() - self._retention_seconds)
-                stream = StoredStream(path=run.path, source=shown, pattern=pattern)
-                fleet.begin(
-                    name_of(run, fleet.names()), [stream], is_backlog=run.created_at < news_since, is_settled=True
-                )
-
-    async def _in_thread(self, call: Callable[[], Result]) -> Result:
-        return await asyncio.get_running_loop().run_in_executor(self._fleet.pool, call)
+        registry.bring_back({stream: source.pattern})
+        if stream not in registry.by_stream and self._room():
+            news_since = max(self._watched_since.get(source.pattern, 0.0), time.time() - self._retention_seconds)
+            found = Found(
+                stream, source.address.source_of(run.id), source.pattern, time.time(), run.created_at < news_since
+            )
+            registry.begin_alone(name_of(run, registry.names()), found)
 
 
 def _bytes_read(run: WatchedRun) -> int:
-    return sum(mark.offset for mark in marks_of(run.header.streams[0].cursor)[-1:])
+    return sum(mark.offset for mark in current_files(run.streams[0].id, run.streams[0].stored.cursor).values())
 
 
 def _remove_unused(folder: Path, in_use: set[str], oldest: float) -> list[str]:

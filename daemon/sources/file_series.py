@@ -9,9 +9,9 @@ from contextlib import suppress
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
-from rollwatch.daemon.sources import places
 from rollwatch.daemon.sources.framing import Reading
 from rollwatch.daemon.sources.open_file import Fingerprint, OpenFile, ReadPosition, TruncatedError, open_log
+from rollwatch.daemon.sources.stream_id import StreamId, order_in_series
 
 _FILES_WATCHED = {"tensorboard": 64}  # each rank may make an event file, though only the first is written to
 _USUAL_FILES_WATCHED = 8
@@ -21,13 +21,15 @@ _LISTING_SECONDS = 2.0  # a checkpoint's state appears in a folder of its own, w
 class SeriesCursor(Struct):
     places: dict[bytes, ReadPosition] = {}  # by path, from the series' folder
     done_through: bytes | None = None  # the last file that is no longer watched
+    newest_ns: int = 0  # when the latest of the files that have been read was written
+    stale_until_ns: int = 0  # a relaunch has begun to write the series anew, and older files are left over from before
 
 
 class SeriesFollower:
-    def __init__(self, stream: str, cursor: bytes = b"") -> None:
-        self.path, self._stream = places.path_of(stream), stream
+    def __init__(self, stream: StreamId, cursor: bytes = b"") -> None:
+        self.path, self._stream = stream.path, stream
         self._cursor = msgpack.decode(cursor, type=SeriesCursor) if cursor else SeriesCursor()
-        self._most_watched = _FILES_WATCHED.get(places.kind_of(stream), _USUAL_FILES_WATCHED)
+        self._most_watched = _FILES_WATCHED.get(stream.kind, _USUAL_FILES_WATCHED)
         self._unread: list[str] = []  # what is left of the latest listing
         self._watched: list[str] = []
         self._seen: object = None
@@ -40,13 +42,13 @@ class SeriesFollower:
         """Only a whole series moves, and it is then followed afresh from its cursor."""
 
     def has_file(self) -> bool:
-        return bool(places.files_of(self._stream))
+        return bool(self._stream.files())
 
     def may_have_news(self, now: float) -> bool:
-        if places.CHECKPOINTS in self._stream and now >= self._list_again_at:
+        if self._stream.series == "checkpoints" and now >= self._list_again_at:
             self._list_again_at = now + _LISTING_SECONDS
             with suppress(OSError):
-                return places.files_of(self._stream) != self._watched
+                return self._stream.files() != self._watched
         return self._signature() != self._seen
 
     def poll(self, most_bytes: int, now: float) -> Reading:
@@ -72,10 +74,16 @@ class SeriesFollower:
         return Reading(written_at=max(written, default=None))
 
     def _list(self) -> None:
-        folder, cursor, files = _status(self.path), self._cursor, places.files_of(self._stream)
+        folder, cursor, files = _status(self.path), self._cursor, self._stream.files()
         if cursor.done_through is not None:
-            last_done = places.order_in_series(os.path.join(self.path, os.fsdecode(cursor.done_through)))
-            files = [path for path in files if places.order_in_series(path) > last_done]
+            last_done = order_in_series(os.path.join(self.path, os.fsdecode(cursor.done_through)))
+            done = [path for path in files if order_in_series(path) <= last_done]
+            if cursor.newest_ns and any(_modified_ns(path) > cursor.newest_ns for path in done):
+                cursor.places, cursor.done_through, cursor.stale_until_ns = {}, None, cursor.newest_ns
+            else:
+                files = files[len(done) :]
+        if cursor.stale_until_ns:
+            files = [path for path in files if _modified_ns(path) > cursor.stale_until_ns]
         self._unread, self._watched = files, files[-self._most_watched :]
         self._seen = [folder, *map(_status, self._watched)]
         present = set(map(self._name, files))
@@ -92,6 +100,7 @@ class SeriesFollower:
             return Reading(behind_bytes=1)
         finally:
             os.close(fd)
+        self._cursor.newest_ns = max(self._cursor.newest_ns, place.modified_ns)
         if file.awaits_nuls:
             self._seen = None
         if not data and not place.splitter.holds_whole_document():
@@ -112,6 +121,10 @@ class SeriesFollower:
 
     def _signature(self) -> object:
         return [_status(path) for path in (self.path, *self._watched)]
+
+
+def _modified_ns(path: str) -> int:
+    return (_status(path) or (0, 0))[1]
 
 
 def _status(path: str) -> tuple[int, int] | None:

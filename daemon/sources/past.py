@@ -1,65 +1,51 @@
-"""Reads again what a cursor has passed, as far as its files are still there."""
+"""Reads again what a cursor has passed, as far as its files are still there. It may block."""
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 from msgspec import msgpack
 
-from rollwatch.daemon.sources import rotation
 from rollwatch.daemon.sources.file import FileCursor
 from rollwatch.daemon.sources.file_series import SeriesCursor
 from rollwatch.daemon.sources.framing import Block, LineSplitter
 from rollwatch.daemon.sources.open_file import Fingerprint, open_if_fits
-from rollwatch.daemon.sources.places import is_series, path_of
+from rollwatch.daemon.sources.stream_id import StreamId
 from rollwatch.daemon.sources.whole import CHUNK_BYTES
 
-PastFile = tuple[int, int]  # a descriptor, and how many of its bytes were read
+
+def current_files(stream: StreamId, cursor: bytes) -> dict[str, Fingerprint]:
+    """Return the files that a stream is being read from, by path, with the latest last."""
+    if not (cursor and stream.is_on_disk):
+        return {}
+    if stream.series:
+        places = msgpack.decode(cursor, type=SeriesCursor).places
+        return {f"{stream.path}/{os.fsdecode(name)}": place.mark for name, place in places.items()}
+    place = msgpack.decode(cursor, type=FileCursor).current
+    return {stream.path: place.mark} if place else {}
 
 
-def marks_of(cursor: bytes) -> list[Fingerprint]:
-    """The files that a cursor has been through, oldest first."""
-    saved = msgpack.decode(cursor, type=FileCursor) if cursor else FileCursor()
-    return [*saved.finished, *(place.mark for place in (*saved.former, saved.current) if place)]
-
-
-def inodes_of(stream: str, cursor: bytes) -> list[int]:
-    """Of the files that a stream is being read from."""
-    if cursor and is_series(stream):
-        return [place.mark.inode for place in msgpack.decode(cursor, type=SeriesCursor).places.values()]
-    return [mark.inode for mark in marks_of(cursor)[-1:]]
-
-
-def open_past(path: str, cursor: bytes, stack: ExitStack) -> list[PastFile]:
-    """The latest files, back to the first that is gone."""
-    files: list[PastFile] = []
+def bytes_still_there(stream: StreamId, cursor: bytes) -> int | None:
+    """Return how much of what was read a fresh start would read again, or None if a file is gone or has changed."""
+    marks = current_files(stream, cursor)
     with suppress(OSError):
-        for mark in reversed([mark for mark in marks_of(cursor) if mark.offset]):
-            fd = rotation.open_moved(path, mark)
-            if fd is None and (fd := open_if_fits(path, mark)) is None:
-                break
-            stack.callback(os.close, fd)
-            files.insert(0, (fd, mark.offset))
-    return files
+        for path, mark in marks.items():
+            if (fd := open_if_fits(path, mark)) is None:
+                return None
+            os.close(fd)
+        if stream.is_on_disk:
+            return sum(marks[path].offset if path in marks else os.stat(path).st_size for path in stream.files())
+    return None
 
 
-def open_latest(stream: str, cursor: bytes, stack: ExitStack) -> list[PastFile]:
-    """The file that a stream was last read from, if it is still there."""
-    if not (cursor and is_series(stream)):
-        return open_past(path_of(stream), cursor, stack)[-1:]
-    for name, place in list(msgpack.decode(cursor, type=SeriesCursor).places.items())[-1:]:
-        if (fd := open_if_fits(f"{path_of(stream)}/{os.fsdecode(name)}", place.mark)) is not None:
-            stack.callback(os.close, fd)
-            return [(fd, place.mark.offset)]
-    return []
-
-
-def read_past(files: list[PastFile]) -> Iterator[tuple[Block, int]]:
-    """Blocks of whole lines, each with the number of bytes that it took."""
-    for fd, size in files:
-        splitter = LineSplitter()
-        for start in range(0, size, CHUNK_BYTES):
-            data = os.pread(fd, min(CHUNK_BYTES, size - start), start)
-            yield splitter.feed(data), len(data)
+def blocks_before(stream: StreamId, cursor: bytes) -> Iterator[Block]:
+    """Yield the blocks of the latest file, up to the cursor. There are none if the file is gone."""
+    for path, mark in list(current_files(stream, cursor).items())[-1:]:
+        if (fd := open_if_fits(path, mark)) is None:
+            return
+        with open(fd, "rb") as file:
+            splitter = LineSplitter()
+            for start in range(0, mark.offset, CHUNK_BYTES):
+                yield splitter.feed(file.read(min(CHUNK_BYTES, mark.offset - start)))
         if splitter.holds_whole_document():
-            yield splitter.flush(), 0
+            yield splitter.flush()

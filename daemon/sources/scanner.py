@@ -10,18 +10,22 @@ from msgspec import Struct
 from rollwatch.daemon.sources import rotation
 from rollwatch.daemon.sources.discovery import find_logs, link_depth
 from rollwatch.daemon.sources.open_file import Fingerprint
-from rollwatch.daemon.sources.places import series_of
+from rollwatch.daemon.sources.stream_id import StreamId
 
 Identity = tuple[int, int]  # a device and an inode
 
 
 class Found(Struct, frozen=True):
-    path: str  # of the file itself, with no link in it
+    stream: StreamId
     source: str  # the path that it was found by
     pattern: str
     modified: float
     is_backlog: bool  # last written when nobody was watching for it
     identity: Identity | None = None
+
+    @property
+    def path(self) -> str:
+        return self.stream.path
 
 
 class Scan(Struct, frozen=True):
@@ -34,12 +38,18 @@ class Scan(Struct, frozen=True):
 
 
 def scan(
-    pattern: str, known: Container[str | None], watched_until: float, marks: Mapping[int, list[Fingerprint]]
+    pattern: str, known: Container[StreamId | None], watched_until: float, marks: Mapping[int, list[Fingerprint]]
 ) -> Scan:
     """The logs that are not `known`, nor one of ours under another name: a link, or a rotated file."""
     began, real_folder = time.thread_time(), cache(os.path.realpath)
-    paths = {source: source if source in known else _real(source, real_folder) for source in find_logs(pattern)}
-    unknown = sorted(source for source, path in paths.items() if path not in known and series_of(path) not in known)
+    paths = {
+        source: source if StreamId(source) in known else _real(source, real_folder) for source in find_logs(pattern)
+    }
+    unknown = sorted(
+        source
+        for source, path in paths.items()
+        if StreamId(path) not in known and StreamId.series_of(path) not in known
+    )
     files: set[Identity | None] | None = None
     found, moved = [], {}
     for source in unknown:
@@ -48,10 +58,10 @@ def scan(
             status = os.stat(path)
             identity = status.st_dev, status.st_ino
             if status.st_nlink > 1:
-                files = files or {_identity(one) for one in paths.values() if one in known}
+                files = files or {_identity(one) for one in paths.values() if StreamId(one) in known}
                 if identity in files:
                     continue
-            one = Found(path, source, pattern, status.st_mtime, status.st_mtime < watched_until, identity)
+            one = Found(StreamId(path), source, pattern, status.st_mtime, status.st_mtime < watched_until, identity)
             if rotation.is_known(path, status.st_ino, marks.get(status.st_ino, ())):
                 moved[status.st_ino] = one
             else:
@@ -59,9 +69,9 @@ def scan(
         except FileNotFoundError:
             continue
         except OSError:
-            found.append(Found(path, source, pattern, 0.0, is_backlog=True))
-    moved_series = {series_of(one.path) for one in moved.values()} - {None}
-    found = [one for one in found if series_of(one.path) not in moved_series]
+            found.append(Found(StreamId(path), source, pattern, 0.0, is_backlog=True))
+    moved_series = {StreamId.series_of(one.path) for one in moved.values()} - {None}
+    found = [one for one in found if StreamId.series_of(one.path) not in moved_series]
     links = {source: path for source, path in paths.items() if source != path}
     is_one_file = not links and list(paths) == [os.path.normpath(pattern)]
     return Scan(distinct(found), moved, links, is_one_file, not paths, time.thread_time() - began)
@@ -69,9 +79,9 @@ def scan(
 
 def distinct(found: Iterable[Found]) -> list[Found]:
     """Each file once. Of a file and a link to it, the file's own name is the one that lasts."""
-    files: dict[Identity | str, Found] = {}
+    files: dict[Identity | StreamId, Found] = {}
     for one in sorted(found, key=lambda one: link_depth(one.source, one.path)):
-        files.setdefault(one.identity or one.path, one)
+        files.setdefault(one.identity or one.stream, one)
     return list(files.values())
 
 

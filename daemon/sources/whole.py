@@ -8,9 +8,11 @@ from contextlib import suppress
 
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.sources.framing import Block, LineSplitter
+from rollwatch.daemon.sources.stream_id import StreamId
 
 STDIN = "-"
 CHUNK_BYTES = 512 * 2**10
+_LATEST_FILES = 64
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
@@ -41,3 +43,8 @@ def written_at(path: str) -> float | None:
     with suppress(OSError):
         return None if path == STDIN else os.stat(path).st_mtime
     return None
+
+
+def last_written(stream: StreamId) -> float | None:
+    """Return when any of a stream's latest files was last written."""
+    return max(filter(None, map(written_at, stream.files()[-_LATEST_FILES:])), default=None)

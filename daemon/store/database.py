@@ -3,76 +3,109 @@
 import fcntl
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import get_args
+
+from msgspec import msgpack
 
 from rollwatch.daemon.errors import UserError
-from rollwatch.daemon.store import history
+from rollwatch.daemon.sources.pipes import stream_name
+from rollwatch.daemon.store import history, stream_log
+from rollwatch.daemon.store.cache import CacheKind
 from rollwatch.daemon.store.chunks import DAMAGE, Chunk
-from rollwatch.daemon.store.schema import APPLICATION_ID, Kind
-from rollwatch.daemon.store.upgrades import UPGRADES, Upgrade
-from rollwatch.daemon.store.verify import verify
+from rollwatch.daemon.store.migrations import MIGRATIONS, Migration
+from rollwatch.daemon.store.schema import APPLICATION_ID, STORED, Kind, StoredRun, StoredStream
+from rollwatch.processors.history.entries import Table
 
 FILE_NAME = "state.sqlite3"
 _PRIVATE = 0o600
+_FREE_SHARE_KEPT = 0.1  # of the file, since new rows soon fill it again
+# SQLite's log needs memory that all its users share, and locks that hold.
+_NETWORK_FILE_SYSTEMS = ("nfs", "nfs4", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb3", "wekafs", "panfs", "afs")
 
 
 @dataclass
 class Changes:
-    """One transaction. All but the documents are by run."""
+    """One transaction."""
 
-    documents: dict[tuple[Kind, str], bytes | None] = field(default_factory=dict)  # None deletes
-    entries: dict[str, list[bytes]] = field(default_factory=dict)
-    histories_removed: set[str] = field(default_factory=set)
+    documents: dict[tuple[Kind | CacheKind, str], bytes | None] = field(default_factory=dict)  # None deletes
+    logs_removed: set[str] = field(default_factory=set)
+    reads: dict[str, dict[int, bytes]] = field(default_factory=dict)  # by stream and number
+    histories_cut: dict[str, Mapping[Table, int]] = field(default_factory=dict)  # to so many rows, by run
     chunks: dict[str, list[Chunk]] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
-        return bool(self.documents or self.entries or self.histories_removed or self.chunks)
+        return bool(self.documents or self.logs_removed or self.reads or self.histories_cut or self.chunks)
 
-    def put(self, kind: Kind, key: str, body: bytes | None) -> None:
-        """A run's document replaces its journal, and new entries follow it."""
-        self.documents[kind, key] = body
-        if kind == "run":
-            self.entries.pop(key, None)
+    def remove_log(self, stream: str) -> None:
+        self.logs_removed.add(stream)
+        self.reads.pop(stream, None)
 
-    def remove_history(self, run: str) -> None:
-        self.histories_removed.add(run)
+    def cut_history(self, run: str, rows: Mapping[Table, int]) -> None:
+        self.histories_cut[run] = rows
         self.chunks.pop(run, None)
 
     def extend(self, later: "Changes") -> None:
-        for (kind, key), body in later.documents.items():
-            self.put(kind, key, body)
-        for run in later.histories_removed:
-            self.remove_history(run)
-        for run, entries in later.entries.items():
-            self.entries.setdefault(run, []).extend(entries)
+        self.documents |= later.documents
+        for stream in later.logs_removed:
+            self.remove_log(stream)
+        for run, rows in later.histories_cut.items():
+            self.cut_history(run, rows)
+        for stream, reads in later.reads.items():
+            self.reads.setdefault(stream, {}).update(reads)
         for run, chunks in later.chunks.items():
             self.chunks.setdefault(run, []).extend(chunks)
 
 
-def default_state_dir() -> Path:
+def default_state_dir(mounts: Path = Path("/proc/self/mounts")) -> Path:
+    """Return the state folder of this user on this machine.
+
+    The nodes of a cluster share their home folders over a network, where SQLite is not safe. There, the folder is on
+    the node's own disk, unless an earlier release has left its state in the home folder.
+    """
     if from_systemd := os.environ.get("STATE_DIRECTORY"):
         return Path(from_systemd.split(":")[0])
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "rollwatch"
+    usual = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "rollwatch"
+    if (usual / FILE_NAME).exists() or _file_system_of(usual, mounts) not in _NETWORK_FILE_SYSTEMS:
+        return usual
+    return _private_folder(Path(f"/var/tmp/rollwatch-{os.geteuid()}"))
 
 
-def is_locked(folder: Path) -> bool:
-    """Whether a daemon is using this state."""
-    try:
-        with (folder / "lock").open("rb") as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except (FileNotFoundError, BlockingIOError) as error:
-        return isinstance(error, BlockingIOError)
-    return False
+def _file_system_of(path: Path, mounts: Path) -> str | None:
+    with suppress(OSError):
+        rows = (line.replace("\\040", "\0").split() for line in mounts.read_text(errors="replace").splitlines())
+        kinds = {Path(row[1].replace("\0", " ")): row[2] for row in rows}
+        return next((kinds[folder] for folder in (path.resolve(), *path.resolve().parents) if folder in kinds), None)
+    return None
 
 
-def peek(folder: Path, kind: Kind, key: str) -> bytes | None:
-    """One document of a running daemon's state."""
-    with closing(_read_only(folder / FILE_NAME)) as connection:
-        query = "SELECT body FROM documents WHERE kind = ? AND key = ?"
-        return next((body for (body,) in connection.execute(query, (kind, os.fsencode(key)))), None)
+def _private_folder(folder: Path) -> Path:
+    """Anyone may write to its parent, and could have put a folder or a link there first."""
+    with suppress(OSError):
+        folder.mkdir(mode=0o700, exist_ok=True)
+        if not folder.is_symlink() and (status := folder.stat()).st_uid == os.geteuid() and not status.st_mode & 0o077:
+            return folder
+    raise UserError(f"the home folder is on a network, and {folder} is not ours alone; give a local --state-dir")
+
+
+def _verify(connection: sqlite3.Connection) -> None:
+    """Read every document and cursor, so that damage is met before anything is written. Raises one of `DAMAGE`."""
+    streams, members, kinds = set[str](), set[str](), get_args(Kind)
+    query = f"SELECT kind, CAST(key AS BLOB), CAST(body AS BLOB) FROM documents WHERE kind IN {kinds}"
+    for kind, key, body in connection.execute(query):
+        document = msgpack.decode(body, type=STORED[os.fsdecode(key) if kind == "setting" else kind])
+        if isinstance(document, StoredRun):
+            members.update(member.stream for member in document.members)
+        elif isinstance(document, StoredStream):
+            streams.add(os.fsdecode(key))
+            source = "journal" if stream_name(os.fsdecode(document.path)) else "series" if document.series else "file"
+            for cursor in filter(None, (document.cursor, *(one.cursor for one in document.unparsed))):
+                msgpack.decode(cursor, type=STORED[f"{source} cursor"])
+    if not members <= streams:
+        raise ValueError("a run has lost a stream")
 
 
 def _read_only(path: Path) -> sqlite3.Connection:
@@ -89,8 +122,8 @@ def _keep_private(path: Path) -> None:
 
 
 class Database:
-    def __init__(self, folder: Path, upgrades: Sequence[Upgrade] = UPGRADES) -> None:
-        self.path, self._upgrades = folder / FILE_NAME, upgrades
+    def __init__(self, folder: Path, migrations: Sequence[Migration] = MIGRATIONS) -> None:
+        self.path, self._migrations = folder / FILE_NAME, migrations
         self._lock_and_open()
 
     def restore_if_deleted(self) -> bool:
@@ -109,33 +142,52 @@ class Database:
         self._lock_and_open()
         return True
 
-    def documents(self, kind: Kind) -> Iterator[tuple[str, bytes]]:
+    def documents(self, kind: Kind | CacheKind) -> Iterator[tuple[str, bytes]]:
         for key, body in self._connection.execute("SELECT key, body FROM documents WHERE kind = ?", (kind,)):
             yield os.fsdecode(key), body
 
-    def run(self, key: str) -> tuple[bytes, list[bytes]]:
-        """A run's latest document, and the journal entries since."""
-        execute, run = self._connection.execute, (os.fsencode(key),)
-        (body,) = execute("SELECT body FROM documents WHERE kind = 'run' AND key = ?", run).fetchone()
-        return body, [entry for (entry,) in execute("SELECT entry FROM journal WHERE run = ? ORDER BY id", run)]
+    def document(self, kind: Kind | CacheKind, key: str, *, is_on_writer: bool = False) -> bytes | None:
+        """Return one document. The writer's own connection still has a file that has been deleted."""
+        with nullcontext(self._connection) if is_on_writer else self.reading() as connection:
+            query = "SELECT body FROM documents WHERE kind = ? AND key = ?"
+            return next((body for (body,) in connection.execute(query, (kind, os.fsencode(key)))), None)
+
+    def reads(self, stream: str, first: int, most_bytes: int) -> dict[int, bytes]:
+        """Return a stream's packed reads from this number on, until they come to so many bytes."""
+        found: dict[int, bytes] = {}
+        for number, body in stream_log.numbered(self._connection, stream, first):
+            found[number], most_bytes = body, most_bytes - len(body)
+            if most_bytes <= 0:
+                break
+        return found
 
     def commit(self, changes: Changes) -> None:
-        """All of it or none."""
+        """Write all of the changes, or none."""
         with self._connection as connection:
             for (kind, name), body in changes.documents.items():
-                key = os.fsencode(name)
-                if kind == "run":
-                    connection.execute("DELETE FROM journal WHERE run = ?", (key,))
                 if body is None:
-                    connection.execute("DELETE FROM documents WHERE kind = ? AND key = ?", (kind, key))
+                    connection.execute("DELETE FROM documents WHERE kind = ? AND key = ?", (kind, os.fsencode(name)))
                 else:
-                    connection.execute("REPLACE INTO documents VALUES (?, ?, ?)", (kind, key, body))
-            rows = ((os.fsencode(run), entry) for run, entries in changes.entries.items() for entry in entries)
-            connection.executemany("INSERT INTO journal (run, entry) VALUES (?, ?)", rows)
-            for run in changes.histories_removed:
-                history.remove(connection, run)
+                    connection.execute("REPLACE INTO documents VALUES (?, ?, ?)", (kind, os.fsencode(name), body))
+            for stream in changes.logs_removed:
+                stream_log.remove(connection, stream)
+            for stream, reads in changes.reads.items():
+                stream_log.append(connection, stream, reads)
+            for run, rows in changes.histories_cut.items():
+                history.cut(connection, run, rows)
             for run, chunks in changes.chunks.items():
                 history.append(connection, run, chunks)
+
+    def give_back_space(self) -> None:
+        """Shrink the file, if much of it is free."""
+        free, pages, can_shrink = (
+            self._connection.execute(f"PRAGMA {name}").fetchone()[0]
+            for name in ("freelist_count", "page_count", "auto_vacuum")
+        )
+        if free > pages * _FREE_SHARE_KEPT:
+            # A file of an earlier release must be rewritten once before it can shrink in place.
+            shrink = "PRAGMA incremental_vacuum" if can_shrink else "PRAGMA auto_vacuum = INCREMENTAL; VACUUM"
+            self._connection.executescript(f"{shrink}; PRAGMA wal_checkpoint(TRUNCATE);")
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
@@ -163,26 +215,32 @@ class Database:
             ) from None
         with ExitStack() as on_failure:
             on_failure.enter_context(self._lock)
-            self._open(self._upgrades, on_failure)
+            self._open(self._migrations, on_failure)
             on_failure.pop_all()
         self._inode = self.path.stat().st_ino
 
-    def _open(self, upgrades: Sequence[Upgrade], on_failure: ExitStack) -> None:
+    def _open(self, migrations: Sequence[Migration], on_failure: ExitStack) -> None:
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise UserError(
                 f"another rollwatch is using {self.path.parent}; stop it, or give this one its own --state-dir"
             ) from None
+        except OSError as error:
+            raise UserError(
+                f"cannot lock the state folder {self.path.parent}: {error.strerror}; "
+                "choose one on a local disk with --state-dir"
+            ) from None
         try:
             _keep_private(self.path)
-            version = self._inspect(len(upgrades))
+            version = self._inspect(len(migrations))
             self._connection = sqlite3.connect(self.path, check_same_thread=False, timeout=1)
             on_failure.callback(self._connection.close)
             self._connection.executescript(
-                "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16000000;"
+                "PRAGMA auto_vacuum = INCREMENTAL;" * (not version)
+                + "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16000000;"
             )
-            self._upgrade(upgrades[version:], len(upgrades))
+            self._migrate(migrations[version:], len(migrations))
         except (sqlite3.OperationalError, OSError) as error:
             raise UserError(
                 f"cannot open the state file {self.path}: {error}; it needs a writable local disk"
@@ -190,14 +248,14 @@ class Database:
         except (sqlite3.DatabaseError, *DAMAGE) as error:
             raise self.refusal(str(error)) from None
 
-    def _upgrade(self, upgrades: Sequence[Upgrade], newest: int) -> None:
+    def _migrate(self, migrations: Sequence[Migration], newest: int) -> None:
         """The result is verified before it is committed, so a damaged file stays as it was."""
         with self._connection as connection:
             connection.execute("BEGIN")
-            for upgrade in upgrades:
-                upgrade(connection)
+            for migration in migrations:
+                migration(connection)
                 connection.execute(f"PRAGMA user_version = {newest}")
-            verify(connection)
+            _verify(connection)
 
     def _inspect(self, newest: int) -> int:
         """The file's version, found without writing to it."""

@@ -2,7 +2,7 @@
 
 import sqlite3
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -38,8 +38,14 @@ def append(connection: sqlite3.Connection, run: str, chunks: Iterable[Chunk]) ->
                 _merge_small_chunks(connection, run, chunk)
 
 
-def remove(connection: sqlite3.Connection, run: str) -> None:
-    connection.execute("DELETE FROM history WHERE run = ?", (run,))
+def cut(connection: sqlite3.Connection, run: str, rows: Mapping[Table, int]) -> None:
+    """Leave each of a run's tables only so many rows."""
+    query = 'SELECT id, "table", first_number, last_number FROM history WHERE run = ?'
+    for id_, table, first, last in connection.execute(query, (run,)).fetchall():
+        if last > (most := rows.get(table, 0)):
+            kept = [one for one in unpack(_chunk(connection, id_)) if one.number <= most] if first <= most else []
+            connection.execute("DELETE FROM history WHERE id = ?", (id_,))
+            connection.executemany(_INSERT, [(run, *astuple(chunk)) for chunk in pack(kept)])
 
 
 def temporary_database() -> sqlite3.Connection:
@@ -47,10 +53,6 @@ def temporary_database() -> sqlite3.Connection:
     connection = sqlite3.connect("")
     connection.executescript("PRAGMA journal_mode = OFF;" + ";".join(TABLE))
     return connection
-
-
-def empty() -> "StoredHistory":
-    return StoredHistory(temporary_database(), "")
 
 
 def _merge_small_chunks(connection: sqlite3.Connection, run: str, latest: Chunk) -> None:

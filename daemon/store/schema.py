@@ -1,19 +1,18 @@
 """The stored format. Everything that users must be able to open with a later release is declared here.
 
-Documents are msgpack maps. A change to anything in `STORED` needs a new `VERSION` and a function in `upgrades.py`,
-and `tests/daemon/store/test_schema.py` fails until it has them.
+Documents are msgpack maps. A change to anything in `STORED` needs a new `VERSION` and a function in `migrations`,
+and `tests/daemon/store/test_schema.py` fails until it has them. Caches are no part of the format; see `cache.py`.
 """
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct, msgpack
+from msgspec import Meta, Struct, field
 
 from rollwatch.daemon.config.jobs import Trigger
-from rollwatch.daemon.sources.binary import Frames
 from rollwatch.daemon.sources.file import FileCursor
 from rollwatch.daemon.sources.file_series import SeriesCursor
-from rollwatch.daemon.sources.framing import Block
 from rollwatch.daemon.sources.pipes import JournalCursor
+from rollwatch.daemon.sources.stream_id import SeriesName
 from rollwatch.daemon.store.chunks import Chunk, ChunkColumn, ChunkDirectory
 from rollwatch.exporters.chat import Notification
 from rollwatch.exporters.views import JobView
@@ -26,20 +25,51 @@ from rollwatch.processors.saves import Saves
 VERSION = 3
 APPLICATION_ID = 0x524F4C4C  # "ROLL"
 
-Kind = Literal["run", "notification", "job", "setting"]
+Kind = Literal["stream", "run", "notification", "job", "setting"]
+
+
+class UnparsedRead(Struct, frozen=True):
+    """A read that version 1 or 2 had saved as it came. It is taken before the stream's source is asked for more."""
+
+    lines: bytes = b""
+    frames: tuple[str, list[bytes], int] | None = None  # binary records: their kind, themselves, and how many were torn
+    size_bytes: int = 0
+    time: float | None = None
+    is_live: bool = False
+    begins_file: bool = False
+    lines_cut: int = 0
+    cursor: bytes = b""
 
 
 class StoredStream(Struct, kw_only=True):
-    path: bytes  # as `sources/places.py` names it, with no link in it; or the source, for one that is no file
+    """Where a stream is, and how far it has been read. What it said is in its stream log."""
+
+    path: bytes
+    series: SeriesName | None = None
+    part: str | None = None
     source: str  # as it is shown
     pattern: bytes  # the source in the config that led to it
     cursor: bytes = b""  # a `FileCursor`, a `SeriesCursor` or a `JournalCursor`
+    reads: Annotated[int, Meta(ge=0)] = 0  # the length of its log
+    size_bytes: int = 0  # of all that its log was parsed from
+    formats: str = ""  # a digest of the `[[format]]` tables that it was parsed with
+    written_at: float = 0.0
+    arrived_at: float = 0.0  # when it last gave anything
+    judged_until: float = 0.0  # whatever arrived by then has been announced, if it was news
+    is_backlog: bool = False  # it was there before us, and has not been judged yet
+    is_paused: bool = False  # its parser has given up what it held back
+    wants_rereading: bool = False  # its file would give a better log, if all of it is still there
+    unparsed: list[UnparsedRead] = []
+
+
+class Member(Struct, frozen=True):
+    """A stream's place in its run."""
+
+    stream: str  # its key
     launch: str = ""
-    track: str = "console"
-    turn: int = 0
+    segment: int = 0
     rank: int | None = None
-    is_closed: bool = False  # it has gone on as a run of its own
-    time_range: tuple[str, str] | None = None
+    first_attempt: int = 1
 
 
 class StoredAlert(Struct, kw_only=True):
@@ -75,12 +105,37 @@ class StoredIncident(Struct, kw_only=True):
     ending: Ending | None
 
 
-class StoredBook(Struct, kw_only=True):
-    alerts: list[StoredAlert]
-    incidents: list[StoredIncident]
-    incidents_opened: int
-    alerts_dropped: int
-    changes: int
+class Acknowledgement(Struct, frozen=True):
+    time: float
+    revision: int  # it lapses when the incident gets worse
+    note: str | None
+    is_false_alarm: bool
+
+
+class Notice(Struct):
+    """What people were told of one incident, and what was done about it."""
+
+    id: str  # in every notification of it, whichever run it is part of by then
+    revision: int | None = None  # the incident's when it was last dealt with, or -1 once its end has been
+    is_withheld: bool = False  # it was found in the past, so its end is no news either
+    is_held: bool = False  # a mute holds back its news
+    jobs: list[str] = []  # that it has started, since one failure starts a job once
+    acknowledgement: Acknowledgement | None = None
+
+
+class Ledger(Struct, kw_only=True):
+    """What has been told of a run. When the run is worked out again, its notices go to the same failures."""
+
+    run: str = ""  # its name then; empty until it has been judged
+    streams: list[str] = []
+    alerts: list[StoredAlert] = []  # as they stood then
+    incidents: list[StoredIncident] = []
+    notices: dict[int, Notice] = {}  # by incident
+    seen: dict[int, Severity] = {}  # the alerts that have had their chance to start jobs
+    counts: dict[Trigger, int] = {}
+    changes: int = 0
+    issued: int = 0  # the highest number in a notice's id
+    keeps_past: bool = False  # its alerts stay on record even if a replay does not find them again
 
     def __post_init__(self) -> None:
         if not {alert.incident for alert in self.alerts}.issuperset(one.number for one in self.incidents):
@@ -147,75 +202,14 @@ class StoredLife(Struct, kw_only=True):
     stopped_by: str | None = None
 
 
-class Announced(Struct):
-    """What has been told of a run, so that nothing is told twice."""
+class ImportedRun(Struct, kw_only=True):
+    """A run as version 1 or 2 left it. With its history, it stands for the stream logs that those did not keep."""
 
-    changes: int = 0
-    incidents: dict[int, int] = {}  # the revision that was sent
-    unsent: list[int] = []  # incidents found in a backlog, whose end is no news either
-    alerts: dict[int, Severity] = {}
-    alert_jobs: dict[int, list[str]] = {}  # by incident, since one failure starts a job once
-    counts: dict[Trigger, int] = {}
-    held: list[int] = []  # incidents with news that a mute holds back
-
-
-class Acknowledgement(Struct, frozen=True):
-    time: float
-    revision: int  # it lapses when the incident gets worse
-    note: str | None
-    is_false_alarm: bool
-
-
-class StoredMute(Struct, frozen=True):
-    runs: str
-    rule: str | None
-    until: float
-
-
-class RunHeader(Struct, kw_only=True):
-    """What the daemon knows of a run, as against what its logs have said."""
-
-    id: str
-    name: str
-    streams: Annotated[list[StoredStream], Meta(min_length=1)]
-    active_at: float
-    acknowledged: dict[int, Acknowledgement] = {}  # by incident
-    is_backlog: bool = False  # until we have caught up with logs that were there before us
-    is_settled: bool = False  # enough of it has been seen to know whether it resumes another run
-    lacks_history: bool = False  # its logs may give a fuller history than the stored one
-    is_retired: bool = False  # past retention: only the cursors are left, so that the logs are not read again as new
-
-
-class Memory(Struct):
-    """The windows, and whatever the formats and the assembler had in mind.
-
-    It needs no upgrades: a release that has changed its `shape` works it out again from the history.
-    Both fields are empty for a run of which nothing has been read.
-    """
-
-    shape: str
-    body: bytes
-
-
-class View(Struct, frozen=True):
-    """How a run at rest is shown. It needs no upgrades: under other `conditions` it is taken again."""
-
-    conditions: str
-    source: str
-    snapshot: bytes
-
-
-class RunOutline(RunHeader, kw_only=True):
-    """The part of a stored run that is read at start-up. Of a run at rest, no more is needed."""
-
-    announced: Announced
     life: StoredLife
-    book: StoredBook
-    failed_jobs: dict[str, str]
-    view: View | None = None  # only while the run is at rest, and then it has no journal
-
-
-class StoredRun(RunOutline, kw_only=True):
+    alerts: list[StoredAlert]
+    incidents: list[StoredIncident]
+    incidents_opened: int
+    alerts_dropped: int
     signals: dict[str, StoredSignal]
     labels_dropped: int
     totals: dict[str, int]
@@ -225,37 +219,31 @@ class StoredRun(RunOutline, kw_only=True):
     formats: list[str]
     roles: list[str]
     phase: str | None
-    settings: dict[str, str] = {}
+    settings: dict[str, str]
     comparisons: list[dict[str, Any]]
-    memory: Memory | None  # None after the upgrade from version 1, whose journal has added nothing to the history
+    failed_jobs: dict[str, str]
+    time_ranges: list[tuple[str, str] | None]  # of each member
+    segments: dict[str, int]  # the latest that had been begun, of each kind
 
 
-class JournalPart(Struct, frozen=True, omit_defaults=True):
-    """What one read of one stream gave. A journal entry is a list of these, to be played on the run's document."""
+class StoredRun(Struct, kw_only=True):
+    """Which streams make a run, and what people know of it. Its verdicts are worked out from the streams' logs."""
 
-    stream: Annotated[int, Meta(ge=0)]
-    block: bytes = b""
-    size_bytes: int = 0
-    time: float | None = None  # None if nothing arrived
-    is_live: bool = False
-    written_at: float | None = None
-    begins_file: bool = False
-    has_more: bool = False
-    lines_cut: int = 0
-    cursor: bytes | None = None  # None if it has not moved
-
-
-_HOLDS_FRAMES = b"\0\0"  # no block of lines begins so
+    id: str
+    name: str
+    members: Annotated[list[Member], Meta(min_length=1)]
+    active_at: float
+    ledger: Ledger = field(default_factory=Ledger)
+    inherited: list[Ledger] = []  # from before a replay that has not come to its end yet
+    last_snapshot: bytes = b""  # shown during a replay, if it still decodes
+    imported: ImportedRun | None = None
+    is_retired: bool = False  # past retention: only the cursors are left, so that the logs are not read again as new
 
 
-def as_journal_block(block: Block) -> bytes:
-    return block if isinstance(block, bytes) else _HOLDS_FRAMES + msgpack.encode(block)
-
-
-def block_in_journal(stored: bytes) -> Block:
-    """Return the lines, or the binary records, that a `JournalPart` holds."""
-    packed = stored.removeprefix(_HOLDS_FRAMES)
-    return msgpack.decode(packed, type=Frames) if stored.startswith(_HOLDS_FRAMES) else stored
+class StoredMute(Struct, frozen=True):
+    runs: str
+    rule: str | None
+    until: float
 
 
 class StoredLetter(Struct, frozen=True):
@@ -287,14 +275,15 @@ SETTINGS: dict[str, Any] = {
     "run_id_seed": bytes,
     "mutes": list[StoredMute],
     "job_outcomes": dict[str, dict[str, int]],
+    "failed_jobs": dict[str, str],  # those of no run, each with the id of its notification
     "last_intervals": dict[str, float],
 }
 
 STORED: dict[str, Any] = {
+    "stream": StoredStream,
     "run": StoredRun,
     "notification": StoredLetter,
     "job": StoredJob,
-    "journal entry": list[JournalPart],
     "file cursor": FileCursor,
     "series cursor": SeriesCursor,
     "journal cursor": JournalCursor,

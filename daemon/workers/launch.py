@@ -8,7 +8,6 @@ from pathlib import Path
 from rollwatch._writers import Attempt, pid_in
 from rollwatch.daemon.errors import Exit, UserError
 from rollwatch.daemon.processes import Process, ProcessTable
-from rollwatch.daemon.sources import places
 
 # These only show the output of a job that runs elsewhere, and that would go on without them.
 _VIEWERS = frozenset({"ssh", "kubectl", "docker", "podman", "tail", "journalctl", "sattach", "modal", "sky"})
@@ -19,9 +18,9 @@ _RANK_OPTION = re.compile(r"--(?:(?:local|node|machine)[-_])?rank[ =](\d+)")
 _EVENT_FILE = re.compile(r"events\.out\.tfevents\.(?P<time>\d{10})\.(?P<host>.+)\.(?P<pid>\d{1,9})\.\d+(?:\.v2)?")
 
 
-def launch_of(streams: list[str], alive_at: float, other_streams: list[str]) -> list[Process]:
-    """The eldest processes of the one launch that writes these streams. The others are those of other live runs."""
-    table, logs = ProcessTable(), _files_of(streams)
+def launch_of(logs: list[Path], alive_at: float, other_logs: list[Path]) -> list[Process]:
+    """The eldest processes of the one launch that writes these logs. The others are those of other live runs."""
+    table = ProcessTable()
     printing = table.printing_to(logs, outputs="1") or table.printing_to(logs)  # runs may share a file for their errors
     recording = [] if printing else _recorders(logs, table)
     writers = printing or recording or [one for one in table.holding(logs) if _trains_by_itself(one, table)]
@@ -37,7 +36,7 @@ def launch_of(streams: list[str], alive_at: float, other_streams: list[str]) -> 
         raise UserError(f"process {relaunch.pid} began after the attempt's last step", Exit.COULD_NOT_CHECK)
     if len(launch) > 1 and not (_are_ranks(launch) or (recording and _are_spawned_together(launch, table))):
         raise _unclear(f"separate launches write its log: {listed(launch)}")
-    _check_nobody_depends_on(launch, _files_of(other_streams), table)
+    _check_nobody_depends_on(launch, other_logs, table)
     return launch
 
 
@@ -47,10 +46,6 @@ def listed(processes: list[Process]) -> str:
 
 def _unclear(reason: str) -> UserError:
     return UserError(reason, Exit.CHECK_FAILED)
-
-
-def _files_of(streams: list[str]) -> list[Path]:
-    return [Path(file) for stream in streams for file in places.files_of(stream)]
 
 
 def _check_nobody_depends_on(launch: list[Process], other_logs: list[Path], table: ProcessTable) -> None:

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from rollwatch.daemon.errors import Exit, UserError
 from rollwatch.daemon.processes import Process, ProcessTable, file_id
-from rollwatch.daemon.sources import places
+from rollwatch.daemon.sources.stream_id import StreamId
 from rollwatch.daemon.workers.launch import launch_of, listed
 
 _SLURM_SECONDS = 20.0
@@ -79,15 +79,15 @@ def main(arguments: list[str]) -> str:
     parser.add_argument("--grace-seconds", type=float, required=True)
     parser.add_argument("--alive-at", type=float, required=True)
     parser.add_argument("--dry-run", action="store_true")
-    parser.add_argument("--other", action="append", default=[], help="a stream of another live run")
-    parser.add_argument("streams", nargs="*")
+    parser.add_argument("--other", action="append", type=Path, default=[], help="a log of another live run")
+    parser.add_argument("logs", type=Path, nargs="*")
     args = parser.parse_args(arguments)
-    consoles = [Path(one) for one in args.streams if places.kind_of(one) == "console" and file_id(Path(one))]
+    consoles = [one for one in args.logs if StreamId(str(one)).kind == "console" and file_id(one)]
     if job := slurm_job_of(consoles, args.alive_at):
         if not args.dry_run:
             cancel(job)
         return f"{'would cancel' if args.dry_run else 'cancelled'} Slurm job {job}"
-    launch = launch_of(args.streams, args.alive_at, args.other)
+    launch = launch_of(args.logs, args.alive_at, args.other)
     if not args.dry_run:
         stop(launch, args.grace_seconds)
     return f"{'would stop' if args.dry_run else 'stopped'} {listed(launch)}"

@@ -71,6 +71,9 @@ def _sections(run: RunSnapshot) -> Iterator[RenderableType]:
     if run.crash:
         yield from _crash(run.crash)
     yield _facts(run)
+    for suggestion in run.suggestions:
+        lines = f"{suggestion.message} If so, put this in the config:", *suggestion.config.splitlines()
+        yield Text("\n").join(safe(line, "dim") for line in lines)
     if run.detail is None:
         return
     if run.signals:

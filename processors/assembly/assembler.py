@@ -15,6 +15,7 @@ from rollwatch.processors.assembly.writers import StreamInfo
 from rollwatch.processors.masking import masked_fields
 
 _BUSY = events.Busy()
+_NEVER_REPRINTED = events.Error, events.LastLines, events.Observation, items.Reprint, items.TimeRange
 
 
 class Assembler:
@@ -37,7 +38,10 @@ class Assembler:
             items.Reprint: self._reprint,
             items.Completion: self._completion,
             items.Ended: self._ended,
+            items.TimeRange: self._time_range,
             events.Error: self._error,
+            events.LastLines: self._last_lines,
+            events.EndOfInput: self._end_of_input,
             events.RewardBatch: self._role_report,
             events.Comparison: self._role_report,
         }
@@ -132,7 +136,7 @@ class Assembler:
         self._reprinting = Reprinting(stream, reprint.lines) if reprint.lines else None
 
     def _is_reprinted(self, stream: int, item: items.Item, reprinting: Reprinting) -> bool:
-        if stream != reprinting.stream or isinstance(item, events.Error | items.Reprint):
+        if stream != reprinting.stream or isinstance(item, _NEVER_REPRINTED):
             return False
         records, is_reprinted = self.state.attempt.records, True
         if isinstance(item, items.Row):
@@ -157,6 +161,18 @@ class Assembler:
             self.flush()
             self.state.attempt.has_finished = True
             self._events.append(events.Finished())
+
+    def _time_range(self, stream: int, times: items.TimeRange) -> None:
+        info = self.streams[stream]
+        info.time_range = (info.time_range or (times.first,))[0], times.last
+
+    def _last_lines(self, stream: int, last: events.LastLines) -> None:
+        if stream == self.state.attempt.error_stream:
+            self._events.append(last)
+
+    def _end_of_input(self, _: int, end: events.EndOfInput) -> None:
+        self.flush()
+        self._events.append(end)
 
     def _error(self, stream: int, error: events.Error) -> None:
         if not self.attempts.is_current(stream):

@@ -116,4 +116,18 @@ class Ended(_Item, frozen=True):
     is_certain: bool = False  # the launcher says so, which counts even where the records give no steps
 
 
-Item = Row | Rows | Started | Resumed | Plan | Bar | Wiped | NextStep | Saved | Reprint | Completion | Ended | Event
+class TrackerRun(_Item, frozen=True):
+    """The console names the run that its tracker has begun."""
+
+    id: str
+
+
+class TimeRange(_Item, frozen=True):
+    """The first and the latest time that the log has printed, in its own time zone."""
+
+    first: str
+    last: str
+
+
+Mark = Started | Resumed | Plan | Bar | Wiped | NextStep | Saved | Reprint | Completion | Ended | TrackerRun | TimeRange
+Item = Row | Rows | Mark | Event

@@ -7,6 +7,7 @@ is a backlog, the stream that is furthest behind goes next, and a stream with mo
 import math
 from collections import deque
 from collections.abc import Generator, Iterator
+from dataclasses import dataclass, field
 from typing import Literal
 
 from rollwatch.processors import events
@@ -18,30 +19,50 @@ from rollwatch.processors.assembly.writers import SAME_MOMENT_SECONDS
 
 # Of items at one step, rows come first, and whatever ends or begins an attempt comes last.
 # A snapshot knows nothing of restarts, so its rows wait for all else unless they are asked for their steps.
-_ROW, _BAR, _SAVE, _END, _ERROR, _RESTART, _SNAPSHOT = range(7)
+_ROW, _BAR, _SAVE, _END, _ERROR, _RESTART, _EARLY, _SNAPSHOT = range(8)
 _Due = tuple[float, int]  # a step, and one of the above
 _AT_ONCE: _Due = (-math.inf, _ROW)
 
 
+@dataclass
 class Buffer:
     """One stream's items that have been read, and not yet assembled."""
 
-    def __init__(self) -> None:
-        self.held: deque[Item] = deque()
-        self.has_more = True  # further items may be read without waiting
-        self.step: int | None = None  # how far its own rows and bars have come
-        self.attempt = 1  # the one in which they did
+    held: deque[Item] = field(default_factory=deque)
+    has_more: bool = True  # further items may be read without waiting
+    step: int | None = None  # how far its own rows and bars have come
+    attempt: int = 1  # the one in which they did
+    time: float = 0.0  # when its next item arrived
+    arrivals: deque[events.Arrival] = field(default_factory=deque)  # those that are ahead of the run's clock
 
 
 def in_order(buffers: list[Buffer], assembler: Assembler) -> Iterator[tuple[int, Item]]:
-    """Each item must be given to the assembler before the next is asked for."""
-    while (current := _current(buffers, assembler)) and all(buffer.held for _, buffer in current):
+    """Yield each item with its stream's number. It must be given to the assembler before the next is asked for."""
+    while True:
+        for buffer in buffers:
+            while buffer.held and type(arrival := buffer.held[0]) is events.Arrival:
+                buffer.time = arrival.time
+                buffer.arrivals.append(arrival)
+                buffer.held.popleft()
+        current = _current(buffers, assembler)
+        yield from _arrivals_until(min((buffer.time for _, buffer in current), default=math.inf), buffers)
+        if not (current and all(buffer.held for _, buffer in current)):
+            return
         number, buffer = current[0] if len(current) == 1 else _most_due(current, assembler)
         if assembler.attempts.has_copies and _next_record(number, buffer, assembler) == "estimated":
             number, buffer = yield from _with_own_step((number, buffer), current, assembler)
         item = buffer.held.popleft()
         yield number, item
         _advance(buffer, number, item, assembler)
+
+
+def _arrivals_until(watermark: float, buffers: list[Buffer]) -> Iterator[tuple[int, Item]]:
+    """Move the run's clock as far as every stream has come, so that a replay sees the pace that the run really had."""
+    while due := [(one.arrivals[0].time, number) for number, one in enumerate(buffers) if one.arrivals]:
+        time, number = min(due)
+        if time > watermark:
+            return
+        yield number, buffers[number].arrivals.popleft()
 
 
 def _current(buffers: list[Buffer], assembler: Assembler) -> list[tuple[int, Buffer]]:
@@ -75,7 +96,7 @@ def _with_own_step(
 def _next_record(number: int, buffer: Buffer, assembler: Assembler) -> Literal["estimated", "own step", None]:
     """How the buffer's next item would place a record, if it is the next row of this attempt."""
     row, attempts = buffer.held[0], assembler.attempts
-    if type(row) is not items.Row or attempts.would_begin_attempt(number):
+    if type(row) is not items.Row or attempts.would_begin_attempt(number) or _is_early(number, assembler):
         return None
     (layout, step), writer = assembler.rows.read(row), attempts.writer(number, row.rank)
     if step is None:
@@ -89,6 +110,8 @@ def _due(number: int, buffer: Buffer, assembler: Assembler) -> _Due:
     item, steps = buffer.held[0], assembler.state.steps
     # Once another stream has begun the next attempt, what ends or restarts this one is overdue.
     here = -math.inf if buffer.attempt < assembler.state.attempt.number and buffer.step is not None else buffer.step
+    if _is_early(number, assembler):
+        return (math.inf, _EARLY)
     if assembler.attempts.has_copies and assembler.attempts.would_begin_attempt(number):
         return (math.inf, _RESTART)
     match item:
@@ -112,6 +135,11 @@ def _due(number: int, buffer: Buffer, assembler: Assembler) -> _Due:
         case events.Error() if not _fell_silent_first(number, assembler):
             return (math.inf, _ERROR)
     return _AT_ONCE
+
+
+def _is_early(number: int, assembler: Assembler) -> bool:
+    """Whether the attempt with which a stream begins is not even the next."""
+    return assembler.streams[number].first_attempt > assembler.state.attempt.number + 1
 
 
 def _row_due(number: int, row: items.Row, assembler: Assembler) -> _Due:

@@ -1,5 +1,7 @@
 """One attempt's records. A step becomes a record with its first training row, and later rows amend it."""
 
+import math
+
 from msgspec import Struct
 
 from rollwatch.processors.assembly.items import Meanings, Row
@@ -7,6 +9,7 @@ from rollwatch.processors.assembly.keys import Layout, layout_of, training_signa
 from rollwatch.processors.events import Amendment, Event, Extra, Fields, Record, Signals, Skipped
 
 REPEATED = Skipped("repeated")
+_ABSENT = object()
 _RECENT_RECORDS = 64  # ranks wait for each other at every step, and a trainer lags its sampler by a few
 
 
@@ -68,12 +71,10 @@ class Records(Struct):
         events.append(Record(place.step, estimated, signals, fields, row.size_bytes, not self.awaited, predates_error))
 
     def amend_latest(self, row: Row, rank: int, events: list[Event]) -> None:
-        """Where two rows give one key, the lower rank's stands, and else the first. So their order changes nothing."""
+        """Add a row to the latest record. Of two values for one key, a NaN stands, and else the lower rank's."""
         latest, known = self.recent[-1], self.fields
         outranks, latest.rank = rank < latest.rank, min(rank, latest.rank)
-        new = {
-            key: value for key, value in row.fields.items() if key not in known or (outranks and value != known[key])
-        }
+        new = {key: value for key, value in row.fields.items() if _replaces(value, known.get(key, _ABSENT), outranks)}
         if not new:
             events.append(REPEATED)
             return
@@ -102,6 +103,10 @@ class Records(Struct):
             events.append(REPEATED)
         if is_news or outranks:
             events.append(Amendment(step, back, training_signals(layout, row.fields), row.fields))
+        elif broken := {name: one for name, one in training_signals(layout, row.fields).items() if _is_broken(one)}:
+            events.append(
+                Amendment(step, back, broken, {key: one for key, one in row.fields.items() if _is_broken(one)})
+            )
 
     def add_other(self, row: Row, step: int, rank: int, events: list[Event], *, is_validation: bool) -> None:
         """Take a row that makes no record by itself. It may be a part of one."""
@@ -125,3 +130,13 @@ class Records(Struct):
         if self.awaited:
             self.awaited = []
             events.append(Amendment(self.step, 0, {}, {}, completes=tuple(self.signals)))
+
+
+def _replaces(value: object, known: object, outranks: bool) -> bool:
+    if known is _ABSENT:
+        return True
+    return not _is_broken(known) and (_is_broken(value) or (outranks and value != known))
+
+
+def _is_broken(value: object) -> bool:
+    return isinstance(value, float) and not math.isfinite(value)

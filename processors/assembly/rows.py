@@ -42,7 +42,7 @@ class Rows:
         if self._meanings:
             row = replace(row, meanings=row.meanings + self._meanings)
         if not self._attempts.is_current(stream):
-            self._streams[stream].rows_superseded += bool(layout.defining)
+            self._state.has_late_rows |= bool(layout.defining)
             self._events.append(_STRAY)
             return
         if row.format == "loop" and self._is_beside_a_trainer(stream):
@@ -90,6 +90,7 @@ class Rows:
             writer.doubtful.append(row)
             return
         if may_lag or (not goes_back and attempts.is_straggling(writer, step)):
+            self._state.has_late_rows |= attempts.has_copies and not may_lag
             self._events.append(REPEATED)
             return
         is_lagging_copy = self._attempts.has_copies and writer.rows < attempt.records.count
@@ -194,6 +195,7 @@ class Rows:
 
     def _amend_by_count(self, stream: int, row: Row, layout: Layout, back: int, epoch: float | None = None) -> None:
         target = self._state.attempt.records.before(back)
+        self._state.has_late_rows |= target is None and self._attempts.has_copies
         if target is None or (epoch is not None and target.epoch not in (None, epoch)):
             self._events.append(REPEATED)
         else:
@@ -201,6 +203,7 @@ class Rows:
 
     def _amend(self, stream: int, row: Row, layout: Layout, step: int, back: int | None) -> None:
         records, rank = self._state.attempt.records, self._rank(stream, row)
+        self._state.has_late_rows |= back is None and self._attempts.has_copies
         if (maker := self._copies.other_maker(stream, back)) is not None:
             self._recognise(row.format)
             self._copies.amend(stream, maker, row, layout, step, back)

@@ -15,9 +15,10 @@ class StreamInfo(Struct):
     segment: int = 0  # a launch that resumes another of its kind has a later segment
     kind: str = ""  # each kind is one copy of the training, such as its console or its TensorBoard files
     rank: int | None = None  # where the file's name gives it
+    first_attempt: int = 1  # where it records only the later ones, as a tracker's second folder does
     written_at: float = 0.0
     is_backlog: bool = True  # it has never been read to its end
-    rows_superseded: int = 0  # training rows that it gave after a later launch had taken over
+    time_range: tuple[str, str] | None = None  # as it prints them
 
     @property
     def is_snapshot(self) -> bool:

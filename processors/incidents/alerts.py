@@ -7,7 +7,9 @@ from msgspec import Struct
 from rollwatch.processors import limits
 
 Severity = Literal["info", "warning", "critical"]
-Ending = Literal["recovered", "escalated", "run_ended", "run_restarted", "run_abandoned", "run_joined", "rule_disabled"]
+Ending = Literal[
+    "recovered", "escalated", "run_ended", "run_restarted", "run_abandoned", "run_joined", "rule_disabled", "withdrawn"
+]
 # How an alert relates to others. A `symptom` joins a failure under way. A `cause` is seldom the effect of an older
 # failure, so it joins only one that has just begun; so does a `halt`, which nothing joins. A `standalone` stays apart.
 Grouping = Literal["symptom", "cause", "halt", "standalone"]
@@ -97,6 +99,16 @@ class AlertBook(Struct):
             self._raise(incident, alert.severity)
         if len(self.alerts) > limits.ALERTS:
             self._drop_oldest()
+
+    def put_back(self, alert: Alert, incident: Incident | None) -> None:
+        """Add an alert from an earlier judgement. If it is in none of our incidents, its own comes with it."""
+        self.changes += 1
+        self.alerts.append(alert)
+        alert.number = self.alerts_dropped + len(self.alerts)
+        if incident is not None and alert.incident is None:
+            alert.incident = incident.number = self.incidents_opened = self.incidents_opened + 1
+            incident.ending = alert.ending and (incident.ending or alert.ending)
+            self.incidents.append(incident)
 
     def escalate(self, alert: Alert, severity: Severity, text: str) -> None:
         self.changes += 1

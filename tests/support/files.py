@@ -8,8 +8,7 @@ import zlib
 from google_crc32c import value as crc32c
 from tensorboard.compat.proto import event_pb2, summary_pb2
 
-from rollwatch.daemon.formats.prefilter import prefilter
-from rollwatch.daemon.runs.pipeline import Piece
+from rollwatch.daemon.sources.framing import Reading
 from rollwatch.processors.assembly.items import Row
 from rollwatch.processors.history.entries import folded
 from tests.support.logs import Watch, items_of
@@ -133,7 +132,7 @@ def parquet(rows):
 
 
 def give(watch, block, *, begins_file=False):
-    watch.pipeline.feed([Piece(0, prefilter(block), begins_file=begins_file)])
+    watch.take(Reading(block, begins_file=begins_file))
     return watch
 
 

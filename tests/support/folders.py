@@ -2,8 +2,13 @@
 
 import json
 import os
+import sqlite3
 import time
+from contextlib import closing
+from typing import get_args
 
+from rollwatch.daemon.store.cache import CacheKind
+from rollwatch.daemon.store.database import FILE_NAME
 from tests.support.logs import append
 from tests.support.processes import eventually, rollwatch
 
@@ -39,3 +44,9 @@ def add_one_by_one(daemon, folder, files, order):
             return any(path.startswith(source) for run in runs if run["last_event_at"] for source in run["sources"])
 
         eventually(is_read)
+
+
+def void_caches(state_dir):
+    """Leave the state as other code finds it."""
+    with closing(sqlite3.connect(state_dir / FILE_NAME)) as database, database:
+        database.execute(f"UPDATE documents SET body = x'00' WHERE kind IN {get_args(CacheKind)}")

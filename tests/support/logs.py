@@ -2,20 +2,19 @@
 
 import random
 
-from msgspec import msgpack
 from msgspec.structs import replace
 
 from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.formats.console.custom import meanings_of
 from rollwatch.daemon.formats.parser import Parser, ParserState
 from rollwatch.daemon.formats.prefilter import prefilter
-from rollwatch.daemon.runs import saving
-from rollwatch.daemon.runs.pipeline import Piece, Pipeline, PipelineState, Stream
+from rollwatch.daemon.runs.ingest import Ingest, IngestState
+from rollwatch.daemon.runs.pipeline import Pipeline, PipelineState, Read
 from rollwatch.daemon.runs.replay import Replayed
-from rollwatch.daemon.sources.framing import LineSplitter
-from rollwatch.daemon.store import history
+from rollwatch.daemon.service.run_cache import CachedPipeline
+from rollwatch.daemon.sources.framing import LineSplitter, Reading
+from rollwatch.daemon.store import cache, history, stream_log
 from rollwatch.daemon.store.chunks import pack
-from rollwatch.daemon.store.schema import Announced, RunHeader, StoredRun, StoredStream
 from rollwatch.processors.assembly.assembler import Assembler
 from rollwatch.processors.assembly.attempts import Assembly
 from rollwatch.processors.assembly.writers import StreamInfo
@@ -96,9 +95,7 @@ def append(path, text):
 def items_of(*chunks, formats=(), prefilter=prefilter):
     splitter, decoder = LineSplitter(), Parser(ParserState(), formats)
     blocks = [splitter.feed(chunk.encode() if isinstance(chunk, str) else chunk) for chunk in chunks]
-    return [
-        item for block in (*blocks, splitter.flush()) for items in decoder.decode(prefilter(block)) for item in items
-    ]
+    return [item for block in (*blocks, splitter.flush()) for item in decoder.parse(prefilter(block))]
 
 
 def events_of(*chunks, formats=()):
@@ -119,20 +116,24 @@ class Watch:
 
     def __init__(self, text="", config=None, streams=1):
         self.now = 1000.0
-        state = PipelineState("run", [Stream("run.log") for _ in range(streams)])
-        for stream in state.streams:
-            stream.lane.has_more = False
         self._config = config or Config()
-        self.pipeline = Pipeline(state, self._config)
+        self.ingests = [Ingest(IngestState(), self._config.formats_for("run")) for _ in range(streams)]
         self._splitters = [LineSplitter() for _ in range(streams)]
-        self._database = history.temporary_database()
+        self.logs = [[] for _ in range(streams)]
+        self._begin()
         self.write(text)
 
     def write(self, text, after_seconds=0.0, stream=0):
         self.now += after_seconds
         data = text.encode() if isinstance(text, str) else text
-        lines, arrival = prefilter(self._splitters[stream].feed(data)), Arrival(self.now, len(data), live=True)
-        self.pipeline.feed([Piece(stream, lines, arrival, self.now)])
+        return self.take(Reading(self._splitters[stream].feed(data)), Arrival(self.now, len(data), live=True), stream)
+
+    def take(self, reading, arrival=None, stream=0):
+        return self._feed(stream, self.ingests[stream].take(reading, arrival))
+
+    def pause(self, *, may_go_on=False):
+        for stream, ingest in enumerate(self.ingests):
+            self._feed(stream, ingest.pause(may_go_on=may_go_on))
         return self
 
     def wait(self, seconds):
@@ -141,19 +142,33 @@ class Watch:
         return self
 
     def end(self):
-        self.write("\n").pipeline.end()
+        self.write("\n").pause().pipeline.end()
         return self
 
     def restart(self, *, keeps_memory=True):
-        """Go through the stored format. Without the memory, as a later release would."""
-        state = self.pipeline.state
-        streams = [StoredStream(path=b"run.log", source=one.source, pattern=b"") for one in state.streams]
-        header = RunHeader(id="id", name=state.name, streams=streams, active_at=self.now)
-        stored = msgpack.decode(msgpack.encode(saving.as_stored(header, Announced(), state)), type=StoredRun)
-        kept = self.history
-        self.pipeline = Pipeline(
-            saving.remembered(stored) if keeps_memory else saving.recalled(stored, kept), self._config
-        )
+        """Go through the caches. Without them, as after an upgrade, the streams' logs are replayed."""
+        if not keeps_memory:
+            self._begin()
+            reads = ([item for body in log for item in stream_log.unpack(body)] for log in self.logs)
+            self.pipeline.feed([Read(number, items, self.now) for number, items in enumerate(reads)])
+            return self
+        state, _ = self.pipeline.state, self.history
+        cached = cache.unpack(cache.pack(CachedPipeline.of(state, [], is_in_replay_order=True)), CachedPipeline)
+        self.pipeline = Pipeline(cached.state(state.name, state.sources), self._config)
+        self.pipeline.feed([Read(number, []) for number in range(len(self.logs))])
+        parsers = (cache.unpack(cache.pack(one.state.masked()), IngestState) for one in self.ingests)
+        self.ingests = [Ingest(one, self._config.formats_for("run")) for one in parsers]
+        return self
+
+    def _begin(self):
+        state = PipelineState("run", ["run.log"] * len(self.logs), [StreamInfo() for _ in self.logs])
+        for buffer in state.buffers:
+            buffer.has_more = False
+        self.pipeline, self._database = Pipeline(state, self._config), history.temporary_database()
+
+    def _feed(self, stream, items):
+        self.logs[stream].append(stream_log.pack(items))
+        self.pipeline.feed([Read(stream, items, self.now)])
         return self
 
     @property

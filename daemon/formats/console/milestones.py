@@ -7,7 +7,7 @@ from msgspec import Struct
 from rollwatch.daemon.formats.base import Said
 from rollwatch.daemon.formats.console.prefixes import Speaker
 from rollwatch.processors import limits
-from rollwatch.processors.assembly.items import Ended, Plan, Resumed, Saved, Started
+from rollwatch.processors.assembly.items import Ended, Plan, Resumed, Saved, Started, TrackerRun
 from rollwatch.processors.events import CheckpointDeleted
 from rollwatch.processors.masking import mask
 
@@ -29,6 +29,7 @@ _MILESTONE = re.compile(
     | (?:Continuing\ training\ from\ global\ step|Setting\ global\ step\ to)\ (?P<resumed_step>\d{1,12})
     | (?:Loading\ model\ from|Load\ from\ checkpoint\ folder:|Resuming(?:\ training)?\ from(?:\ checkpoint)?:?)
       \ (?P<resumed_path>\S*(?:checkpoint-|global_step_?)\d{1,12})
+    | (?:wandb:\ )?(?:Run\ data\ is\ saved\ locally\ in|Find\ logs\ at:)\ \S*run-\d{8}_\d{6}-(?P<tracker>[\w-]{1,64})
     | (?P<end>\(?["']?Final\ validation\ metrics:)
     )""",
     re.VERBOSE,
@@ -81,6 +82,8 @@ class Milestones(Struct):
                 return [Resumed(step=int(found["resumed_step"]))]
             case "resumed_path":
                 return [Resumed(path=mask(found["resumed_path"]))]
+            case "tracker":
+                return [TrackerRun(found["tracker"])]
             case "end":
                 return [Ended("after_training")]
         return ()

@@ -126,8 +126,8 @@ def _printed(text: str) -> _Training | None:
     lines = text.replace("\r", "\n").replace("\0", "").rpartition("\n")[0]
     if not lines:
         return None
-    decoder = Parser(ParserState(at_start_of_file=False))
-    items = [*chain.from_iterable(decoder.decode(prefilter(f"{lines}\n".encode(errors="replace")))), *decoder.pause()]
+    parser = Parser(ParserState(at_start_of_file=False))
+    items = [*parser.parse(prefilter(f"{lines}\n".encode(errors="replace"))), *parser.pause()]
     rows = [item for item in items if isinstance(item, Row)]
     if sum(map(_is_a_step, rows)) < 2:
         return None

@@ -1,5 +1,6 @@
 """Passes a run's news on: to our log, to the webhooks, and to the jobs that it triggers."""
 
+import secrets
 import socket
 import time
 from collections.abc import Callable, Coroutine
@@ -8,15 +9,21 @@ from msgspec.structs import replace
 
 from rollwatch.daemon.jobs.supervisor import Supervisor
 from rollwatch.daemon.logs import log
+from rollwatch.daemon.runs.ledger import News, Orphan
 from rollwatch.daemon.service.checkpoints import CheckpointWatch
 from rollwatch.daemon.service.job_runs import claim_of, subject_of
 from rollwatch.daemon.service.notify.finishes import finish_notification
-from rollwatch.daemon.service.notify.news import News
 from rollwatch.daemon.service.notify.outbox import Outbox
-from rollwatch.daemon.service.watched import WatchedRun
-from rollwatch.exporters.chat import notification_of
+from rollwatch.daemon.service.registry import Registry
+from rollwatch.daemon.service.run import WatchedRun
+from rollwatch.daemon.store.store import Store
+from rollwatch.exporters.chat import Notification, closing_notification, notification_of
 from rollwatch.exporters.views import link_to
+from rollwatch.processors import limits
+from rollwatch.processors.events import JobResult
 from rollwatch.processors.incidents.resume import last_good_step
+from rollwatch.processors.masking import excerpt
+from rollwatch.processors.rules.liveness import JobFailed
 
 _LOOK_SECONDS = 2.0  # a slow disk must not hold up an alert
 
@@ -24,6 +31,7 @@ _LOOK_SECONDS = 2.0  # a slow disk must not hold up an alert
 class Announcer:
     def __init__(
         self,
+        registry: Registry,
         outbox: Outbox,
         supervisor: Supervisor,
         checkpoints: CheckpointWatch,
@@ -31,7 +39,7 @@ class Announcer:
         on_change: Callable[[WatchedRun], None],
     ) -> None:
         self._outbox, self._supervisor, self._checkpoints, self._spawn = outbox, supervisor, checkpoints, spawn
-        self._on_change, self._host = on_change, socket.gethostname()
+        self._registry, self._on_change, self._host = registry, on_change, socket.gethostname()
         self._looking: set[str] = set()
         self.public_url: str | None = None
 
@@ -61,14 +69,32 @@ class Announcer:
         is_well = last_good_step(run.state, run.life.attempt) is None and all(one.ending for one in run.book.incidents)
         for incident, status in news.incidents:
             note = notification_of(
-                incident, status, run.header.id, run.name, run.source, self._host, run.life.stopped_by, is_well
+                incident,
+                status,
+                run.notice(incident.number).id,
+                run.name,
+                run.source,
+                self._host,
+                run.life.stopped_by,
+                is_well,
             )
             say = log.info if status == "resolved" else log.error if note.severity == "critical" else log.warning
             say(f"incident_{status}", run=run.name, rule=note.rule, severity=note.severity, message=note.message)
             self._outbox.post(replace(note, link=link), now)
+        for orphan in news.orphans:
+            self._close(orphan, now)
         if "run_finished" in news.milestones and all(mute.rule for mute in run.snapshot().mutes):
             self._outbox.post(replace(finish_notification(run, self._host), link=link), now)
         self._trigger_jobs(run, news)
+
+    def _close(self, orphan: Orphan, now: float) -> None:
+        """Tell of the end of an incident that this run has lost, unless another run has it or may yet find it."""
+        ledgers = (one for run in self._registry.runs.values() for one in (run.stored.ledger, *run.stored.inherited))
+        if all(notice.id != orphan.notice.id for ledger in ledgers for notice in ledger.notices.values()):
+            alert, ending = orphan.alert, orphan.ending
+            log.info("incident_resolved", run=orphan.run, rule=alert.rule, severity=alert.severity, ending=ending)
+            about = orphan.notice.id, orphan.run, alert.rule, alert.severity, alert.text
+            self._outbox.post(closing_notification(*about, ending, self._host), now)
 
     def _trigger_jobs(self, run: WatchedRun, news: News) -> None:
         for spec in self._supervisor.specs.values():
@@ -82,3 +108,31 @@ class Announcer:
                 is_wanted = spec.wants("alert", run.name) and spec.wants_alert(alert.rule, alert.severity)
                 if is_wanted and alert.incident and run.claim_job(alert.incident, claim_of(spec, alert.attempt)):
                     self._supervisor.enqueue(spec, "alert", subject_of(run, alert))
+
+
+class JobFailures:
+    """Tells of the jobs that fail and belong to no run, and of their recovery."""
+
+    def __init__(self, store: Store, outbox: Outbox) -> None:
+        self._store, self._outbox = store, outbox
+        self.incidents = store.setting("failed_jobs", dict[str, str]())  # by job
+
+    def note(self, result: JobResult) -> None:
+        if result.failed == (result.job in self.incidents):
+            return
+        incident = self.incidents.pop(result.job, None) or self.incidents.setdefault(result.job, secrets.token_hex(6))
+        self._store.put("setting", "failed_jobs", self.incidents)
+        fate = f"failed: {excerpt(result.summary, limits.TEXT_CHARS).rstrip('.')}. {JobFailed.advice}"
+        note = Notification(
+            id=f"{incident}-{JobFailed.name}-{1 if result.failed else 'resolved'}",
+            incident=incident,
+            status="firing" if result.failed else "resolved",
+            run="jobs",
+            rule=JobFailed.name,
+            severity="warning",
+            message=f"Job {result.job} {fate if result.failed else 'no longer fails.'}",
+            host=socket.gethostname(),
+            rules=[JobFailed.name],
+            ending=None if result.failed else "recovered",
+        )
+        self._outbox.post(note, time.time())

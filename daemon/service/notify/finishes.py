@@ -1,6 +1,6 @@
 """The message that a run has finished: its verdict, what it learned, and its best checkpoint."""
 
-from rollwatch.daemon.service.watched import WatchedRun
+from rollwatch.daemon.service.run import WatchedRun
 from rollwatch.exporters.chat import Notification
 from rollwatch.processors.events import Checkpoint
 from rollwatch.processors.incidents.alerts import Severity
@@ -13,7 +13,7 @@ def finish_notification(run: WatchedRun, host: str) -> Notification:
     snapshot, (checkpoint, why) = run.snapshot(), _best_checkpoint(run)
     place = (checkpoint.path or f"step {checkpoint.step}") if checkpoint else None
     sentences = snapshot.verdict, snapshot.learning.text, place and f"{why}: {place}."
-    note_id = f"{run.header.id}-finished-{run.life.finishes}"
+    note_id = f"{run.stored.id}-finished-{run.life.finishes}"
     return Notification(
         id=note_id,
         incident=note_id,

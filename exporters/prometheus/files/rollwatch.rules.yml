@@ -94,7 +94,14 @@ groups:
           summary: "{{ $labels.run }} has ended with a critical incident open."
           description: *evidence
 
-      # A job that fails is an incident. One that reaches no verdict is not, and would pass unnoticed.
+      - alert: RollwatchJobFailed
+        expr: rollwatch_job_last_outcome{outcome="failed", run=""}
+        labels: {severity: warning}
+        annotations:
+          summary: "The job {{ $labels.name }}, which belongs to no run, has failed."
+          description: "Its output is at http://{{ $labels.instance }}/api/jobs"
+
+      # A run's job that fails is an incident. One that reaches no verdict is not, and would pass unnoticed.
       - alert: RollwatchJobCouldNotCheck
         expr: |
           rollwatch_job_last_outcome{outcome="could_not_check"}

@@ -1,12 +1,18 @@
+import json
 import os
 import re
 import sys
 import time
+from argparse import Namespace
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import msgspec
 import pytest
 
+from rollwatch.daemon.cli.client import Owner
 from rollwatch.daemon.config.jobs import JobSpec, MissingValueError
 from rollwatch.daemon.jobs import requests
 from rollwatch.daemon.jobs.supervisor import MAX_FINISHED
@@ -119,22 +125,22 @@ def test_a_mistaken_trigger_is_refused_and_leaves_no_trace(start, log):
         done = rollwatch("trigger", *arguments, "--state-dir", daemon.state_dir)
         assert (done.returncode, done.stdout) == (2, "")
         assert says in done.stderr
-    assert (daemon.jobs(), list(daemon.state_dir.glob("request-*"))) == ([], [])
+    assert daemon.jobs() == []
 
 
-def test_a_request_is_readable_by_another_user_from_the_moment_it_shows(tmp_path):
-    modes = set()
+def test_only_the_state_folders_owner_can_trigger_a_job(start, log):
+    """A link holds the daemon's secret, and is for sharing."""
+    daemon = start(shell("true", on="manual"))
+    headers = {"Authorization": f"Bearer {(daemon.state_dir / 'secret').read_text()}"}
+    assert post(daemon, "trigger", {"job": "job"}, headers) == 403
+    assert (post(daemon, "mute", {"runs": "*", "seconds": 1}, headers), daemon.jobs()) == (200, [])
+    assert (daemon.state_dir / "control.json").stat().st_mode & 0o777 == 0o600
 
-    def look(*_):
-        modes.update(path.stat().st_mode & 0o777 for _, path in requests.pending(tmp_path))
 
-    umask = os.umask(0o077)
-    sys.setprofile(look)  # at every call and return, as a daemon might
-    try:
-        requests.submit(tmp_path, requests.Request(job="job"))
-    finally:
-        sys.setprofile(None), os.umask(umask)
-    assert modes == {0o644}
+def post(daemon, route, body, headers):
+    with closing(HTTPConnection(urlsplit(daemon.url).netloc)) as connection:
+        connection.request("POST", f"/api/{route}", json.dumps(body), headers)
+        return connection.getresponse().status
 
 
 def test_could_not_check_is_no_failure(start, log):
@@ -182,7 +188,21 @@ def test_history_starts_nothing_and_an_interval_does(start, log):
     )
     eventually(lambda: len(daemon.jobs("failed")) >= 2)
     assert {job["name"] for job in daemon.jobs()} == {"tick"}
-    assert daemon.metric("rollwatch_alert_firing", run="jobs", rule="job_failed") == 1
+    assert daemon.metric("rollwatch_job_last_outcome", name="tick", run="", outcome="failed") == 1
+    assert daemon.json("/api/runs")["problems"] == ["The job tick has failed; see /api/jobs."]
+
+
+def test_a_job_of_no_run_is_one_page_when_it_fails_and_one_when_it_recovers(start, tmp_path, receiver):
+    job = shell("test -e mended", name="tick", on="interval", every_seconds=0.2)
+    daemon = start(job, config=f"webhooks = [{{url = '{receiver.url}'}}]")
+    eventually(lambda: len(daemon.jobs("failed")) >= 2 and daemon.metric("rollwatch_outbox_depth") == 0)
+    daemon.stop(), daemon.start(), (tmp_path / "mended").touch()
+    eventually(lambda: len(receiver.received) == 2)
+    assert [(one["rule"], one["status"]) for one in receiver.received] == [
+        ("job_failed", "firing"),
+        ("job_failed", "resolved"),
+    ]
+    assert len({one["incident"] for one in receiver.received}) == 1
 
 
 def test_no_more_jobs_run_at_once_than_the_cap(start, tmp_path, log):
@@ -253,8 +273,8 @@ def test_a_rare_jobs_result_outlives_those_of_a_frequent_one(start, log):
     daemon = start(shell("true", name="rare", on="manual"), shell("true", name="often", on="manual", dry_run=True))
     assert rollwatch("trigger", "rare", "--wait", "--state-dir", daemon.state_dir).returncode == 0
     for _ in range(MAX_FINISHED + 5):
-        last = requests.submit(daemon.state_dir, requests.Request(job="often"))
-    eventually(lambda: not last.exists() and len(daemon.jobs("dry_run")) == len(daemon.jobs()) - 1)
+        Owner(Namespace(state_dir=daemon.state_dir)).ask("trigger", dict, requests.TriggerRequest("often"))
+    eventually(lambda: len(daemon.jobs("dry_run")) == len(daemon.jobs()) - 1)
     assert (len(daemon.jobs()), [job["name"] for job in daemon.jobs("ok")]) == (MAX_FINISHED, ["rare"])
 
 

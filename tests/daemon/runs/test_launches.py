@@ -1,6 +1,7 @@
 import pytest
 
-from rollwatch.daemon.runs.launches import launches_of
+from rollwatch.daemon.runs.launches import Log, launches_of
+from rollwatch.daemon.sources.stream_id import StreamId
 
 
 @pytest.mark.parametrize(
@@ -12,7 +13,7 @@ from rollwatch.daemon.runs.launches import launches_of
         "exp/stdout.log exp/stderr.log",
         "grpo_out.txt grpo_err.txt",
         "out/123.out err/123.err",
-        "train_rank0.log train_rank1.log train_rank10.log",
+        "train_rank0.log train_rank1.log train_rank2.log",
         "train.log train.rank1.log",
         "rank_0/train.log rank_1/train.log",
         "job-node0.out job-node1.out job-node0.err job-node1.err",
@@ -21,7 +22,7 @@ from rollwatch.daemon.runs.launches import launches_of
     ],
 )
 def test_these_are_one_launch(names):
-    assert len(launches_of(f"/runs/{name}" for name in names.split())) == 1
+    assert len(launches_of(Log(StreamId(f"/runs/{name}"), name) for name in names.split())) == 1
 
 
 @pytest.mark.parametrize(
@@ -31,6 +32,8 @@ def test_these_are_one_launch(names):
         "slurm-123_0.out slurm-123_1.out",
         "slurm-123.out slurm-124.err",
         "seed0.log seed1.log",
+        "train_rank0.log train_rank16.log",
+        "grpo-node01.out grpo-node02.out",
         "lora_rank8.log lora_rank16.log",
         "rank8/train.log rank16/train.log",
         "lora_rank0.log lora_rank8.log",
@@ -39,4 +42,4 @@ def test_these_are_one_launch(names):
     ],
 )
 def test_these_could_be_a_sweep(names):
-    assert len(launches_of(f"/runs/{name}" for name in names.split())) == 2
+    assert len(launches_of(Log(StreamId(f"/runs/{name}"), name) for name in names.split())) == 2

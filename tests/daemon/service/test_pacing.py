@@ -8,10 +8,11 @@ import pytest
 
 from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.logs import Faults
-from rollwatch.daemon.service.fleet import Fleet
-from rollwatch.daemon.service.surroundings import Surroundings
+from rollwatch.daemon.service.context import Context
+from rollwatch.daemon.service.registry import Registry
+from rollwatch.daemon.sources.scanner import Found
+from rollwatch.daemon.sources.stream_id import StreamId
 from rollwatch.daemon.store.database import Database
-from rollwatch.daemon.store.schema import StoredStream
 from rollwatch.daemon.store.store import Store
 from tests.support.logs import verl
 
@@ -37,18 +38,18 @@ async def records_during_and_after_a_commit(folder, held_seconds):
     """The commit is held for that long, or until the backlog has been read."""
     (log := folder / "job.log").write_text("".join(verl(step) for step in range(1, RECORDS + 1)))
     with closing(Store(database := HeldDatabase(folder / "state"))) as store:
-        fleet = Fleet(Surroundings(Config(), store, Faults(), lambda _: None))
+        registry = Registry(Context(Config(), store, Faults()))
         store.put("setting", "note", 1)
         commit = asyncio.create_task(store.commit())
         await asyncio.sleep(0)
-        fleet.begin("job", [StoredStream(path=bytes(log), source=log.name, pattern=b"")], is_backlog=True)
-        (run,) = fleet.runs.values()
+        registry.adopt([Found(StreamId(str(log)), str(log), str(log), 0.0, is_backlog=True)])
+        (run,) = registry.runs.values()
         with suppress(TimeoutError):
             await asyncio.wait_for(until_caught_up(run), held_seconds)
         during = run.life.records
         database.released.set()
         await asyncio.gather(commit, until_caught_up(run))
-        await fleet.close()
+        await registry.close()
         return during, run.life.records
 
 

@@ -31,14 +31,14 @@ def test_a_newer_or_damaged_file_is_refused_and_left_untouched(version_1, damage
     assert version_1.read_bytes() == before
 
 
-def spoil(state_file, place, value):
+def spoil(state_file, kind, place, value):
     with closing(sqlite3.connect(state_file)) as database, database:
-        (body,) = database.execute("SELECT body FROM documents WHERE kind = 'run'").fetchone()
+        (body,) = database.execute("SELECT body FROM documents WHERE kind = ?", (kind,)).fetchone()
         holder = run = msgpack.decode(body)
         for key in place[:-1]:
             holder = holder[key]
         holder[place[-1]] = value
-        database.execute("UPDATE documents SET body = ? WHERE kind = 'run'", (msgpack.encode(run),))
+        database.execute("UPDATE documents SET body = ? WHERE kind = ?", (msgpack.encode(run), kind))
 
 
 BEFORE_THE_START = msgpack.encode({"current": {"mark": {"inode": 1, "offset": -5}}})
@@ -50,17 +50,18 @@ BEFORE_THE_START = msgpack.encode({"current": {"mark": {"inode": 1, "offset": -5
         (1, ["cursor"], b"\xc1"),
         (1, ["pipeline", "run", "signals"], None),
         (1, ["pipeline", "run", "life", "state"], "asleep"),
-        (2, ["streams", 0, "cursor"], b"\x93\x01"),
-        (2, ["streams", 0, "cursor"], BEFORE_THE_START),
-        (2, ["streams"], []),
-        (2, ["book", "alerts"], []),
-        (2, ["life", "records"], "many"),
+        (3, ["cursor"], b"\x93\x01"),
+        (3, ["cursor"], BEFORE_THE_START),
+        (3, ["members"], []),
+        (3, ["members", 0, "stream"], "lost"),
+        (3, ["ledger", "alerts"], []),
+        (3, ["imported", "life", "records"], "many"),
     ],
 )
 def test_a_damaged_cursor_or_document_is_refused_in_one_line(version_1, version, place, value):
-    if version == 2:
+    if version == 3:
         Database(version_1.parent).close()
-    spoil(version_1, place, value)
+    spoil(version_1, "stream" if (version, place) == (3, ["cursor"]) else "run", place, value)
     before = version_1.read_bytes()
     assert "is damaged" in refused("train.log", "--state-dir", version_1.parent, "--listen", "127.0.0.1:0")
     assert version_1.read_bytes() == before

@@ -6,11 +6,10 @@ import stat
 import pytest
 from msgspec import msgpack
 
-from rollwatch.daemon.runs import saving
 from rollwatch.daemon.sources.binary import Frames
 from rollwatch.daemon.sources.file import Follower
+from rollwatch.daemon.store import stream_log
 from rollwatch.daemon.store.database import FILE_NAME, Changes, Database
-from rollwatch.daemon.store.schema import Announced, RunHeader, StoredStream
 from tests.support.files import event_file, history, parquet, tfrecord, wandb_file
 from tests.support.logs import Watch, append, trl
 
@@ -92,5 +91,7 @@ def test_a_line_that_began_in_a_rotated_copy_is_masked_and_is_finished_after_a_r
     ids=["a JSON entry", "a table's cell", "a step's rollouts", "a dict", "a config"],
 )
 def test_what_a_format_holds_back_is_stored_masked(text):
-    header = RunHeader(id="", name="", streams=[StoredStream(path=b"run.log", source="", pattern=b"")], active_at=0)
-    assert TOKEN.encode() not in msgpack.encode(saving.as_stored(header, Announced(), Watch(text).pipeline.state))
+    watch = Watch(text).pause()
+    held = Watch(text).ingests[0].state.masked()
+    stored = [msgpack.encode(held), *(msgpack.encode(stream_log.unpack(body)) for body in watch.logs[0])]
+    assert TOKEN.encode() not in b"".join(stored)

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import sqlite3
 import tarfile
 from contextlib import closing
@@ -8,8 +9,9 @@ import pytest
 from msgspec import msgpack
 
 from rollwatch.daemon.store.database import FILE_NAME, Database
-from rollwatch.daemon.store.upgrades import UPGRADES
+from rollwatch.daemon.store.migrations import MIGRATIONS
 from tests.support.comparing import FIXTURES, rounded
+from tests.support.folders import void_caches
 from tests.support.logs import append, collapsed
 from tests.support.processes import Daemon, eventually
 from tests.support.trainers import state_file
@@ -37,11 +39,11 @@ def test_an_upgrade_keeps_the_data_and_a_failed_one_changes_nothing(version_1):
         connection.execute("DROP TABLE missing")
 
     with pytest.raises(Exception, match="no such table"):
-        Database(version_1.parent, (*UPGRADES, failing))
-    with closing(Database(version_1.parent, (*UPGRADES, lambda _: None))) as database:
+        Database(version_1.parent, (*MIGRATIONS, failing))
+    with closing(Database(version_1.parent, (*MIGRATIONS, lambda _: None))) as database:
         assert len(list(database.documents("run"))) == 1
     with closing(sqlite3.connect(version_1)) as upgraded:
-        assert upgraded.execute("PRAGMA user_version").fetchone() == (len(UPGRADES) + 1,)
+        assert upgraded.execute("PRAGMA user_version").fetchone() == (len(MIGRATIONS) + 1,)
 
 
 def edit_runs(path, edit):
@@ -106,20 +108,14 @@ def test_old_runs_keep_their_counts_and_nothing_is_sent_or_run_twice(start_upgra
     assert (len({note["id"] for note in receiver.received}), len(daemon.jobs())) == (1, 1)
 
 
-def test_old_runs_get_their_history_from_what_is_left_of_their_logs(start_upgraded):
+def test_old_runs_keep_their_history_whatever_is_left_of_their_logs(start_upgraded):
     daemon = start_upgraded()
     assert steps(daemon, "deleted", "reward")[0][1][-128:] == through(273, 400)
-    assert len(daemon.json("/dashboard.json")["training_series"]["deleted"]["steps"]) == 400
-    eventually(lambda: steps(daemon, "rotated", "mine") == [(1, through(1, 320))])
+    assert steps(daemon, "rotated", "reward")[0][1][-128:] == through(193, 320)
+    series = daemon.json("/dashboard.json")["training_series"]
+    assert (len(series["deleted"]["steps"]), len(series["overwritten"]["steps"])) == (400, 559)
+    # Version 1 did not keep this key, but the whole of this log is still there.
     eventually(lambda: steps(daemon, "collapsed", "mine") == [(1, through(1, 100)), (2, through(51, 423))])
-    eventually(lambda: steps(daemon, "overwritten", "mine") == [(1, through(1, 300)), (2, through(2, 260))])
-    eventually(lambda: not any(run["lacks_history"] for run in stored_runs(daemon)))
-    assert len(daemon.json("/dashboard.json")["training_series"]["overwritten"]["steps"]) == 559
-
-
-def stored_runs(daemon):
-    with closing(sqlite3.connect(daemon.state_dir / FILE_NAME)) as database:
-        return [msgpack.decode(body) for (body,) in database.execute("SELECT body FROM documents WHERE kind = 'run'")]
 
 
 def test_a_stored_alert_whose_rule_is_gone_still_shows(start_upgraded, tmp_path):
@@ -136,18 +132,16 @@ def test_a_stored_alert_whose_rule_is_gone_still_shows(start_upgraded, tmp_path)
 
 
 def lose_the_memory(daemon):
-    daemon.stop()
-    edit_runs(daemon.state_dir / FILE_NAME, lambda _, run: run["memory"].update(shape="of another release"))
-    daemon.start()
+    daemon.stop(), void_caches(daemon.state_dir), daemon.start()
 
 
-def test_a_memory_of_another_shape_is_worked_out_from_the_history(start_upgraded, tmp_path):
+def test_other_code_works_every_run_out_again_to_the_same(start_upgraded, tmp_path):
     daemon = start_upgraded()
-    eventually(lambda: not any(run["lacks_history"] for run in stored_runs(daemon)))
+    eventually(lambda: steps(daemon, "collapsed", "mine"))
     before = daemon.runs()
+    shutil.rmtree(tmp_path / "logs")
     lose_the_memory(daemon)
-    for name in "collapsed", "rotated":
-        assert rounded(daemon.runs()[name]) == rounded(before[name])
+    eventually(lambda: rounded(daemon.runs()) == rounded(before))
 
 
 @pytest.mark.parametrize(

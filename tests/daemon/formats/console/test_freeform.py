@@ -251,7 +251,7 @@ def test_a_users_keys_are_looked_for_in_a_loop_and_a_users_pattern_replaces_it()
 
 def test_a_live_loop_is_judged_as_soon_as_it_pauses():
     watch = Watch(steps_of(LAYOUTS["EasyR1"][0], [1, 2]))
-    watch.pipeline.pause()
+    watch.pause()
     assert watch.run.train_records == 2
 
 

@@ -35,7 +35,7 @@ def test_curves_are_read_as_they_are_saved_again_with_no_last_newline():
     watch = Watch()
     for steps in 3, 6:
         text = json.dumps({key: values[:steps] for key, values in CURVES.items()}, indent=2)
-        rewrite(watch, text.removesuffix("}")).pipeline.pause()
+        rewrite(watch, text.removesuffix("}")).pause()
     assert [fields for _, _, fields in records(watch)] == STEPS
 
 

@@ -53,7 +53,7 @@ def test_a_collapse_to_one_word_answers_is_caught():
 def test_a_file_for_each_step_makes_one_run():
     watch = Watch()
     for step in 1, 2, 3:
-        rewrite(watch.restart(), json_lines(samples(step))).pipeline.pause()
+        rewrite(watch.restart(), json_lines(samples(step))).pause()
         assert (watch.run.train_records, watch.run.attempts) == (step, 1)
 
 

@@ -11,21 +11,21 @@ from typing import Any
 
 from msgspec import msgpack
 
-from rollwatch.daemon.sources.places import kind_of
+from rollwatch.daemon.sources.stream_id import StreamId
 from rollwatch.daemon.store import history
 from rollwatch.daemon.store.chunks import pack
-from rollwatch.daemon.store.upgrades.from_1_history import Old, exact_entries
+from rollwatch.daemon.store.migrations.from_1_history import Old, exact_entries
 from rollwatch.processors.history.entries import Entry
 
 
-def upgrade(connection: sqlite3.Connection) -> None:
+def migrate(connection: sqlite3.Connection) -> None:
     for statement in history.TABLE:
         connection.execute(statement)
     keys = [key for (key,) in connection.execute("SELECT key FROM documents WHERE kind = 'run'")]
     paths = set(keys)
     for key in keys:
         try:
-            _upgrade_run(connection, key, _own_path(key, paths))
+            _migrate_run(connection, key, _own_path(key, paths))
         except (LookupError, TypeError, AttributeError, ArithmeticError) as error:
             raise ValueError(f"a run's document is not whole: {error!r}") from None
 
@@ -38,7 +38,7 @@ def _own_path(key: bytes, taken: set[bytes]) -> bytes:
     return path
 
 
-def _upgrade_run(connection: sqlite3.Connection, key: bytes, path: bytes) -> None:
+def _migrate_run(connection: sqlite3.Connection, key: bytes, path: bytes) -> None:
     execute = connection.execute
     old = msgpack.decode(execute("SELECT body FROM documents WHERE kind = 'run' AND key = ?", (key,)).fetchone()[0])
     entries, new_key = exact_entries(old["pipeline"]["run"]), old["id"].encode()
@@ -61,7 +61,7 @@ def _document(old: Old, path: bytes, entries: list[Entry]) -> Old:
     return {
         **{name: old[name] for name in ("id", "name", "active_at", "is_retired", "announced")},
         **{name: run[name] for name in ("life", "book", "skipped", "roles", "phase", "comparisons", "failed_jobs")},
-        "streams": [stream | {"track": kind_of(os.fsdecode(path)), "time_range": _time_range(decoder)}],
+        "streams": [stream | {"track": StreamId(os.fsdecode(path)).kind, "time_range": _time_range(decoder)}],
         "is_backlog": old["is_history"],
         "is_settled": True,
         "lacks_history": not old["is_retired"],

@@ -3,10 +3,10 @@
 import sqlite3
 from collections.abc import Callable
 
+from rollwatch.daemon.store.migrations import from_1, from_2
 from rollwatch.daemon.store.schema import APPLICATION_ID
-from rollwatch.daemon.store.upgrades import from_1, from_2
 
-Upgrade = Callable[[sqlite3.Connection], None]
+Migration = Callable[[sqlite3.Connection], None]
 
 
 def _from_nothing(connection: sqlite3.Connection) -> None:
@@ -19,4 +19,4 @@ def _from_nothing(connection: sqlite3.Connection) -> None:
         connection.execute(statement)
 
 
-UPGRADES: tuple[Upgrade, ...] = (_from_nothing, from_1.upgrade, from_2.upgrade)
+MIGRATIONS: tuple[Migration, ...] = (_from_nothing, from_1.migrate, from_2.migrate)

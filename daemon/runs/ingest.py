@@ -1,0 +1,129 @@
+"""Turns what is read of one stream into items. It knows nothing of the stream's run, so its items can be stored."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import deepcopy
+from itertools import pairwise
+
+from msgspec import Struct, field, to_builtins
+
+from rollwatch.daemon import own_secrets
+from rollwatch.daemon.formats.console.custom import CustomFormat
+from rollwatch.daemon.formats.parser import Parser, ParserState
+from rollwatch.daemon.formats.prefilter import TAIL_BYTES, prefilter
+from rollwatch.daemon.sources.framing import Block, Reading
+from rollwatch.daemon.sources.stream_id import StreamId
+from rollwatch.daemon.sources.whole import CHUNK_BYTES, read_whole
+from rollwatch.processors.assembly.items import Item, Row, TimeRange
+from rollwatch.processors.events import Arrival, EndOfInput, Error, LastLines, Skipped
+from rollwatch.processors.masking import excerpt, mask, masked_fields
+
+_SHOWN_LINES = 20
+_SHOWN_CHARS = 240
+_READS_AFTER_AN_ERROR = 50  # a dying job has said its last within this many
+_FRAME_AT_THE_END = re.compile(rb'  File "[^\n]*+(?:\n[^\n]{0,200}?    [^\n]*+){0,3}\s*+\Z')
+_CUT_SHORT = Error("unexplained", "caught", "a traceback that stops before its error")
+
+
+class IngestState(Struct):
+    parser: ParserState = field(default_factory=ParserState)
+    reads_to_show: int = 0  # how many more are followed by the stream's last lines
+    has_guessed: bool = False  # a lull made the parser take loose lines for records
+
+    @classmethod
+    def of(cls, stream: StreamId, source: str) -> "IngestState":
+        state = cls()
+        state.parser.formats.table.part = stream.part
+        if stream.kind == "checkpoints":
+            state.parser.formats.json.state_file.output_dir = source
+        return state
+
+    def masked(self) -> object:
+        """Return it as it may be cached. What a parser holds back has not been masked on its way to the log."""
+        return masked_fields({"state": to_builtins(self, builtin_types=(bytes, bytearray))})["state"]
+
+
+class Ingest:
+    """With `on_error`, a bug in a format costs one line. Without it, the bug is raised."""
+
+    def __init__(
+        self,
+        state: IngestState,
+        formats: Sequence[CustomFormat] = (),
+        on_error: Callable[[Exception], None] | None = None,
+    ) -> None:
+        self.state = state
+        self._parser = Parser(state.parser, formats, on_error)
+        self._tail = b""  # not masked, so never saved
+
+    @property
+    def has_misread(self) -> bool:
+        """Whether a trainer's own records have shown that the lines taken for records before them were none."""
+        return self.state.has_guessed and self.state.parser.loop.trainer_gives == "reward"
+
+    def take(self, reading: Reading, arrival: Arrival | None = None) -> list[Item]:
+        """Return the items of one read, after its arrival."""
+        state, filtered, times_before = self.state, prefilter(reading.block), self.state.parser.time_range()
+        if reading.begins_file:
+            self._parser.begin_file()
+        items: list[Item] = [arrival] if arrival else []
+        items += self._parser.parse(filtered)
+        if len(tail := self._tail + filtered.tail) >= TAIL_BYTES:
+            tail = tail[-TAIL_BYTES:].partition(b"\n")[2]  # half a line may begin inside a secret
+        self._tail = tail
+        if (times := state.parser.time_range()) and times != times_before:
+            items.append(TimeRange(*times))
+        items += [Skipped("cut_short")] * reading.lines_cut
+        unfinished = own_secrets.removed_from(reading.unfinished)
+        items += self._errors_in(unfinished) if unfinished else ()
+        if reading.ended:
+            return [*self._with_last_lines(items + self._held_back(may_go_on=False)), EndOfInput()]
+        return self._with_last_lines(items, unfinished) if filtered.tail or unfinished else items
+
+    def pause(self, *, may_go_on: bool) -> list[Item]:
+        """Return what waited for a next line, now that the stream has ended or has stopped growing."""
+        items = self._held_back(may_go_on=may_go_on)
+        self.state.has_guessed |= may_go_on and any(isinstance(one, Row) and one.format == "loop" for one in items)
+        return self._with_last_lines(items) if items else items
+
+    def skip(self, blocks: Iterable[Block], *, was_paused: bool) -> None:
+        """Find the parser's place again in a file whose items are stored already. If the file is gone, guess it."""
+        for block in blocks:
+            self._parser.parse(prefilter(block))
+        self.state.parser.at_start_of_file = False
+        if was_paused:
+            self._parser.pause(may_go_on=True)
+
+    def read_whole(self, stream: StreamId, chunk_bytes: int = CHUNK_BYTES) -> Iterator[tuple[list[Item], int]]:
+        """Yield the items of each read from the first byte to the last, with the number of bytes that it took."""
+        for path in stream.files():
+            for number, (block, file_bytes) in enumerate(read_whole(path, chunk_bytes)):
+                size_bytes = len(block) if isinstance(block, bytes) else sum(map(len, block.payloads))
+                yield self.take(Reading(block, begins_file=not number), Arrival(0.0, size_bytes, False)), file_bytes
+        yield self.pause(may_go_on=False), 0
+
+    def _held_back(self, *, may_go_on: bool) -> list[Item]:
+        # A kill or a full disk can end a log amid the frames.
+        is_cut_short = self.state.parser.formats.errors.open and _FRAME_AT_THE_END.search(self._tail)
+        return [*self._parser.pause(may_go_on), *[_CUT_SHORT] * bool(is_cut_short)]
+
+    def _errors_in(self, unfinished: bytes) -> list[Error]:
+        """Read a line that has no newline yet. The rest may come, so a copy reads it, and believes only an error."""
+        parser, trial = self.state.parser, ParserState(at_start_of_file=False)
+        trial.formats.errors = deepcopy(parser.formats.errors)
+        items = () if parser.document else Parser(trial).parse(prefilter(unfinished + b"\n"))
+        return [item for item in items if isinstance(item, Error)]
+
+    def _with_last_lines(self, items: list[Item], unfinished: bytes = b"") -> list[Item]:
+        has_error = Error in map(type, items)
+        self.state.reads_to_show = _READS_AFTER_AN_ERROR if has_error else max(self.state.reads_to_show - 1, 0)
+        lines = _last_lines(self._tail + unfinished[:TAIL_BYTES]) if self.state.reads_to_show else []
+        return [*items, LastLines(lines)] if lines else items
+
+
+def _last_lines(tail: bytes) -> list[str]:
+    """Return a log's last lines, masked. Of a bar that was drawn several times running, only the last drawing."""
+    text = mask(tail.decode(errors="replace"))  # whole, since a secret may stand on the line after its name
+    lines = [line for line in text.split("\n") if line.strip()]
+    shown = [line for line, after in pairwise([*lines, ""]) if not ("%|" in line and "%|" in after)]
+    return [excerpt(line.rstrip(), _SHOWN_CHARS) for line in shown[-_SHOWN_LINES:]]

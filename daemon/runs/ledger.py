@@ -1,0 +1,287 @@
+"""What has happened to a run that nobody has been told yet.
+
+News is found by comparing the run with its ledger, and both are saved together. So reading the same lines again after
+a crash announces nothing twice, and a crash before the commit loses nothing. A run that is worked out again numbers
+its incidents afresh, so its notices are carried over to the incidents that hold the same alerts.
+"""
+
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rollwatch.daemon.config.jobs import Trigger
+from rollwatch.daemon.store.schema import Ledger, Notice, StoredAlert, StoredIncident
+from rollwatch.exporters.views import is_muted
+from rollwatch.processors.incidents.alerts import SEVERITY_RANK, Alert, AlertBook, Ending, Incident
+from rollwatch.processors.incidents.verdict import IncidentView, Status, view_incident
+from rollwatch.processors.life import Life
+from rollwatch.processors.snapshot import Mute
+from rollwatch.processors.state import RunState
+
+ALIVE_SECONDS = 3600.0  # a log that is older than this is no news, whatever it shows
+CLOSED = -1
+_MOST_REPEATS = 10
+_STANDING = None, "run_ended"  # the endings of a fault that was never mended
+_OF_THE_CLOCK = "stall"  # a replay has no clock, and so cannot find one again
+
+
+class Orphan(Struct, frozen=True):
+    """An incident that people were told of, and that a replay has not found again."""
+
+    notice: Notice
+    run: str
+    alert: StoredAlert
+    ending: Ending
+
+
+class News(Struct):
+    incidents: list[tuple[IncidentView, Status]] = []
+    alerts: list[Alert] = []
+    milestones: list[Trigger] = []
+    orphans: list[Orphan] = []
+
+
+def has_news(life: Life, book: AlertBook, ledger: Ledger) -> bool:
+    has_milestone = any(count > ledger.counts.get(trigger, 0) for trigger, count in _counts(life).items())
+    return has_milestone or book.changes != ledger.changes
+
+
+def is_alive(life: Life, now: float) -> bool:
+    return life.state in ("waiting", "running") and _is_recent(life, now)
+
+
+def notice_of(ledger: Ledger, run_id: str, incident: int) -> Notice:
+    """Return an incident's notice, which is made when it is first asked for."""
+    if incident not in ledger.notices:
+        ledger.issued = max(ledger.issued + 1, incident)
+        ledger.notices[incident] = Notice(f"{run_id}-{ledger.issued}")
+    return ledger.notices[incident]
+
+
+def take_news(state: RunState, ledger: Ledger, run_id: str, mutes: list[Mute], *, is_backlog: bool, now: float) -> News:
+    """Return the news, and enter it in the ledger.
+
+    Of a backlog, only what is still firing on a run that is still alive is news, and it starts no job. What a mute
+    holds back stays news, unless it has closed unannounced by the time that the mute ends.
+    """
+    news, life, book = News(), state.life, state.book
+    fresh = [alert for alert in book.alerts if ledger.seen.get(alert.number) != alert.severity]
+    for incident in book.incidents:
+        notice, latest = notice_of(ledger, run_id, incident.number), CLOSED if incident.ending else incident.revision
+        was_held, notice.is_held = notice.is_held, False
+        if notice.revision == latest and all(alert.incident != incident.number for alert in fresh):
+            continue
+        view, is_old = view_incident(state, incident), is_backlog and (incident.ending or not is_alive(life, now))
+        if notice.revision is None and (is_old or (incident.ending and was_held)):
+            notice.is_withheld = True
+            fresh = [alert for alert in fresh if alert.incident != incident.number]
+        elif is_muted(view, mutes):
+            notice.is_held = True
+            continue
+        elif notice.revision != latest:
+            news.incidents += _messages(view, notice)
+        notice.revision = latest
+    held = {number for number, notice in ledger.notices.items() if notice.is_held and not is_backlog}
+    if not is_backlog:
+        news.alerts = [one for one in fresh if one.ending in _STANDING and one.incident not in held]
+        for trigger, count in _counts(life).items():
+            news.milestones += [trigger] * min(count - ledger.counts.get(trigger, 0), _MOST_REPEATS)
+    ledger.counts = {trigger: max(count, ledger.counts.get(trigger, 0)) for trigger, count in _counts(life).items()}
+    ledger.seen = {alert.number: alert.severity for alert in book.alerts if alert.incident not in held}
+    ledger.notices = {incident.number: ledger.notices[incident.number] for incident in book.incidents}
+    ledger.alerts, ledger.incidents = list(map(_stored_alert, book.alerts)), list(map(_stored_incident, book.incidents))
+    ledger.changes = book.changes
+    return news
+
+
+def carry_over(
+    inherited: Sequence[Ledger], ledger: Ledger, run_id: str, state: RunState, *, judged_until: float, now: float
+) -> list[Orphan]:
+    """Enter what was told before a replay in the run's blank ledger, so that only what the replay adds is news.
+
+    `judged_until` is the time up to which every stream had been judged, in one run or another.
+    """
+    book, orphans, is_regrouped = state.book, list[Orphan](), any(one.streams != ledger.streams for one in inherited)
+    ledger.issued = max(one.issued for one in inherited)
+    for old in inherited:
+        twins = _twins(old.alerts, [alert for alert in book.alerts if alert.number not in ledger.seen])
+        _keep_on_record(old, twins, state, may_keep=set(old.streams) <= set(ledger.streams))
+        for before in old.alerts:
+            if alert := twins.get(before.number):
+                alert.fired_at = before.fired_at
+                alert.ended_at = before.ended_at if alert.ending and before.ending else alert.ended_at
+                ledger.seen |= {alert.number: old.seen[before.number]} if before.number in old.seen else {}
+        for told in (one for one in old.incidents if one.number in old.notices):
+            members, notice = [one for one in old.alerts if one.incident == told.number], old.notices[told.number]
+            numbers = {twins[one.number].incident for one in members if one.number in twins}
+            heirs = [one for one in book.incidents if one.number in numbers and one.number not in ledger.notices]
+            for place, heir in enumerate(sorted(heirs, key=lambda one: one.ending is not None)):
+                ledger.notices[heir.number] = _passed_on(notice, told, heir, book, members, is_first=not place)
+            if not heirs and notice.revision not in (None, CLOSED) and not notice.is_withheld:
+                is_joined = set(old.streams) < set(ledger.streams)
+                orphans.append(Orphan(notice, old.run, members[0], "run_joined" if is_joined else "withdrawn"))
+    _enter_the_past(
+        ledger,
+        run_id,
+        state,
+        judged_until,
+        is_worth_telling=is_alive(state.life, now) or (is_regrouped and _is_recent(state.life, now)),
+    )
+    has_unjudged_reads = judged_until < (state.life.last_arrival or 0.0)
+    for trigger, count in _counts(state.life).items():
+        told_count = sum(one.counts.get(trigger, 0) for one in inherited)
+        ledger.counts[trigger] = min(count, told_count) if has_unjudged_reads else count
+    return orphans
+
+
+def alert_of(old: StoredAlert) -> Alert:
+    return Alert(
+        number=old.number,
+        key=old.key,
+        rule=old.rule,
+        severity=old.severity,
+        text=old.text,
+        advice=old.advice,
+        record=old.record,
+        step=old.step,
+        step_estimated=old.step_estimated,
+        onset_step=old.onset_step,
+        attempt=old.attempt,
+        fired_at=old.fired_at,
+        baseline=old.baseline,
+        subject=old.subject,
+        last_good_step=old.last_good_step,
+        sample=old.sample,
+        incident=old.incident,
+        last_seen=old.last_seen,
+        ending=old.ending,
+        ended_record=old.ended_record,
+        ended_at=old.ended_at,
+    )
+
+
+def incident_of(old: StoredIncident) -> Incident:
+    return Incident(old.number, old.severity, old.grouping, old.last_joined, old.revision, old.ending)
+
+
+def _stored_alert(alert: Alert) -> StoredAlert:
+    return StoredAlert(
+        number=alert.number,
+        key=alert.key,
+        rule=alert.rule,
+        severity=alert.severity,
+        text=alert.text,
+        advice=alert.advice,
+        record=alert.record,
+        step=alert.step,
+        step_estimated=alert.step_estimated,
+        onset_step=alert.onset_step,
+        attempt=alert.attempt,
+        fired_at=alert.fired_at,
+        baseline=alert.baseline,
+        subject=alert.subject,
+        last_good_step=alert.last_good_step,
+        sample=alert.sample,
+        incident=alert.incident,
+        last_seen=alert.last_seen,
+        ending=alert.ending,
+        ended_record=alert.ended_record,
+        ended_at=alert.ended_at,
+    )
+
+
+def _stored_incident(incident: Incident) -> StoredIncident:
+    return StoredIncident(
+        number=incident.number,
+        severity=incident.severity,
+        grouping=incident.grouping,
+        last_joined=incident.last_joined,
+        revision=incident.revision,
+        ending=incident.ending,
+    )
+
+
+def _counts(life: Life) -> dict[Trigger, int]:
+    return {"validation": life.validations, "run_finished": life.finishes, "run_crashed": life.crashes}
+
+
+def _is_recent(life: Life, now: float) -> bool:
+    return now - (life.last_arrival or now) < ALIVE_SECONDS
+
+
+def _messages(view: IncidentView, notice: Notice) -> list[tuple[IncidentView, Status]]:
+    was_withheld, notice.is_withheld = notice.is_withheld, False
+    if not view.ending:
+        return [(view, "firing")]
+    if was_withheld:
+        return []
+    return [(view, "firing"), (view, "resolved")] if notice.revision is None else [(view, "resolved")]
+
+
+def _twins(old: list[StoredAlert], new: list[Alert]) -> dict[int, Alert]:
+    """Find, for each old alert, the new one that is the same finding. A join may have moved its step and attempt."""
+
+    def pairs() -> Iterator[tuple[int, int, int]]:
+        for before in old:
+            for alert in (one for one in new if one.key == before.key):
+                distance = abs((alert.step or 0) - (before.step or 0))
+                is_same_place = (
+                    not distance or alert.record == before.record or alert.onset_step == before.onset_step is not None
+                )
+                if is_same_place or before.ending in _STANDING:
+                    yield (
+                        2 * distance + ((alert.ending is None) != (before.ending is None)),
+                        before.number,
+                        alert.number,
+                    )
+
+    by_number, twins = {alert.number: alert for alert in new}, dict[int, Alert]()
+    for _, before, number in sorted(pairs()):
+        if before not in twins and number in by_number:
+            twins[before] = by_number.pop(number)
+    return twins
+
+
+def _keep_on_record(old: Ledger, twins: dict[int, Alert], state: RunState, *, may_keep: bool) -> None:
+    """Put back the alerts that a replay has not found, where the same streams once gave them."""
+    book, incidents = state.book, {one.number: one for one in old.incidents}
+    for before in old.alerts if may_keep else ():
+        if before.number in twins or not (old.keeps_past or before.rule == _OF_THE_CLOCK):
+            continue
+        alert = replace(alert_of(before), attempt=min(before.attempt, state.life.attempt), incident=None)
+        if alert.ending is None and alert.key in book.firing():
+            alert.ending = "withdrawn"
+        kin = (twins[one.number] for one in old.alerts if one.number in twins and one.incident == before.incident)
+        alert.incident = next((one.incident for one in kin), None) if before.incident else None
+        book.put_back(alert, incident_of(incidents[before.incident]) if before.incident else None)
+        twins[before.number] = alert
+
+
+def _passed_on(
+    notice: Notice, told: StoredIncident, heir: Incident, book: AlertBook, members: list[StoredAlert], *, is_first: bool
+) -> Notice:
+    """Return the notice for an incident that was known before. It is news again only if it is worse, or has ended."""
+    notice, known = deepcopy(notice), {one.rule for one in members}
+    has_died = heir.ending is None and any(one.rule == "crash" and one.rule not in known for one in book.members(heir))
+    is_worse = SEVERITY_RANK[heir.severity] > SEVERITY_RANK[told.severity] or has_died
+    heir.revision = told.revision + is_worse
+    if notice.revision is not None and (not is_first or (notice.revision == CLOSED and not heir.ending)):
+        notice.revision, notice.is_withheld = told.revision, True  # nobody waits to hear of its end
+    return notice
+
+
+def _enter_the_past(
+    ledger: Ledger, run_id: str, state: RunState, judged_until: float, *, is_worth_telling: bool
+) -> None:
+    """Enter what a replay has found in lines that were judged before. It starts no job, and is told if it stands."""
+    book = state.book
+    past = {alert.number: alert.severity for alert in book.alerts if (alert.fired_at or 0.0) <= judged_until}
+    for incident in (one for one in book.incidents if one.number not in ledger.notices):
+        is_past = all(alert.number in past for alert in book.members(incident))
+        if incident.ending not in _STANDING or (is_past and not is_worth_telling):
+            notice = notice_of(ledger, run_id, incident.number)
+            notice.revision, notice.is_withheld = CLOSED if incident.ending else incident.revision, True
+    held = {number for number, notice in ledger.notices.items() if notice.is_held}
+    ledger.seen |= {one.number: one.severity for one in book.alerts if one.number in past and one.incident not in held}
