@@ -47,8 +47,8 @@ class Group(Struct):
     def streams(self) -> list[StreamInfo]:
         """Return what the assembler is told about each of `logs`."""
         return [
-            StreamInfo(clean_text(launch.stem), segment, launch.kind, rank, first_attempt)
-            for launch, (segment, first_attempt) in zip(self.launches, self.places, strict=True)
+            StreamInfo(number, segment, launch.kind, rank, first_attempt)
+            for number, (launch, (segment, first_attempt)) in enumerate(zip(self.launches, self.places, strict=True))
             for rank in launch.ranks
         ]
 
@@ -87,8 +87,11 @@ def _linked(launches: list[Launch], links: list[Link]) -> list[Group]:
     """Follow the links, strongest first, but none that would give one attempt two logs of the same kind."""
     runs = {launch: {launch: 0} for launch in launches}  # the members of a run share one map, to their first attempts
     followed: list[Link] = []
-    for link in links:
+    for link in sorted(links, key=_has_a_snapshot):
         ours, theirs = runs[link.one], runs[link.other]
+        # A snapshot cannot tell in which attempt a record fell, so it joins a run, but never two runs to each other.
+        if _has_a_snapshot(link) and all(any(one.kind not in SNAPSHOTS for one in run) for run in (ours, theirs)):
+            continue
         shift = ours[link.one] + link.offset - theirs[link.other]
         moved = {launch: first + shift for launch, first in theirs.items()}
         if ours is not theirs and not any(_clash(one, other) for one in ours.items() for other in moved.items()):
@@ -97,6 +100,10 @@ def _linked(launches: list[Launch], links: list[Link]) -> list[Group]:
             followed.append(link)
     links_of = grouped(followed, lambda link: id(runs[link.one]))
     return [_placed(members, links_of.get(key, [])) for key, members in {id(one): one for one in runs.values()}.items()]
+
+
+def _has_a_snapshot(link: Link) -> bool:
+    return link.one.kind in SNAPSHOTS or link.other.kind in SNAPSHOTS
 
 
 def _clash(one: tuple[Launch, int], other: tuple[Launch, int]) -> bool:

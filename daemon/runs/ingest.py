@@ -54,7 +54,7 @@ class Ingest:
     ) -> None:
         self.state = state
         self._parser = Parser(state.parser, formats, on_error)
-        self._tail = b""  # not masked, so never saved
+        self._tail = self._unfinished = b""  # not masked, so never saved
 
     @property
     def has_misread(self) -> bool:
@@ -74,11 +74,12 @@ class Ingest:
         if (times := state.parser.time_range()) and times != times_before:
             items.append(TimeRange(*times))
         items += [Skipped("cut_short")] * reading.lines_cut
-        unfinished = own_secrets.removed_from(reading.unfinished)
-        items += self._errors_in(unfinished) if unfinished else ()
+        errors = self._errors_in(unfinished) if (unfinished := own_secrets.removed_from(reading.unfinished)) else []
+        items += errors
+        self._unfinished = unfinished if errors else b"" if filtered.tail else self._unfinished
         if reading.ended:
             return [*self._with_last_lines(items + self._held_back(may_go_on=False)), EndOfInput()]
-        return self._with_last_lines(items, unfinished) if filtered.tail or unfinished else items
+        return self._with_last_lines(items) if filtered.tail or errors else items
 
     def pause(self, *, may_go_on: bool) -> list[Item]:
         """Return what waited for a next line, now that the stream has ended or has stopped growing."""
@@ -104,7 +105,9 @@ class Ingest:
 
     def _held_back(self, *, may_go_on: bool) -> list[Item]:
         # A kill or a full disk can end a log amid the frames.
-        is_cut_short = self.state.parser.formats.errors.open and _FRAME_AT_THE_END.search(self._tail)
+        is_cut_short = (
+            self.state.parser.formats.errors.open and not self._unfinished and _FRAME_AT_THE_END.search(self._tail)
+        )
         return [*self._parser.pause(may_go_on), *[_CUT_SHORT] * bool(is_cut_short)]
 
     def _errors_in(self, unfinished: bytes) -> list[Error]:
@@ -114,10 +117,10 @@ class Ingest:
         items = () if parser.document else Parser(trial).parse(prefilter(unfinished + b"\n"))
         return [item for item in items if isinstance(item, Error)]
 
-    def _with_last_lines(self, items: list[Item], unfinished: bytes = b"") -> list[Item]:
+    def _with_last_lines(self, items: list[Item]) -> list[Item]:
         has_error = Error in map(type, items)
         self.state.reads_to_show = _READS_AFTER_AN_ERROR if has_error else max(self.state.reads_to_show - 1, 0)
-        lines = _last_lines(self._tail + unfinished[:TAIL_BYTES]) if self.state.reads_to_show else []
+        lines = _last_lines(self._tail + self._unfinished[:TAIL_BYTES]) if self.state.reads_to_show else []
         return [*items, LastLines(lines)] if lines else items
 
 

@@ -5,7 +5,7 @@ a crash announces nothing twice, and a crash before the commit loses nothing. A 
 its incidents afresh, so its notices are carried over to the incidents that hold the same alerts.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from copy import deepcopy
 
 from msgspec import Struct
@@ -107,7 +107,8 @@ def carry_over(
     ledger.issued = max(one.issued for one in inherited)
     for old in inherited:
         twins = _twins(old.alerts, [alert for alert in book.alerts if alert.number not in ledger.seen])
-        _keep_on_record(old, twins, state, may_keep=set(old.streams) <= set(ledger.streams))
+        heirs_of = _heirs(old, twins, book, taken=ledger.notices.keys())
+        _keep_on_record(old, twins, heirs_of, state, may_keep=set(old.streams) <= set(ledger.streams))
         for before in old.alerts:
             if alert := twins.get(before.number):
                 alert.fired_at = before.fired_at
@@ -115,8 +116,11 @@ def carry_over(
                 ledger.seen |= {alert.number: old.seen[before.number]} if before.number in old.seen else {}
         for told in (one for one in old.incidents if one.number in old.notices):
             members, notice = [one for one in old.alerts if one.incident == told.number], old.notices[told.number]
-            numbers = {twins[one.number].incident for one in members if one.number in twins}
-            heirs = [one for one in book.incidents if one.number in numbers and one.number not in ledger.notices]
+            heirs = [
+                one
+                for one in book.incidents
+                if one.number in heirs_of[told.number] and one.number not in ledger.notices
+            ]
             for place, heir in enumerate(sorted(heirs, key=lambda one: one.ending is not None)):
                 ledger.notices[heir.number] = _passed_on(notice, told, heir, book, members, is_first=not place)
             if not heirs and notice.revision not in (None, CLOSED) and not notice.is_withheld:
@@ -244,7 +248,27 @@ def _twins(old: list[StoredAlert], new: list[Alert]) -> dict[int, Alert]:
     return twins
 
 
-def _keep_on_record(old: Ledger, twins: dict[int, Alert], state: RunState, *, may_keep: bool) -> None:
+def _heirs(old: Ledger, twins: dict[int, Alert], book: AlertBook, taken: Collection[int]) -> dict[int, list[int]]:
+    """Find the incidents that go on with each old one: those with its alerts, or the same fault under another rule."""
+    heirs: dict[int, list[int]] = {one.number: [] for one in old.incidents}
+    for before in old.alerts:
+        if before.incident in heirs and (alert := twins.get(before.number)) and alert.incident:
+            heirs[before.incident or 0].append(alert.incident)
+    claimed = {*taken, *(number for numbers in heirs.values() for number in numbers)}
+    unclaimed = [one.number for one in book.incidents if one.number not in claimed and _is_a_standing_fault(one)]
+    for told in old.incidents:
+        if unclaimed and not heirs[told.number] and _is_a_standing_fault(told):
+            heirs[told.number].append(unclaimed.pop(0))
+    return heirs
+
+
+def _is_a_standing_fault(incident: Incident | StoredIncident) -> bool:
+    return incident.ending in _STANDING and incident.grouping in ("symptom", "cause")
+
+
+def _keep_on_record(
+    old: Ledger, twins: dict[int, Alert], heirs: dict[int, list[int]], state: RunState, *, may_keep: bool
+) -> None:
     """Put back the alerts that a replay has not found, where the same streams once gave them."""
     book, incidents = state.book, {one.number: one for one in old.incidents}
     for before in old.alerts if may_keep else ():
@@ -253,9 +277,12 @@ def _keep_on_record(old: Ledger, twins: dict[int, Alert], state: RunState, *, ma
         alert = replace(alert_of(before), attempt=min(before.attempt, state.life.attempt), incident=None)
         if alert.ending is None and alert.key in book.firing():
             alert.ending = "withdrawn"
-        kin = (twins[one.number] for one in old.alerts if one.number in twins and one.incident == before.incident)
-        alert.incident = next((one.incident for one in kin), None) if before.incident else None
-        book.put_back(alert, incident_of(incidents[before.incident]) if before.incident else None)
+        if before.incident is None:
+            book.put_back(alert, None)
+        else:
+            alert.incident = next(iter(heirs[before.incident]), None)
+            book.put_back(alert, incident_of(incidents[before.incident]))
+            heirs[before.incident].append(alert.incident or 0)
         twins[before.number] = alert
 
 

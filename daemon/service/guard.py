@@ -14,7 +14,7 @@ import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import unquote_to_bytes, urlsplit
+from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
 from aiohttp import web
@@ -122,10 +122,10 @@ def _is_bearer(request: web.Request) -> bool:
 
 
 def _holds(request: web.Request, secret: str) -> bool:
-    """Whether the request gives this secret. The page sends a bearer percent-encoded."""
+    """Whether the request gives this secret. A letter beyond ASCII comes as UTF-8."""
     scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
     given = credentials.strip().encode(errors="surrogateescape")
     if scheme.lower() == "basic":
         with suppress(ValueError):
             given = base64.b64decode(given).partition(b":")[2].strip()
-    return bool(secret) and hmac.compare_digest(unquote_to_bytes(given), unquote_to_bytes(os.fsencode(secret)))
+    return bool(secret) and hmac.compare_digest(given, os.fsencode(secret))

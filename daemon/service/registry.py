@@ -326,12 +326,14 @@ class Registry:
         streams: Mapping[StreamId, WatchedStream],
         taken: set[str],
     ) -> list[str]:
-        """Name each group. One that still begins with the same launch keeps its name."""
-        kept = {
-            place: run.name
-            for place, run in heirs.items()
-            if groups[place].name is None and run.stored.members[0].launch == groups[place].streams()[0].launch
-        }
+        """Name each group. One that begins with the same log keeps its name, unless its launch has gained a second."""
+
+        def keeps_name(run: WatchedRun, group: Group) -> bool:
+            was_alone, logs = sum(not member.launch for member in run.stored.members) == 1, group.launches[0].logs
+            is_led_alike = any(one.id == run.streams[0].id for one in logs) and was_alone == (len(logs) == 1)
+            return group.name is None and is_led_alike
+
+        kept = {place: run.name for place, run in heirs.items() if keeps_name(run, groups[place])}
         others = [group for place, group in enumerate(groups) if place not in kept]
         firsts = (streams[group.logs[0].id] for group in others)
         folders = {

@@ -112,7 +112,7 @@ class WatchedStream:
             has_arrived, now = bool(reading.size_bytes or reading.block), time.time()
             self.is_live = not (self.is_behind or is_delayed)
             if has_arrived or reading.unfinished or reading.lines_cut or reading.ended:
-                arrived_at = now if self.is_live else min(reading.written_at or now, now)
+                arrived_at = now if self.is_live else min(max(reading.written_at or now, self.stored.arrived_at), now)
                 await self._take(
                     reading, Arrival(arrived_at, reading.size_bytes, self.is_live) if has_arrived else None
                 )

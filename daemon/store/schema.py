@@ -66,7 +66,7 @@ class Member(Struct, frozen=True):
     """A stream's place in its run."""
 
     stream: str  # its key
-    launch: str = ""
+    launch: int = 0  # streams of one launch were written side by side
     segment: int = 0
     rank: int | None = None
     first_attempt: int = 1

@@ -11,7 +11,7 @@ SAME_MOMENT_SECONDS = 30.0  # a dying job's streams all fall silent within this
 class StreamInfo(Struct):
     """What the assembler is told about one stream."""
 
-    launch: str = ""  # streams of one launch were written side by side
+    launch: int = 0  # streams of one launch were written side by side
     segment: int = 0  # a launch that resumes another of its kind has a later segment
     kind: str = ""  # each kind is one copy of the training, such as its console or its TensorBoard files
     rank: int | None = None  # where the file's name gives it

@@ -4,6 +4,7 @@ import msgspec
 import pytest
 
 from rollwatch.daemon.config.settings import Config
+from rollwatch.daemon.runs.ingest import Ingest, IngestState
 from rollwatch.exporters import dashboard
 from rollwatch.processors import limits
 from rollwatch.processors.rules.generation import Truncation
@@ -76,5 +77,6 @@ def test_a_bug_elsewhere_costs_one_line(monkeypatch, part, target):
     monkeypatch.setattr(target, lambda *_: 1 / 0)
     watch, parts = Watch(), []
     watch.pipeline.__init__(watch.pipeline.state, Config(), lambda part, _: parts.append(part))
+    watch.ingests = [Ingest(IngestState(), on_error=lambda _: parts.append("decoder"))]
     line = verl(1) if part == "decoder" else "Saving model checkpoint to out/checkpoint-2\n"
     assert (watch.write(trl(1, 2) + line + trl(3, 4)).run.train_records, parts) == (4, [part])

@@ -77,14 +77,15 @@ def _run(connection: sqlite3.Connection, key: bytes, run: Old) -> None:
     entries = connection.execute("SELECT entry FROM journal WHERE run = ? ORDER BY id", (key,)).fetchall()
     journal, held = [part for (entry,) in entries for part in msgpack.decode(entry)], _held_items(run)
     streams = {number: one for number, one in enumerate(run["streams"]) if not one.get("is_closed")}
-    members = []
+    members, launches = [], list(dict.fromkeys(one.get("launch") for one in streams.values()))
     for number, old in streams.items():
         stream_key = f"{key.decode()}-{number}"
         stream = _stream(old, run, [part for part in journal if part["stream"] == number])
         if held.get(number):
             stream_log.append(connection, stream_key, {0: msgpack.encode(held[number])})
         _put(connection, "stream", stream_key.encode(), stream | {"reads": int(bool(held.get(number)))})
-        members.append({"stream": stream_key, "segment": old.get("turn", 0)} | _only(old, "launch", "rank"))
+        launch = launches.index(old.get("launch"))
+        members.append({"stream": stream_key, "launch": launch, "segment": old.get("turn", 0)} | _only(old, "rank"))
     document = _only(run, "id", "name", "active_at", "is_retired") | {"members": members}
     if any(one["cursor"] for one in streams.values()) or run["life"]["bytes_read"]:
         ledger = _ledger(run) | {"streams": [member["stream"] for member in members]}

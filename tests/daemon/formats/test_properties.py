@@ -83,8 +83,12 @@ def test_no_input_makes_anything_raise_or_spoils_the_state(data):
     watch = Watch().write(data * 2).wait(1e4).end()
     run, state = watch.run, watch.pipeline.state.run
     assert to_json(watch.restart().run) == to_json(run)
-    recalled = watch.restart(keeps_memory=False).run
-    assert (recalled.alerts, recalled.totals.keys(), recalled.verdict) == (run.alerts, run.totals.keys(), run.verdict)
+    watch.restart(keeps_memory=False).wait(0).pipeline.end()
+    assert (watch.run.totals, watch.run.verdict, to_json(watch.run.signals)) == (
+        run.totals,
+        run.verdict,
+        to_json(run.signals),
+    )
     rows = dashboard.read_rows(watch.history, state.history.rows, math.inf)
     summary = dashboard.with_ends(dashboard.summary_entry(state), watch.history)
     assert len(msgspec.json.decode(to_json(rows))["steps"]) == summary["steps"] == run.train_records

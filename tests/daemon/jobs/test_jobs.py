@@ -194,7 +194,7 @@ def test_history_starts_nothing_and_an_interval_does(start, log):
 
 def test_a_job_of_no_run_is_one_page_when_it_fails_and_one_when_it_recovers(start, tmp_path, receiver):
     job = shell("test -e mended", name="tick", on="interval", every_seconds=0.2)
-    daemon = start(job, config=f"webhooks = [{{url = '{receiver.url}'}}]")
+    daemon = start(job, config=f"webhook = [{{url = '{receiver.url}'}}]")
     eventually(lambda: len(daemon.jobs("failed")) >= 2 and daemon.metric("rollwatch_outbox_depth") == 0)
     daemon.stop(), daemon.start(), (tmp_path / "mended").touch()
     eventually(lambda: len(receiver.received) == 2)

@@ -88,8 +88,14 @@ CASES = {
         },
         {"train": (35, 2, "running")},
     ),
-    "a console with only a bar and an error": (
-        {"train.log": bar(0, 1000) + bar(200, 1000) + "\n" + TRACEBACK, EVENTS: events(rows(1, 20))},
+    "a console with only a bar, a save and an error": (
+        {
+            "train.log": bar(0, 1000)
+            + bar(200, 1000)
+            + "\nSaving model checkpoint to out/checkpoint-200\n"
+            + TRACEBACK,
+            EVENTS: events(rows(1, 20)),
+        },
         {"train": (20, 1, "crashed")},
     ),
     "a sweep that parts after its warm-up": (
@@ -224,12 +230,16 @@ def test_a_table_of_several_runs_gives_each_its_own_verdict(start_daemon, tmp_pa
 
 
 def dump(step, answer="So the answer is 4"):
-    samples = ({"input": f"q{n // 4}", "output": answer, "score": float(n % 2), "step": step} for n in range(8))
+    samples = ({"input": f"q{n // 4}", "output": answer, "score": float(n <= step % 4), "step": step} for n in range(8))
     return "".join(json.dumps(sample) + "\n" for sample in samples)
 
 
+def scored(step):
+    return verl(step, **{"critic/score/mean": (step % 4 + 1) / 8})
+
+
 def test_a_dump_of_rollouts_is_read_in_order_and_adds_its_rates_to_the_trainers_records(start_daemon, tmp_path):
-    write(tmp_path, "train.log", "".join(map(verl, range(1, 13))))
+    write(tmp_path, "train.log", "".join(map(scored, range(1, 13))))
     for step in range(1, 13):
         write(tmp_path, f"rollouts/{step}.jsonl", dump(step)), write(tmp_path, f"val_dump/{step}.jsonl", dump(step))
     daemon = start_daemon(tmp_path)
@@ -239,9 +249,9 @@ def test_a_dump_of_rollouts_is_read_in_order_and_adds_its_rates_to_the_trainers_
     (
         daemon.kill(),
         write(tmp_path, "rollouts/13.jsonl", dump(13)),
-        write(tmp_path, "train.log", verl(13)),
+        write(tmp_path, "train.log", scored(13)),
         daemon.start(),
     )
     eventually(lambda: daemon.runs()["train"]["signals"]["reward_zero/total"]["count"] == 13)
     assert outline(daemon.runs().values()) == outline(reported(tmp_path)) == {"train": (13, 1, "running")}
-    assert daemon.metric("rollwatch_reward_zero_ratio", component="total") == 0.5
+    assert daemon.metric("rollwatch_reward_zero_ratio", component="total") == pytest.approx(1 - 32 / 13 / 8)

@@ -4,12 +4,17 @@ import pytest
 
 from tests.support.consoles import one_stream
 from tests.support.folders import add_one_by_one, outline, reported, wait_for_outline, write
-from tests.support.logs import TRACEBACK, append, collapsed, trl, verl
-from tests.support.processes import eventually
+from tests.support.logs import FINISHED, TRACEBACK, append, collapsed, trl, verl
+from tests.support.processes import eventually, rollwatch
 
 
 def steps(first, last, **fields):
     return "".join(verl(step, **fields) for step in range(first, last + 1))
+
+
+SAVED = "local_global_step_folder: ckpt/global_step_20\n"
+LOADED = "Load from checkpoint folder: ckpt/global_step_20\n"
+FIRST_LAUNCH = steps(1, 20) + SAVED + steps(21, 25)
 
 
 # Each run's records, attempts and state.
@@ -25,19 +30,23 @@ CASES = {
         {"train": (20, 1, "crashed")},
     ),
     "a resume": (
-        {"train.log": steps(1, 25) + TRACEBACK, "train_resume.log": steps(21, 40)},
+        {"train.log": FIRST_LAUNCH + TRACEBACK, "train_resume.log": LOADED + steps(21, 40)},
         {"train": (45, 2, "running")},
     ),
     "a requeued job": (
-        {"slurm-101.out": steps(1, 20), "slurm-101.err": TRACEBACK, "slurm-107.out": steps(21, 30)},
+        {"slurm-101.out": steps(1, 20) + SAVED, "slurm-101.err": TRACEBACK, "slurm-107.out": LOADED + steps(21, 30)},
         {"slurm-101": (30, 2, "running")},
+    ),
+    "a name and a step that fit, and no more": (
+        {"train.log": steps(1, 25) + TRACEBACK, "train_resume.log": steps(21, 40)},
+        {"train": (25, 1, "crashed"), "train_resume": (20, 1, "running")},
     ),
     "a sweep with equal beginnings": (
         {"lr1.log": steps(1, 20), "lr2.log": steps(1, 20)},
         {"lr1": (20, 1, "running"), "lr2": (20, 1, "running")},
     ),
     "a sweep from one checkpoint": (
-        {"base.log": steps(1, 20), "seed1.log": steps(21, 30), "seed2.log": steps(21, 30)},
+        {"base.log": steps(1, 20) + SAVED, "seed1.log": LOADED + steps(21, 30), "seed2.log": LOADED + steps(21, 30)},
         {"base": (20, 1, "running"), "seed1": (10, 1, "running"), "seed2": (10, 1, "running")},
     ),
 }
@@ -73,9 +82,9 @@ def test_a_crash_in_stderr_is_one_page_for_the_whole_run(start_daemon, tmp_path,
 
 
 def test_a_resume_is_joined_once_it_has_shown_its_first_steps(start_daemon, tmp_path):
-    append(tmp_path / "train.log", steps(1, 25))
+    append(tmp_path / "train.log", FIRST_LAUNCH)
     daemon = start_daemon(tmp_path)
-    append(tmp_path / "train_resume.log", "loading\n")
+    append(tmp_path / "train_resume.log", LOADED)
     eventually(lambda: len(daemon.runs()) == 2)
     append(tmp_path / "train_resume.log", steps(21, 30))
     wait_for_outline(daemon, {"train": (35, 2, "running")})
@@ -84,26 +93,58 @@ def test_a_resume_is_joined_once_it_has_shown_its_first_steps(start_daemon, tmp_
 
 
 def test_an_earlier_log_that_trains_on_gets_its_own_verdict_again(start_daemon, tmp_path):
-    append(tmp_path / "train.log", steps(1, 25)), append(tmp_path / "train_resume.log", steps(21, 30))
+    append(tmp_path / "train.log", FIRST_LAUNCH), append(tmp_path / "train_resume.log", LOADED + steps(21, 30))
     daemon = start_daemon(tmp_path)
     wait_for_outline(daemon, {"train": (35, 2, "running")})
     append(tmp_path / "train.log", steps(26, 40, **{"response_length/mean": 1.0}))
-    wait_for_outline(daemon, {"train": (40, 1, "running"), "train_resume": (35, 2, "running")})
+    wait_for_outline(daemon, {"train": (40, 1, "running"), "train_resume": (10, 1, "running")})
     assert {name: run["health"] for name, run in daemon.runs().items()} == {"train": "critical", "train_resume": "ok"}
 
 
-def test_an_incident_of_a_run_that_is_joined_to_another_is_closed(start_daemon, tmp_path, receiver):
+def test_an_incident_and_its_note_follow_a_log_into_another_run_and_page_nobody_twice(start_daemon, tmp_path, receiver):
     daemon = start_daemon(tmp_path, "--webhook", receiver.url)
-    append(tmp_path / "train_resume.log", steps(21, 50) + steps(51, 60, **{"response_length/mean": 1.0}))
+    append(
+        resume := tmp_path / "train_resume.log", LOADED + steps(21, 50) + steps(51, 60, **{"response_length/mean": 1.0})
+    )
     receiver.firing(1)
-    append(tmp_path / "train.log", steps(1, 25) + TRACEBACK)
-    receiver.firing(2)
-    assert [(note["run"], note["status"], note["ending"]) for note in receiver.received] == [
-        ("train_resume", "firing", None),
-        ("train_resume", "resolved", "run_joined"),
-        ("train", "firing", None),
-    ]
-    assert daemon.runs().keys() == {"train"}
+    assert rollwatch("ack", "train_resume", "--note", "seen", "--state-dir", daemon.state_dir).returncode == 0
+    append(tmp_path / "train.log", FIRST_LAUNCH + TRACEBACK)
+    wait_for_outline(daemon, {"train": (65, 2, "running")})
+    eventually(lambda: [one["note"] for one in daemon.runs()["train"]["incidents"]] == [None, "seen"])
+    append(resume, FINISHED)
+    eventually(lambda: len(receiver.received) >= 2)
+    first, second = receiver.received[:2]
+    assert (first["run"], second["run"], second["status"], second["incident"]) == (
+        "train_resume",
+        "train",
+        "resolved",
+        first["incident"],
+    )
+
+
+def test_what_may_be_a_resume_is_suggested_with_the_config_that_joins_it(tmp_path):
+    write(tmp_path, "logs/a [1].log", steps(1, 25) + TRACEBACK), write(tmp_path, "logs/b.log", steps(21, 40))
+    (suggestion,) = (one for run in reported(tmp_path / "logs") for one in run.get("suggestions", ()))
+    assert "b.log may resume" in suggestion["message"]
+    assert suggestion["config"] in rollwatch("inspect", tmp_path / "logs").stdout.replace("\n  ", "\n")
+    (config := tmp_path / "rollwatch.toml").write_text(suggestion["config"])
+    assert outline(reported(tmp_path / "logs", "--config", config)) == {"a [1]": (45, 2, "running")}
+
+
+def test_inspect_says_why_each_log_was_joined_kept_apart_or_passed_over(tmp_path):
+    files = {
+        "job.out": trl(1, 9),
+        "job.err": "",
+        "x-node01.log": trl(1, 9),
+        "x-node02.log": trl(2, 9),
+        "sizes.csv": "a,b\n",
+    }
+    for name, text in files.items():
+        write(tmp_path, name, text)
+    said = rollwatch("inspect", tmp_path).stdout.replace(f"{tmp_path}/", "")
+    assert "Joined: job.out and job.err: they are named as one job's stdout and stderr." in said
+    assert "Kept apart: x-node02.log from x-node01.log: their values differ." in said
+    assert "Passed over:\n  sizes.csv: it shows no training" in said
 
 
 def test_the_config_joins_what_cannot_be_guessed(start_daemon, tmp_path):

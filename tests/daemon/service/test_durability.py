@@ -37,7 +37,7 @@ def test_saved_lines_outlive_their_file_and_are_not_announced_again(start_daemon
     eventually(lambda: receiver.received and daemon.metric("rollwatch_outbox_depth") == 0)
     append(log, collapsed(61, 62))
     before = daemon.read("train", 62)
-    eventually(lambda: count_saved(daemon, "journal WHERE instr(entry, ?)", collapsed(62, 62).encode()))
+    eventually(lambda: count_saved(daemon, "history WHERE last_number = ?", 62))
     daemon.kill(), log.unlink(), daemon.start()
     assert daemon.runs()["train"] == before
     assert (daemon.stop(), len(receiver.requests)) == (0, 1)

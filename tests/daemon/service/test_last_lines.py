@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from rollwatch.daemon.sources.framing import Reading
 from tests.support.logs import TRACEBACK, Watch, append, bar, judged, trl
 from tests.support.processes import Daemon, eventually, rollwatch
 
@@ -45,7 +46,7 @@ def test_an_error_with_no_newline_is_a_crash_once_and_half_a_record_is_not_cut(s
 
 def test_half_a_line_that_is_no_error_changes_nothing():
     watch, record = Watch(trl(1, 5)), trl(6, 6)
-    watch.write(record[:40]).pipeline.glimpse(0, record[:40].encode())
+    watch.write(record[:40]).take(Reading(unfinished=record[:40].encode()))
     run = watch.write(record[40:]).run
     assert (run.train_records, run.signals, run.skipped) == (6, judged(trl(1, 6)).signals, {})
 

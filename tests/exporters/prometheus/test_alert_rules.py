@@ -128,6 +128,10 @@ CASES = {
         {f'rollwatch_job_last_outcome{{{RUN},name="check",outcome="could_not_check"}}': "1 1 stale"},
         {1: [f'RollwatchJobCouldNotCheck{{{RUN},name="check",outcome="could_not_check",severity="warning"}}'], 2: []},
     ),
+    "a job of no run fails": (
+        {'rollwatch_job_last_outcome{name="tick",outcome="failed"}': "1 1 stale"},
+        {1: ['RollwatchJobFailed{name="tick",outcome="failed",severity="warning"}'], 2: []},
+    ),
     "state cannot be saved": (
         {"rollwatch_ready{}": "0x6 1"},
         {4: [], 5: ['RollwatchNotReady{severity="critical"}'], 7: []},

@@ -5,6 +5,7 @@ import pytest
 
 from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.formats.console.custom import CustomFormat
+from rollwatch.daemon.sources.framing import Reading
 from rollwatch.processors.events import Record, Validation
 from tests.support.logs import FINISHED, Watch, events_of, judged, trl, verl
 from tests.support.trainers import SLIME, state_file
@@ -105,14 +106,14 @@ def test_a_line_cut_short_is_counted_and_the_next_attempt_is_read():
 def test_a_trainer_state_that_is_rewritten_gives_each_record_once(indent):
     watch = Watch(state_file(4, indent=indent) + "\n")
     assert (watch.run.train_records, watch.run.state) == (4, "running")
-    watch.pipeline._decoders[0].begin_file()
+    watch.take(Reading(begins_file=True))
     run = watch.write(state_file(9, indent=indent) + "\n").run
     assert (run.train_records, run.step, run.state, run.attempts) == (9, 9, "finished", 1)
 
 
 def test_a_trainer_state_that_another_run_overwrites_is_a_new_attempt():
     watch = Watch(state_file(9, indent=2) + "\n")
-    watch.pipeline._decoders[0].begin_file()
+    watch.take(Reading(begins_file=True))
     run = watch.write(state_file(9, indent=2).replace('"loss": 1.0', '"loss": 7.0') + "\n").run
     assert (run.train_records, run.attempts) == (18, 2)
 

@@ -53,7 +53,7 @@ def test_any_chunking_with_a_restart_at_each_cut_gives_the_same_records(name, sh
     for start, end in pairwise(cuts):
         files.give(watch.restart(), splitter.feed(data[start:end]))
         splitter = msgpack.decode(msgpack.encode(splitter), type=LineSplitter)
-    files.give(watch, splitter.flush()).pipeline.end()
+    files.give(watch, splitter.flush()).pause().pipeline.end()
     assert records(watch) == records(read(data))
     assert watch.run.train_records == STEPS
 
