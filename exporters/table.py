@@ -4,6 +4,7 @@ import csv
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
+from itertools import repeat
 from typing import Any, TextIO
 
 from msgspec import Struct, json
@@ -11,7 +12,15 @@ from msgspec import Struct, json
 from rollwatch.processors.history.steps import Step
 
 _OWN_COLUMNS = ("run", "attempt", "step")
+_ABSENT = ""
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n", "＝", "＋", "－", "＠")  # noqa: RUF001
+
+
+class Row(Struct, frozen=True):
+    run: str
+    attempt: int
+    step: int
+    cells: list[Any]  # None for a value that was logged as missing
 
 
 class Keys(Struct, frozen=True):
@@ -35,25 +44,34 @@ def strict(value: float | None) -> float | str | None:
     return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
 
 
-def rows_of(run: str, keys: Keys, columns: Sequence[str], steps: Iterable[Step]) -> Iterator[dict[str, Any]]:
-    """A step that has none of the columns is left out."""
-    signals = set(keys.signals)
+def rows_of(run: str, keys: Keys, columns: Sequence[str], steps: Iterable[Step]) -> Iterator[Row]:
+    """Yield a row for each step that has any of the columns."""
+    signals = set(keys.signals).intersection(columns)
     for step in steps:
-        values = ((name, (step.signals if name in signals else step.fields).get(name, "")) for name in columns)
-        cells = {_heading(name): _cell(value) for name, value in values if isinstance(value, int | float | None)}
-        if cells:
-            yield {"run": run, "attempt": step.attempt, "step": step.step} | cells
+        values = step.fields | {name: step.signals.get(name, _ABSENT) for name in signals}
+        cells = list(map(values.get, columns, repeat(_ABSENT)))
+        if not ({float, int}.issuperset(map(type, cells)) and math.isfinite(sum(cells))):
+            cells = list(map(_cell, cells))
+        if cells.count(_ABSENT) < len(cells):
+            yield Row(run, step.attempt, step.step, cells)
 
 
-def write_csv(file: TextIO, columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> None:
-    headings = [*_OWN_COLUMNS, *map(_heading, columns)]
-    writer = csv.DictWriter(file, headings, lineterminator="\n")
-    writer.writerow({heading: as_text(heading) for heading in headings})
-    writer.writerows(row | {"run": as_text(row["run"])} for row in rows)
+def write_csv(file: TextIO, columns: Sequence[str], rows: Iterable[Row]) -> None:
+    writer = csv.writer(file, lineterminator="")
+    writer.writerow(map(as_text, (*_OWN_COLUMNS, *map(_heading, columns))))
+    for row in rows:
+        file.write("\n")
+        writer.writerow((as_text(row.run), row.attempt, row.step, ""))
+        # A cell is never text from a log, so it needs no quoting, and JSON writes numbers many times faster.
+        file.write(json.encode(row.cells)[1:-1].decode().replace('"', "").replace("null", ""))
+    file.write("\n")
 
 
-def write_json_lines(file: TextIO, _: Sequence[str], rows: Iterable[dict[str, Any]]) -> None:
-    file.writelines(json.encode(row).decode() + "\n" for row in rows)
+def write_json_lines(file: TextIO, columns: Sequence[str], rows: Iterable[Row]) -> None:
+    headings = list(map(_heading, columns))
+    for row in rows:
+        cells = {heading: cell for heading, cell in zip(headings, row.cells, strict=True) if cell != _ABSENT}
+        file.write(json.encode({"run": row.run, "attempt": row.attempt, "step": row.step} | cells).decode() + "\n")
 
 
 def as_text(text: str) -> str:
@@ -71,5 +89,7 @@ def _heading(name: str) -> str:
     return f"logged/{name}" if name in _OWN_COLUMNS else name
 
 
-def _cell(value: float | None) -> float | str | None:
-    return int(value) if isinstance(value, bool) else strict(value)
+def _cell(value: object) -> float | str | None:
+    if isinstance(value, bool):
+        return int(value)
+    return strict(value) if value is None or isinstance(value, int | float) else _ABSENT

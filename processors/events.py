@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from rollwatch.processors.batch import Batch, Steps
+from rollwatch.processors.batch import Columns
 
 Fields = dict[str, Any]  # under the trainer's own keys
 Signals = dict[str, float | None]  # in our vocabulary
@@ -54,15 +54,14 @@ class Record(Event, frozen=True):
 
 
 class Records(Event, frozen=True):
-    """Consecutive training steps of one attempt, each as soon as its first row has been read."""
+    """A batch of whole training steps that follow a record of the same kind. Every signal is a finite number."""
 
-    steps: Steps
+    steps: list[int]
     estimated: bool
-    signals: Batch
-    fields: Batch
+    signals: Columns
+    fields: Columns
     size_bytes: int = 0  # of the latest
-    is_whole: bool = True  # false while further rows of the step are expected, so an absent signal may yet come
-    predates_error: bool = False  # read after an error in another stream, but written before it
+    is_at_the_bar: bool = False  # the training bar was drawn at each of the steps
 
 
 class Amendment(Event, frozen=True):

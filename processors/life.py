@@ -130,6 +130,15 @@ class Life(Struct):
         if (saving := self.saves.under_way) is not None and self._was_logged_after_saving(record, saving.step):
             self.saves.end()
 
+    def awaits_a_record(self) -> bool:
+        """Whether the next record may settle something: an error, a save, a stop, or that the run is training."""
+        return bool(self.suspect or self.saves.under_way or self.stop) or self.state != "running"
+
+    def add_calm_records(self, steps: list[int]) -> None:
+        """Count records that settle nothing. Another must follow them."""
+        self.records, self.attempt_records = self.records + len(steps), self.attempt_records + len(steps)
+        self.step = steps[-1] if steps else self.step
+
     def add_progress(self, progress: Progress) -> None:
         if progress.total_steps is not None and self._is_past(progress.total_steps):
             self.make_progress()

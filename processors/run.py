@@ -6,7 +6,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from rollwatch.processors import events, limits
-from rollwatch.processors.history.entries import WITHDRAWN, Entry, Recorder, Table
+from rollwatch.processors.batch import row_of
+from rollwatch.processors.history.entries import WITHDRAWN, Entries, Entry, Recorder, Table
 from rollwatch.processors.incidents.alerts import Ending
 from rollwatch.processors.incidents.judge import Judge, OnRuleError
 from rollwatch.processors.incidents.resume import checkpoint_for
@@ -32,7 +33,6 @@ class Run:
         on_row: OnRow | None = None,
     ) -> None:
         self.state = state
-        self.reads_fields = keeps_history or on_row is not None
         self._on_row = on_row
         self._life = state.life
         self._signals = state.signals
@@ -85,7 +85,7 @@ class Run:
         for event in batch:
             handlers[type(event)](event)
 
-    def take_history(self) -> list[Entry]:
+    def take_history(self) -> list[Entry | Entries]:
         """The entries made since this was last called."""
         entries, self._recorder.entries = self._recorder.entries, []
         return entries
@@ -119,22 +119,34 @@ class Run:
         self._on_row(table, step, fields, signals)
         self._judge.consider("row")
 
-    def _records(self, records: events.Records) -> None:
-        rows = zip(records.steps.tolist(), records.signals.rows(), records.fields.rows(), strict=True)
-        for step, signals, fields in rows:
-            rest = records.size_bytes, records.is_whole, records.predates_error
-            self._record(events.Record(step, records.estimated, signals, fields, *rest))
-
     def _record(self, record: events.Record) -> None:
+        self._recorder.add("records", self._life.attempt, record.step, record.fields, record.signals)
+        self._judge_record(record)
+
+    def _records(self, batch: events.Records) -> None:
+        """Take a batch in stretches. Only the rows at which something may happen are judged one by one."""
+        life, steps, row = self._life, batch.steps, 0
+        self._recorder.add_batch("records", life.attempt, steps, batch.fields, batch.signals)
+        while row < len(steps):
+            start, is_routine = row, not (self._on_row or self.state.trimode.this_step or life.awaits_a_record())
+            row = self._judge.add_calm_rows(batch, start) if is_routine else start
+            signals = {} if row > start else row_of(batch.signals, row)  # those of a stretch have been added
+            row = max(row, start + 1)
+            life.add_calm_records(steps[start : row - 1])
+            if batch.is_at_the_bar:
+                self._progress(events.Progress(steps[row - 1], life.total_steps))
+            fields = row_of(batch.fields, row - 1) if self._on_row else {}
+            self._judge_record(events.Record(steps[row - 1], batch.estimated, signals, fields, batch.size_bytes))
+
+    def _judge_record(self, record: events.Record) -> None:
         self._life.add_record(record)
         self._signals.observe(record.signals, record.step)
         if record.is_whole:
             self._signals.note_absences(record.signals, record.step)
-        self._recorder.add("records", self._life.attempt, record.step, record.fields, record.signals)
         if self.state.trimode.this_step:
             self._trimode.close_step(record.step)
             self._judge.consider("routing")
-        self._judge.consider("record")
+        self._judge.consider_record()
         if self._on_row:
             self._show_row("records", record.step, record.fields, record.signals)
         if self._judge.is_firing:
@@ -149,6 +161,7 @@ class Run:
         elif fields:
             self._recorder.amend("records", amendment.records_back, self._life.attempt, step, fields, signals)
         if signals or amendment.completes:
+            self._judge.forget_bands()
             self._judge.consider("record")
         if self._on_row and amendment.records_back is not None:
             self._show_row("records", step, fields, amendment.signals)
@@ -226,6 +239,7 @@ class Run:
         self._judge.close_all("run_restarted")
         life.begin_attempt()
         self._signals.begin_attempt()
+        self._judge.forget_bands()
         self.state.samples = []
         self.state.failed_jobs.clear()
 

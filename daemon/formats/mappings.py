@@ -5,6 +5,7 @@ import json
 import math
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -45,10 +46,9 @@ def parse(text: str) -> Any:
         as_json = text.replace("'", '"').replace(": None", ": null").replace(": nan", ": NaN")
     else:
         as_json = text
-    try:
-        return json.loads(as_json)  # unlike msgspec, it reads the NaN that trainers write
-    except (ValueError, RecursionError):
-        pass
+    for decode in msgspec.json.decode, json.loads:  # the second is slower, but reads the NaN that trainers write
+        with suppress(ValueError, RecursionError, msgspec.DecodeError):
+            return decode(as_json)
     if len(text) > MAX_REPR_CHARS:
         return None
     try:
@@ -116,9 +116,12 @@ _STAGE_KEYS = ("split", "phase", "stage", "mode", "type", "event", "kind", "tag"
 
 
 def as_metrics(mapping: dict[str, Any]) -> Fields:
-    fields = plain(dict(_flattened(mapping)) if dict in map(type, mapping.values()) else mapping)
+    kinds = set(map(type, mapping.values()))
+    if kinds <= {float, int} and _is_storable(mapping):
+        return mapping  # as nearly every row is
+    fields = plain(dict(_flattened(mapping)) if dict in kinds else mapping)
     if _NUMERIC.issuperset(map(type, fields.values())):
-        return fields  # as nearly every row is
+        return fields
     for key in [key for key, value in fields.items() if isinstance(value, str | list) and guess(key)]:
         if _is_a_batch(values := fields[key]):
             fields[key] = sum(values) / len(values)
@@ -130,6 +133,13 @@ def as_metrics(mapping: dict[str, Any]) -> Fields:
             for key, value in fields.items()
         }
     return fields
+
+
+def _is_storable(numbers: dict[str, Any]) -> bool:
+    has_plain_keys = (
+        len(numbers) < MAX_KEYS and "".join(numbers).isascii() and max(map(len, numbers), default=0) < limits.TEXT_CHARS
+    )
+    return has_plain_keys and all(-(2**63) < value < 2**63 for value in numbers.values() if type(value) is int)
 
 
 def _flattened(mapping: dict[str, Any], scope: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:

@@ -113,20 +113,24 @@ class Parser:
         state, items = self.state, self._items
         for line in lines:
             try:
-                if type(line) is RankRouting:
+                is_plain = not (state.at_start_of_file or state.document or self._patterns)  # else it may mean more
+                if type(line) is Bar and is_plain:
+                    self._add_bar(line)
+                elif type(line) is RankRouting:
                     items.append(line)
-                elif isinstance(line, bytes):
-                    self._decode_line(line[:-1].decode("utf-8", "replace"))
+                elif type(line) is bytes:
+                    if is_plain and len(line) > _SHORTEST_WIPE and line.isspace():
+                        items.append(_WIPED)
+                    else:
+                        self._decode_line(line[:-1].decode("utf-8", "replace"))
+                elif type(line) is Numbers and is_plain:
+                    self._add_numbers(line, None)
+                elif type(line) is Bar or type(line) is Numbers:
+                    self._decode_line(line.text)
                 elif isinstance(line, Frames):
                     items += getattr(state.formats, line.kind).read(line)
-                elif type(line) is not Bar and type(line) is not Numbers:
+                elif not isinstance(line, bytes):
                     items += state.trimode.place(line)
-                elif state.at_start_of_file or state.document or self._patterns:
-                    self._decode_line(line.text)  # here it may mean something else
-                elif type(line) is Bar:
-                    self._add_bar(line)
-                else:
-                    self._add_numbers(line, None)
             except Exception as error:
                 if self._on_error is None:
                     raise

@@ -20,7 +20,7 @@ from rollwatch.daemon.sources.framing import Block
 from rollwatch.processors.assembly.items import Bar
 
 _COLOURS = re.compile(rb"\x1b\[[0-?]*[ -/]*[@-~]")
-_BRACE, _NEWLINE = b"{\n"
+_BRACE = ord("{")
 _LONGEST_BAR = 1024
 TAIL_BYTES = 8192
 
@@ -50,12 +50,12 @@ def prefilter(block: Block) -> Filtered:
     if b"\x1b" in block:
         block = _COLOURS.sub(b"", block)
     if MARK not in block:
-        return Filtered(filter(None, map(_read, BytesIO(block))), size_bytes, tail=block[-TAIL_BYTES:])
+        return Filtered([_read(line) for line in BytesIO(block) if line != b"\n"], size_bytes, tail=block[-TAIL_BYTES:])
     lines = [
         trimode.parse(line) if line[:6] == MARK else _read(line)
         for line in BytesIO(block)
         # Two comparisons test a prefix in half the time of `startswith`. The one debug line that we want holds a dict.
-        if not b"[OPSD-DEBUG]" < line < b"[OPSD-DEBUG^" or _BRACE in line
+        if (_BRACE in line if b"[OPSD-DEBUG]" < line < b"[OPSD-DEBUG^" else line != b"\n")
     ]
     return Filtered(filter(None, lines), size_bytes, edges_of(block), block[-TAIL_BYTES:])
 
@@ -73,13 +73,12 @@ def numbers_in(text: str) -> Numbers | None:
     return Numbers(text, fields) if fields and "log_history" not in fields else None
 
 
-def _read(line: bytes) -> Line | None:
-    first = line[0]
-    if first == _BRACE:
+def _read(line: bytes) -> Line:
+    if line[0] == _BRACE:
         return numbers_in(line[:-1].decode("utf-8", "replace")) or line
     if line[3:5] == b"%|" and len(line) < _LONGEST_BAR:
         return _lone_bar(line) or line
-    return None if first == _NEWLINE else line
+    return line
 
 
 @lru_cache(maxsize=1)  # every other bar is a redraw of the one before

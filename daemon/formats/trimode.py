@@ -79,9 +79,15 @@ Diagnostic = _OfOneStep | RankRouting | Started | Skipped | UnreadSample
 _HEADER = re.compile(
     r"\[OPSD-\w++\]\[[^\]]*+\]\[rank=(\d{1,9})/\d+\]\[(?:global_)?step=(?:(\d{1,12})\])?(\S*+) ([a-zA-Z_ /]*+)"
 )
-_RANK_COUNTS = re.compile(
-    rb"\[OPSD-DEBUG.{28}[^ ]*+ mode routing summary (?:\|[^|]*+)*?\| completion_mode_counts=(\{[^}|]*+\})", re.DOTALL
-)
+_WANTED = re.compile(
+    rb"""\[OPSD-(?:
+        DEBUG\].{27}[^\ ]*+\ mode\ routing\ summary\ (?:\|[^|]*+)*?\|\ completion_mode_counts=(?P<counts>\{[^}|]*+\})
+      | DETAIL\]\ (?P<start>periodic\ )
+      | PROBE\][^\ ]*+(?:\ \d[^\ ]*+)?\ (?:(?P<sample>sample\[0\])|raw\ gener)
+      | DETAIL\][^\ ]*+(?:\ \d[^\ ]*+)?\ (?!=========)
+    )""",
+    re.DOTALL | re.VERBOSE,
+).match
 _decode_counts = msgspec.json.Decoder(dict[Annotated[str, Meta(max_length=limits.LABEL_CHARS)], Count]).decode
 
 _probe_fields = FieldPicker(*Probe.__struct_fields__[2:])
@@ -94,17 +100,17 @@ _loss_fields = FieldPicker("grpo_loss_scalar", "opsd_loss_scalar", "opsd_loss")
 
 
 def parse(line: bytes) -> Diagnostic | None:
-    kind = line[6:12]
-    if kind == b"DEBUG]":
-        match = _RANK_COUNTS.match(line)
-        return _rank_routing(match[1]) if match else None
-    header_end = line.find(b"] ")
-    opening = line[header_end + 2 : header_end + 11]
-    if kind == b"PROBE]":
-        return _read_line(line) if opening == b"raw gener" else UnreadSample(line) if opening == b"sample[0]" else None
-    if kind == b"DETAIL" and opening != b"=========":
-        return Started() if header_end == 12 and opening == b"periodic " else _read_line(line)
-    return None
+    """Read a line that begins with `MARK`. Most say nothing that we want, and are ruled out at the least cost."""
+    if (wanted := _WANTED(line)) is None:
+        return None
+    match wanted.lastgroup:
+        case "counts":
+            return _rank_routing(wanted["counts"])
+        case "sample":
+            return UnreadSample(line)
+        case "start":
+            return Started()
+    return _read_line(line)
 
 
 def _read_line(raw: bytes) -> _OfOneStep | Skipped | None:

@@ -1,12 +1,10 @@
 """Compares the values of two attempts: whether they prove one training, contradict it, or say too little."""
 
 import math
+from operator import attrgetter
 from typing import Literal
 
-import numpy as np
-from numpy.typing import NDArray
-
-from rollwatch.daemon.runs.facts import FIRST_RECORDS, AttemptFacts
+from rollwatch.daemon.runs.facts import FIRST_RECORDS, AttemptFacts, KeptRecord
 
 Agreement = Literal["same", "different", "unknown"]
 
@@ -23,31 +21,38 @@ def compare(one: AttemptFacts, other: AttemptFacts, *, may_part: bool = False) -
 
     With `may_part`, only the earlier half need agree: a snapshot has lost the steps that a resume took again.
     """
-    ours, theirs = _aligned(one, other)
+    pairs = _aligned(one, other)
     if may_part:
-        ours, theirs = (
-            ours[: max(len(ours) // 2, _PROVING_RECORDS + 1)],
-            theirs[: max(len(ours) // 2, _PROVING_RECORDS + 1)],
-        )
-    if not len(ours):
-        return "unknown"
-    differs = _differ(ours["values"], theirs["values"])
-    if differs[:FIRST_RECORDS].any() or (differs[-1] and not _is_shifted(one, other, ours[-1], theirs[-1])):
+        del pairs[max(len(pairs) // 2, _PROVING_RECORDS + 1) :]
+    if any(_differ(*pair) for pair in pairs[:FIRST_RECORDS]):
         return "different"
-    values = np.where(np.isfinite(ours["values"]) & np.isfinite(theirs["values"]), ours["values"], 0)
-    telling = values[(ours["index"] > 0) & (theirs["index"] > 0) & ~differs & values.any(axis=1)]
-    return "same" if len({one.tobytes() for one in telling}) >= _PROVING_RECORDS else "unknown"
+    if pairs and _differ(*pairs[-1]) and not _is_shifted(one, other, *pairs[-1]):
+        return "different"
+    telling = set()
+    for ours, theirs in pairs:
+        shared = tuple(a for a, b in zip(ours.values, theirs.values, strict=True) if math.isfinite(a + b))
+        if ours.place and theirs.place and any(shared) and not _differ(ours, theirs):
+            telling.add(shared)
+        if len(telling) == _PROVING_RECORDS:
+            return "same"
+    return "unknown"
 
 
 def have_drifted(one: AttemptFacts, other: AttemptFacts) -> bool:
     """Whether their latest values of some signal lie further apart than two ranks' samples of one training could."""
-    ours, theirs = (records["values"][-_DRIFT_RECORDS:].astype(float) for records in _aligned(one, other))
-    if len(ours) < _DRIFT_RECORDS:
+
+    def are_apart(ours: tuple[float, ...], theirs: tuple[float, ...]) -> bool:
+        means, spreads = (
+            (sum(ours) / len(ours), sum(theirs) / len(theirs)),
+            max(ours) - min(ours) + max(theirs) - min(theirs),
+        )
+        gap = abs(means[0] - means[1])
+        return gap > _DRIFT_SPREADS * spreads and gap > _DRIFT_SHARE * max(map(abs, means))
+
+    if len(pairs := _aligned(one, other)[-_DRIFT_RECORDS:]) < _DRIFT_RECORDS:
         return False
-    with np.errstate(invalid="ignore"):
-        gap, size = abs(ours.mean(0) - theirs.mean(0)), np.maximum(abs(ours.mean(0)), abs(theirs.mean(0)))
-        is_apart = (gap > _DRIFT_SPREADS * (np.ptp(ours, 0) + np.ptp(theirs, 0))) & (gap > _DRIFT_SHARE * size)
-    return bool(is_apart.any())
+    ours, theirs = (zip(*(pair[side].values for pair in pairs), strict=True) for side in (0, 1))
+    return any(map(are_apart, ours, theirs))
 
 
 def lead(one: AttemptFacts, other: AttemptFacts) -> float:
@@ -58,33 +63,32 @@ def lead(one: AttemptFacts, other: AttemptFacts) -> float:
 
 def signatures(attempt: AttemptFacts) -> list[tuple[int, int]]:
     """Return keys by which to look an attempt up. One that begins alike has a key that is at most 1 away."""
-    second = attempt.kept_records()["values"][1].tolist() if attempt.records > _PROVING_RECORDS else []
+    second = attempt.kept_records()[1].values if attempt.records > _PROVING_RECORDS else ()
     # On this scale, values that print alike lie within one unit.
     scaled = (math.asinh(value * _RELATIVE_ERROR / _ABSOLUTE_ERROR) / (2 * _RELATIVE_ERROR) for value in second)
     keys = [(signal, math.floor(value)) for signal, value in enumerate(scaled) if math.isfinite(value)]
     return [key for key in keys if key[1]] or keys
 
 
-def _aligned(one: AttemptFacts, other: AttemptFacts) -> tuple[NDArray[np.void], NDArray[np.void]]:
-    ours, theirs = one.kept_records(), other.kept_records()
-    key = "step" if one.has_own_steps and other.has_own_steps else "index"
-    _, our_places, their_places = np.intersect1d(ours[key], theirs[key], return_indices=True)
-    return ours[our_places], theirs[their_places]
+def _aligned(one: AttemptFacts, other: AttemptFacts) -> list[tuple[KeptRecord, KeptRecord]]:
+    key = attrgetter("step" if one.has_own_steps and other.has_own_steps else "place")
+    theirs = {key(record): record for record in other.kept_records()}
+    return [(record, theirs[key(record)]) for record in one.kept_records() if key(record) in theirs]
 
 
-def _differ(ours: NDArray[np.float32], theirs: NDArray[np.float32]) -> NDArray[np.bool_]:
-    """Return, for each record, whether any signal that both have differs."""
-    is_alike = np.isclose(ours, theirs, _RELATIVE_ERROR, _ABSOLUTE_ERROR) | np.isnan(ours) | np.isnan(theirs)
-    return np.asarray(~is_alike.all(axis=1))
+def _differ(ours: KeptRecord, theirs: KeptRecord) -> bool:
+    """Whether any signal that both records have differs."""
+    return not all(
+        math.isclose(a, b, rel_tol=_RELATIVE_ERROR, abs_tol=_ABSOLUTE_ERROR) or math.isnan(a) or math.isnan(b)
+        for a, b in zip(ours.values, theirs.values, strict=True)
+    )
 
 
-def _is_shifted(one: AttemptFacts, other: AttemptFacts, ours: np.void, theirs: np.void) -> bool:
+def _is_shifted(one: AttemptFacts, other: AttemptFacts, ours: KeptRecord, theirs: KeptRecord) -> bool:
     """Whether either of two records that differ is found a few places away in the other attempt."""
 
-    def is_near(record: np.void, attempt: AttemptFacts) -> bool:
-        kept = attempt.kept_records()
-        return not _differ(
-            kept["values"][abs(kept["index"] - record["index"]) <= _MOST_TORN_LINES], record["values"]
-        ).all()
+    def is_near(record: KeptRecord, attempt: AttemptFacts) -> bool:
+        near = (kept for kept in attempt.kept_records() if abs(kept.place - record.place) <= _MOST_TORN_LINES)
+        return not all(_differ(record, kept) for kept in near)
 
     return not (one.has_own_steps and other.has_own_steps) and (is_near(ours, other) or is_near(theirs, one))

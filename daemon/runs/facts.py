@@ -1,12 +1,12 @@
 """What one stream shows when it is read alone. Grouping goes by these facts, and never by the files."""
 
 import math
+import struct
 from collections.abc import Iterable
+from typing import NamedTuple
 
-import numpy as np
 from msgspec import Struct, field
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
 from rollwatch.daemon.sources.stream_id import StreamId
 from rollwatch.processors import events
@@ -15,6 +15,7 @@ from rollwatch.processors.assembly.assembler import Assembler
 from rollwatch.processors.assembly.attempts import Assembly
 from rollwatch.processors.assembly.keys import as_number
 from rollwatch.processors.assembly.writers import StreamInfo
+from rollwatch.processors.batch import row_of, rows_of
 from rollwatch.processors.trimode.events import Probe
 
 COMPARED = ("loss", "reward", "length", "grad_norm", "entropy", "kl")
@@ -24,16 +25,24 @@ _RUNGS_PER_DOUBLING = 4  # of the records kept in between, at which a copy that 
 _ATTEMPTS_KEPT = 64
 _ATTEMPTS_KEPT_WHOLE = 2  # older ones keep only their first records
 _SAVES_KEPT = 200
-# In `values`, NaN stands for a signal that the record lacks, and infinity for one that is not finite.
-KEPT_RECORD = np.dtype([("index", np.int64), ("step", np.int64), ("values", np.float32, len(COMPARED))])
-_LARGEST_KEPT = float(np.finfo(np.float32).max)
+_PACKED_RECORD = struct.Struct(f"<2q{len(COMPARED)}f")
+_LARGEST_KEPT = 3e38  # in four bytes
 _SIGNS_OF_TRAINING = events.Record, events.Validation, events.RewardBatch, events.Comparison, Probe
 _SAMPLERS_KEYS = "rollout/", "perf/", "eval/"
 
 
+class KeptRecord(NamedTuple):
+    place: int  # in its attempt, from 0
+    step: int
+    values: tuple[float, ...]  # of `COMPARED`, with NaN for one that is absent, and infinity for any not finite
+
+    def packed(self) -> bytes:
+        return _PACKED_RECORD.pack(self.place, self.step, *self.values)
+
+
 class AttemptFacts(Struct, frozen=True):
     records: int = 0
-    kept: bytes = b""  # some of the records, as an array of `KEPT_RECORD`
+    kept: bytes = b""  # some of the records, packed, since thousands of streams hold them
     has_own_steps: bool = False
     positions: tuple[float, ...] = ()  # of the first two records: their own steps or, if they have none, epochs
     last_position: float = 0.0
@@ -48,8 +57,8 @@ class AttemptFacts(Struct, frozen=True):
         """Whether its first record is further from the start than its second is from its first."""
         return len(self.positions) == 2 and self.positions[0] > 1.5 * max(self.positions[1] - self.positions[0], 0)
 
-    def kept_records(self) -> NDArray[np.void]:
-        return np.frombuffer(self.kept, KEPT_RECORD)
+    def kept_records(self) -> list[KeptRecord]:
+        return [KeptRecord(one[0], one[1], one[2:]) for one in _PACKED_RECORD.iter_unpack(self.kept)]
 
 
 class StreamFacts(Struct, frozen=True):
@@ -106,6 +115,8 @@ class FactFinder:
         match event:
             case events.Record():
                 self._record(event)
+            case events.Records():
+                self._records(event)
             case events.Amendment(records_back=int(back)) if event.signals:
                 self._amend(back, event.signals)
             case events.Arrival():
@@ -147,39 +158,47 @@ class FactFinder:
             last_position=position,
         )
 
+    def _records(self, batch: events.Records) -> None:
+        attempt, compared = (
+            self.state.facts.attempts[-1],
+            {name: batch.signals[name] for name in COMPARED if name in batch.signals},
+        )
+        self._latest += zip(batch.steps[:-1], rows_of(compared, len(batch.steps)), strict=False)
+        self._change_attempt(records=attempt.records + len(batch.steps) - 1)
+        self._record(events.Record(batch.steps[-1], batch.estimated, row_of(compared, -1), row_of(batch.fields, -1)))
+
     def _amend(self, back: int, signals: events.Signals) -> None:
         if back < len(self._latest):
             step, known = self._latest[-1 - back]
             self._latest[-1 - back] = step, known | signals
-        elif (place := back - len(self._latest) + 1) <= len(
-            kept := self.state.facts.attempts[-1].kept_records().copy()
-        ):
-            new = np.array(self._values(signals))
-            kept["values"][-place] = np.where(np.isnan(new), kept["values"][-place], new)
-            self._change_attempt(kept=kept.tobytes())
+        elif (place := back - len(self._latest) + 1) <= len(kept := self.state.facts.attempts[-1].kept_records()):
+            pairs = zip(kept[-place].values, self._values(signals), strict=True)
+            kept[-place] = kept[-place]._replace(values=tuple(old if math.isnan(new) else new for old, new in pairs))
+            self._change_attempt(kept=b"".join(map(KeptRecord.packed, kept)))
 
     def _keep_records(self) -> None:
         if not self._latest:
             return
-        attempt = self.state.facts.attempts[-1]
-        numbered = enumerate(self._latest, attempt.records - len(self._latest))
-        new = [(index, step, self._values(one)) for index, (step, one) in numbered if _is_kept(index, attempt.records)]
-        old = attempt.kept_records()
-        old = old[[_is_kept(index, attempt.records) for index in old["index"].tolist()]] if len(old) else old
-        self._change_attempt(kept=old.tobytes() + np.array(new, KEPT_RECORD).tobytes())
+        attempt, size = self.state.facts.attempts[-1], _PACKED_RECORD.size
+        old_places = enumerate(one[0] for one in _PACKED_RECORD.iter_unpack(attempt.kept))
+        kept = [attempt.kept[n * size : (n + 1) * size] for n, place in old_places if _is_kept(place, attempt.records)]
+        for place, (step, signals) in enumerate(self._latest, attempt.records - len(self._latest)):
+            if _is_kept(place, attempt.records):
+                kept.append(KeptRecord(place, step, self._values(signals)).packed())
+        self._change_attempt(kept=b"".join(kept))
         self._latest = []
 
-    def _values(self, signals: events.Signals) -> list[float]:
+    def _values(self, signals: events.Signals) -> tuple[float, ...]:
         """A dump of rollouts counts its lengths in its own way, so only its reward is compared."""
         values = (signals.get(name) if self._kind != "rollouts" or name == "reward" else None for name in COMPARED)
-        return [math.nan if one is None else one if abs(one) < _LARGEST_KEPT else math.inf for one in values]
+        return tuple(math.nan if one is None else one if abs(one) < _LARGEST_KEPT else math.inf for one in values)
 
     def _begin_attempt(self) -> None:
         self._keep_records()
         attempts = [*self.state.facts.attempts, AttemptFacts()]
         if len(attempts) > _ATTEMPTS_KEPT_WHOLE:
             old = attempts[-1 - _ATTEMPTS_KEPT_WHOLE]
-            attempts[-1 - _ATTEMPTS_KEPT_WHOLE] = replace(old, kept=old.kept[: FIRST_RECORDS * KEPT_RECORD.itemsize])
+            attempts[-1 - _ATTEMPTS_KEPT_WHOLE] = replace(old, kept=old.kept[: FIRST_RECORDS * _PACKED_RECORD.size])
         if len(attempts) > _ATTEMPTS_KEPT:
             del attempts[_ATTEMPTS_KEPT // 2]  # the first ones and the latest ones are what other logs can match
         self._change(attempts=tuple(attempts))
@@ -192,7 +211,7 @@ class FactFinder:
         self._change(attempts=(*earlier, replace(last, **changes)))
 
 
-def _is_kept(index: int, records: int) -> bool:
-    spacing = 1 << max(index.bit_length() - 1, 0)
-    is_a_rung = index % max(spacing // _RUNGS_PER_DOUBLING, 1) == 0
-    return index < FIRST_RECORDS or index >= records - _LATEST_RECORDS or is_a_rung
+def _is_kept(place: int, records: int) -> bool:
+    if place < FIRST_RECORDS or place >= records - _LATEST_RECORDS:
+        return True
+    return place % ((1 << place.bit_length() - 1) // _RUNGS_PER_DOUBLING) == 0

@@ -14,6 +14,7 @@ from rollwatch.daemon.formats.prefilter import TAIL_BYTES, prefilter
 from rollwatch.daemon.sources.framing import Block, Reading
 from rollwatch.daemon.sources.stream_id import StreamId
 from rollwatch.daemon.sources.whole import CHUNK_BYTES, read_whole
+from rollwatch.processors.assembly.batching import batched
 from rollwatch.processors.assembly.items import Item, Row, TimeRange
 from rollwatch.processors.events import Arrival, EndOfInput, Error, LastLines, Skipped
 from rollwatch.processors.masking import excerpt, mask, masked_fields
@@ -67,7 +68,7 @@ class Ingest:
         if reading.begins_file:
             self._parser.begin_file()
         items: list[Item] = [arrival] if arrival else []
-        items += self._parser.parse(filtered)
+        items += batched(self._parser.parse(filtered))
         if len(tail := self._tail + filtered.tail) >= TAIL_BYTES:
             tail = tail[-TAIL_BYTES:].partition(b"\n")[2]  # half a line may begin inside a secret
         self._tail = tail

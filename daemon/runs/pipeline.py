@@ -13,6 +13,7 @@ from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.formats.console.custom import meanings_of
 from rollwatch.processors.assembly.assembler import Assembler
 from rollwatch.processors.assembly.attempts import Assembly
+from rollwatch.processors.assembly.batching import unbatched
 from rollwatch.processors.assembly.items import Item
 from rollwatch.processors.assembly.merge import Buffer, in_order
 from rollwatch.processors.assembly.writers import StreamInfo
@@ -94,7 +95,7 @@ class Pipeline:
             if len(streams) == 1:
                 self._assemble((0, item) for item in read.items)
             else:
-                buffer.held += read.items
+                buffer.held += unbatched(read.items)
         if len(streams) > 1:
             self._assemble(in_order(buffers, self._assembler))
         for info, buffer in zip(streams, buffers, strict=True):

@@ -25,13 +25,13 @@ from rollwatch.daemon.runs.pipeline import OnError, Pipeline, PipelineState, Rea
 from rollwatch.daemon.sources.stream_id import StreamId
 from rollwatch.daemon.sources.whole import last_written
 from rollwatch.daemon.store import history, stream_log
-from rollwatch.daemon.store.chunks import FULL_ROWS, pack
+from rollwatch.daemon.store.chunks import Packer
 from rollwatch.daemon.text import clean_text
+from rollwatch.processors.assembly.batching import unbatched
 from rollwatch.processors.assembly.items import Item, Row
 from rollwatch.processors.assembly.keys import layout_of, step_of
 from rollwatch.processors.events import Fields
-from rollwatch.processors.history.entries import Entry, History
-from rollwatch.processors.history.run_history import take_detail
+from rollwatch.processors.history.entries import History
 from rollwatch.processors.snapshot import RunSnapshot
 
 _DEAD_SECONDS = 3600.0  # a log that has stood still for this long has no time left to speak of
@@ -51,13 +51,15 @@ class Replayed:
         snapshot = replace(snapshot, suggestions=self.group.suggestions if self.group else [])
         if not detail:
             return snapshot
+        from rollwatch.processors.history.run_history import take_detail  # most reports never need numpy
+
         return replace(snapshot, detail=take_detail(self.history, snapshot.signals, state.totals, state.comparisons))
 
 
 def logged_rows(path: Path) -> Iterator[tuple[int | None, Fields]]:
     """Yield each row of training or validation, with its own step, in the order of the log."""
     for items, _ in Ingest(IngestState()).read_whole(StreamId(str(path))):
-        for row in items:
+        for row in unbatched(items):
             if isinstance(row, Row) and ((layout := layout_of(tuple(row.fields))).defining or layout.has_validation):
                 yield step_of(row, layout), row.fields
 
@@ -129,16 +131,16 @@ class Replayer:
         state = PipelineState(name, [clean_text(log.source) for log in group.logs], group.streams())
         pipeline = Pipeline(state, self._config, self._on_error, keeps_history=keeps_history)
         reads, times = [self._reads(log, name) for log in group.logs], [last_written(log.id) for log in group.logs]
-        self._runs, entries = self._runs + 1, list[Entry]()
+        self._runs, packer = self._runs + 1, Packer()
         while wanted := [number for number in pipeline.wanted() if state.buffers[number].has_more]:
             taken = ((number, next(reads[number], None)) for number in wanted)
             pipeline.feed([Read(number, items or [], times[number], items is not None) for number, items in taken])
-            entries += pipeline.run.take_history()
-            if len(entries) >= 4 * FULL_ROWS:
-                self._store(history.append, str(self._runs), pack(entries))
-                entries = []
+            packer.add(pipeline.run.take_history())
+            if packer.chunks:
+                self._store(history.append, str(self._runs), packer.take())
         pipeline.end()
-        self._store(history.append, str(self._runs), pack(entries + pipeline.run.take_history()))
+        packer.add(pipeline.run.take_history())
+        self._store(history.append, str(self._runs), packer.take())
         return Replayed(pipeline, history.StoredHistory(self._database, str(self._runs)), group)
 
     def _store(self, append: Callable[..., None], key: str, rows: object) -> None:

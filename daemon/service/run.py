@@ -5,7 +5,7 @@ change to a run goes through here, so that none is left unsaved.
 """
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from copy import deepcopy
 from functools import partial
 
@@ -21,12 +21,11 @@ from rollwatch.daemon.service.context import Context
 from rollwatch.daemon.service.run_cache import CachedPipeline, Summary, pack_snapshot, unpack_snapshot
 from rollwatch.daemon.service.stream import WatchedStream
 from rollwatch.daemon.sources.wandb_address import is_wandb
-from rollwatch.daemon.store.chunks import FULL_ROWS, Chunk, pack
+from rollwatch.daemon.store.chunks import Packer
 from rollwatch.daemon.store.schema import Acknowledgement, Ledger, Member, Notice, StoredRun
 from rollwatch.processors.assembly.items import Item
 from rollwatch.processors.assembly.writers import StreamInfo
 from rollwatch.processors.events import JobResult, Observation
-from rollwatch.processors.history.entries import Entry
 from rollwatch.processors.incidents.alerts import AlertBook
 from rollwatch.processors.incidents.verdict import IncidentView
 from rollwatch.processors.life import Life
@@ -62,8 +61,7 @@ class WatchedRun:
         self._witnessed: tuple[int, float] | None = None  # an attempt, and when we last saw it train or end
         self._behind_since = self._loaded_until = 0.0
         self._mutes_at_last_news: list[Mute] | None = None
-        self._entries: list[Entry] = []
-        self._chunks: list[Chunk] = []
+        self._history = Packer()
         self._reads_since_cache = 0
         self._is_changed = False  # in a way that taking the same reads again would not bring back
         self._use_formats()
@@ -243,7 +241,7 @@ class WatchedRun:
             stored.last_snapshot = pack_snapshot(self._own_snapshot())
         stored.inherited, stored.ledger = self.ledgers(keeps_past=keeps_past), Ledger()
         self._pipeline = self._summary = None
-        self.positions, self._entries, self._chunks = [0] * len(self.streams), [], []
+        self.positions, self._history = [0] * len(self.streams), Packer()
         self.replays, self.is_caught_up, self._is_in_replay_order = self.replays + 1, False, True
         self._behind_since = time.time()
         store.cut_history(self.key, stored.imported.history_rows if stored.imported else {})
@@ -427,7 +425,7 @@ class WatchedRun:
             Read(number, taken[number][0] if number in taken else [], stream.stored.written_at, self._has_more(number))
             for number, stream in enumerate(self.streams)
         )
-        self._keep_history(pipeline.run.take_history())
+        self._history.add(pipeline.run.take_history())
         if taken or not self.is_caught_up:
             self._snapshot = None
             self._context.store.stage_later(self.key, self._stage)
@@ -517,12 +515,6 @@ class WatchedRun:
         for stream in self.streams:
             stream.evict()
 
-    def _keep_history(self, entries: Sequence[Entry]) -> None:
-        self._entries += entries
-        # A backlog is packed as it comes, so that no one turn of the loop is long.
-        if len(self._entries) >= 4 * FULL_ROWS:
-            self._chunks, self._entries = self._chunks + pack(self._entries), []
-
     def _changed(self) -> None:
         self._is_changed, self._snapshot = True, None
         self._context.store.stage_later(self.key, self._stage)
@@ -532,7 +524,7 @@ class WatchedRun:
 
     def _stage(self) -> None:
         store, pipeline = self._context.store, self._pipeline
-        chunks, self._chunks, self._entries = self._chunks + pack(self._entries), [], []
+        chunks = self._history.take()
         if chunks and pipeline and not store.add_history(self.key, chunks):
             skipped = pipeline.state.run.skipped
             skipped["history_not_saved"] = skipped.get("history_not_saved", 0) + sum(one.rows for one in chunks)

@@ -11,7 +11,7 @@ from rollwatch.daemon.sources.framing import Block, LineSplitter
 from rollwatch.daemon.sources.stream_id import StreamId
 
 STDIN = "-"
-CHUNK_BYTES = 512 * 2**10
+CHUNK_BYTES = 2**20
 _LATEST_FILES = 64
 _GZIP_MAGIC = b"\x1f\x8b"
 

@@ -4,6 +4,7 @@
 A column is msgpack, which keeps None, NaN and infinity apart, and is deflated unless that gains little.
 """
 
+import math
 import zlib
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, pairwise
@@ -11,11 +12,14 @@ from typing import Any
 
 from msgspec import DecodeError, Struct, msgpack
 
-from rollwatch.processors.history.entries import Entry, Table, folded
+from rollwatch.processors.batch import columns_of, rows_of
+from rollwatch.processors.history.entries import Entries, Entry, Table, folded
 
 FULL_ROWS = 512
 FULL_CELLS = 2**16
+_ROWS_PACKED_AT_ONCE = 4 * FULL_ROWS
 _WORTH_DEFLATING_BYTES = 200
+_SAMPLE_BYTES, _MOST_VALUES_OF_A_BYTE = 256, 120  # so many random bytes have about 160 values, and text under 60
 _WORTH_INFLATING_SHARE = 0.75
 _ZLIB_HEADER = b"\x78"  # no column begins with it, since each is a msgpack array
 DAMAGE = (zlib.error, DecodeError, ValueError, LookupError)  # what reading a damaged chunk can raise
@@ -60,11 +64,38 @@ _decode_directory = msgpack.Decoder(ChunkDirectory).decode
 decode_column = msgpack.Decoder(ChunkColumn).decode
 
 
-def pack(entries: Iterable[Entry]) -> list[Chunk]:
-    groups: dict[tuple[Table, int], list[Entry]] = {}
+class Packer:
+    """Gathers entries, and packs them once there are enough to fill some chunks. So no one call takes long."""
+
+    def __init__(self) -> None:
+        self.chunks: list[Chunk] = []
+        self._entries: list[Entry | Entries] = []
+        self._rows = 0
+
+    def add(self, entries: list[Entry | Entries]) -> None:
+        self._entries += entries
+        self._rows += sum(len(one.steps) if isinstance(one, Entries) else 1 for one in entries)
+        if self._rows >= _ROWS_PACKED_AT_ONCE:
+            self.chunks = self.take()
+
+    def take(self) -> list[Chunk]:
+        """Return all that has been added, and forget it."""
+        chunks, self.chunks, self._entries, self._rows = self.chunks + pack(self._entries), [], [], 0
+        return chunks
+
+
+def pack(entries: Iterable[Entry | Entries]) -> list[Chunk]:
+    groups: dict[tuple[Table, int], list[Entry | Entries]] = {}
     for entry in entries:
         groups.setdefault((entry.table, entry.attempt), []).append(entry)
-    return [_chunk(rows) for group in groups.values() for rows in _in_pieces(folded(group))]
+    chunks: list[Chunk] = []
+    for group in groups.values():
+        if Entries in map(type, group) and (batch := _as_one_batch(group)):
+            chunks += _chunks_of_batch(batch)
+        else:
+            rows = (row for one in group for row in (one.one_by_one() if isinstance(one, Entries) else [one]))
+            chunks += map(_chunk_of_rows, _in_pieces(folded(rows)))
+    return chunks
 
 
 def unpack(chunk: Chunk, wanted: set[int] | None = None) -> list[Entry]:
@@ -79,8 +110,15 @@ def unpack(chunk: Chunk, wanted: set[int] | None = None) -> list[Entry]:
     }
     for part, columns in ("fields", directory.fields), ("signals", directory.signals):
         rows = {place: getattr(entry, part) for place, entry in entries.items()}
-        for name, index in columns.items() if rows else ():
-            column = decode_column(inflated(chunk.data[directory.span(index)]))
+        decoded = {
+            name: decode_column(inflated(chunk.data[directory.span(index)])) for name, index in columns.items() if rows
+        }
+        if wanted is None and all(column.places is None for column in decoded.values()):
+            whole_rows = rows_of({name: column.values for name, column in decoded.items()}, len(rows))
+            for entry, row in zip(entries.values(), whole_rows, strict=True):
+                setattr(entry, part, row)
+            continue
+        for name, column in decoded.items():
             values: Any = column.values
             if column.places is not None:
                 values = dict(zip(accumulate(column.places), column.values, strict=True))
@@ -102,52 +140,102 @@ def _in_pieces(rows: list[Entry]) -> Iterator[list[Entry]]:
             start, cells = end, 0
 
 
-def _chunk(rows: list[Entry]) -> Chunk:
-    encoded: dict[bytes, int] = {}  # most signals are some key's values under another name, and share its column
-
-    def indexes(mappings: list[dict[str, Any]]) -> dict[str, int]:
-        return {name: encoded.setdefault(msgpack.encode(column), len(encoded)) for name, column in _columns(mappings)}
-
-    fields, signals = indexes([row.fields for row in rows]), indexes([row.signals for row in rows])
-    columns, numbers, steps = list(map(_deflated, encoded)), [row.number for row in rows], [row.step for row in rows]
-    directory = ChunkDirectory(
-        _differences(numbers), _differences(steps), fields, signals, list(accumulate(map(len, columns)))
+def _as_one_batch(group: list[Entry | Entries]) -> Entries | None:
+    """Join entries that are all new rows with the same keys."""
+    first = group[0]
+    batch = Entries(
+        first.table,
+        first.number,
+        first.attempt,
+        [],
+        {key: [] for key in first.fields},
+        {name: [] for name in first.signals},
     )
+    for one in group:
+        if one.number != batch.number + len(batch.steps) or (one.fields.keys(), one.signals.keys()) != (
+            first.fields.keys(),
+            first.signals.keys(),
+        ):
+            return None
+        grow: Any = list.extend if isinstance(one, Entries) else list.append
+        grow(batch.steps, one.steps if isinstance(one, Entries) else one.step)
+        for columns, new in (batch.fields, one.fields), (batch.signals, one.signals):
+            for name, values in new.items():
+                grow(columns[name], values)
+    return batch
+
+
+def _chunks_of_batch(batch: Entries) -> Iterator[Chunk]:
+    width = len(batch.fields) + len(batch.signals)
+    size = min(FULL_ROWS, math.ceil(FULL_CELLS / width))
+    for start in range(0, len(batch.steps), size):
+        steps, rows = batch.steps[start : start + size], slice(start, start + size)
+        fields, signals = (
+            {name: ChunkColumn(None, values[rows]) for name, values in one.items()}
+            for one in (batch.fields, batch.signals)
+        )
+        numbers = list(range(batch.number + start, batch.number + start + len(steps)))
+        yield _chunk(batch, numbers, steps, fields, signals)
+
+
+def _chunk_of_rows(rows: list[Entry]) -> Chunk:
+    fields, signals = _columns([row.fields for row in rows]), _columns([row.signals for row in rows])
+    return _chunk(rows[0], [row.number for row in rows], [row.step for row in rows], fields, signals)
+
+
+def _chunk(
+    first: Entry | Entries,
+    numbers: list[int],
+    steps: list[int],
+    fields: dict[str, ChunkColumn],
+    signals: dict[str, ChunkColumn],
+) -> Chunk:
+    encoded: dict[bytes, int] = {}  # most signals are some key's values under another name, and share its column
+    field_places, signal_places = (
+        {name: encoded.setdefault(msgpack.encode(column), len(encoded)) for name, column in columns.items()}
+        for columns in (fields, signals)
+    )
+    columns = list(map(deflated, encoded))
+    ends = list(accumulate(map(len, columns)))
+    directory = ChunkDirectory(_differences(numbers), _differences(steps), field_places, signal_places, ends)
     return Chunk(
-        table=rows[0].table,
-        attempt=rows[0].attempt,
+        table=first.table,
+        attempt=first.attempt,
         first_number=numbers[0],
         last_number=numbers[-1],
         first_step=min(steps),
         last_step=max(steps),
-        rows=len(rows),
-        cells=sum(len(row.fields) + len(row.signals) for row in rows),
-        directory=_deflated(msgpack.encode(directory)),
+        rows=len(steps),
+        cells=sum(len(column.values) for column in (*fields.values(), *signals.values())),
+        directory=deflated(msgpack.encode(directory)),
         data=b"".join(columns),
     )
 
 
-def _columns(rows: list[dict[str, Any]]) -> Iterator[tuple[str, ChunkColumn]]:
+def _columns(rows: list[dict[str, Any]]) -> dict[str, ChunkColumn]:
     names = list(rows[0])
     if all(list(row) == names for row in rows):
-        for name, values in zip(names, zip(*map(dict.values, rows), strict=True), strict=True):
-            yield name, ChunkColumn(None, list(values))
-        return
+        return {name: ChunkColumn(None, values) for name, values in columns_of(rows).items()}
     by_name: dict[str, dict[int, Any]] = {}
     for place, row in enumerate(rows):
         for name, value in row.items():
             by_name.setdefault(name, {})[place] = value
-    for name, cells in by_name.items():
-        yield name, ChunkColumn(None if len(cells) == len(rows) else _differences(list(cells)), list(cells.values()))
+    return {
+        name: ChunkColumn(None if len(cells) == len(rows) else _differences(list(cells)), list(cells.values()))
+        for name, cells in by_name.items()
+    }
 
 
 def _differences(values: list[int]) -> list[int]:
     return [after - before for before, after in pairwise([0, *values])]
 
 
-def _deflated(data: bytes) -> bytes:
-    deflated = zlib.compress(data, 1) if len(data) >= _WORTH_DEFLATING_BYTES else data
-    return deflated if len(deflated) < _WORTH_INFLATING_SHARE * len(data) else data
+def deflated(data: bytes) -> bytes:
+    """Deflate msgpack, unless that gains little. Measured floats hardly shrink, which a sample of their bytes shows."""
+    if len(data) < _WORTH_DEFLATING_BYTES or len(set(data[-_SAMPLE_BYTES:])) > _MOST_VALUES_OF_A_BYTE:
+        return data
+    packed = zlib.compress(data, 1)
+    return packed if len(packed) < _WORTH_INFLATING_SHARE * len(data) else data
 
 
 def inflated(data: bytes) -> bytes:

@@ -5,7 +5,6 @@ Never change a code's meaning or the order of its fields; `tests/daemon/store/te
 """
 
 import sqlite3
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, Union
@@ -14,6 +13,7 @@ import msgspec
 from msgspec import Struct, msgpack
 from msgspec.structs import astuple, fields, replace
 
+from rollwatch.daemon.store.chunks import deflated, inflated
 from rollwatch.processors import events, limits
 from rollwatch.processors.assembly import items
 from rollwatch.processors.masking import excerpt, mask, masked_fields
@@ -37,6 +37,7 @@ CODES: dict[int, type[Struct]] = {
     11: items.Ended,
     12: items.TrackerRun,
     13: items.TimeRange,
+    14: items.Rows,
     20: events.RewardBatch,
     21: events.Comparison,
     22: events.Identity,
@@ -44,7 +45,6 @@ CODES: dict[int, type[Struct]] = {
     24: events.Recognised,
     25: events.Sample,
     26: events.Busy,
-    27: events.Checkpoint,
     28: events.CheckpointWritten,
     29: events.CheckpointDeleted,
     30: events.Error,
@@ -69,26 +69,17 @@ CODES: dict[int, type[Struct]] = {
 }
 _CODE_OF = {kind: code for code, kind in CODES.items()}
 _COMPLETION_END_CHARS = 2000  # the test for a loop reads this much of a completion's end
-_WORTH_DEFLATING_BYTES = 200
-_TRIAL_BYTES = 2**14
-_WORTH_DEFLATING_SHARE = 0.8
-_ZLIB_HEADER = b"\x78"  # no msgpack array begins with it
 
 
 def pack(read: Sequence[items.Item]) -> bytes:
     """Encode one read's items, without their secrets."""
-    body = msgpack.encode([(_CODE_OF[type(item)], *astuple(_masked(item))) for item in read])
-    trial = body[:_TRIAL_BYTES]
-    is_worth_it = len(body) >= _WORTH_DEFLATING_BYTES and len(zlib.compress(trial, 1)) < _WORTH_DEFLATING_SHARE * len(
-        trial
-    )
-    return zlib.compress(body, 1) if is_worth_it else body
+    return deflated(msgpack.encode([(_CODE_OF[type(item)], *astuple(_masked(item))) for item in read]))
 
 
 def unpack(body: bytes) -> list[items.Item]:
     """Decode what `pack` gave. Damage raises one of `chunks.DAMAGE`."""
     decoder, kinds = _decoder()
-    stored = decoder.decode(zlib.decompress(body) if body.startswith(_ZLIB_HEADER) else body)
+    stored = decoder.decode(inflated(body))
     return [kinds[type(one)](*astuple(one)) for one in stored]
 
 

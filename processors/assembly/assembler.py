@@ -8,14 +8,16 @@ from msgspec.structs import replace
 from rollwatch.processors import events
 from rollwatch.processors.assembly import items
 from rollwatch.processors.assembly.attempts import Assembly, Attempts
+from rollwatch.processors.assembly.batching import unbatched
 from rollwatch.processors.assembly.records import REPEATED
 from rollwatch.processors.assembly.reprints import Reprinting
 from rollwatch.processors.assembly.rows import Rows
 from rollwatch.processors.assembly.writers import StreamInfo
+from rollwatch.processors.events import Event
 from rollwatch.processors.masking import masked_fields
 
 _BUSY = events.Busy()
-_NEVER_REPRINTED = events.Error, events.LastLines, events.Observation, items.Reprint, items.TimeRange
+_NEVER_REPRINTED = events.Error, events.LastLines, events.Observation, items.Reprint, items.Rows, items.TimeRange
 
 
 class Assembler:
@@ -28,6 +30,7 @@ class Assembler:
         self.rows = Rows(state, streams, meanings, self.attempts, self._events)
         self._handlers: dict[type, Callable[[int, Any], None]] = {
             items.Row: self._row,
+            items.Rows: self._batch,
             items.Bar: self._bar,
             items.Wiped: self._wiped,
             items.Started: self._started,
@@ -47,15 +50,11 @@ class Assembler:
         }
 
     def add(self, stream: int, item: items.Item) -> None:
-        if isinstance(item, items.Rows):
-            rest = item.rank, item.size_bytes, item.meanings, item.is_certain
-            for number, fields in enumerate(item.fields.rows()):
-                self.add(stream, items.Row(item.format, fields, item.steps[number] if item.steps else None, *rest))
-        elif self._reprinting is not None and self._is_reprinted(stream, item, self._reprinting):
+        if self._reprinting is not None and self._is_reprinted(stream, item, self._reprinting):
             self._events += [REPEATED] if isinstance(item, items.Row) else []
         elif handler := self._handlers.get(type(item)):
             handler(stream, item)
-        elif isinstance(item, events.Event):
+        elif isinstance(item, Event):
             self._events.append(item)
 
     def flush(self) -> None:
@@ -75,6 +74,11 @@ class Assembler:
     def _row(self, stream: int, row: items.Row) -> None:
         fields = masked_fields(row.fields)
         self.rows.add(stream, row if fields is row.fields else replace(row, fields=fields))
+
+    def _batch(self, stream: int, batch: items.Rows) -> None:
+        if self._reprinting is not None or not self.rows.add_batch(stream, batch):
+            for item in unbatched([batch]):
+                self.add(stream, item)
 
     def _role_report(self, _: int, report: events.RewardBatch | events.Comparison) -> None:
         self._events.append(replace(report, fields=masked_fields(report.fields)))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct, field
 
 from rollwatch.processors import limits
-from rollwatch.processors.assembly.records import Records
+from rollwatch.processors.assembly.records import AttemptRecords
 from rollwatch.processors.assembly.steps import StepEstimator
 from rollwatch.processors.assembly.writers import KindState, StreamInfo, Writer
 from rollwatch.processors.events import Event, Restarted
@@ -13,7 +13,7 @@ from rollwatch.processors.events import Event, Restarted
 
 class Attempt(Struct):
     number: int = 1
-    records: Records = field(default_factory=Records)
+    records: AttemptRecords = field(default_factory=AttemptRecords)
     first_step: int | None = None
     previous_end: int = -1  # the last step of the attempt before
     streams_heard: list[int] = []  # those that have given it a record

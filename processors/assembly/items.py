@@ -8,7 +8,7 @@ from typing import Literal, final
 
 from msgspec import Struct
 
-from rollwatch.processors.batch import Batch
+from rollwatch.processors.batch import Columns
 from rollwatch.processors.events import Event, Fields
 
 Meanings = tuple[tuple[str, str], ...]  # pairs of a signal's name and the key that holds it
@@ -33,15 +33,19 @@ class Row(_Item, frozen=True):
 
 @final
 class Rows(_Item, frozen=True):
-    """Consecutive rows with the same keys. A row is a whole step, a part of one, an evaluation, or none of these."""
+    """A batch of rows that hold only numbers. `batching.py` makes it, and a format need not."""
 
     format: str
-    fields: Batch
-    steps: list[int] | None = None  # where the format has a place for them; a key such as `global_step` needs no help
+    fields: Columns
+    size: int
+    steps: list[int] | None = None
     rank: int | None = None
     size_bytes: int = 0  # of the latest
-    meanings: Meanings = ()  # keys that this format understands better than the shared tables do
-    is_certain: bool = False  # no model or reward function could have printed them
+    meanings: Meanings = ()
+    is_certain: bool = False
+    bar_steps: list[int] | None = None  # where a bar was wiped for each row, and then drawn again
+    bar_total: int | None = None
+    bar_step_seconds: float | None = None
 
 
 class Started(_Item, frozen=True):

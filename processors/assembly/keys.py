@@ -7,7 +7,9 @@ from typing import Any
 from msgspec import Struct
 
 from rollwatch.processors.assembly.items import Meanings, Row
+from rollwatch.processors.batch import Columns
 from rollwatch.processors.events import Fields, Signals
+from rollwatch.processors.limits import LARGEST_VALUE
 from rollwatch.processors.naming import derived, guesses, known
 from rollwatch.processors.naming.derived import Derivation
 from rollwatch.processors.naming.words import is_of_validation
@@ -29,7 +31,7 @@ class Layout(Struct, frozen=True):
     guessed: frozenset[str]  # the training signals whose keys we know only by their words
     derived: tuple[Derivation, ...]
     missing_in_validation: tuple[Derivation, ...]
-    eos_follows: bool  # to TRL a completion is clipped exactly when it does not end with EOS; verl's figure says less
+    implied: tuple[Derivation, ...]  # signals that follow from other signals
 
 
 @lru_cache(maxsize=256)
@@ -58,6 +60,7 @@ def layout_of(keys: tuple[str, ...], meanings: Meanings = ()) -> Layout:
     validation = guesses.validation_keys([key for key in of_validation if key not in spoken_for])
     validation |= known.validation_keys(of_validation)
     validation |= {name: [key] for name, key in given.items() if name in VALIDATION_SIGNALS}
+    derivations = tuple(one for one in derived.possible(derived.DERIVATIONS, by_short_name) if one.signal not in given)
     return Layout(
         step_key=step_key or guesses.step_key(keys),
         training=tuple(training.items()),
@@ -66,9 +69,9 @@ def layout_of(keys: tuple[str, ...], meanings: Meanings = ()) -> Layout:
         has_validation=bool(validation)
         or any(key.startswith(("eval_", "eval/", "val-", "val/")) for key in of_validation),
         guessed=frozenset(guessed),
-        derived=tuple(one for one in derived.possible(derived.DERIVATIONS, by_short_name) if one.signal not in given),
+        derived=derivations,
         missing_in_validation=derived.possible(derived.MISSING_IN_VALIDATION, by_short_name),
-        eos_follows="completions/clipped_ratio" in of_training and "eos" not in training,
+        implied=derived.implied({*training, *(one.signal for one in derivations)}, of_training),
     )
 
 
@@ -97,14 +100,30 @@ def training_signals(layout: Layout, fields: Fields) -> Signals:
     for derivation in layout.derived:
         if (value := _derive(derivation, fields)) is not None:
             signals[derivation.signal] = value
-    if (spread := signals.get("reward_std")) is not None:
-        if "tied" not in signals:
-            signals["all_tied"] = float(spread == 0)
-        elif spread < 1e-7:
-            signals["tied"] = 1.0  # float rounding can hold the trainer's own figure at 0
-    if layout.eos_follows and (clipped := signals["truncated"]) is not None:
-        signals["eos"] = 1 - clipped
+    for one in layout.implied:
+        if None not in (values := [signals.get(name) for name in one.keys]):
+            signals[one.signal] = one.compute(*values)
     return signals
+
+
+def signal_columns(layout: Layout, fields: Columns) -> Columns | None:
+    """Return the signals of a batch, or None unless each of them is a finite number in every row."""
+    keys = {*(key for _, key in layout.training), *(key for one in layout.derived for key in one.keys)}
+    numbers = {key: list(map(float, fields[key])) for key in keys}
+    if not all(map(_are_finite, numbers.values())):
+        return None
+    signals = {name: numbers[key] for name, key in layout.training}
+    for derivations, inputs in (layout.derived, numbers), (layout.implied, signals):
+        for one in derivations:
+            column: list[Any] = list(map(one.compute, *(inputs[key] for key in one.keys)))
+            if None in column or not _are_finite(column):
+                return None
+            signals[one.signal] = column
+    return signals
+
+
+def _are_finite(values: list[float]) -> bool:
+    return math.hypot(*values) < LARGEST_VALUE
 
 
 def validation_signals(layout: Layout, fields: Fields) -> Signals:

@@ -6,11 +6,12 @@ from msgspec import Struct
 
 from rollwatch.processors.assembly.items import Meanings, Row
 from rollwatch.processors.assembly.keys import Layout, layout_of, training_signals
-from rollwatch.processors.events import Amendment, Event, Extra, Fields, Record, Signals, Skipped
+from rollwatch.processors.batch import row_of
+from rollwatch.processors.events import Amendment, Event, Extra, Fields, Record, Records, Signals, Skipped
 
 REPEATED = Skipped("repeated")
 _ABSENT = object()
-_RECENT_RECORDS = 64  # ranks wait for each other at every step, and a trainer lags its sampler by a few
+RECENT_RECORDS = 64  # ranks wait for each other at every step, and a trainer lags its sampler by a few
 
 
 class Recent(Struct, array_like=True, gc=False):
@@ -20,7 +21,7 @@ class Recent(Struct, array_like=True, gc=False):
     kind: str = ""  # which copy of the training made it
 
 
-class Records(Struct):
+class AttemptRecords(Struct):
     count: int = 0
     recent: list[Recent] = []
     is_estimated: bool = False  # the latest record's step
@@ -66,9 +67,19 @@ class Records(Struct):
         self.count, self.is_estimated, self.is_split = self.count + 1, estimated, is_split
         self.fields, self.signals, self.meanings = fields, signals, row.meanings
         self.recent.append(place)
-        if len(self.recent) > _RECENT_RECORDS:
+        if len(self.recent) > RECENT_RECORDS:
             del self.recent[0]
         events.append(Record(place.step, estimated, signals, fields, row.size_bytes, not self.awaited, predates_error))
+
+    def is_whole_row(self, keys: list[str]) -> bool:
+        """Whether the latest record was one row with these keys, and nothing waits for the next."""
+        return not (self.is_split or self.awaited or self.early) and list(self.fields) == keys
+
+    def add_batch(self, batch: Records, latest: list[Recent], events: list[Event]) -> None:
+        self.count, self.is_estimated = self.count + len(batch.steps), batch.estimated
+        self.fields, self.signals = row_of(batch.fields, -1), row_of(batch.signals, -1)
+        self.recent = [*self.recent, *latest][-RECENT_RECORDS:]
+        events.append(batch)
 
     def amend_latest(self, row: Row, rank: int, events: list[Event]) -> None:
         """Add a row to the latest record. Of two values for one key, a NaN stands, and else the lower rank's."""

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from rollwatch.processors.assembly.items import Row
 from rollwatch.processors.assembly.keys import as_number
-from rollwatch.processors.assembly.records import Records
+from rollwatch.processors.assembly.records import AttemptRecords
 
 
 class Reprinting(Struct):
@@ -13,7 +13,7 @@ class Reprinting(Struct):
     rows: int = 0
     step: int = -1
 
-    def takes(self, row: Row, step: int | None, records: Records) -> bool:
+    def takes(self, row: Row, step: int | None, records: AttemptRecords) -> bool:
         """Whether a training row is the next of the reprint. If not, the reprint is over."""
         lately, epoch = records.recent[-self.lines :], as_number(row.fields.get("epoch"))
         self.rows += 1

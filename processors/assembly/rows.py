@@ -4,16 +4,27 @@ Every row that adds nothing is counted: as `repeated` if its step is known, and 
 """
 
 from collections.abc import Sequence
+from operator import le, lt
 
 from msgspec.structs import replace
 
+from rollwatch.processors.assembly import items
 from rollwatch.processors.assembly.attempts import Assembly, Attempts
 from rollwatch.processors.assembly.copies import Copies
 from rollwatch.processors.assembly.items import Meanings, Row
-from rollwatch.processors.assembly.keys import Layout, as_number, layout_of, step_of, validation_signals
-from rollwatch.processors.assembly.records import REPEATED, Recent
+from rollwatch.processors.assembly.keys import (
+    Layout,
+    as_number,
+    as_step,
+    layout_of,
+    signal_columns,
+    step_of,
+    validation_signals,
+)
+from rollwatch.processors.assembly.records import RECENT_RECORDS, REPEATED, Recent
 from rollwatch.processors.assembly.writers import SAME_MOMENT_SECONDS, StreamInfo, Writer
-from rollwatch.processors.events import Event, Extra, Fields, Recognised, Skipped, Validation
+from rollwatch.processors.batch import row_of
+from rollwatch.processors.events import Event, Extra, Fields, Recognised, Records, Skipped, Validation
 
 _STRAY = Skipped("stray")
 _NAMELESS_LAG_RECORDS = 3  # how far a rank with no prefix may lag before it looks like a restart
@@ -62,11 +73,63 @@ class Rows:
         if layout.has_validation and self._copies.gives_validations(stream):
             self._add_validation(row, layout, step)
 
+    def add_batch(self, stream: int, batch: items.Rows) -> bool:
+        """Make records of a batch that only goes on from the latest record. Otherwise do nothing, and return False."""
+        attempt, writer, fields = self._state.attempt, self._attempts.writer(stream, batch.rank), batch.fields
+        records, layout = attempt.records, layout_of(tuple(fields), batch.meanings + self._meanings)
+        is_in_stride = (
+            len(self._streams) == 1
+            and writer.rows == records.count > 0
+            and records.is_whole_row(list(fields))
+            and batch.format == self._state.format
+            and not (attempt.has_ended or writer.doubtful or writer.owes_restart or layout.has_validation)
+        )
+        if not (is_in_stride and (signals := signal_columns(layout, fields))):
+            return False
+        own_steps = batch.steps or (fields[layout.step_key] if layout.step_key else None)
+        steps = (
+            self._numbered_steps(writer, batch, layout, own_steps) if own_steps else self._counted_steps(writer, batch)
+        )
+        if steps is None:
+            return False
+        epochs = [None] * batch.size if own_steps else fields["epoch"]
+        places = zip(steps[-RECENT_RECORDS:], epochs[-RECENT_RECORDS:], strict=True)
+        rank, kind = self._rank(stream, batch), self._streams[stream].kind
+        event = Records(steps, not own_steps, signals, fields, batch.size_bytes, is_at_the_bar=bool(batch.bar_steps))
+        records.add_batch(event, [Recent(step, rank, epoch, kind) for step, epoch in places], self._events)
+        writer.rows = records.count
+        return True
+
     def settle_doubts(self) -> None:
-        """No rank has gone on to show that it merely lagged."""
+        """Begin a new attempt for each writer whose step went back, now that no rank has shown that it only lagged."""
         for (stream, _), writer in list(self._state.writers.items()):
             if writer.doubtful:
                 self._restart_with_doubtful(stream, writer)
+
+    def _numbered_steps(
+        self, writer: Writer, batch: items.Rows, layout: Layout, own: Sequence[float]
+    ) -> list[int] | None:
+        """Take a batch's own steps, if each comes after the one before."""
+        records, last = self._state.attempt.records, as_step(own[-1])
+        if batch.bar_steps or last is None or writer.step != records.step or not _rises([records.step, *own]):
+            return None
+        if not _rises([records.step, *(steps := list(map(int, own)))]):
+            return None
+        for step in steps[-2:]:
+            self._steps.place(step)
+        writer.reach(last, layout.defining)
+        records.reach(last, layout.defining)
+        return steps
+
+    def _counted_steps(self, writer: Writer, batch: items.Rows) -> list[int] | None:
+        """Work out the steps of a batch that has none, if its epoch never goes back."""
+        epochs = batch.fields.get("epoch")
+        if epochs is None or writer.epoch is None or not all(map(le, [writer.epoch, *epochs], epochs)):
+            return None
+        steps = self._steps.estimate_batch(epochs, batch.bar_steps, batch.bar_total)
+        for number in (-2, -1) if steps else ():
+            writer.count(row_of(batch.fields, number), epochs[number])
+        return steps
 
     def _is_beside_a_trainer(self, stream: int) -> bool:
         """A reward function may log its own figures to stderr, while a known trainer gives the records on stdout."""
@@ -260,10 +323,14 @@ class Rows:
         self._recognise(row.format)
         self._events.append(Validation(at, validation_signals(layout, row.fields), row.fields))
 
-    def _rank(self, stream: int, row: Row) -> int:
+    def _rank(self, stream: int, row: Row | items.Rows) -> int:
         return (self._streams[stream].rank if row.rank is None else row.rank) or 0
 
     def _recognise(self, format_name: str) -> None:
         if format_name != self._state.format:
             self._state.format = format_name
             self._events.append(Recognised(format_name))
+
+
+def _rises(values: Sequence[float]) -> bool:
+    return all(map(lt, values, values[1:]))

@@ -118,6 +118,24 @@ class StepEstimator(Struct):
         self.last, self.burst, self.resume_scale = step, None, None
         return step, step != hint
 
+    def estimate_batch(self, epochs: list[float], bar_steps: list[int] | None, total: int | None) -> list[int] | None:
+        """Return the steps of many records, or None if the bar that they were drawn at has not been keeping pace."""
+        if self.hint is not None or self.logged_steps or self.wiped:
+            return None
+        if bar_steps is None:
+            return [self.estimate(epoch)[0] for epoch in epochs]
+        if (
+            self.comes_in_bursts
+            or self.titled
+            or self.burst
+            or total != self.total
+            or not self.last == self.bar < bar_steps[0]
+        ):
+            return None
+        before_last, self.last = bar_steps[-2:]
+        self.bar, self.cadence, self.bars_at_records = self.last, self.last - before_last, (before_last, self.last)
+        return bar_steps
+
     def place(self, step: int) -> None:
         """A record has given its own step."""
         self.cadence = step - self.last if 0 < self.last < step else self.cadence

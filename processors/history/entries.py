@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 from msgspec import Struct
 
 from rollwatch.processors import limits
-from rollwatch.processors.batch import Batch, Steps
+from rollwatch.processors.batch import Columns, rows_of
 from rollwatch.processors.events import Fields
 
 if TYPE_CHECKING:
@@ -38,6 +38,23 @@ class Entry(Struct, gc=False):
     step: int
     fields: Fields
     signals: dict[str, Any]
+
+
+class Entries(Struct, gc=False):
+    """A batch of new rows."""
+
+    table: Table
+    number: int  # of the first
+    attempt: int
+    steps: list[int]
+    fields: Columns
+    signals: Columns
+
+    def one_by_one(self) -> Iterator[Entry]:
+        rows = zip(
+            self.steps, rows_of(self.fields, len(self.steps)), rows_of(self.signals, len(self.steps)), strict=True
+        )
+        return (Entry(self.table, number, self.attempt, *row) for number, row in enumerate(rows, self.number))
 
 
 class Column(Struct, frozen=True):
@@ -83,7 +100,7 @@ class Recorder:
     """Numbers the rows, and holds them to the limits. Its owner takes `entries` away, and stores them."""
 
     def __init__(self, contents: Contents, skipped: dict[str, int], *, is_on: bool) -> None:
-        self.entries: list[Entry] = []
+        self.entries: list[Entry | Entries] = []
         self._contents, self._skipped, self._is_on = contents, skipped, is_on
         self._numeric_keys = {key for key, is_numeric in contents.keys.items() if is_numeric}
 
@@ -92,10 +109,16 @@ class Recorder:
         rows[table] = rows.get(table, 0) + 1
         self.amend(table, 0, attempt, step, fields, signals)
 
-    def add_batch(self, table: Table, attempt: int, steps: Steps, fields: Batch, signals: Batch) -> None:
+    def add_batch(self, table: Table, attempt: int, steps: list[int], fields: Columns, signals: Columns) -> None:
         """Add a row for each step."""
-        for step, its_fields, its_signals in zip(steps.tolist(), fields.rows(), signals.rows(), strict=True):
-            self.add(table, attempt, step, its_fields, its_signals)
+        rows = self._contents.rows
+        batch = Entries(table, rows.get(table, 0) + 1, attempt, steps, fields, signals)
+        if self._numeric_keys.issuperset(fields) and batch.number + len(steps) <= limits.HISTORY_ROWS:
+            rows[table] = batch.number + len(steps) - 1
+            self.entries += [batch] * self._is_on
+        else:
+            for one in batch.one_by_one():
+                self.add(table, attempt, one.step, one.fields, one.signals)
 
     def amend(self, table: Table, back: int, attempt: int, step: int, fields: Fields, signals: dict[str, Any]) -> None:
         """Add to the row that lies `back` rows before the latest."""

@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import get_args
 
+from rollwatch.processors.events import Records
 from rollwatch.processors.incidents.alerts import RESTART_GRACE_RECORDS, SEVERITY_RANK, Alert, Ending, Finding
+from rollwatch.processors.incidents.bands import CalmBands
 from rollwatch.processors.incidents.resume import spares_weights
 from rollwatch.processors.rules.base import Rule, Topic
 from rollwatch.processors.state import RunState
@@ -12,8 +14,6 @@ from rollwatch.processors.vocabulary import COMPONENT_PREFIX
 
 _RELAPSE_PATIENCE = 4  # each relapse makes an alert wait this many times as long before it resolves
 _MOST_RELAPSES = 3
-_SETTLED_RECORDS = 100
-_SETTLED_EVERY = 16
 
 OnRuleError = Callable[[str, Exception], None]
 
@@ -26,6 +26,7 @@ class Judge:
         self._firing = state.book.firing()
         self._applicable: dict[Topic, list[tuple[str, Rule]]] = {}
         self._signal_count = -1
+        self._calm: CalmBands | None = None
         self._lingering = state.book.lingering()
         for key in self._firing.keys() - self._rules.keys():
             self._close(key, "rule_disabled")
@@ -35,14 +36,37 @@ class Judge:
         return bool(self._firing)
 
     def consider(self, topic: Topic) -> None:
-        state, firing = self._state, self._firing
-        if len(state.signals.series) != self._signal_count:
+        """Have every rule of a topic look at the run."""
+        if len(self._state.signals.series) != self._signal_count:
             self._find_applicable()
-        for key, rule in self._applicable[topic]:
+        self._check(self._applicable[topic])
+
+    def consider_record(self) -> None:
+        """Have those rules look at the latest record that are firing, or whose calm band it has left."""
+        roused = self._bands().roused()
+        if roused or self._firing or self._lingering:
+            self._check(
+                [(key, rule) for key, rule in self._applicable["record"] if key in roused or key in self._firing]
+            )
+
+    def add_calm_rows(self, batch: Records, start: int) -> int:
+        """Add a batch's rows to the signals through the first that a rule must look at. Return the next row."""
+        return start if self._firing or self._lingering else self._bands().add_calm_rows(batch, start, len(batch.steps))
+
+    def forget_bands(self) -> None:
+        self._calm = None
+
+    def _bands(self) -> CalmBands:
+        if len(self._state.signals.series) != self._signal_count:
+            self._find_applicable()
+        if self._calm is None:
+            self._calm = CalmBands(self._state, self._applicable["record"])
+        return self._calm
+
+    def _check(self, rules: list[tuple[str, Rule]]) -> None:
+        state, firing = self._state, self._firing
+        for key, rule in rules:
             alert = firing.get(key) if firing else None
-            if alert is not None and topic == "record" and self._can_wait(alert):
-                alert.last_seen = state.observations()
-                continue
             try:
                 finding = rule.check(state, alert)
             except Exception as error:
@@ -72,12 +96,6 @@ class Judge:
             self._state.book.end(incident, ending)
         self._lingering = []
 
-    def _can_wait(self, alert: Alert) -> bool:
-        """A critical alert that has long held cannot get worse, so a dead run need not be looked at on every record."""
-        records = self._state.life.records
-        is_settled = alert.severity == "critical" and records - alert.record > _SETTLED_RECORDS
-        return is_settled and alert.last_seen >= records - 1 and records % _SETTLED_EVERY != 0
-
     def _is_over(self, alert: Alert) -> bool:
         quiet, needed = self._state.observations() - alert.last_seen, self._rules[alert.key].clear_records
         if quiet < needed:
@@ -88,7 +106,7 @@ class Judge:
     def _find_applicable(self) -> None:
         logged = {"reward" if name.startswith(COMPONENT_PREFIX) else name for name in self._state.signals.series}
         self._applicable = _by_topic(tuple(self._rules.values()), frozenset(logged))
-        self._signal_count = len(self._state.signals.series)
+        self._signal_count, self._calm = len(self._state.signals.series), None
 
     def _uphold(self, key: str, finding: Finding, alert: Alert | None) -> None:
         state, rule = self._state, self._rules[key]

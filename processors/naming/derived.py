@@ -1,10 +1,11 @@
 """Signals that a trainer does not log, but that follow from keys that it does."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from msgspec import Struct
 
+_NO_SPREAD = 1e-7
 _SAMPLER_AGREES = 0.1  # mean difference of log-probabilities; healthy runs show about 0.01
 
 
@@ -49,6 +50,15 @@ MISSING_IN_VALIDATION = (
 )
 
 
+_ALL_TIED = Derivation("all_tied", ("reward_std",), lambda spread: float(spread == 0))
+# Float rounding can hold the trainer's own figure at 0.
+_TIED_WITHOUT_SPREAD = Derivation(
+    "tied", ("tied", "reward_std"), lambda tied, spread: 1.0 if spread < _NO_SPREAD else tied
+)
+# To TRL a completion is clipped exactly when it does not end with EOS; verl's figure says less.
+_EOS_UNLESS_CLIPPED = Derivation("eos", ("truncated",), lambda clipped: 1 - clipped)
+
+
 def possible(derivations: tuple[Derivation, ...], by_short_name: dict[str, str]) -> tuple[Derivation, ...]:
     """Those whose keys are all there, with the keys as the log spells them."""
     return tuple(
@@ -56,3 +66,13 @@ def possible(derivations: tuple[Derivation, ...], by_short_name: dict[str, str])
         for one in derivations
         if all(key in by_short_name for key in one.keys)
     )
+
+
+def implied(signals: Collection[str], short_names: Collection[str]) -> tuple[Derivation, ...]:
+    """Return how further signals follow from these. Their `keys` are names of signals, whose values may be NaN."""
+    found = []
+    if "reward_std" in signals:
+        found.append(_TIED_WITHOUT_SPREAD if "tied" in signals else _ALL_TIED)
+    if "completions/clipped_ratio" in short_names and "eos" not in signals:
+        found.append(_EOS_UNLESS_CLIPPED)
+    return tuple(found)

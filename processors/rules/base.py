@@ -1,11 +1,13 @@
 """The contract of a rule. An instance is the rule's settings, and it keeps no state of its own."""
 
+import math
 from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
 from rollwatch.processors.incidents.alerts import Alert, Finding, Grouping, Severity
 from rollwatch.processors.state import RunState
+from rollwatch.processors.windows.series import Series
 
 Topic = Literal["record", "probe", "sample", "routing", "reward_batch", "validation", "row", "life"]
 
@@ -15,11 +17,30 @@ Factor = Annotated[float, Meta(gt=1)]
 Records = Annotated[int, Meta(ge=1, le=100)]
 
 
+Band = tuple[float, float]  # a value is calm if it lies strictly between the two
+
+ALWAYS_CALM: Band = (-math.inf, math.inf)
+NEVER_CALM: Band = (math.inf, -math.inf)
+
+
+def above(line: float) -> Band:
+    return line, math.inf
+
+
+def below(line: float) -> Band:
+    return -math.inf, line
+
+
+def away_from_zero(series: Series) -> Band:
+    return above(0) if series.values[-1] > 0 else below(0)
+
+
 class Rule(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     name: ClassVar[str]
     case: ClassVar[str] = ""  # tells apart two checks that share a name and may fire at once
     fires_when: ClassVar[str]
     needs: ClassVar[tuple[str, ...]]  # any one of these signals will do; none means that it always applies
+    also_reads: ClassVar[tuple[str, ...]] = ()  # further signals that have a calm band
     advice: ClassVar[str]
     topics: ClassVar[tuple[Topic, ...]] = ("record",)
     grouping: ClassVar[Grouping] = "symptom"
@@ -31,6 +52,18 @@ class Rule(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     enabled: bool = True
     severity: Severity | None = None  # replaces the rule's own choice between warning and critical
 
+    def calm_band(self, run: RunState, name: str, series: Series) -> Band:
+        """Return the values of one needed signal between which the rule, unless it is firing, has nothing to find.
+
+        The band must hold until a value leaves it or the signal's trend is reviewed. It only saves time, so a rule
+        that says nothing here looks at every record.
+        """
+        return NEVER_CALM
+
+    def is_roused(self, series: Series) -> bool:
+        """Whether a signal that has left its band is worth a look. It may read nothing else of the run."""
+        return True
+
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
-        """What is wrong now, if anything. This runs on every record, so rule out the healthy case first."""
+        """Return what is wrong now, if anything."""
         raise NotImplementedError

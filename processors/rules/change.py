@@ -70,6 +70,20 @@ def find_change(series: Series, line: float, sigmas: float = SIGMAS) -> Change |
     return None
 
 
+def may_have_changed(series: Series, sigmas: float = SIGMAS) -> bool:
+    """Whether the latest values are low enough for `find_change` to find anything, wherever the line is drawn."""
+    if (trend := series.trend) is None or (best := trend.best) is None:
+        return False
+    count, heights = series.count, trend.scale.heights(series.values[-_SPANS[-1][0] :])
+    assured, doubt = best.height - best.luck(count), sigmas * best.noise
+    for span, every in _SPANS:
+        if span + best.count > count:
+            break
+        if not count % every and assured - sum(heights[-span:]) / span > doubt * math.sqrt(1 / span + 1 / best.count):
+            return True
+    return count % _BLOCKS_EVERY == 0
+
+
 def follow_change(series: Series, before: float, line: float, onset_step: int | None) -> Change | None:
     """A change that was found earlier, as it stands now. It is over once the signal is halfway back from `line`."""
     trend = series.trend

@@ -1,8 +1,8 @@
 """Rules about progress that is lost: within an attempt, and from one attempt to the next."""
 
 from rollwatch.processors.incidents.alerts import Alert, Finding, Severity
-from rollwatch.processors.rules.base import Rule, Share
-from rollwatch.processors.rules.change import SIGMAS, Change, find_change, follow_change
+from rollwatch.processors.rules.base import ALWAYS_CALM, NEVER_CALM, Band, Rule, Share, above
+from rollwatch.processors.rules.change import SIGMAS, Change, find_change, follow_change, may_have_changed
 from rollwatch.processors.rules.progress import (
     fall_that_matters,
     gain_of,
@@ -34,6 +34,20 @@ class RewardCollapse(Rule, frozen=True):
 
     fall: Share = 0.4
 
+    def calm_band(self, run: RunState, name: str, series: Series) -> Band:
+        if series.trend is None or (best := series.trend.best) is None:
+            return ALWAYS_CALM
+        is_component = name != "reward" and run.signals.get("reward") is not None
+        spread = run.signals.get("reward_std")
+        least = _SMALL_FALL * (1 + is_component) * spread.opening if spread and spread.has_opened else 0.0
+        return above(best.height - max(self._own_margin(series, is_component=is_component), least))
+
+    def is_roused(self, series: Series) -> bool:
+        """Even a slow fall has its latest two values low every so often, so the other records can be skipped."""
+        best = series.trend.best if series.trend else None
+        is_low = best is not None and max(series.values[-2:]) < best.height - best.noise / 2
+        return is_low and may_have_changed(series, _SIGMAS_AFTER_A_GAIN)
+
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
         signals = run.signals
         if firing and firing.subject and firing.baseline is not None and firing.subject != "reward":
@@ -50,13 +64,9 @@ class RewardCollapse(Rule, frozen=True):
         series = run.signals.series.get(name)
         if series is None or (trend := series.trend) is None or (best := trend.best) is None:
             return None
-        # Even a slow fall has its latest two values low every so often, so the other records can be skipped.
-        near_best = best.height - best.noise / 2
-        if series.values[-1] >= near_best or series.values[-2] >= near_best:
+        if not self.is_roused(series):
             return None
         latest = series.values[-1]
-        if latest >= best.height - _SMALL_FALL * (spread.opening if (spread := run.signals.get("reward_std")) else 0):
-            return None
         if latest >= (line := best.height - self._margin(run, name)):
             return None
         change = find_change(series, line, self._sigmas(series, name))
@@ -80,13 +90,18 @@ class RewardCollapse(Rule, frozen=True):
     def _margin(self, run: RunState, name: str) -> float:
         """A component must fall by enough to matter to the total, and for itself by more, as it may be traded away."""
         series, total = run.signals[name], run.signals.get("reward")
-        assert series.trend is not None and series.trend.best is not None
-        margin, least = fall_that_matters(series, self.fall), _SMALL_FALL * sample_spread(run)
+        least = _SMALL_FALL * sample_spread(run)
         if name != "reward" and total is not None:
-            return max(2 * margin, 2 * least, self.fall * gain_of(total))
+            return max(self._own_margin(series, is_component=True), 2 * least, self.fall * gain_of(total))
+        return max(self._own_margin(series, is_component=False), least)
+
+    def _own_margin(self, series: Series, *, is_component: bool) -> float:
+        assert series.trend is not None and series.trend.best is not None
+        margin = fall_that_matters(series, self.fall)
+        if is_component:
+            return 2 * margin
         # A quick start can be most of the gain, so in a calm run half the usual share is reason to warn.
-        plain = max(fall_that_matters(series, self.fall / 2), _PLAIN_FALL_ALONE * series.trend.best.noise)
-        return max(min(margin, plain), least)
+        return min(margin, max(fall_that_matters(series, self.fall / 2), _PLAIN_FALL_ALONE * series.trend.best.noise))
 
     def _finding(self, run: RunState, name: str, change: Change) -> Finding:
         fall = change.before - change.after
@@ -123,6 +138,12 @@ class ResumeRegression(Rule, frozen=True):
 
     fall: Share = 0.5
 
+    def calm_band(self, run: RunState, name: str, series: Series) -> Band:
+        is_early = series.count < _RESUME_RECORDS.stop and name in self.needs
+        return (
+            NEVER_CALM if is_early and series.trend and len(series.trend.before(series.steps[0])) >= 3 else ALWAYS_CALM
+        )
+
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
         if run.life.attempt == 1:
             return None
@@ -144,7 +165,7 @@ class ResumeRegression(Rule, frozen=True):
     def _setback(self, series: Series) -> Change | None:
         assert series.trend is not None
         scale, resumed_at = series.trend.scale, series.steps[0]
-        earlier = [level for level in series.trend.earlier if level.first_step < resumed_at]
+        earlier = series.trend.before(resumed_at)
         if len(earlier) < 3:
             return None  # it began again from scratch, or had no time to learn
         start, saved = earlier[0], Level.pooled(earlier[-2:])

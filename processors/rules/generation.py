@@ -3,7 +3,16 @@
 from msgspec.structs import replace
 
 from rollwatch.processors.incidents.alerts import Alert, Finding, Severity
-from rollwatch.processors.rules.base import Positive, Records, Rule, Share
+from rollwatch.processors.rules.base import (
+    ALWAYS_CALM,
+    Band,
+    Positive,
+    Records,
+    Rule,
+    Share,
+    above,
+    below,
+)
 from rollwatch.processors.rules.change import best_of, watch
 from rollwatch.processors.rules.progress import has_small_batches, reward_trend
 from rollwatch.processors.rules.streaks import KNOWN_PAST, Streak, baseline, trailing
@@ -23,11 +32,15 @@ class EosCollapse(Rule, frozen=True):
     name = "eos_collapse"
     fires_when = "Answers fall to EOS alone or a few tokens, or most are one token or a bracket and EOS."
     needs = ("length", "one_token")
+    also_reads = ("bracket_then_eos",)
     advice = "Check the length penalty, the reward for an empty answer, and EOS handling."
     topics = ("record", "probe")
 
     tokens: Positive = 3.5
     share: Share = 0.5
+
+    def calm_band(self, run: RunState, name: str, series: Series) -> Band:
+        return above(self.tokens) if name == "length" else below(self.share / 2)
 
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
         return self._from_probes(run, firing) or self._from_length(run, firing)
@@ -100,6 +113,9 @@ class LengthCollapse(Rule, frozen=True):
 
     share: Share = 0.25
 
+    def calm_band(self, run: RunState, name: str, series: Series) -> Band:
+        return ALWAYS_CALM if (usual := best_of(series)) is None else above(self.share * usual)
+
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
         length, unit = run.signals.get("length"), "token"
         if length is None:
@@ -127,6 +143,9 @@ class ToolUseCollapse(Rule, frozen=True):
 
     share: Share = 0.15
 
+    def calm_band(self, run: RunState, name: str, series: Series) -> Band:
+        return ALWAYS_CALM if (usual := best_of(series)) is None else above(max(_NO_TOOL_LEVELS) + self.share * usual)
+
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
         calls = run.signals.get("tool_calls")
         if calls is None or (usual := best_of(calls)) is None:
@@ -151,6 +170,11 @@ class Truncation(Rule, frozen=True):
 
     share: Share = 0.8
     rise: Share = 0.3
+
+    def calm_band(self, run: RunState, name: str, series: Series) -> Band:
+        if name == "truncated":
+            return below(min(self.rise, self.share))
+        return ALWAYS_CALM if run.signals.get("truncated") else below(series.high())
 
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
         truncated = run.signals.get("truncated")
@@ -249,6 +273,9 @@ class Repetition(Rule, frozen=True):
     topics = ("record", "probe", "sample")
 
     share: Share = 0.5
+
+    def calm_band(self, run: RunState, name: str, series: Series) -> Band:
+        return below(self.share)
 
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
         limit = self.share / 2 if firing else self.share

@@ -1,11 +1,22 @@
 """Rules about losses that measure progress: those of SFT, of DPO and its kin, and of PPO's value model."""
 
 from rollwatch.processors.incidents.alerts import Alert, Finding, Severity
-from rollwatch.processors.rules.base import Factor, Positive, Records, Rule
+from rollwatch.processors.rules.base import (
+    ALWAYS_CALM,
+    Band,
+    Factor,
+    Positive,
+    Records,
+    Rule,
+    above,
+    away_from_zero,
+    below,
+)
 from rollwatch.processors.rules.change import best_of, start_of, watch
 from rollwatch.processors.rules.progress import is_supervised, reward_trend
 from rollwatch.processors.rules.streaks import Streak, trailing
 from rollwatch.processors.state import RunState
+from rollwatch.processors.windows.series import Series
 from rollwatch.processors.wording import number
 
 _FAR_WORSE = 4.0  # times the best loss, which matters however high the loss began
@@ -21,6 +32,9 @@ class LossDivergence(Rule, frozen=True):
     advice = "Resume from before the onset with a lower learning rate, and check the clipping and the data there."
 
     factor: Factor = 1.5
+
+    def calm_band(self, run: RunState, name: str, series: Series) -> Band:
+        return ALWAYS_CALM if (best := best_of(series)) is None else below(self.factor * best)
 
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
         loss = run.signals.series.get("loss")
@@ -54,6 +68,9 @@ class LossZero(Rule, frozen=True):
 
     records: Records = 8
 
+    def calm_band(self, run: RunState, name: str, series: Series) -> Band:
+        return away_from_zero(series) if series.trend else ALWAYS_CALM
+
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
         loss = run.signals.get("loss")
         if loss is None or loss.values[-1] != 0 or not is_supervised(run):
@@ -82,6 +99,9 @@ class LikelihoodCollapse(Rule, frozen=True):
 
     drop: Positive = 10.0
 
+    def calm_band(self, run: RunState, name: str, series: Series) -> Band:
+        return above(-self.drop)
+
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
         chosen = run.signals.get("chosen_reward")
         if chosen is None or (chosen.values[-1] > -self.drop and not firing):
@@ -103,6 +123,9 @@ class ValueDivergence(Rule, frozen=True):
     advice = "Lower the critic's learning rate, and check the scale of the rewards and the value clipping."
 
     factor: Factor = 10.0
+
+    def calm_band(self, run: RunState, name: str, series: Series) -> Band:
+        return ALWAYS_CALM if (best := best_of(series)) is None else below(self.factor * best)
 
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
         loss = run.signals.get("value_loss")

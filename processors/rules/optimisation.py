@@ -5,13 +5,23 @@ from statistics import median
 from msgspec.structs import replace
 
 from rollwatch.processors.incidents.alerts import Alert, Finding
-from rollwatch.processors.rules.base import Positive, Records, Rule
+from rollwatch.processors.rules.base import (
+    ALWAYS_CALM,
+    NEVER_CALM,
+    Band,
+    Positive,
+    Records,
+    Rule,
+    above,
+    below,
+)
 from rollwatch.processors.rules.progress import reward_trend
 from rollwatch.processors.rules.streaks import KNOWN_PAST, baseline, trailing
 from rollwatch.processors.state import RunState
 from rollwatch.processors.windows.series import Series
 from rollwatch.processors.wording import number
 
+_ROOM_FOR_LOWS = 1.25
 _SPIKE_MEMORY_RECORDS = 50
 _ABSURD_KL = 1000.0  # too high for any run, even one that has never been lower
 _SPIKES_RECUR_RECORDS = 1000  # an unstable run spikes every few hundred records, from one cause
@@ -30,6 +40,9 @@ class NonFinite(Rule, frozen=True):
     grouping = "cause"
 
     within_records: Records = 20
+
+    def calm_band(self, run: RunState, name: str, series: Series) -> Band:
+        return ALWAYS_CALM
 
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
         for name, title in (("grad_norm", "The gradient norm"), ("loss", "The loss")):
@@ -51,6 +64,12 @@ class NonFinite(Rule, frozen=True):
         return None
 
 
+def _near_lowest(series: Series, factor: float, floor: float) -> Band:
+    """Return a band in which no value is both over `floor` and `factor` times another, even as new lows come."""
+    lowest = series.low() / _ROOM_FOR_LOWS
+    return (lowest, factor * lowest) if factor * lowest > floor else below(floor)
+
+
 def _entropy_per_token(run: RunState) -> Series | None:
     """verl can sum entropy over each answer, and then it grows with their length."""
     entropy, length = run.signals.get("entropy"), run.signals.get("length")
@@ -58,7 +77,7 @@ def _entropy_per_token(run: RunState) -> Series | None:
         return entropy
     pairs = zip(reversed(entropy.values), reversed(length.values), strict=False)
     values = [total / max(tokens, 1) for total, tokens in pairs][::-1]
-    return replace(entropy, values=values, opening=entropy.opening / max(length.opening, 1))
+    return replace(entropy, values=values, settled_opening=entropy.opening / max(length.opening, 1))
 
 
 class EntropyExplosion(Rule, frozen=True):
@@ -69,6 +88,9 @@ class EntropyExplosion(Rule, frozen=True):
 
     factor: Positive = 3.0
     rise: Positive = 0.5
+
+    def calm_band(self, run: RunState, name: str, series: Series) -> Band:
+        return NEVER_CALM if series.high() > _MOST_TOKEN_ENTROPY else _near_lowest(series, self.factor, self.rise)
 
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
         entropy = _entropy_per_token(run)
@@ -101,6 +123,9 @@ class EntropyCollapse(Rule, frozen=True):
     advice = "The policy has stopped exploring: consider a higher temperature, an entropy bonus or a KL penalty."
 
     floor: Positive = 0.01
+
+    def calm_band(self, run: RunState, name: str, series: Series) -> Band:
+        return above(self.floor)
 
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
         entropy = run.signals.get("entropy")
@@ -141,6 +166,9 @@ class KlBlowup(Rule, frozen=True):
 
     factor: Positive = 50.0
     floor: Positive = 2.0
+
+    def calm_band(self, run: RunState, name: str, series: Series) -> Band:
+        return NEVER_CALM if series.recent_gaps(KNOWN_PAST) else below(self.floor)
 
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
         kl = run.signals.series["kl"]
@@ -193,6 +221,12 @@ class GradientBurst(Rule, frozen=True):
     factor: Positive = 100.0
     spikes: Records = 3
 
+    def calm_band(self, run: RunState, name: str, series: Series) -> Band:
+        return _near_lowest(series, self.factor, 1.0)
+
+    def is_roused(self, series: Series) -> bool:
+        return max(series.values[-_SPIKE_MEMORY_RECORDS:]) > 10
+
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
         gradient = run.signals.get("grad_norm")
         if gradient is None or (gradient.values[-1] <= 1 and not firing):
@@ -220,6 +254,9 @@ class SamplerMismatch(Rule, frozen=True):
     gap: Positive = 0.01
     ratio: Positive = 2.0
     records: Records = 5
+
+    def calm_band(self, run: RunState, name: str, series: Series) -> Band:
+        return below(self.gap) if name == "sampler_gap" else (1 / self.ratio, self.ratio)
 
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
         needed = 1 if firing else self.records

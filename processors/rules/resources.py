@@ -3,10 +3,11 @@
 from typing import ClassVar
 
 from rollwatch.processors.incidents.alerts import Alert, Finding
-from rollwatch.processors.rules.base import Factor, Rule
+from rollwatch.processors.rules.base import ALWAYS_CALM, Band, Factor, Rule, below
 from rollwatch.processors.rules.change import best_of, keeps_worsening, watch
 from rollwatch.processors.rules.streaks import KNOWN_PAST
 from rollwatch.processors.state import RunState
+from rollwatch.processors.windows.series import Series
 from rollwatch.processors.wording import number
 
 
@@ -19,6 +20,9 @@ class _Climb(Rule, frozen=True):
     least: ClassVar[float] = 2.0  # any less counts as this: a second round, gigabyte or second is routine
 
     factor: Factor = 2.5
+
+    def calm_band(self, run: RunState, name: str, series: Series) -> Band:
+        return ALWAYS_CALM if (best := best_of(series)) is None else below(self.factor * max(best, self.least))
 
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
         series = run.signals.get(self.needs[0])

@@ -1,7 +1,15 @@
 """Rules about what the reward functions return."""
 
 from rollwatch.processors.incidents.alerts import Alert, Finding
-from rollwatch.processors.rules.base import Records, Rule, Share
+from rollwatch.processors.rules.base import (
+    ALWAYS_CALM,
+    Band,
+    Records,
+    Rule,
+    Share,
+    away_from_zero,
+    below,
+)
 from rollwatch.processors.rules.change import best_of
 from rollwatch.processors.rules.progress import harms_the_run, is_distillation, patience
 from rollwatch.processors.rules.streaks import KNOWN_PAST, Streak, rate_of, trailing
@@ -38,6 +46,9 @@ class RewardMissing(Rule, frozen=True):
 
     records: Records = 3
     rollout_share: Share = 0.25
+
+    def calm_band(self, run: RunState, name: str, series: Series) -> Band:
+        return below(self.rollout_share) if name in _ROLLOUT_SHARES else ALWAYS_CALM
 
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
         series = run.signals.series
@@ -88,6 +99,9 @@ class RewardZero(Rule, frozen=True):
     warning_records: Records = 16
     critical_records: Records = 40
     component_records: Records = 30
+
+    def calm_band(self, run: RunState, name: str, series: Series) -> Band:
+        return away_from_zero(series)
 
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
         for name in run.signals.rewards or ("batch_reward",):

@@ -3,7 +3,7 @@
 from functools import partial
 
 from rollwatch.processors.incidents.alerts import Alert, Finding
-from rollwatch.processors.rules.base import Records, Rule
+from rollwatch.processors.rules.base import Band, Records, Rule, away_from_zero, below
 from rollwatch.processors.rules.progress import is_distillation, patience
 from rollwatch.processors.rules.streaks import Streak, trailing
 from rollwatch.processors.state import RunState
@@ -27,6 +27,12 @@ class NoSignal(Rule, frozen=True):
 
     warning_records: Records = 16
     critical_records: Records = 40
+
+    def calm_band(self, run: RunState, name: str, series: Series) -> Band:
+        return away_from_zero(series) if name == "grad_norm" else below(_NEARLY_ALL)
+
+    def is_roused(self, series: Series) -> bool:
+        return _is_mostly_tied(series) or not any(series.values[-3:])
 
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
         signals = run.signals

@@ -23,7 +23,7 @@ class Series(Struct):
     weights: list[float] = []  # batch sizes, for shares that came as counts
     count: int = 0
     due: int = 0  # the count at which the fields below are next brought up to date; `add` is the hottest path
-    opening: float = 0.0  # mean of the first few values
+    settled_opening: float | None = None
     trend: Trend | None = None  # only for the signals that the change test is used on
     evicted_low: float = math.inf
     evicted_high: float = -math.inf
@@ -35,12 +35,34 @@ class Series(Struct):
     past: Summary = field(default_factory=Summary)
     outline: Outline | None = None
 
+    @property
+    def opening(self) -> float:
+        """The mean of the first few values."""
+        if self.settled_opening is not None:
+            return self.settled_opening
+        return sum(first := self.values[:_OPENING_VALUES]) / max(len(first), 1)
+
+    @property
+    def has_opened(self) -> bool:
+        """Whether `opening` is final."""
+        return self.count >= _OPENING_VALUES
+
     def add(self, value: float, step: int) -> None:
         self.values.append(value)
         self.steps.append(step)
         count = self.count = self.count + 1
         if count >= self.due:
             self._take_stock()
+
+    def extend(self, values: list[float], steps: list[int], start: int, stop: int) -> None:
+        """Add the rows of a batch from `start` to `stop`, exactly as if they came one by one."""
+        while start < stop:
+            end = min(start + max(self.due - self.count, 1), stop)
+            self.values += values[start:end]
+            self.steps += steps[start:end]
+            self.count, start = self.count + end - start, end
+            if self.count >= self.due:
+                self._take_stock()
 
     def add_share(self, share: float, batch_size: float, step: int) -> None:
         while len(self.weights) <= len(self.values):  # values that were recalled from the history have none
@@ -117,25 +139,21 @@ class Series(Struct):
     def _take_stock(self) -> None:
         count, trend = self.count, self.trend
         self.gap_streak = 0
-        if count <= _OPENING_VALUES:
-            self.opening = sum(self.values) / count
         if trend and count >= trend.due:
             trend.review(self.values, self.steps, count)
         if len(self.values) >= _WINDOW_FULL:
             if trend:
                 trend.retire(self.values[:_EVICTED_AT_ONCE], self.steps[0], count)
             self._evict(_EVICTED_AT_ONCE)
-        due = count + 1 if count < _OPENING_VALUES else count + _WINDOW_FULL - len(self.values)
+        due = count + _WINDOW_FULL - len(self.values)
         self.due = trend.due if trend and trend.due < due else due
 
     def _evict(self, count: int) -> None:
-        old = self.values[:count]
+        old, self.settled_opening = self.values[:count], self.opening
         evicted = Summary.of(old)
         self.evicted_low, self.evicted_high = min(self.evicted_low, evicted.low), max(self.evicted_high, evicted.high)
         self.past = self.past.followed_by(evicted)
         if self.outline is not None:
             self.outline.extend(self.steps[:count], old)
-        # Windows are most of a run's memory. A shortened list would keep its own, and equal values can be one object.
-        kept = self.values[count:]
-        self.values = list(map(dict[float, float]().setdefault, kept, kept))
+        self.values = self.values[count:]
         self.steps, self.weights = self.steps[count:], self.weights[count:]

@@ -1,7 +1,6 @@
 """What is remembered of values that have left a window: exact figures, and just enough shape for a sparkline."""
 
 import math
-from fractions import Fraction
 
 from msgspec import Struct
 
@@ -40,7 +39,9 @@ class Summary(Struct):
 
     def exact_mean(self) -> float:
         """Equal to `statistics.mean` of the same values, to the last bit."""
-        return float(sum(map(Fraction, self.terms), Fraction()) / self.count)
+        ratios = [term.as_integer_ratio() for term in self.terms]
+        scale = max((denominator for _, denominator in ratios), default=1)  # each is a power of two
+        return sum(numerator * (scale // denominator) for numerator, denominator in ratios) / (scale * self.count)
 
 
 def _fewest_terms(terms: list[float]) -> list[float]:

@@ -20,6 +20,9 @@ _NOISE_VALUES = 24  # enough to know the noise to a fifth, and few enough to fol
 _DOUBT = 2.0  # standard errors by which a level is doubted
 _SURE_GAIN_SIGMAS = 4.0
 _MOST_BLOCKS = 16
+# The longer a run, the more slowly its best moves. That of a length or a time only has to be roughly right.
+_GROWTH_BETWEEN_REVIEWS, _GROWTH_BETWEEN_SIDE_REVIEWS = 1 / 5, 1 / 2
+_MOST_VALUES_BETWEEN_REVIEWS = 48
 _ROUNDING = 1e-12  # of a mean; without this noise, the means of a constant signal would differ by "many errors"
 _SMALLEST_SIZE = 1e-6  # stands in for 0, which has no logarithm
 _LOWEST_HEIGHT = log(_SMALLEST_SIZE)
@@ -121,8 +124,8 @@ class Trend(Struct):
 
     def review(self, values: list[float], steps: list[int], count: int) -> None:
         """Look for a new start and a new best. The latest value is left out, since it may yet be amended."""
-        # A long run's best moves slowly, so it is looked for less often.
-        self.due = count + min(1 + count // 12, 48)
+        growth = _GROWTH_BETWEEN_REVIEWS if self.scale.shows_learning else _GROWTH_BETWEEN_SIDE_REVIEWS
+        self.due = count + min(1 + int(growth * count), _MOST_VALUES_BETWEEN_REVIEWS)
         heights = self.scale.heights(values[-_WIDTHS[-1] - 1 : -1])
         usual_noise = robust_noise(heights[-_NOISE_VALUES:]) or robust_noise(heights)
         known_best = self.best
@@ -155,6 +158,10 @@ class Trend(Struct):
         heights = self.scale.heights(values)
         spans = [(max(end - width, 0), end) for end in range(len(heights), 0, -width)]
         return [*self.blocks, *(Level.of(heights[begin:end], steps[begin]) for begin, end in reversed(spans))]
+
+    def before(self, step: int) -> list[Level]:
+        """Return the earlier attempts' levels that begin before this step."""
+        return [level for level in self.earlier if level.first_step < step]
 
     def next_attempt(self, values: list[float], steps: list[int]) -> "Trend":
         course = self.course(values, steps, _WIDTHS[1]) if self.scale.shows_learning else []

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
@@ -78,8 +79,7 @@ class Dicts(Struct):
         if is_verls:
             return {key: math.nan if value is None else value for key, value in fields.items()}
         if len(self.valued) < _MOST_VALUED_KEYS:
-            new = (key for key in fields.keys() - self.valued if fields[key] is not None)
-            self.valued.update(key for key in new if _is_read(key) and not is_of_validation(key))
+            self.valued.update(key for key in _training_keys(tuple(fields)) if fields[key] is not None)
         if None not in fields.values():
             return fields
         present = {key: value for key, value in fields.items() if value is not None}
@@ -87,6 +87,11 @@ class Dicts(Struct):
         is_aside = not layout.defining and (layout.has_validation or not layout.training)  # an evaluation, a summary
         missing = () if is_aside else self.valued
         return {key: value for key, value in fields.items() if key in present or key in missing or not _is_read(key)}
+
+
+@lru_cache(maxsize=64)
+def _training_keys(keys: tuple[str, ...]) -> list[str]:
+    return [key for key in keys if _is_read(key) and not is_of_validation(key)]
 
 
 def _is_read(key: str) -> bool:

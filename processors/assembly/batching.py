@@ -1,0 +1,95 @@
+"""Gathers a stream's routine rows into batches, and takes batches apart again where rows must go one by one."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from rollwatch.processors.assembly.items import Bar, Item, Row, Rows, Wiped
+from rollwatch.processors.batch import columns_of, rows_of
+
+_LEADING_ROWS = 2  # go singly, since whatever is new about a stretch of rows shows in these
+_FEWEST_ROWS = 8
+_WIPED = Wiped()
+_LETTERS: dict[type, str] = {Bar: "b", Wiped: "w", Row: "r"}
+# tqdm wipes its bar for a Trainer's dict, and then draws it again.
+_ROW_WITH_ITS_BARS = re.compile(r"(?P<bars>b{1,1000}+w)?(?P<row>r)(?(bars)b)")
+
+_Span = tuple[int, int, Row, Bar | None]  # where a row's items begin and end, the row, and the bar that it is drawn at
+
+
+def batched(items: list[Item]) -> list[Item]:
+    """Return the same items, with the middle of each long stretch of like rows as one batch."""
+    if len(items) < _FEWEST_ROWS:
+        return items
+    gathered, taken = list[Item](), 0
+    for stretch in _stretches(items):
+        if len(stretch) >= _FEWEST_ROWS and (batch := _batch_of(middle := stretch[_LEADING_ROWS:-1])):
+            gathered += (*items[taken : middle[0][0]], batch)
+            taken = middle[-1][1]
+    return gathered + items[taken:] if taken else items
+
+
+def unbatched(items: Iterable[Item]) -> Iterator[Item]:
+    for item in items:
+        if not isinstance(item, Rows):
+            yield item
+            continue
+        for number, fields in enumerate(rows_of(item.fields, item.size)):
+            step = item.steps[number] if item.steps else None
+            row = Row(item.format, fields, step, item.rank, item.size_bytes, item.meanings, item.is_certain)
+            if item.bar_steps:
+                bar = Bar("", "", item.bar_steps[number], item.bar_total, item.bar_step_seconds)
+                yield from (bar, _WIPED, row, bar)
+            else:
+                yield row
+
+
+def _stretches(items: list[Any]) -> Iterator[list[_Span]]:
+    """Yield runs of like rows that have nothing between them, or nothing but one bar that moves on."""
+    kinds, stretch, end = "".join([_LETTERS.get(type(item), "x") for item in items]), list[_Span](), 0
+    last_likeness, last_fields, last_bar = None, None, None
+    for match in _ROW_WITH_ITS_BARS.finditer(kinds):
+        begin, row, bar = end, items[place := match.start("row")], None
+        is_adjacent, end = match.start() == end, match.end()
+        if end > place + 1:
+            before, bar = items[place - 2], items[place + 1]
+            is_adjacent &= (
+                last_bar is not None
+                and last_bar.done < bar.done == before.done
+                and before.total == bar.total
+                and not (bar.title or before.title)
+            )
+            is_adjacent = is_adjacent and (place - begin == 2 or _moves_on(items[begin : place - 1], last_bar))
+        likeness = (
+            list(row.fields),
+            row.format,
+            row.rank,
+            row.meanings,
+            row.is_certain,
+            row.step is None,
+            bar and bar.total,
+        )
+        if not is_adjacent or likeness != last_likeness or row.fields == last_fields:
+            yield stretch
+            stretch = []
+        stretch.append((begin, end, row, bar))
+        last_likeness, last_fields, last_bar = likeness, row.fields, bar
+    yield stretch
+
+
+def _moves_on(bars: list[Bar], last: Bar | None) -> bool:
+    """Whether these are all later drawings of one untitled bar."""
+    return last is not None and all(not one.title and one.total == last.total and one.done >= last.done for one in bars)
+
+
+def _batch_of(spans: list[_Span]) -> Rows | None:
+    """Return None unless every value is a number. Text must be masked, and a missing value judged, row by row."""
+    _, _, rows, bars = zip(*spans, strict=True)
+    fields, last, bar = columns_of([row.fields for row in rows]), rows[-1], bars[-1]
+    with suppress(TypeError):
+        sum(map(sum, fields.values()))
+        steps = None if last.step is None else [row.step for row in rows]
+        batch = last.format, fields, len(rows), steps, last.rank, last.size_bytes, last.meanings, last.is_certain
+        return Rows(*batch) if bar is None else Rows(*batch, [one.done for one in bars], bar.total, bar.step_seconds)
+    return None
