@@ -11,8 +11,8 @@ from msgspec import Struct, json
 
 from rollwatch.processors.history.steps import Step
 
-_OWN_COLUMNS = ("run", "attempt", "step")
-_ABSENT = ""
+OWN_COLUMNS = ("run", "attempt", "step")
+ABSENT = ""
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n", "＝", "＋", "－", "＠")  # noqa: RUF001
 
 
@@ -48,17 +48,17 @@ def rows_of(run: str, keys: Keys, columns: Sequence[str], steps: Iterable[Step])
     """Yield a row for each step that has any of the columns."""
     signals = set(keys.signals).intersection(columns)
     for step in steps:
-        values = step.fields | {name: step.signals.get(name, _ABSENT) for name in signals}
-        cells = list(map(values.get, columns, repeat(_ABSENT)))
+        values = step.fields | {name: step.signals.get(name, ABSENT) for name in signals}
+        cells = list(map(values.get, columns, repeat(ABSENT)))
         if not ({float, int}.issuperset(map(type, cells)) and math.isfinite(sum(cells))):
             cells = list(map(_cell, cells))
-        if cells.count(_ABSENT) < len(cells):
+        if cells.count(ABSENT) < len(cells):
             yield Row(run, step.attempt, step.step, cells)
 
 
 def write_csv(file: TextIO, columns: Sequence[str], rows: Iterable[Row]) -> None:
     writer = csv.writer(file, lineterminator="")
-    writer.writerow(map(as_text, (*_OWN_COLUMNS, *map(_heading, columns))))
+    writer.writerow(map(as_text, (*OWN_COLUMNS, *map(heading_of, columns))))
     for row in rows:
         file.write("\n")
         writer.writerow((as_text(row.run), row.attempt, row.step, ""))
@@ -68,9 +68,9 @@ def write_csv(file: TextIO, columns: Sequence[str], rows: Iterable[Row]) -> None
 
 
 def write_json_lines(file: TextIO, columns: Sequence[str], rows: Iterable[Row]) -> None:
-    headings = list(map(_heading, columns))
+    headings = list(map(heading_of, columns))
     for row in rows:
-        cells = {heading: cell for heading, cell in zip(headings, row.cells, strict=True) if cell != _ABSENT}
+        cells = {heading: cell for heading, cell in zip(headings, row.cells, strict=True) if cell != ABSENT}
         file.write(json.encode({"run": row.run, "attempt": row.attempt, "step": row.step} | cells).decode() + "\n")
 
 
@@ -85,11 +85,11 @@ def _defused(text: str) -> str:
     return f"'{text}" if text.lstrip(' "').startswith(_STARTS_A_FORMULA) else text
 
 
-def _heading(name: str) -> str:
-    return f"logged/{name}" if name in _OWN_COLUMNS else name
+def heading_of(name: str) -> str:
+    return f"logged/{name}" if name in OWN_COLUMNS else name
 
 
 def _cell(value: object) -> float | str | None:
     if isinstance(value, bool):
         return int(value)
-    return strict(value) if value is None or isinstance(value, int | float) else _ABSENT
+    return strict(value) if value is None or isinstance(value, int | float) else ABSENT

@@ -21,7 +21,7 @@ _STILL_GAINING_SHARE = 0.05
 
 
 class Learning(Struct, frozen=True):
-    """Of the latest attempt. `before` is the level at its start or, in a decline, at its best."""
+    """Of the latest attempt and those that it resumes. `before` is the level at the start or, in a decline, the best."""
 
     trend: Direction
     text: str
@@ -58,6 +58,8 @@ def _shape(series: Series) -> tuple[Direction, Level, Level, int]:
     assert trend is not None and trend.start is not None and trend.best is not None
     start, best = trend.start, trend.best
     course = trend.course(series.values, series.steps, max(min(series.count // _LEVELS, 16), 1))
+    if earlier := trend.before(course[0].first_step):  # a resume goes on with what was learned before it
+        start, course = earlier[0], [*earlier, *course]
     noise = robust_noise(trend.scale.heights(series.values[-48:]))
     now, latest, previous = (_part(course, *shares, least_noise=noise) for shares in ((0.9, 1), (0.75, 1), (0.5, 0.75)))
 

@@ -64,6 +64,7 @@ class ParserState(Struct):
     loop: Loop = field(default_factory=Loop)
     at_start_of_file: bool = True
     document: str | None = None  # the format that has claimed this file
+    torn_bar: str = ""  # `srun` cuts a long line anywhere, and the rest comes under a new label
     prefix_times: tuple[str, str] | None = None
     trainer_times: tuple[str, str] | None = None
 
@@ -187,6 +188,10 @@ class Parser:
             if line[3:5] != "%|" and (stripped := strip_prefix(line, speaker)):
                 line, speaker = stripped
                 continue
+            if self.state.torn_bar and (whole := bars.parse(self.state.torn_bar + line)):
+                line = bars.after(whole, self.state.torn_bar + line)
+                self._add_bar(whole)
+                continue
             if "%" not in line:
                 break
             if self._bar is None or not line.startswith(self._bar.text):  # else it is a redraw
@@ -197,10 +202,12 @@ class Parser:
             elif (rest := bars.after_cut_bar(line)) is not None:
                 line = rest
             else:
+                self.state.torn_bar = line if bars.is_torn(line) else self.state.torn_bar
                 break
         return line, speaker
 
     def _add_bar(self, bar: Bar) -> None:
+        self.state.torn_bar = ""
         self._items += (Saved(), bar) if bar.title and bars.has_saved_the_model(bar) else (bar,)
         if self.state.loop.trainer_gives != "reward" and self._reads_loops and "=" in bar.text:
             self._items += self.state.loop.read_bar(bar)

@@ -32,6 +32,7 @@ _SNIFFED_BYTES = {"notebook": math.inf, "rollouts": math.inf, "jsonl": 2**20, "t
 _USUAL_SNIFFED_BYTES = 4 * 2**20  # verl prints under 1 MB before its first step
 _HOLDS_A_COMPLETION = re.compile(rb'"(?:output|completion|response)"\s*:')
 _OF_VALIDATION = re.compile(r"[-_/](?:val|validation|eval)(?:[-_][^/]*)?$")  # verl dumps these as it does rollouts
+_NAMED_AS_A_LOG = re.compile("trainer_state|log|metrics|history")
 _OF_WANDB_ITSELF = re.compile(r"/wandb/(?:[^/]+/logs/)?debug[^/]*\.log$")
 _NO_TRAINING = "it shows no training; name the file to have it read all the same"
 
@@ -104,7 +105,11 @@ def listed_briefly(paths: Iterable[str]) -> str:
 def _is_a_log(file: StreamId, config: Config) -> bool:
     name = PurePath(file.path.removesuffix(".gz"))
     is_plainly_one = file.kind == "console" and name.suffix != ".txt"
-    return is_plainly_one or name.name in ("trainer_state.json", "rollwatch.jsonl") or _shows_training(file, config)
+    if is_plainly_one or name.name in ("trainer_state.json", "rollwatch.jsonl"):
+        return True
+    # Results and datasets hold losses and rewards too.
+    may_be_one = file.kind != "state" or _NAMED_AS_A_LOG.search(name.name) or b'"log_history"' in _head(file.path)
+    return bool(may_be_one) and _shows_training(file, config)
 
 
 def _shows_training(file: StreamId, config: Config) -> bool:

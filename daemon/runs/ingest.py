@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
 from itertools import pairwise
+from pathlib import PurePath
 
 from msgspec import Struct, field, to_builtins
 
@@ -14,6 +15,7 @@ from rollwatch.daemon.formats.prefilter import TAIL_BYTES, prefilter
 from rollwatch.daemon.sources.framing import Block, Reading
 from rollwatch.daemon.sources.stream_id import StreamId
 from rollwatch.daemon.sources.whole import CHUNK_BYTES, read_whole
+from rollwatch.daemon.text import clean_text
 from rollwatch.processors.assembly.batching import batched
 from rollwatch.processors.assembly.items import Item, Row, TimeRange
 from rollwatch.processors.events import Arrival, EndOfInput, Error, LastLines, Skipped
@@ -35,6 +37,8 @@ class IngestState(Struct):
     def of(cls, stream: StreamId, source: str) -> "IngestState":
         state = cls()
         state.parser.formats.table.part = stream.part
+        if stream.kind == "table":
+            state.parser.formats.table.file_name = clean_text(PurePath(stream.path).name)
         if stream.kind == "checkpoints":
             state.parser.formats.json.state_file.output_dir = source
         return state

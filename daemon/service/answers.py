@@ -41,9 +41,9 @@ class Answers:
         encoded = [(urgency(run), Raw(json.encode(run))) async for run in self._snapshots(name, detail=detail)]
         return to_json({"runs": [run for _, run in sorted(encoded, key=itemgetter(0))], "problems": self.problems()})
 
-    async def series_json(self, name: str, query: queries.SeriesQuery) -> bytes | None:
+    def series_json(self, name: str, query: queries.SeriesQuery) -> AsyncIterator[bytes] | None:
         run = self._parts.registry.named(name)
-        return None if run is None else await queries.series_json(self._parts.store, run, query)
+        return None if run is None else queries.series_json(self._parts.store, run, query)
 
     async def study(self, name: str, read: Callable[["RunHistory"], Value]) -> Value | None:
         from rollwatch.processors.history.run_history import RunFacts, RunHistory  # needs numpy

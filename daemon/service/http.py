@@ -22,19 +22,22 @@ _CHANGES: dict[str, type[Request]] = {"/api/ack": AckRequest, "/api/mute": MuteR
 
 class Served(Studied, Protocol):
     async def runs_json(self, name: str | None, *, detail: bool) -> bytes: ...
-    async def series_json(self, name: str, query: SeriesQuery) -> bytes | None: ...
+    def series_json(self, name: str, query: SeriesQuery) -> AsyncIterator[bytes] | None: ...
     async def grant(self, request: Request) -> object: ...
     async def scrape(self) -> list[bytes]: ...
     async def dashboard_json(self) -> bytes: ...
 
 
-def _json(body: bytes) -> web.Response:
+def _json(body: bytes | AsyncIterator[bytes]) -> web.Response:
     return web.Response(body=body, content_type="application/json")
 
 
-async def _one_by_one(pieces: list[bytes]) -> AsyncIterator[bytes]:
+async def _one_by_one(pieces: list[bytes], rest: AsyncIterator[bytes] | None = None) -> AsyncIterator[bytes]:
     for piece in pieces:
         yield piece
+    if rest is not None:
+        async for piece in rest:
+            yield piece
 
 
 def make_app(served: Served, guard: Guard, faults: Faults) -> web.Application:
@@ -81,8 +84,9 @@ def make_app(served: Served, guard: Guard, faults: Faults) -> web.Application:
             return web.Response(status=400, text="give a run's name, as in ?name=train\n")
         except ValueError as error:
             return web.Response(status=400, text=f"{error}\n")
-        body = await served.series_json(name, query)
-        return _json(body) if body else web.Response(status=404, text="no run has that name; /api/runs lists them\n")
+        if (pieces := served.series_json(name, query)) is None:
+            return web.Response(status=404, text="no run has that name; /api/runs lists them\n")
+        return _json(_one_by_one([await anext(pieces)], pieces))  # a damaged history is met before the status is sent
 
     async def jobs(_: web.Request) -> web.Response:
         return _json(to_json({"jobs": served.job_views()}))

@@ -1,8 +1,10 @@
 """What the HTTP interface asks of a run's history."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import AsyncIterator, Mapping, Sequence
+from functools import partial
 
-from msgspec import Raw, Struct
+from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from rollwatch.daemon.service.run import WatchedRun
@@ -14,6 +16,7 @@ from rollwatch.processors.snapshot import RunSnapshot
 
 MAX_KEYS = 200
 MIN_POINTS = 8  # both ends, the highest, the lowest, and each of four kinds of gap
+_POINTS_AT_ONCE = 50_000
 _STEPS = range(10**13)
 
 
@@ -40,19 +43,27 @@ def _whole_number(name: str, text: str | None) -> int | None:
     return None if text is None else int(text)
 
 
-async def series_json(store: Store, run: WatchedRun, query: SeriesQuery) -> bytes:
+async def series_json(store: Store, run: WatchedRun, query: SeriesQuery) -> AsyncIterator[bytes]:
+    """Yield the answer a few keys at a time, so that a request for many of them costs no more memory."""
     signals = set(run.state.signals.series)
 
-    def read(history: History) -> bytes:
+    def read(keys: list[str], history: History) -> bytes:
         from rollwatch.processors.history.curves import curves  # numpy costs memory that many daemons never need
 
-        def encoded(key: str) -> Raw:
+        def encoded(key: str) -> bytes:
             found = curves(history, key, is_signal=key in signals, steps=query.steps, most=query.points)
-            return Raw(to_json([asdict(one) | {"values": list(map(strict, one.values))} for one in found]).strip())
+            return to_json({key: [asdict(one) | {"values": list(map(strict, one.values))} for one in found]}).strip()[
+                1:-1
+            ]
 
-        return to_json({"series": {key: encoded(key) for key in query.keys}})
+        return b",".join(map(encoded, keys))
 
-    return await store.read_history(run.key, read)
+    rows = min(query.points or math.inf, max(run.life.records, 1))
+    at_once = max(int(_POINTS_AT_ONCE // rows), 1)
+    for start in range(0, len(query.keys), at_once):
+        piece = await store.read_history(run.key, partial(read, query.keys[start : start + at_once]))
+        yield (b"," if start else b'{"series":{') + piece
+    yield b"}}\n"
 
 
 async def with_detail(store: Store, run: WatchedRun) -> RunSnapshot:

@@ -14,8 +14,8 @@ from pathlib import Path
 from rollwatch.daemon.sources.wandb_address import WandbAddress, is_wandb
 
 _MAY_BE_A_LOG = re.compile(
-    r".*(?:\.(?:log|out|err|txt|jsonl|csv|tsv|ipynb|wandb|[oe]\d+)|tfevents.*)"
-    r"|completions_\d+\.parquet|.*(?:trainer_state|log|metrics|history).*\.json"
+    r".*(?:\.(?:log|out|err|txt|jsonl?|csv|tsv|ipynb|wandb|[oe]\d+)|tfevents.*)"
+    r"|completions_\d+\.parquet"
 )
 MAX_DEPTH = 6
 _HOLDS_KEPT_CHECKPOINTS = ".rollwatch-kept"
@@ -23,7 +23,10 @@ _SKIPPED_FOLDER = re.compile(r"\..*|global_step_?\d+|kept|node_modules|site-pack
 # All else in these folders is a copy of what we read, or the model's own files.
 _WANTED_IN = {"wandb": re.compile(r".*\.wandb"), "checkpoint-": re.compile(r"trainer_state\.json")}
 _OF_ONE_PURPOSE = re.compile(r"wandb$|checkpoint-(?=\d+$)")
-_NOT_A_LOG = re.compile(r"(?:requirements.*|merges|vocab|LICENSE|README|latest_checkpointed_iteration)\.txt")
+_NOT_A_LOG = re.compile(
+    r"(?:requirements.*|merges|vocab|LICENSE|README|latest_checkpointed_iteration)\.txt"
+    r"|(?:(?:.*[_-])?config|tokenizer|vocab|special_tokens_map|added_tokens|.*\.index|package(?:-lock)?)\.json"
+)
 _ROTATED = re.compile(r".*(?:\.(?:log|out|err|txt|jsonl)[.-]\d[\d_-]*|\.gz|\.zst|\.xz|\.bz2)")
 
 

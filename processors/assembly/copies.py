@@ -47,9 +47,13 @@ class Copies:
         return None if record.kind == self._streams[stream].kind else self._state.kinds.get(record.kind)
 
     def amend(self, stream: int, maker: KindState, row: Row, layout: Layout, step: int, back: int | None) -> None:
-        known, given = set(maker.keys), self._signals(stream, row, layout)
+        records, given = self._state.attempt.records, self._signals(stream, row, layout)
+        # A flush can end in mid-step, and the record then lacks what its maker usually gives.
+        lacking = {*records.recent[-1 - (back or 0)].lacks, *(() if back else records.awaited)}
+        known = set(maker.keys) - {key for name, key in layout.training if name in lacking}
         fields = {key: value for key, value in row.fields.items() if key not in known}
-        signals = {name: value for name, value in given.items() if name not in maker.signals}
+        signals = {name: value for name, value in given.items() if name not in maker.signals or name in lacking}
+        records.awaited = [name for name in records.awaited if back or name not in signals]
         if not signals:
             self._events.append(REPEATED)
         if fields or signals:

@@ -148,10 +148,10 @@ def _row_due(number: int, row: items.Row, assembler: Assembler) -> _Due:
         return _AT_ONCE if step is None or not assembler.attempts.has_copies else (step, _ROW)
     epoch = as_number(row.fields.get("epoch"))
     goes_back = writer.epoch_goes_back(epoch) if step is None else writer.goes_back(step, layout.defining)
-    if goes_back:
-        return _AT_ONCE if writer.owes_restart else (math.inf, _RESTART)
+    if goes_back and not writer.owes_restart:
+        return (math.inf, _RESTART)
     if step is not None:
-        return (step, _ROW)
+        return _AT_ONCE if goes_back else (step, _ROW)
     return _AT_ONCE if writer.rows < assembler.state.attempt.records.count else (assembler.state.steps.expected(), _ROW)
 
 

@@ -19,6 +19,7 @@ class Recent(Struct, array_like=True, gc=False):
     rank: int  # whose values it holds
     epoch: float | None
     kind: str = ""  # which copy of the training made it
+    lacks: tuple[str, ...] = ()  # signals that were still awaited when the next record came
 
 
 class AttemptRecords(Struct):
@@ -139,7 +140,7 @@ class AttemptRecords(Struct):
     def close(self, events: list[Event]) -> None:
         """No more of the latest step is expected, so what it lacks is absent."""
         if self.awaited:
-            self.awaited = []
+            self.recent[-1].lacks, self.awaited = tuple(self.awaited), []
             events.append(Amendment(self.step, 0, {}, {}, completes=tuple(self.signals)))
 
 

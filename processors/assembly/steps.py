@@ -2,6 +2,7 @@
 
 A Trainer's dicts go to stdout and its bar to stderr, so the nearest bar can be many steps ahead. But the bar
 is wiped and redrawn for each dict that is written, however late that dict arrives: those redraws give the steps.
+Under `srun` it is the bar that is late, since it has no newline. Its redraws then confirm or mend the guessed steps.
 """
 
 from msgspec import Struct
@@ -29,6 +30,10 @@ class StepEstimator(Struct):
     wiped: bool = False
     logged_steps: list[int] = []  # redraws whose dicts have not arrived yet
     awaiting_redraw: bool = False
+    owed_redraws: int = 0  # records that have come before their redraws
+    late_redraws: int = 0  # those that have come since; after the first, the bar is known to be late
+    last_redraw: int = 0
+    first_drawn: int = 0  # the bar's first position past 0
     bars_at_records: tuple[int, int] = (0, 0)
     burst: Burst | None = None
     comes_in_bursts: bool = False  # so the bar may be far ahead of the next record, even where it was wiped
@@ -71,15 +76,18 @@ class StepEstimator(Struct):
         done, wiped, self.wiped = bar.done, self.wiped, False
         has_moved = done != self.bar or bar.total != self.total
         if has_moved:
-            if self.burst is not None:
+            if self.burst is not None and not self.owed_redraws:
                 self._catch_up(self.burst)
             self.total, self.bar, self.titled = bar.total, done, bool(bar.title)
+            self.first_drawn = self.first_drawn or done
         wiped &= not self.comes_in_bursts
-        if wiped and self.awaiting_redraw:
+        if wiped and self.owed_redraws and done:
+            self._take_late_redraw(done)
+        elif wiped and self.awaiting_redraw:
             self.last = max(done, 1)  # the frame before the dict may have been stale; this one is not
         elif wiped and done > (self.logged_steps or [self.last])[-1] and len(self.logged_steps) < _MOST_PENDING:
             self.logged_steps.append(done)
-        self.awaiting_redraw = False
+        self.awaiting_redraw, self.last_redraw = False, done if wiped else self.last_redraw
         return has_moved
 
     def plan(self, plan: Plan) -> None:
@@ -97,6 +105,9 @@ class StepEstimator(Struct):
     def estimate(self, epoch: float | None) -> tuple[int, bool]:
         """The step of the next record, and whether that is a guess."""
         hint, self.hint = self.hint, None
+        if self.late_redraws and not self.logged_steps:
+            return self._ahead_of_the_bar(hint)
+        self.owed_redraws += self.total is None
         self.awaiting_redraw = self.wiped and not self.logged_steps
         pending = self.logged_steps.pop(0) if self.logged_steps else None
         before_last, at_last = self.bars_at_records
@@ -126,6 +137,7 @@ class StepEstimator(Struct):
             return [self.estimate(epoch)[0] for epoch in epochs]
         if (
             self.comes_in_bursts
+            or self.owed_redraws
             or self.titled
             or self.burst
             or total != self.total
@@ -133,6 +145,7 @@ class StepEstimator(Struct):
         ):
             return None
         before_last, self.last = bar_steps[-2:]
+        self.last_redraw = self.last
         self.bar, self.cadence, self.bars_at_records = self.last, self.last - before_last, (before_last, self.last)
         return bar_steps
 
@@ -141,6 +154,7 @@ class StepEstimator(Struct):
         self.cadence = step - self.last if 0 < self.last < step else self.cadence
         self.last, self.burst = step, None
         self.logged_steps.clear()
+        self.owed_redraws = 0
 
     def check(self, estimate: int, step: int, step_before: int | None, records_since: int) -> None:
         """A copy that has its own steps has given the step of a record that was estimated."""
@@ -165,6 +179,24 @@ class StepEstimator(Struct):
         self.bar, self.last, self.logged_steps, self.bars_at_records = 0, 0, [], (0, 0)
         self.titled = self.released = self.awaiting_redraw = self.comes_in_bursts = self.is_confirmed = False
         self.has_own_steps = False
+        self.owed_redraws = self.late_redraws = self.last_redraw = self.first_drawn = 0
+
+    def _ahead_of_the_bar(self, hint: int | None) -> tuple[int, bool]:
+        is_at_the_bar = self.wiped and not self.owed_redraws and self.bar > self.last
+        self.last = hint if hint and hint > self.last else self.bar if is_at_the_bar else self.last + self.cadence
+        self.owed_redraws += 1
+        return self.last, self.last != hint
+
+    def _take_late_redraw(self, done: int) -> None:
+        """Count on from the step of the earliest record that lacked its redraw. A torn line may have lost some."""
+        if (gap := done - self.last_redraw) <= 0:
+            return
+        # The first redraw after a resume is far from 0, which says nothing of the cadence.
+        if self.late_redraws == 1 or gap < self.cadence or (not self.late_redraws and self.first_drawn <= 1):
+            self.cadence = gap
+        records = round(gap / self.cadence) if self.late_redraws > 1 else 1
+        self.owed_redraws, self.late_redraws = max(self.owed_redraws - records, 0), self.late_redraws + 1
+        self.last, self.burst = done + self.owed_redraws * self.cadence, None
 
     def _is_an_inner_loop(self, bar: Bar) -> bool:
         """A loop that prints its own steps may draw an untitled bar inside each step or epoch."""

@@ -78,6 +78,12 @@ def is_known(key: str) -> bool:
     return (short := short_name(key)) in _EVERY_KEY or short.startswith("rewards/")
 
 
+def key_with_slashes(spelled: str) -> str:
+    """Return the known key that a file's name spells with `_` for each `/`, or else the spelling itself."""
+    known = (f"{prefix}{key}" for key in _EVERY_KEY for prefix in ("train/", ""))
+    return min((key for key in known if key.replace("/", "_") == spelled), default=spelled)
+
+
 def training_keys(by_short_name: dict[str, str]) -> dict[str, str]:
     training = {}
     for name, candidates in KEYS.items():

@@ -76,11 +76,12 @@ def series(log: Log, /, *logs: Log, keys: str | Iterable[str] = (), config: Log 
         for run, its_keys in runs
         for row in table.rows_of(run.pipeline.state.name, its_keys, chosen, each_step(run.history))
     ]
-    headings = dict.fromkeys(heading for row in rows for heading in row)
-    return {
-        heading: [row[heading] if heading == "run" else _number(row.get(heading)) for row in rows]
-        for heading in headings
-    }
+    columns: dict[str, list[Any]] = {name: [getattr(row, name) for row in rows] for name in table.OWN_COLUMNS}
+    for place, name in enumerate(chosen):
+        if any(row.cells[place] != table.ABSENT for row in rows):
+            cells = (row.cells[place] for row in rows)
+            columns[table.heading_of(name)] = [None if cell == table.ABSENT else _number(cell) for cell in cells]
+    return columns
 
 
 def _number(cell: float | str | None) -> float | None:

@@ -47,3 +47,13 @@ def as_wandb_copies_it(*arguments, burst, **options):
         if len(held) == burst:
             log, held = log + drawn + "\n" + "".join(held) + WIPE + "\n", []
     return log + drawn + "\n" + "".join(held)
+
+
+def under_srun(*arguments, line_bytes=1024, **options):
+    """`srun --label` passes each dict on at once, but holds the bar, which has no newline, and cuts it anywhere."""
+    log = held = ""
+    for stream, text in writes(*arguments, **options):
+        log, held = (f"{log}0: {text}", held) if stream == "out" else (log, held + text)
+        if len(held) >= line_bytes:
+            log, held = f"{log}0: {held[:line_bytes]}\n", held[line_bytes:]
+    return f"{log}0: {held}\n"

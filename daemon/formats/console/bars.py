@@ -18,6 +18,7 @@ _CUT_BAR = re.compile(
     {_RECORD_FOLLOWS}""",
     re.VERBOSE,
 )
+_TORN_BAR = re.compile(r" *\d{1,3}%(?:\|[^]{]{0,300})?")
 # What shows of a longer bar that a shorter one was drawn over.
 _LEFTOVER = re.compile(r"[\d:<?., ]*+(?:it/s|s/it|[ist/]{0,3})\] *")
 
@@ -30,6 +31,11 @@ def parse(line: str) -> Bar | None:
     if seconds is not None and unit == "it/s":
         seconds = 1 / seconds if seconds > 1e-9 else None
     return Bar(match[0], title, int(done or 0), int(total) if total else None, seconds)
+
+
+def is_torn(line: str) -> bool:
+    """Whether a line is the start of an untitled bar, and no more."""
+    return _TORN_BAR.fullmatch(line) is not None
 
 
 def after(bar: Bar, line: str) -> str:

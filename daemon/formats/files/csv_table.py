@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from zlib import crc32
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from rollwatch.daemon.formats.base import UNPARSABLE, Said
 from rollwatch.daemon.formats.files.cells import AmbiguousError, AmbiguousRowError, Numbers, Records, unclosed_quote
 from rollwatch.daemon.formats.files.columns import DELIMITERS, Header, header_in
 from rollwatch.daemon.formats.files.console import ConsoleErrors
-from rollwatch.daemon.formats.files.long_table import LongTable, Steps
+from rollwatch.daemon.formats.files.long_table import MOST_HELD_VALUES, LongTable, Steps
 from rollwatch.daemon.formats.files.rollouts import Batches
 from rollwatch.daemon.formats.files.samples import samples_in
 from rollwatch.daemon.formats.files.wandb_history import WandbHistory
@@ -20,6 +22,7 @@ from rollwatch.processors import limits
 from rollwatch.processors.assembly.items import Item, Row, Started
 from rollwatch.processors.assembly.keys import as_step, layout_of
 from rollwatch.processors.events import Fields, Skipped, Unreadable
+from rollwatch.processors.naming.known import key_with_slashes
 from rollwatch.processors.naming.words import words_in
 
 _FORMAT = "table"
@@ -27,10 +30,12 @@ _STRAY = Skipped("stray")
 _EXCELS_HINT = re.compile(r'"?sep=(.)"?[,;\t]*')
 # A spreadsheet gives every row all its cells. A printed config ends in one comma too, but is more than words.
 _PADDED_TITLE = re.compile(r'(?:"[^"]*+"|[^,;\t"]*+)(?:,,+|;;+|\t\t+)|[\w .-]*+[,;\t]')
+_LOGGED_PAIR = re.compile(r"(?:loss|reward|step)\W{0,2}[:=] ?[-\d]", re.IGNORECASE)
 _MOST_LINES_ABOVE = 20
-_BACKWARD_STEPS = 3  # in a row, from the first: no run restarts so
+_LATEST_FIRST_STEP = 2  # a table that begins later may be sorted with its newest row first
 _ONLY_OF_STEPS = frozenset({"loss", "grad_norm", "learning_rate", "reward_std"})
 _TENSORBOARDS_DOWNLOAD = ["Wall time", "Step", "Value"]
+_TAG_IN_ITS_NAME = re.compile(r"(?:^|[-_])tag[-_](.+?)(?: ?\(\d+\))?\.csv(?:\.gz)?$")  # a browser numbers a second copy
 
 
 class _Reading(Struct):
@@ -42,14 +47,14 @@ class _Reading(Struct):
     records: Records = field(default_factory=Records)
     numbers: Numbers = field(default_factory=Numbers)
     rows: int = 0
-    step: int | None = None
-    steps_back: int = 0
+    falling: list[tuple[int, list[str]]] | None = []  # the steps and cells of the rows so far, while none has risen
+    is_reversed: bool = False
     runs: list[str] = []
     has_failed: bool = False
 
 
 class _Given(Struct):
-    """A table that gains a column is written again, with the same first row, and its old rows are no news."""
+    """A table that gains a column, or a row at its top, is written again, and its old rows are no news."""
 
     keys: list[str] = []
     first_row: int = 0  # its hash
@@ -58,6 +63,7 @@ class _Given(Struct):
 
 class Table(Struct):
     part: str | None = None  # the run to read, of the several that the file holds
+    file_name: str = ""  # where that says that it is a table
     reading: _Reading = field(default_factory=_Reading)
     given: _Given = field(default_factory=_Given)
     history: WandbHistory = field(default_factory=WandbHistory)
@@ -87,7 +93,11 @@ class Table(Struct):
             return [Unreadable(str(error))]
 
     def pause(self, may_go_on: bool = False) -> Sequence[Item]:
-        items = [*self._rows(self.long.release()), *self.batches.pause(may_go_on)]
+        try:
+            items = self._release(is_whole=True) if self.reading.falling and not self.reading.has_failed else []
+        except AmbiguousError as error:
+            items = [Unreadable(str(error))]
+        items += [*self._rows(self.long.release()), *self.batches.pause(may_go_on)]
         if (open_lines := self.reading.records.lines)[1:] and not (may_go_on or self.reading.has_failed):
             items.append(Unreadable(str(unclosed_quote(open_lines[0]))))
         return items
@@ -98,11 +108,22 @@ class Table(Struct):
         if hint := _EXCELS_HINT.fullmatch(line):
             reading.delimiters = hint[1] if hint[1] in DELIMITERS else DELIMITERS
         elif header := header_in(line.removeprefix("#"), self.part, reading.delimiters):
-            reading.header = header
+            header = reading.header = self._with_its_tag(header)
             return self._what_is_unclear(header)
-        elif reading.lines_above > _MOST_LINES_ABOVE or not (line.startswith("# ") or _PADDED_TITLE.fullmatch(line)):
+        elif reading.lines_above > _MOST_LINES_ABOVE or not self._is_a_title(line):
             return None
         return ()
+
+    def _is_a_title(self, line: str) -> bool:
+        """In a file that may be a console log, a plain line is taken for one of that log's."""
+        is_plain = bool(self.file_name) and not line.lstrip().startswith(("{", "[")) and not _LOGGED_PAIR.search(line)
+        return is_plain or line.startswith("# ") or bool(_PADDED_TITLE.fullmatch(line))
+
+    def _with_its_tag(self, header: Header) -> Header:
+        """TensorBoard's download names its metric only in the file's name, with `_` for each `/`."""
+        if header.keys != _TENSORBOARDS_DOWNLOAD or not (tag := _TAG_IN_ITS_NAME.search(self.file_name)):
+            return header
+        return replace(header, keys=["", "step", key_with_slashes(tag[1])], value=None)
 
     def _what_is_unclear(self, header: Header) -> list[Item]:
         if header.keys == _TENSORBOARDS_DOWNLOAD:
@@ -130,8 +151,31 @@ class Table(Struct):
                 reading.rows = max(reading.rows, 1)
                 return ()
             if run and reading.runs[-1:] != [run]:
-                return [*self._next_run(run), *self._values(step, cells, numbers, header)]
-        return self._values(step, cells, numbers, header)
+                return [
+                    *self._release(is_whole=True),
+                    *self._next_run(run),
+                    *self._in_order(step, cells, numbers, header),
+                ]
+        return self._in_order(step, cells, numbers, header)
+
+    def _in_order(self, step: int | None, cells: list[str], numbers: list[float | None], header: Header) -> list[Item]:
+        """Hold the rows back for as long as their steps only fall, since the table may be sorted newest first."""
+        held = self.reading.falling
+        if held is None or step is None or (step > held[-1][0] if held else step <= _LATEST_FIRST_STEP):
+            return [*self._release(is_whole=False), *self._values(step, cells, numbers, header)]
+        if len(held) * len(cells) > MOST_HELD_VALUES:
+            raise AmbiguousError("This table is too long to be read backwards. Sort it by step, with the lowest first.")
+        held.append((step, cells))
+        return []
+
+    def _release(self, *, is_whole: bool) -> list[Item]:
+        reading, header = self.reading, self.reading.header
+        held, reading.falling = reading.falling or [], None
+        if is_whole and held and held[0][0] > held[-1][0]:
+            held, reading.is_reversed = sorted(held, key=itemgetter(0)), True
+        assert header is not None
+        rows = ((step, cells, reading.numbers.read(cells, header.delimiter)) for step, cells in held)
+        return [item for row in rows for item in self._values(*row, header)]
 
     def _other_line(self, line: str, cells: list[str], header: Header) -> Said:
         """A header again, a row of units or totals, or the console's text if the table was printed."""
@@ -149,11 +193,11 @@ class Table(Struct):
         if run in runs:
             raise AmbiguousError(_several_runs(runs).reason)
         runs[:] = [*runs[1 - limits.LABELS :], run]
-        self.reading.step, self.history = None, WandbHistory()
+        self.reading.falling, self.history = [], WandbHistory()
         return [*self._rows(self.long.release()), Started()] if runs[1:] else []
 
     def _values(self, step: int | None, cells: list[str], numbers: list[float | None], header: Header) -> list[Item]:
-        self._check_order(step)
+        self.reading.rows += 1
         columns = zip(header.keys, cells, numbers, strict=False)
         if header.sample_keys is not None:
             texts = header.sample_keys.text, header.sample_keys.prompt
@@ -186,18 +230,11 @@ class Table(Struct):
     def _rows(self, steps: Steps) -> list[Item]:
         return [item for step, fields in steps for item in self.history.rows.read(_FORMAT, step, fields)]
 
-    def _check_order(self, step: int | None) -> None:
-        reading = self.reading
-        reading.steps_back += step is not None and reading.step is not None and step < reading.step
-        reading.step, reading.rows = step, reading.rows + 1
-        if reading.steps_back == _BACKWARD_STEPS == reading.rows - 1:
-            raise AmbiguousError("The steps of this table run backwards. Sort it by step, with the lowest first.")
-
     def _is_news(self, fields: Fields, header: Header) -> bool:
         rows, given = self.reading.rows, self.given
         if rows == 1:
             first_row = crc32(ascii(sorted(fields.items())).encode())
-            is_rewritten = first_row == given.first_row and header.keys != given.keys
+            is_rewritten = first_row == given.first_row and (header.keys != given.keys or self.reading.is_reversed)
             given = self.given = _Given(header.keys, first_row, given.rows if is_rewritten else 0)
         is_news, given.rows = rows > given.rows, max(rows, given.rows)
         return is_news
@@ -205,7 +242,7 @@ class Table(Struct):
 
 def parts_in(lines: Iterable[str]) -> list[str]:
     """The runs that a W&B panel's export holds side by side, or that a run column names. None for any other file."""
-    table, records, runs = Table(), Records(), dict[str, None]()
+    table, records, runs = Table(file_name="table"), Records(), dict[str, None]()
     for line in lines:
         if (header := table.reading.header) is None:
             if line.strip() and table.read(line.lstrip("\ufeff")) is None:

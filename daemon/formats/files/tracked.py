@@ -13,6 +13,8 @@ _SUMMARY_KEYS = frozenset(
     for name in ("train_runtime", "train_loss", "train_samples_per_second", "train_steps_per_second", "total_flos")
 )
 _SLIME_KEYS = frozenset({"rollout/raw_reward", "rollout/response_lengths"})
+_OF_SLIMES_SAMPLER = ("rollout/repetition_frac", "rollout/response_len/max")
+_MOST_SAMPLED = 50_000
 _AFTER_SLIMES_TRAINING = ("perf/", "eval/")
 
 
@@ -22,12 +24,17 @@ class TrackedRows(Struct):
     is_slime: bool = False
     rollout: Fields = {}  # that no step has trained on yet
     rollout_number: int = 0
+    sampled: dict[int, Fields] = {}  # by rollout, since the sampler has a file of its own, which may be far ahead
     trained_step: int | None = None
     end_step: int | None = None  # the rest of the summary may come in another part
 
     def read(self, format_name: str, step: int, fields: Fields, size_bytes: int = 0) -> list[Item]:
         """Take values that were logged together, or a part of them, in the order in which they were logged."""
         self.is_slime = self.is_slime or not _SLIME_KEYS.isdisjoint(fields)
+        if len(self.sampled) < _MOST_SAMPLED and (
+            own := {key: fields[key] for key in _OF_SLIMES_SAMPLER if key in fields}
+        ):
+            self.sampled[step] = self.sampled.get(step, {}) | own
         has_ended = not _RUNTIME_KEYS.isdisjoint(fields)
         self.end_step = step if has_ended or step == self.end_step else None
         if self.end_step is not None:
@@ -42,8 +49,11 @@ class TrackedRows(Struct):
         by_step: dict[int, Fields] = {}
         for key, value in fields.items():
             if key.startswith("train/"):
-                by_step.setdefault(step, {}).update(self.rollout, **{key: value})
+                sampled = self.sampled.pop(self.rollout_number, {}) if self.rollout else {}
+                by_step.setdefault(step, {}).update(sampled | self.rollout, **{key: value})
                 self.rollout, self.trained_step = {}, step
+            elif key in _OF_SLIMES_SAMPLER:
+                continue
             elif key.startswith(_AFTER_SLIMES_TRAINING):
                 by_step.setdefault(step if self.trained_step is None else self.trained_step, {})[key] = value
             elif len(self.rollout) < HISTORY_KEYS:
