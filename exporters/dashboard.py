@@ -8,8 +8,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from rollwatch.processors.assembly.keys import as_number
 from rollwatch.processors.history.entries import Entry, History, Table, spread
+from rollwatch.processors.key_mapping.layout import as_number
 from rollwatch.processors.state import RunState
 
 FORMAT_VERSION = 1

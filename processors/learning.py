@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from rollwatch.processors.rules.progress import fall_that_matters, is_supervised
 from rollwatch.processors.state import RunState
-from rollwatch.processors.windows.series import Series
-from rollwatch.processors.windows.trend import Level, robust_noise
+from rollwatch.processors.statistics.series import Series
+from rollwatch.processors.statistics.trend import Level, robust_noise
 from rollwatch.processors.wording import number
 
 Direction = Literal["improving", "plateaued", "flat", "declining", "unknown"]
@@ -21,7 +21,7 @@ _STILL_GAINING_SHARE = 0.05
 
 
 class Learning(Struct, frozen=True):
-    """Of the latest attempt and those that it resumes. `before` is the level at the start or, in a decline, the best."""
+    """Of the latest attempt and those that it resumes. `before` is its start or, in a decline, its best."""
 
     trend: Direction
     text: str

@@ -17,7 +17,7 @@ from rollwatch.processors.settings import remember
 from rollwatch.processors.state import RunState
 from rollwatch.processors.trimode import events as trimode
 from rollwatch.processors.trimode.diagnostics import Diagnostics
-from rollwatch.processors.windows.generation import loops
+from rollwatch.processors.windows import loops
 
 OnRow = Callable[[Table, int, events.Fields, events.Signals], None]
 
@@ -258,7 +258,7 @@ class Run:
 
     def _limit_saves(self) -> None:
         if len(self._life.saves.whole) > limits.CHECKPOINTS:
-            self._life.saves.forget_oldest({checkpoint_for(self.state, one) for one in self.state.book.incidents})
+            self._life.saves.forget_oldest({checkpoint_for(self.state, one) for one in self.state.alert_log.incidents})
 
     def _finished(self, _: events.Finished) -> None:
         self._life.finish()
@@ -292,9 +292,9 @@ class Run:
         self._judge.consider("row")  # a stopped run, too, must answer to the owner's checks
 
     def _job_result(self, result: events.JobResult) -> None:
-        firing = self.state.book.firing().get("job_failed")
+        firing = self.state.alert_log.firing().get("job_failed")
         if firing and result.failed and result.job not in self.state.failed_jobs:
-            self.state.book.renew(firing)
+            self.state.alert_log.renew(firing)
         if result.failed:
             self.state.failed_jobs[result.job] = excerpt(result.summary, limits.TEXT_CHARS)
         else:

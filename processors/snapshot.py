@@ -18,18 +18,24 @@ from rollwatch.processors.incidents.verdict import (
     view_incidents,
 )
 from rollwatch.processors.learning import Learning, judge_learning
-from rollwatch.processors.life import Crash, State
+from rollwatch.processors.lifecycle import Crash, State
+from rollwatch.processors.signals import SIGNALS, VALIDATION_SIGNALS
 from rollwatch.processors.state import RunState
+from rollwatch.processors.statistics.series import Series
 from rollwatch.processors.trimode.diagnostics import RoutingWindow, public_totals
 from rollwatch.processors.trimode.tables import TriModeTables
-from rollwatch.processors.vocabulary import CORE_SIGNALS, VALIDATION_SIGNALS
-from rollwatch.processors.windows.generation import GenerationWindow, generation_window
-from rollwatch.processors.windows.optimisation import OptimisationWindow, optimisation_window
-from rollwatch.processors.windows.rewards import RewardWindow, reward_window
-from rollwatch.processors.windows.series import Series
-from rollwatch.processors.windows.signals import SPARKED
+from rollwatch.processors.windows import (
+    GenerationWindow,
+    OptimisationWindow,
+    RewardWindow,
+    generation_window,
+    optimisation_window,
+    reward_window,
+)
 
 SPARK_POINTS = 24
+_CORE_SIGNALS = [name for name, signal in SIGNALS.items() if signal.is_core]
+_SPARKED = [name for name, signal in SIGNALS.items() if signal.has_spark]
 HEALTH_ORDER: tuple[Health, ...] = ("critical", "warning", "unknown", "ok")
 
 WindowSize = Annotated[int, Meta(ge=1, le=limits.WINDOW_VALUES)]
@@ -139,7 +145,7 @@ def take_snapshot(state: RunState, origin: Origin, sizes: WindowSizes, *, is_bri
     logged = {name: one for name in summarised if (one := signals.series[name]).count or one.past.count}
     incidents = view_incidents(state)
     health, verdict = judge_health(state, incidents, origin.meanings)
-    dropped = {"too_many_labels": signals.labels_dropped, "too_many_alerts": state.book.alerts_dropped}
+    dropped = {"too_many_labels": signals.labels_dropped, "too_many_alerts": state.alert_log.alerts_dropped}
     return RunSnapshot(
         name=origin.name,
         source=origin.source,
@@ -161,9 +167,9 @@ def take_snapshot(state: RunState, origin: Origin, sizes: WindowSizes, *, is_bri
         last_crash_at=life.crashed_at or None,
         signals={name: _summarise(series) for name, series in logged.items()},
         not_logged=[
-            name for name in CORE_SIGNALS if name not in signals.series and f"all_{name}" not in signals.series
+            name for name in _CORE_SIGNALS if name not in signals.series and f"all_{name}" not in signals.series
         ],
-        sparks={name: spark(_points(logged[name])) for name in SPARKED if name in logged},
+        sparks={name: spark(_points(logged[name])) for name in _SPARKED if name in logged},
         windows=Windows(
             state.trimode.window(signals, sizes.routing),
             reward_window(signals, sizes.rewards),
@@ -171,7 +177,7 @@ def take_snapshot(state: RunState, origin: Origin, sizes: WindowSizes, *, is_bri
             optimisation_window(signals, sizes.optimisation),
         ),
         totals=_totals(state),
-        alerts=[view_alert(alert) for alert in state.book.alerts],
+        alerts=[view_alert(alert) for alert in state.alert_log.alerts],
         incidents=incidents,
         crash=life.crash(),
         figures=figures_of(state),
@@ -205,7 +211,7 @@ def _eta_seconds(state: RunState) -> float | None:
     life = state.life
     step_seconds = life.bar_step_seconds or state.signals.mean("step_seconds", 20)
     done = max(life.step or 0, life.bar_step or 0)
-    is_moving = life.state == "running" and "stall" not in state.book.firing() and not life.doubt()
+    is_moving = life.state == "running" and "stall" not in state.alert_log.firing() and not life.doubt()
     if not is_moving or not step_seconds or not life.total_steps or done > life.total_steps:
         return None
     return (life.total_steps - done) * step_seconds

@@ -4,16 +4,16 @@ from msgspec import Struct, field
 
 from rollwatch.processors.events import Fields, Sample, Tick
 from rollwatch.processors.history.entries import Contents
-from rollwatch.processors.incidents.alerts import AlertBook
-from rollwatch.processors.life import Life
+from rollwatch.processors.incidents.alerts import AlertLog
+from rollwatch.processors.lifecycle import Life
+from rollwatch.processors.statistics.signal_set import SignalSet
 from rollwatch.processors.trimode.diagnostics import TriModeState
-from rollwatch.processors.windows.signals import SignalSet
 
 
 class RunState(Struct):
     life: Life = field(default_factory=Life)
     signals: SignalSet = field(default_factory=SignalSet)
-    book: AlertBook = field(default_factory=AlertBook)
+    alert_log: AlertLog = field(default_factory=AlertLog)
     history: Contents = field(default_factory=Contents)
     trimode: TriModeState = field(default_factory=TriModeState)
     samples: list[Sample] = []  # of the latest step that printed any

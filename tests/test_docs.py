@@ -21,8 +21,8 @@ from rollwatch.processors.incidents.verdict import AlertView, IncidentView
 from rollwatch.processors.rules import RULES_BY_NAME, base
 from rollwatch.processors.rules.checks import Check
 from rollwatch.processors.run import Run
+from rollwatch.processors.signals import RECORD_SIGNALS, VALIDATION_SIGNALS
 from rollwatch.processors.snapshot import RunSnapshot
-from rollwatch.processors.vocabulary import RECORD_SIGNALS, VALIDATION_SIGNALS
 from tests.support.logs import events_of, trl
 
 ROOT = Path(__file__).parent.parent
@@ -103,7 +103,7 @@ def test_the_example_rule_works():
     exec(blocks(page("extending"), "python")[0], names)
     run = Run(state.RunState(), [names["SlowSteps"]()])
     run.apply(events_of(trl(1, 50, step_time=lambda step: 10.0 if step < 40 else 90.0)))
-    assert [(alert.text, alert.onset_step) for alert in run.state.book.alerts] == [
+    assert [(alert.text, alert.onset_step) for alert in run.state.alert_log.alerts] == [
         ("A step takes 90 s (baseline 10 s)", 40)
     ]
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from rollwatch.processors.assembly.keys import as_number, layout_of, training_signals
 from rollwatch.processors.events import Signals, Weights
+from rollwatch.processors.key_mapping.layout import as_number, layout_of, training_signals
 
 NUMBERED = re.compile(r"(?:checkpoint-|global_step_?|iter_|step[-_])(\d{1,12})(?:\.(?:pth?|ckpt|safetensors|bin))?")
 _TRAINER_STATE = "trainer_state.json"

@@ -14,9 +14,9 @@ from msgspec.structs import replace
 
 from rollwatch.daemon.checkpoints.layouts import OnDisk, StateRow, TrainerState
 from rollwatch.daemon.checkpoints.search import CLOCK_SKEW_SECONDS, Candidate, Distance, Found, Search
-from rollwatch.processors.assembly.keys import as_number
 from rollwatch.processors.events import CheckpointsSeen, Sighting, Signals
 from rollwatch.processors.history.entries import History
+from rollwatch.processors.key_mapping.layout import as_number
 from rollwatch.processors.saves import Save
 
 _RECORDS_READ = 10_000

@@ -57,7 +57,7 @@ class Search:
         """`jobs` are those that may be given this run's checkpoint, and `values` fill their `output_dir`."""
         life, files = state.life, [stream for stream in streams if stream.is_on_disk]
         is_a_trainers = any(key.rpartition("/")[2] == "epoch" for key in state.history.keys)
-        is_of_interest = bool(life.saves.whole or state.book.incidents)
+        is_of_interest = bool(life.saves.whole or state.alert_log.incidents)
         outputs = [*(folder for job in jobs for folder in job.output_dirs(values)), *_outputs_in(state.settings)]
         outputs += [one.path for one in files if one.kind == "checkpoints"]
         outputs += [str(Path(one.path).parent) for one in files if one.kind in ("callback", "state")]

@@ -18,10 +18,10 @@ from rollwatch.daemon.runs.replay import Replayed
 from rollwatch.daemon.sources.whole import read_whole
 from rollwatch.daemon.text import toml_string
 from rollwatch.processors.assembly.items import Meanings
-from rollwatch.processors.assembly.keys import Layout, layout_of
 from rollwatch.processors.events import Fields
 from rollwatch.processors.history.entries import Table, spread
-from rollwatch.processors.naming.reward import likely_rewards, reward_choice, unseen_reward
+from rollwatch.processors.key_mapping.layout import Layout, layout_of
+from rollwatch.processors.key_mapping.reward import likely_rewards, reward_choice, unseen_reward
 from rollwatch.processors.wording import counted, listed, number
 
 _ROWS_LOOKED_AT = 200  # of each table, evenly spread

@@ -16,11 +16,11 @@ from rollwatch.daemon.config.wandb import WandbSettings
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.formats.console.custom import CustomFormat
 from rollwatch.processors import limits
+from rollwatch.processors.own_keys import Exports
 from rollwatch.processors.rules import RULES_BY_NAME, configure
 from rollwatch.processors.rules.base import Rule
 from rollwatch.processors.rules.checks import Check
 from rollwatch.processors.snapshot import WindowSizes
-from rollwatch.processors.windows.own_keys import Exports
 
 DEFAULT_LISTEN = "127.0.0.1:9466"
 TOKEN_VARIABLE = "ROLLWATCH_TOKEN"

@@ -13,9 +13,8 @@ import msgspec
 from rollwatch.daemon.text import clean_text
 from rollwatch.processors import limits
 from rollwatch.processors.events import Fields
-from rollwatch.processors.naming.known import is_known
-from rollwatch.processors.naming.senses import counter_in, guess
-from rollwatch.processors.naming.words import is_of_validation, words_in
+from rollwatch.processors.key_mapping.known import is_known
+from rollwatch.processors.key_mapping.patterns import counter_in, guess, is_of_validation, words_in
 
 MAX_REPR_CHARS = 256 * 2**10  # parsing Python source takes some hundred times its size in memory
 MAX_CONTAINERS = 200_000  # lists and dicts in one line; each costs thirty times its brackets

@@ -13,9 +13,9 @@ from rollwatch.processors import events
 from rollwatch.processors.assembly import items
 from rollwatch.processors.assembly.assembler import Assembler
 from rollwatch.processors.assembly.attempts import Assembly
-from rollwatch.processors.assembly.keys import as_number
 from rollwatch.processors.assembly.writers import StreamInfo
 from rollwatch.processors.batch import row_of, rows_of
+from rollwatch.processors.key_mapping.layout import as_number
 from rollwatch.processors.trimode.events import Probe
 
 COMPARED = ("loss", "reward", "length", "grad_norm", "entropy", "kl")

@@ -11,18 +11,17 @@ from rollwatch.daemon.runs.pipeline import PipelineState
 from rollwatch.daemon.store.schema import ImportedRun, StoredError, StoredLife
 from rollwatch.processors.assembly.attempts import Assembly, Attempt
 from rollwatch.processors.assembly.items import Row
-from rollwatch.processors.assembly.keys import as_number, layout_of, step_of
 from rollwatch.processors.assembly.steps import StepEstimator
 from rollwatch.processors.assembly.writers import KindState, Writer
 from rollwatch.processors.events import Error, Sample
 from rollwatch.processors.history.entries import WITHDRAWN, Contents, Entry, History, Table
-from rollwatch.processors.incidents.alerts import AlertBook
-from rollwatch.processors.life import Life, Suspect
+from rollwatch.processors.incidents.alerts import AlertLog
+from rollwatch.processors.key_mapping.layout import as_number, layout_of, step_of
+from rollwatch.processors.lifecycle import Life, Suspect
 from rollwatch.processors.state import RunState
+from rollwatch.processors.statistics.series import Series, Summary
+from rollwatch.processors.statistics.signal_set import SignalSet
 from rollwatch.processors.trimode.diagnostics import RANK_ZERO_PREFIX, by_mode
-from rollwatch.processors.windows.series import Series
-from rollwatch.processors.windows.signals import SignalSet
-from rollwatch.processors.windows.summary import Summary
 
 
 def restored(blank: PipelineState, imported: ImportedRun, history: History) -> PipelineState:
@@ -32,7 +31,7 @@ def restored(blank: PipelineState, imported: ImportedRun, history: History) -> P
     blank.run = RunState(
         life=_life(old.life),
         signals=SignalSet(labels_dropped=old.labels_dropped),
-        book=AlertBook(alerts, incidents, old.incidents_opened, old.alerts_dropped),
+        alert_log=AlertLog(alerts, incidents, old.incidents_opened, old.alerts_dropped),
         history=Contents(old.history_rows, old.history_keys),
         totals=old.totals,
         formats=old.formats,

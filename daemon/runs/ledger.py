@@ -14,9 +14,9 @@ from msgspec.structs import replace
 from rollwatch.daemon.config.jobs import Trigger
 from rollwatch.daemon.store.schema import Ledger, Notice, StoredAlert, StoredIncident
 from rollwatch.exporters.views import is_muted
-from rollwatch.processors.incidents.alerts import SEVERITY_RANK, Alert, AlertBook, Ending, Incident
+from rollwatch.processors.incidents.alerts import SEVERITY_RANK, Alert, AlertLog, Ending, Incident
 from rollwatch.processors.incidents.verdict import IncidentView, Status, view_incident
-from rollwatch.processors.life import Life
+from rollwatch.processors.lifecycle import Life
 from rollwatch.processors.snapshot import Mute
 from rollwatch.processors.state import RunState
 
@@ -43,9 +43,9 @@ class News(Struct):
     orphans: list[Orphan] = []
 
 
-def has_news(life: Life, book: AlertBook, ledger: Ledger) -> bool:
+def has_news(life: Life, alert_log: AlertLog, ledger: Ledger) -> bool:
     has_milestone = any(count > ledger.counts.get(trigger, 0) for trigger, count in _counts(life).items())
-    return has_milestone or book.changes != ledger.changes
+    return has_milestone or alert_log.changes != ledger.changes
 
 
 def is_alive(life: Life, now: float) -> bool:
@@ -66,9 +66,9 @@ def take_news(state: RunState, ledger: Ledger, run_id: str, mutes: list[Mute], *
     Of a backlog, only what is still firing on a run that is still alive is news, and it starts no job. What a mute
     holds back stays news, unless it has closed unannounced by the time that the mute ends.
     """
-    news, life, book = News(), state.life, state.book
-    fresh = [alert for alert in book.alerts if ledger.seen.get(alert.number) != alert.severity]
-    for incident in book.incidents:
+    news, life, alert_log = News(), state.life, state.alert_log
+    fresh = [alert for alert in alert_log.alerts if ledger.seen.get(alert.number) != alert.severity]
+    for incident in alert_log.incidents:
         notice, latest = notice_of(ledger, run_id, incident.number), CLOSED if incident.ending else incident.revision
         was_held, notice.is_held = notice.is_held, False
         if notice.revision == latest and all(alert.incident != incident.number for alert in fresh):
@@ -89,10 +89,13 @@ def take_news(state: RunState, ledger: Ledger, run_id: str, mutes: list[Mute], *
         for trigger, count in _counts(life).items():
             news.milestones += [trigger] * min(count - ledger.counts.get(trigger, 0), _MOST_REPEATS)
     ledger.counts = {trigger: max(count, ledger.counts.get(trigger, 0)) for trigger, count in _counts(life).items()}
-    ledger.seen = {alert.number: alert.severity for alert in book.alerts if alert.incident not in held}
-    ledger.notices = {incident.number: ledger.notices[incident.number] for incident in book.incidents}
-    ledger.alerts, ledger.incidents = list(map(_stored_alert, book.alerts)), list(map(_stored_incident, book.incidents))
-    ledger.changes = book.changes
+    ledger.seen = {alert.number: alert.severity for alert in alert_log.alerts if alert.incident not in held}
+    ledger.notices = {incident.number: ledger.notices[incident.number] for incident in alert_log.incidents}
+    ledger.alerts, ledger.incidents = (
+        list(map(_stored_alert, alert_log.alerts)),
+        list(map(_stored_incident, alert_log.incidents)),
+    )
+    ledger.changes = alert_log.changes
     return news
 
 
@@ -103,11 +106,15 @@ def carry_over(
 
     `judged_until` is the time up to which every stream had been judged, in one run or another.
     """
-    book, orphans, is_regrouped = state.book, list[Orphan](), any(one.streams != ledger.streams for one in inherited)
+    alert_log, orphans, is_regrouped = (
+        state.alert_log,
+        list[Orphan](),
+        any(one.streams != ledger.streams for one in inherited),
+    )
     ledger.issued = max(one.issued for one in inherited)
     for old in inherited:
-        twins = _twins(old.alerts, [alert for alert in book.alerts if alert.number not in ledger.seen])
-        heirs_of = _heirs(old, twins, book, taken=ledger.notices.keys())
+        twins = _twins(old.alerts, [alert for alert in alert_log.alerts if alert.number not in ledger.seen])
+        heirs_of = _heirs(old, twins, alert_log, taken=ledger.notices.keys())
         _keep_on_record(old, twins, heirs_of, state, may_keep=set(old.streams) <= set(ledger.streams))
         for before in old.alerts:
             if alert := twins.get(before.number):
@@ -118,11 +125,11 @@ def carry_over(
             members, notice = [one for one in old.alerts if one.incident == told.number], old.notices[told.number]
             heirs = [
                 one
-                for one in book.incidents
+                for one in alert_log.incidents
                 if one.number in heirs_of[told.number] and one.number not in ledger.notices
             ]
             for place, heir in enumerate(sorted(heirs, key=lambda one: one.ending is not None)):
-                ledger.notices[heir.number] = _passed_on(notice, told, heir, book, members, is_first=not place)
+                ledger.notices[heir.number] = _passed_on(notice, told, heir, alert_log, members, is_first=not place)
             if not heirs and notice.revision not in (None, CLOSED) and not notice.is_withheld:
                 is_joined = set(old.streams) < set(ledger.streams)
                 orphans.append(Orphan(notice, old.run, members[0], "run_joined" if is_joined else "withdrawn"))
@@ -248,14 +255,14 @@ def _twins(old: list[StoredAlert], new: list[Alert]) -> dict[int, Alert]:
     return twins
 
 
-def _heirs(old: Ledger, twins: dict[int, Alert], book: AlertBook, taken: Collection[int]) -> dict[int, list[int]]:
+def _heirs(old: Ledger, twins: dict[int, Alert], alert_log: AlertLog, taken: Collection[int]) -> dict[int, list[int]]:
     """Find the incidents that go on with each old one: those with its alerts, or the same fault under another rule."""
     heirs: dict[int, list[int]] = {one.number: [] for one in old.incidents}
     for before in old.alerts:
         if before.incident in heirs and (alert := twins.get(before.number)) and alert.incident:
             heirs[before.incident or 0].append(alert.incident)
     claimed = {*taken, *(number for numbers in heirs.values() for number in numbers)}
-    unclaimed = [one.number for one in book.incidents if one.number not in claimed and _is_a_standing_fault(one)]
+    unclaimed = [one.number for one in alert_log.incidents if one.number not in claimed and _is_a_standing_fault(one)]
     for told in old.incidents:
         if unclaimed and not heirs[told.number] and _is_a_standing_fault(told):
             heirs[told.number].append(unclaimed.pop(0))
@@ -270,28 +277,36 @@ def _keep_on_record(
     old: Ledger, twins: dict[int, Alert], heirs: dict[int, list[int]], state: RunState, *, may_keep: bool
 ) -> None:
     """Put back the alerts that a replay has not found, where the same streams once gave them."""
-    book, incidents = state.book, {one.number: one for one in old.incidents}
+    alert_log, incidents = state.alert_log, {one.number: one for one in old.incidents}
     for before in old.alerts if may_keep else ():
         if before.number in twins or not (old.keeps_past or before.rule == _OF_THE_CLOCK):
             continue
         alert = replace(alert_of(before), attempt=min(before.attempt, state.life.attempt), incident=None)
-        if alert.ending is None and alert.key in book.firing():
+        if alert.ending is None and alert.key in alert_log.firing():
             alert.ending = "withdrawn"
         if before.incident is None:
-            book.put_back(alert, None)
+            alert_log.put_back(alert, None)
         else:
             alert.incident = next(iter(heirs[before.incident]), None)
-            book.put_back(alert, incident_of(incidents[before.incident]))
+            alert_log.put_back(alert, incident_of(incidents[before.incident]))
             heirs[before.incident].append(alert.incident or 0)
         twins[before.number] = alert
 
 
 def _passed_on(
-    notice: Notice, told: StoredIncident, heir: Incident, book: AlertBook, members: list[StoredAlert], *, is_first: bool
+    notice: Notice,
+    told: StoredIncident,
+    heir: Incident,
+    alert_log: AlertLog,
+    members: list[StoredAlert],
+    *,
+    is_first: bool,
 ) -> Notice:
     """Return the notice for an incident that was known before. It is news again only if it is worse, or has ended."""
     notice, known = deepcopy(notice), {one.rule for one in members}
-    has_died = heir.ending is None and any(one.rule == "crash" and one.rule not in known for one in book.members(heir))
+    has_died = heir.ending is None and any(
+        one.rule == "crash" and one.rule not in known for one in alert_log.members(heir)
+    )
     is_worse = SEVERITY_RANK[heir.severity] > SEVERITY_RANK[told.severity] or has_died
     heir.revision = told.revision + is_worse
     if notice.revision is not None and (not is_first or (notice.revision == CLOSED and not heir.ending)):
@@ -303,12 +318,14 @@ def _enter_the_past(
     ledger: Ledger, run_id: str, state: RunState, judged_until: float, *, is_worth_telling: bool
 ) -> None:
     """Enter what a replay has found in lines that were judged before. It starts no job, and is told if it stands."""
-    book = state.book
-    past = {alert.number: alert.severity for alert in book.alerts if (alert.fired_at or 0.0) <= judged_until}
-    for incident in (one for one in book.incidents if one.number not in ledger.notices):
-        is_past = all(alert.number in past for alert in book.members(incident))
+    alert_log = state.alert_log
+    past = {alert.number: alert.severity for alert in alert_log.alerts if (alert.fired_at or 0.0) <= judged_until}
+    for incident in (one for one in alert_log.incidents if one.number not in ledger.notices):
+        is_past = all(alert.number in past for alert in alert_log.members(incident))
         if incident.ending not in _STANDING or (is_past and not is_worth_telling):
             notice = notice_of(ledger, run_id, incident.number)
             notice.revision, notice.is_withheld = CLOSED if incident.ending else incident.revision, True
     held = {number for number, notice in ledger.notices.items() if notice.is_held}
-    ledger.seen |= {one.number: one.severity for one in book.alerts if one.number in past and one.incident not in held}
+    ledger.seen |= {
+        one.number: one.severity for one in alert_log.alerts if one.number in past and one.incident not in held
+    }

@@ -29,9 +29,9 @@ from rollwatch.daemon.store.chunks import Packer
 from rollwatch.daemon.text import clean_text
 from rollwatch.processors.assembly.batching import unbatched
 from rollwatch.processors.assembly.items import Item, Row
-from rollwatch.processors.assembly.keys import layout_of, step_of
 from rollwatch.processors.events import Fields
 from rollwatch.processors.history.entries import History
+from rollwatch.processors.key_mapping.layout import layout_of, step_of
 from rollwatch.processors.snapshot import RunSnapshot
 
 _DEAD_SECONDS = 3600.0  # a log that has stood still for this long has no time left to speak of

@@ -86,7 +86,7 @@ class Answers:
 
     async def scrape(self) -> list[bytes]:
         oldest = time.time() - self._parts.registry.config.limits.idle_hours * 3600
-        runs = [run for run in self._parts.registry.visible() if run.active_at > oldest or run.book.firing()]
+        runs = [run for run in self._parts.registry.visible() if run.active_at > oldest or run.alert_log.firing()]
         names, letters = {None, *(run.name for run in runs)}, self._parts.outbox.letters.values()
         daemon = DaemonView(
             version=__version__,

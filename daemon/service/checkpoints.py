@@ -76,12 +76,14 @@ class CheckpointWatch:
 
     def _is_due(self, run: WatchedRun, now: float) -> bool:
         life, looked = run.life, self._looked.get(run.key)
-        if not (life.saves.whole or run.book.incidents or (not run.is_evicted and life.records and self._jobs_of(run))):
+        if not (
+            life.saves.whole or run.alert_log.incidents or (not run.is_evicted and life.records and self._jobs_of(run))
+        ):
             return False
         if looked is None or looked.version != _version(run, looked):
             return run.is_caught_up and not run.stored.is_retired and not (looked and looked.task)
         is_recent = now - (life.last_arrival or 0.0) < self._registry.config.limits.idle_hours * 3600
-        is_urgent = looked.lacking_since is not None or (is_recent and bool(run.book.incidents))
+        is_urgent = looked.lacking_since is not None or (is_recent and bool(run.alert_log.incidents))
         may_change = looked.lacking_since is not None or any(save.found_at for save in life.saves.whole)
         return (
             may_change and not looked.task and now - looked.at >= (_URGENT_SECONDS if is_urgent else _ROUTINE_SECONDS)
@@ -156,7 +158,13 @@ def _values(run: WatchedRun) -> dict[str, str]:
 
 def _version(run: WatchedRun, looked: _Looked) -> Hashable:
     life = run.life
-    return run.replays, life.saves.changes, life.state, run.book.incidents_opened, (life.step or 0) > looked.save_due_at
+    return (
+        run.replays,
+        life.saves.changes,
+        life.state,
+        run.alert_log.incidents_opened,
+        (life.step or 0) > looked.save_due_at,
+    )
 
 
 def _first_save_step(state: RunState) -> float:

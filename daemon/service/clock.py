@@ -2,7 +2,7 @@
 
 import time
 
-from rollwatch.processors.life import Life
+from rollwatch.processors.lifecycle import Life
 
 _JUMP_SECONDS = 5.0
 _PAUSE_SECONDS = 2.5  # between ticks, which come every second

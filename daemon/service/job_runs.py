@@ -128,7 +128,7 @@ class JobRuns:
             return
         snapshot = run.snapshot()
         incident = next((one for one in snapshot.incidents if one.number == target.incident), None)
-        firing = (alert for alert in run.book.firing().values() if alert.incident == target.incident)
+        firing = (alert for alert in run.alert_log.firing().values() if alert.incident == target.incident)
         is_wanted = trigger != "alert" or any(spec.wants_alert(alert.rule, alert.severity) for alert in firing)
         if incident is None or not is_wanted:
             raise NotRunError("skipped", "the fault has passed")
@@ -195,7 +195,7 @@ def _trains_beside(other: WatchedRun, run: WatchedRun) -> bool:
 
 def _has_halted(run: WatchedRun) -> bool:
     """Whether no further step can be expected as a sign of life."""
-    return run.life.state in ("finished", "crashed") or "stall" in run.book.firing()
+    return run.life.state in ("finished", "crashed") or "stall" in run.alert_log.firing()
 
 
 def _has_shown(run: WatchedRun, record: int) -> bool:

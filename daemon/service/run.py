@@ -26,9 +26,9 @@ from rollwatch.daemon.store.schema import Acknowledgement, Ledger, Member, Notic
 from rollwatch.processors.assembly.items import Item
 from rollwatch.processors.assembly.writers import StreamInfo
 from rollwatch.processors.events import JobResult, Observation
-from rollwatch.processors.incidents.alerts import AlertBook
+from rollwatch.processors.incidents.alerts import AlertLog
 from rollwatch.processors.incidents.verdict import IncidentView
-from rollwatch.processors.life import Life
+from rollwatch.processors.lifecycle import Life
 from rollwatch.processors.snapshot import Mute, RunSnapshot, Suggestion
 from rollwatch.processors.state import RunState
 
@@ -38,7 +38,7 @@ _VERDICT_SECONDS = 600.0  # an error that has not been judged by then never will
 _WAKEFUL_SECONDS = 60.0  # a dead job's children may print on, and each loading costs a cache
 _READS_BETWEEN_CACHES = 256  # a restart replays no more than this
 _EXPECTED_SKIPS = {"repeated", "stray"}  # healthy logs are full of these
-_UNREAD = Summary(Life(), AlertBook(), {}, 0, "")
+_UNREAD = Summary(Life(), AlertLog(), {}, 0, "")
 
 
 class WatchedRun:
@@ -81,7 +81,7 @@ class WatchedRun:
 
     @property
     def state(self) -> RunState:
-        """For reading. Of an evicted run it is fetched, unlike `life`, `book` and `failed_jobs`."""
+        """For reading. Of an evicted run it is fetched, unlike `life`, `alert_log` and `failed_jobs`."""
         if self._pipeline is not None:
             return self._pipeline.state.run
         return cached.run if self._summary and (cached := self._cached()) else RunState()
@@ -91,8 +91,8 @@ class WatchedRun:
         return self._pipeline.state.run.life if self._pipeline else (self._summary or _UNREAD).life
 
     @property
-    def book(self) -> AlertBook:
-        return self._pipeline.state.run.book if self._pipeline else (self._summary or _UNREAD).book
+    def alert_log(self) -> AlertLog:
+        return self._pipeline.state.run.alert_log if self._pipeline else (self._summary or _UNREAD).alert_log
 
     @property
     def failed_jobs(self) -> dict[str, str]:
@@ -122,13 +122,13 @@ class WatchedRun:
 
     @property
     def has_news(self) -> bool:
-        return self.is_caught_up and has_news(self.life, self.book, self.stored.ledger)
+        return self.is_caught_up and has_news(self.life, self.alert_log, self.stored.ledger)
 
     @property
     def may_name_a_checkpoint(self) -> bool:
         """Whether the news that is due could name one."""
         told, life = self.stored.ledger, self.life
-        has_incident_news = bool(self.book.incidents) and self.book.changes != told.changes
+        has_incident_news = bool(self.alert_log.incidents) and self.alert_log.changes != told.changes
         has_finished = life.finishes > told.counts.get("run_finished", 0) and bool(life.saves.whole)
         is_history = (
             (self.is_backlog or bool(self.stored.inherited))
@@ -198,8 +198,8 @@ class WatchedRun:
             if self.is_evicted and self._is_news_due(now):
                 self._report()
             return
-        life, book = self.life, self.book
-        before, is_idle = (book.changes, life.state), self._is_idle(now)
+        life, alert_log = self.life, self.alert_log
+        before, is_idle = (alert_log.changes, life.state), self._is_idle(now)
         if now - (life.last_arrival or now) >= _PAUSE_SECONDS:
             for stream in self.streams:
                 stream.pause()
@@ -208,7 +208,7 @@ class WatchedRun:
             pipeline.tick(now, self.read_error or outage)
         if is_idle:
             pipeline.run.abandon()
-        if (book.changes, life.state) != before:
+        if (alert_log.changes, life.state) != before:
             self._changed()
         self._report()
 
@@ -301,7 +301,7 @@ class WatchedRun:
 
     def is_due_to_load(self, now: float) -> bool:
         """Whether it was evicted under another config, or with alerts that its silence should now end."""
-        has_open_alerts = self._is_idle(now) and bool(self.book.firing() or self.book.lingering())
+        has_open_alerts = self._is_idle(now) and bool(self.alert_log.firing() or self.alert_log.lingering())
         return self._summary is not None and (has_open_alerts or self._summary.judging != self._context.judging)
 
     def load_briefly(self, now: float) -> None:
@@ -417,7 +417,7 @@ class WatchedRun:
             self.replay(keeps_past=True)
         if (pipeline := self._pipeline) is None:
             return False
-        skipped_before, changes_before = _reasons_skipped(pipeline.state.run), self.book.changes
+        skipped_before, changes_before = _reasons_skipped(pipeline.state.run), self.alert_log.changes
         for number, (_, position) in taken.items():
             self._reads_since_cache += position - self.positions[number]
             self.positions[number] = position
@@ -433,7 +433,7 @@ class WatchedRun:
             self._is_in_replay_order &= len(self.streams) == 1 or not (
                 self.is_caught_up and any(map(_says_more, taken.values()))
             )
-            self._is_changed |= self.stored.is_retired or self.book.changes != changes_before
+            self._is_changed |= self.stored.is_retired or self.alert_log.changes != changes_before
             self.stored.is_retired = False
         for reason in _reasons_skipped(pipeline.state.run) - skipped_before - _EXPECTED_SKIPS:
             event = "label_skipped" if reason == "too_many_labels" else "line_skipped"
@@ -508,7 +508,7 @@ class WatchedRun:
         self._report()
         self._stage()
         run, judging = self._pipeline.state.run, self._context.judging
-        self._summary = Summary(run.life, run.book, run.failed_jobs, self._pipeline.state.speaker, judging)
+        self._summary = Summary(run.life, run.alert_log, run.failed_jobs, self._pipeline.state.speaker, judging)
         self._context.store.put_cache("summary", self.key, self._summary)
         self._pipeline.let_go()
         self._pipeline = self._snapshot = None

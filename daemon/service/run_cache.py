@@ -13,8 +13,8 @@ from rollwatch.processors.assembly.attempts import Assembly
 from rollwatch.processors.assembly.merge import Buffer
 from rollwatch.processors.assembly.writers import StreamInfo
 from rollwatch.processors.events import Arrival
-from rollwatch.processors.incidents.alerts import AlertBook
-from rollwatch.processors.life import Life
+from rollwatch.processors.incidents.alerts import AlertLog
+from rollwatch.processors.lifecycle import Life
 from rollwatch.processors.snapshot import RunSnapshot
 from rollwatch.processors.state import RunState
 
@@ -57,7 +57,7 @@ class Summary(Struct, frozen=True):
     """All that an evicted run keeps in memory, besides its last snapshot."""
 
     life: Life
-    book: AlertBook
+    alert_log: AlertLog
     failed_jobs: dict[str, str]
     speaker: int
     judging: str  # under other settings its snapshot is taken again

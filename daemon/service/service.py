@@ -161,7 +161,7 @@ class Service:
 
     async def _tell_status(self) -> None:
         runs = self._parts.registry.visible()
-        incidents = Counter(one.severity for run in runs for one in run.book.incidents if not one.ending)
+        incidents = Counter(one.severity for run in runs for one in run.alert_log.incidents if not one.ending)
         status = f"Runs: {len(runs)}; open incidents: {incidents['critical']} critical, {incidents['warning']} warning"
         if (status := self._answers.why_not_ready() or status) != self._status:
             self._status = status

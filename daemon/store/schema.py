@@ -19,7 +19,7 @@ from rollwatch.exporters.views import JobView
 from rollwatch.processors.events import ErrorKind, Reach, StopRequested
 from rollwatch.processors.history.entries import Table
 from rollwatch.processors.incidents.alerts import Ending, Grouping, Severity
-from rollwatch.processors.life import State
+from rollwatch.processors.lifecycle import State
 from rollwatch.processors.saves import Saves
 
 VERSION = 3

@@ -10,9 +10,9 @@ from rich.text import Text
 from rollwatch.exporters.cards import card_of, cards_of, in_range, incident_status, latest, unit_note
 from rollwatch.exporters.terminal.text import badge, figure, overview, safe, sparkline, table
 from rollwatch.exporters.terminal.trimode import trimode_sections
-from rollwatch.processors.life import Crash
+from rollwatch.processors.lifecycle import Crash
+from rollwatch.processors.signals import COMPONENT_PREFIX
 from rollwatch.processors.snapshot import Detail, RunSnapshot, spark
-from rollwatch.processors.vocabulary import COMPONENT_PREFIX
 from rollwatch.processors.wording import counted, listed
 
 _SIGNAL_ORDER = (

@@ -3,18 +3,39 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from rollwatch.processors import events
 from rollwatch.processors.assembly import items
 from rollwatch.processors.assembly.attempts import Assembly, Attempts
 from rollwatch.processors.assembly.batching import unbatched
-from rollwatch.processors.assembly.records import REPEATED
-from rollwatch.processors.assembly.reprints import Reprinting
+from rollwatch.processors.assembly.items import Row
+from rollwatch.processors.assembly.records import REPEATED, AttemptRecords
 from rollwatch.processors.assembly.rows import Rows
 from rollwatch.processors.assembly.writers import StreamInfo
 from rollwatch.processors.events import Event
+from rollwatch.processors.key_mapping.layout import as_number
 from rollwatch.processors.masking import masked_fields
+
+
+class Reprinting(Struct):
+    """A launcher is printing a log's last lines again. They are no restart, and only an error in them is news."""
+
+    stream: int
+    lines: int  # at most
+    rows: int = 0
+    step: int = -1
+
+    def takes(self, row: Row, step: int | None, records: AttemptRecords) -> bool:
+        """Whether a training row is the next of the reprint. If not, the reprint is over."""
+        lately, epoch = records.recent[-self.lines :], as_number(row.fields.get("epoch"))
+        self.rows += 1
+        if step is None:
+            return self.rows <= self.lines and any(one.epoch == epoch for one in lately)
+        is_in_order, self.step = step >= self.step, step
+        return self.rows <= self.lines and is_in_order and any(one.step == step for one in lately)
+
 
 _BUSY = events.Busy()
 _NEVER_REPRINTED = events.Error, events.LastLines, events.Observation, items.Reprint, items.Rows, items.TimeRange

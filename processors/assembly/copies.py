@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from rollwatch.processors.assembly.attempts import Assembly
 from rollwatch.processors.assembly.items import Row
-from rollwatch.processors.assembly.keys import Layout, training_signals
 from rollwatch.processors.assembly.records import REPEATED
 from rollwatch.processors.assembly.writers import KindState, StreamInfo, Writer
 from rollwatch.processors.events import Amendment, Event, Record, Signals
-from rollwatch.processors.vocabulary import COMPONENT_PREFIX
+from rollwatch.processors.key_mapping.layout import Layout, training_signals
+from rollwatch.processors.signals import COMPONENT_PREFIX
 
 _KEYS_KEPT = 1000
 

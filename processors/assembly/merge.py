@@ -14,8 +14,8 @@ from rollwatch.processors import events
 from rollwatch.processors.assembly import items
 from rollwatch.processors.assembly.assembler import Assembler
 from rollwatch.processors.assembly.items import Item
-from rollwatch.processors.assembly.keys import as_number
 from rollwatch.processors.assembly.writers import SAME_MOMENT_SECONDS
+from rollwatch.processors.key_mapping.layout import as_number
 
 # Of items at one step, rows come first, and whatever ends or begins an attempt comes last.
 # A snapshot knows nothing of restarts, so its rows wait for all else unless they are asked for their steps.

@@ -5,9 +5,9 @@ import math
 from msgspec import Struct
 
 from rollwatch.processors.assembly.items import Meanings, Row
-from rollwatch.processors.assembly.keys import Layout, layout_of, training_signals
 from rollwatch.processors.batch import row_of
 from rollwatch.processors.events import Amendment, Event, Extra, Fields, Record, Records, Signals, Skipped
+from rollwatch.processors.key_mapping.layout import Layout, layout_of, training_signals
 
 REPEATED = Skipped("repeated")
 _ABSENT = object()

@@ -12,7 +12,11 @@ from rollwatch.processors.assembly import items
 from rollwatch.processors.assembly.attempts import Assembly, Attempts
 from rollwatch.processors.assembly.copies import Copies
 from rollwatch.processors.assembly.items import Meanings, Row
-from rollwatch.processors.assembly.keys import (
+from rollwatch.processors.assembly.records import RECENT_RECORDS, REPEATED, Recent
+from rollwatch.processors.assembly.writers import SAME_MOMENT_SECONDS, StreamInfo, Writer
+from rollwatch.processors.batch import row_of
+from rollwatch.processors.events import Event, Extra, Fields, Recognised, Records, Skipped, Validation
+from rollwatch.processors.key_mapping.layout import (
     Layout,
     as_number,
     as_step,
@@ -21,10 +25,6 @@ from rollwatch.processors.assembly.keys import (
     step_of,
     validation_signals,
 )
-from rollwatch.processors.assembly.records import RECENT_RECORDS, REPEATED, Recent
-from rollwatch.processors.assembly.writers import SAME_MOMENT_SECONDS, StreamInfo, Writer
-from rollwatch.processors.batch import row_of
-from rollwatch.processors.events import Event, Extra, Fields, Recognised, Records, Skipped, Validation
 
 _STRAY = Skipped("stray")
 _NAMELESS_LAG_RECORDS = 3  # how far a rank with no prefix may lag before it looks like a restart

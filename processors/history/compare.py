@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from rollwatch.processors.history.run_history import Line, RunHistory
 from rollwatch.processors.incidents.verdict import Health
 from rollwatch.processors.limits import LARGEST_VALUE
-from rollwatch.processors.vocabulary import COMPONENT_PREFIX
+from rollwatch.processors.signals import COMPONENT_PREFIX
 from rollwatch.processors.wording import counted, listed, number
 
 Values = NDArray[np.float64]

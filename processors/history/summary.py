@@ -6,7 +6,7 @@ from msgspec import Struct
 from rollwatch.processors.history.run_history import Line, RunHistory
 from rollwatch.processors.incidents.verdict import Health, IncidentView
 from rollwatch.processors.learning import Direction
-from rollwatch.processors.life import State
+from rollwatch.processors.lifecycle import State
 from rollwatch.processors.settings import gpu_count
 
 _WINDOW_RECORDS = range(5, 101)

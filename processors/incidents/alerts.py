@@ -66,7 +66,7 @@ class Incident(Struct):
     ending: Ending | None = None
 
 
-class AlertBook(Struct):
+class AlertLog(Struct):
     alerts: list[Alert] = []
     incidents: list[Incident] = []
     incidents_opened: int = 0

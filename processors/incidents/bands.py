@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from rollwatch.processors.events import Records
 from rollwatch.processors.rules.base import Rule
+from rollwatch.processors.signals import parse_name
 from rollwatch.processors.state import RunState
-from rollwatch.processors.vocabulary import COMPONENT_PREFIX
-from rollwatch.processors.windows.series import Series
+from rollwatch.processors.statistics.series import Series
 
 
 @dataclass(slots=True)
@@ -35,7 +35,7 @@ class CalmBands:
         self._watches = [
             _Watch(name, series, its_rules)
             for name, series in state.signals.series.items()
-            if (its_rules := readers.get("reward" if name.startswith(COMPONENT_PREFIX) else name))
+            if (its_rules := readers.get(parse_name(name).family))
         ]
 
     def roused(self) -> set[str]:

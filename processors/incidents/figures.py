@@ -9,7 +9,7 @@ from msgspec import Struct
 from rollwatch.processors.incidents.alerts import Alert
 from rollwatch.processors.rules import RULES_BY_NAME
 from rollwatch.processors.state import RunState
-from rollwatch.processors.windows.series import Series
+from rollwatch.processors.statistics.series import Series
 
 _MOST_FIGURES = 4  # of one incident
 _VALUES_BEFORE = 10
@@ -25,9 +25,9 @@ class Figure(Struct, frozen=True):
 
 def figures_of(state: RunState) -> list[Figure]:
     figures: list[Figure] = []
-    for incident in state.book.incidents:
+    for incident in state.alert_log.incidents:
         by_name: dict[str, Figure] = {}
-        for alert in state.book.members(incident):
+        for alert in state.alert_log.members(incident):
             stands = alert.ending in (None, "run_ended") and alert.attempt == state.life.attempt
             for name, series in _evidence(state, alert) if stands else ():
                 by_name.setdefault(name, Figure(incident.number, name, *_before_and_now(alert, name, series)))

@@ -9,8 +9,8 @@ from rollwatch.processors.incidents.alerts import RESTART_GRACE_RECORDS, SEVERIT
 from rollwatch.processors.incidents.bands import CalmBands
 from rollwatch.processors.incidents.resume import spares_weights
 from rollwatch.processors.rules.base import Rule, Topic
+from rollwatch.processors.signals import parse_name
 from rollwatch.processors.state import RunState
-from rollwatch.processors.vocabulary import COMPONENT_PREFIX
 
 _RELAPSE_PATIENCE = 4  # each relapse makes an alert wait this many times as long before it resolves
 _MOST_RELAPSES = 3
@@ -23,11 +23,11 @@ class Judge:
         self._state = state
         self._rules = _by_key(tuple(rules))
         self._on_error = on_error
-        self._firing = state.book.firing()
+        self._firing = state.alert_log.firing()
         self._applicable: dict[Topic, list[tuple[str, Rule]]] = {}
         self._signal_count = -1
         self._calm: CalmBands | None = None
-        self._lingering = state.book.lingering()
+        self._lingering = state.alert_log.lingering()
         for key in self._firing.keys() - self._rules.keys():
             self._close(key, "rule_disabled")
 
@@ -87,24 +87,24 @@ class Judge:
             if ending != "run_ended" or not self._rules[key].outlasts_run:
                 self._close(key, ending)
         if ending == "run_restarted":
-            self._lingering = self._state.book.lingering()
+            self._lingering = self._state.alert_log.lingering()
         else:
             self._end_lingering(ending)
 
     def _end_lingering(self, ending: Ending) -> None:
-        for incident in self._state.book.lingering():
-            self._state.book.end(incident, ending)
+        for incident in self._state.alert_log.lingering():
+            self._state.alert_log.end(incident, ending)
         self._lingering = []
 
     def _is_over(self, alert: Alert) -> bool:
         quiet, needed = self._state.observations() - alert.last_seen, self._rules[alert.key].clear_records
         if quiet < needed:
             return False
-        patience: int = _RELAPSE_PATIENCE ** min(self._state.book.relapses(alert), _MOST_RELAPSES)
+        patience: int = _RELAPSE_PATIENCE ** min(self._state.alert_log.relapses(alert), _MOST_RELAPSES)
         return quiet >= needed * patience
 
     def _find_applicable(self) -> None:
-        logged = {"reward" if name.startswith(COMPONENT_PREFIX) else name for name in self._state.signals.series}
+        logged = {parse_name(name).family for name in self._state.signals.series}
         self._applicable = _by_topic(tuple(self._rules.values()), frozenset(logged))
         self._signal_count, self._calm = len(self._state.signals.series), None
 
@@ -136,12 +136,12 @@ class Judge:
                 last_good_step=self._last_good_step(finding),
                 sample=None if finding.onset_step is None else state.sample_since(finding.onset_step),
             )
-            state.book.open(alert, rule.grouping, rule.relapse_records)
+            state.alert_log.open(alert, rule.grouping, rule.relapse_records)
         elif SEVERITY_RANK[severity] > SEVERITY_RANK[alert.severity]:
-            state.book.escalate(alert, severity, finding.text)
+            state.alert_log.escalate(alert, severity, finding.text)
         elif rule.name == "crash" and (alert.text, alert.advice) != (finding.text, finding.advice or rule.advice):
             alert.text, alert.advice = finding.text, finding.advice or rule.advice  # its cause is often printed later
-            state.book.changes += 1
+            state.alert_log.changes += 1
         elif rule.grouping == "standalone" or (finding.replaces_text and severity == alert.severity):
             alert.text = finding.text
         if finding.subject != alert.subject and finding.baseline is not None:
@@ -158,7 +158,7 @@ class Judge:
 
     def _close(self, key: str, ending: Ending) -> None:
         life = self._state.life
-        self._state.book.close(self._firing.pop(key), ending, life.records, life.now or None)
+        self._state.alert_log.close(self._firing.pop(key), ending, life.records, life.now or None)
 
 
 @lru_cache(maxsize=64)  # the runs of a sweep share these tables

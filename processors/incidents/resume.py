@@ -4,10 +4,10 @@ import math
 
 from rollwatch.processors.events import Checkpoint
 from rollwatch.processors.incidents.alerts import Alert, Incident
-from rollwatch.processors.naming.words import scores_the_task
+from rollwatch.processors.key_mapping.patterns import scores_the_task
 from rollwatch.processors.rules import RULES_BY_NAME
+from rollwatch.processors.signals import COMPONENT_PREFIX
 from rollwatch.processors.state import RunState
-from rollwatch.processors.vocabulary import COMPONENT_PREFIX
 
 _MENDED = ("recovered", "escalated", "rule_disabled")
 
@@ -17,7 +17,7 @@ def resume_point(state: RunState, attempt: int | None = None) -> Checkpoint | No
     attempt = attempt or state.life.attempt
     before_any = _last_good(state, attempt, last_good_step(state, attempt))
     # An old warning that led to nothing must not leave a run that has now failed with no way back.
-    grave = {one.number for one in state.book.incidents if one.severity == "critical"}
+    grave = {one.number for one in state.alert_log.incidents if one.severity == "critical"}
     if before_any is None and (failures := [one for one in _standing(state, attempt) if one.incident in grave]):
         return _last_good(state, attempt, _good_until(state, failures))
     return before_any
@@ -27,7 +27,7 @@ def checkpoint_for(state: RunState, incident: Incident) -> Checkpoint | None:
     """An incident that stands has its attempt's answer, and one that has passed has the last from before it."""
     if incident.grouping == "standalone":
         return None
-    members = state.book.members(incident)
+    members = state.alert_log.members(incident)
     attempt = max(alert.attempt for alert in members)
     if incident.ending not in _MENDED:
         return resume_point(state, attempt)
@@ -50,8 +50,8 @@ def spares_weights(alert: Alert) -> bool:
 
 
 def _standing(state: RunState, attempt: int) -> list[Alert]:
-    standing = {one.number for one in state.book.incidents if one.ending not in _MENDED}
-    return [alert for alert in state.book.alerts if alert.incident in standing and alert.attempt == attempt]
+    standing = {one.number for one in state.alert_log.incidents if one.ending not in _MENDED}
+    return [alert for alert in state.alert_log.alerts if alert.incident in standing and alert.attempt == attempt]
 
 
 def _good_until(state: RunState, alerts: list[Alert]) -> int | None:
@@ -64,7 +64,7 @@ def _good_until(state: RunState, alerts: list[Alert]) -> int | None:
 def _last_good(state: RunState, attempt: int, last_step: int | None) -> Checkpoint | None:
     # A launcher that resumes from the latest checkpoint carries a collapse into the next attempt.
     good_until = {attempt: math.inf if last_step is None else last_step}
-    for alert in state.book.alerts:
+    for alert in state.alert_log.alerts:
         is_an_earlier_failure = alert.attempt < attempt and alert.severity == "critical" and alert.ending not in _MENDED
         if is_an_earlier_failure and (step := _weights_good_until(alert)) is not None:
             good_until[alert.attempt] = min(step, good_until.get(alert.attempt, step))

@@ -8,7 +8,7 @@ from rollwatch.processors.assembly.items import Meanings
 from rollwatch.processors.events import Checkpoint
 from rollwatch.processors.incidents.alerts import SEVERITY_RANK, Alert, Ending, Incident, Severity
 from rollwatch.processors.incidents.resume import checkpoint_for, spares_weights
-from rollwatch.processors.naming.reward import reward_choice, unseen_reward
+from rollwatch.processors.key_mapping.reward import reward_choice, unseen_reward
 from rollwatch.processors.rules import RULES_BY_NAME
 from rollwatch.processors.state import RunState
 from rollwatch.processors.wording import counted
@@ -78,7 +78,7 @@ def view_alert(alert: Alert) -> AlertView:
 
 
 def view_incident(state: RunState, incident: Incident) -> IncidentView:
-    members, checkpoint = state.book.members(incident), checkpoint_for(state, incident)
+    members, checkpoint = state.alert_log.members(incident), checkpoint_for(state, incident)
     lead, *others = sorted(_current(members), key=_lead_order)
     past = [alert.rule for alert in sorted(members, key=_lead_order)]
     consequences = {alert.rule: alert for alert in reversed(others) if alert.rule != lead.rule}
@@ -126,7 +126,7 @@ def _lead_order(alert: Alert) -> tuple[int, int]:
 
 
 def view_incidents(state: RunState) -> list[IncidentView]:
-    return [view_incident(state, incident) for incident in state.book.incidents]
+    return [view_incident(state, incident) for incident in state.alert_log.incidents]
 
 
 def judge_health(state: RunState, incidents: list[IncidentView], meanings: Meanings = ()) -> tuple[Health, str]:
@@ -134,8 +134,8 @@ def judge_health(state: RunState, incidents: list[IncidentView], meanings: Meani
     standing = [one for one in incidents if one.ending is None or _ended_with(one, state.life.attempt)]
     numbers = {one.number for one in standing}
     leads = [
-        min(_current(state.book.members(incident)), key=_lead_order)
-        for incident in state.book.incidents
+        min(_current(state.alert_log.members(incident)), key=_lead_order)
+        for incident in state.alert_log.incidents
         if incident.number in numbers
     ]
     keys = state.names()[0]

@@ -1,58 +1,17 @@
-"""The rules. They know only the vocabulary, never a trainer, a file or the name of a reward function."""
+"""The rules. They know only the signals, never a trainer, a file or the name of a reward function."""
 
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any
 
 import msgspec
 
-from rollwatch.processors.rules import (
-    falls,
-    generation,
-    liveness,
-    losses,
-    optimisation,
-    resources,
-    rewards,
-    ties,
-    validation,
-)
+from rollwatch.processors.rules import generation, liveness, losses, optimisation, resources, rewards, ties
 from rollwatch.processors.rules.base import Rule
 
-# Causes come before their consequences: of an incident's gravest alerts, the one listed first leads it.
-RULES: tuple[type[Rule], ...] = (
-    optimisation.NonFinite,
-    liveness.Crash,
-    rewards.RewardMissing,
-    losses.LossZero,
-    falls.ResumeRegression,
-    generation.EosCollapse,
-    generation.InvalidOutputs,
-    generation.Repetition,
-    optimisation.EntropyExplosion,
-    optimisation.KlBlowup,
-    losses.LossDivergence,
-    losses.LikelihoodCollapse,
-    losses.ValueDivergence,
-    generation.ToolUseCollapse,
-    generation.LengthCollapse,
-    generation.Truncation,
-    rewards.RewardZero,
-    rewards.ComponentNeverPaid,
-    falls.RewardCollapse,
-    ties.NoSignal,
-    optimisation.GradientBurst,
-    optimisation.SamplerMismatch,
-    generation.RoutingCollapse,
-    optimisation.EntropyCollapse,
-    validation.ValidationRegression,
-    validation.Overfitting,
-    resources.HostMemoryGrowth,
-    resources.GpuMemoryGrowth,
-    resources.SamplingStarvation,
-    resources.Slowdown,
-    liveness.Stall,
-    liveness.Unreadable,
-    liveness.JobFailed,
+_FAMILIES = generation, liveness, losses, optimisation, resources, rewards, ties
+RULES: tuple[type[Rule], ...] = tuple(
+    sorted((rule for one in _FAMILIES for rule in one.RULES), key=attrgetter("precedence"))
 )
 RULES_BY_NAME = {rule.name: rule for rule in RULES if not rule.case}
 

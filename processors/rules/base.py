@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from rollwatch.processors.incidents.alerts import Alert, Finding, Grouping, Severity
 from rollwatch.processors.state import RunState
-from rollwatch.processors.windows.series import Series
+from rollwatch.processors.statistics.series import Series
 
 Topic = Literal["record", "probe", "sample", "routing", "reward_batch", "validation", "row", "life"]
 
@@ -38,6 +38,7 @@ def away_from_zero(series: Series) -> Band:
 class Rule(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     name: ClassVar[str]
     case: ClassVar[str] = ""  # tells apart two checks that share a name and may fire at once
+    precedence: ClassVar[int]  # causes come first: of an incident's gravest alerts, the lowest here leads it
     fires_when: ClassVar[str]
     needs: ClassVar[tuple[str, ...]]  # any one of these signals will do; none means that it always applies
     also_reads: ClassVar[tuple[str, ...]] = ()  # further signals that have a calm band

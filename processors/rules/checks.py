@@ -8,14 +8,17 @@ from msgspec.structs import asdict
 
 from rollwatch.processors import limits
 from rollwatch.processors.incidents.alerts import Alert, Finding
-from rollwatch.processors.naming.words import is_of_validation
+from rollwatch.processors.key_mapping.patterns import is_of_validation
 from rollwatch.processors.rules.base import Rule, Share
-from rollwatch.processors.rules.change import watch
 from rollwatch.processors.rules.progress import fall_that_matters
-from rollwatch.processors.rules.streaks import KNOWN_PAST, trailing
 from rollwatch.processors.state import RunState
-from rollwatch.processors.windows.keys import CheckedKey, Direction
-from rollwatch.processors.windows.series import Series
+from rollwatch.processors.statistics.change import watch
+from rollwatch.processors.statistics.levels import (
+    count_needed,
+)
+from rollwatch.processors.statistics.series import Series
+from rollwatch.processors.statistics.signal_set import CheckedKey, Direction
+from rollwatch.processors.statistics.streaks import KNOWN_PAST, trailing
 from rollwatch.processors.wording import counted, listed, number
 
 _MOST_RECORDS = 100  # for a bound, which must find them all in the window
@@ -103,7 +106,7 @@ class Check(Rule, frozen=True, kw_only=True):
         return f"above {self.above:g}" if self.above is not None and value > self.above else None
 
     def _streak(self, series: Series, firing: Alert | None) -> Finding | None:
-        needed = 1 if firing else self.records or 1
+        needed = count_needed(self.records or 1, firing)
         if series.gap_streak >= needed:
             return Finding("warning", f"{self.key} is not a finite number", series.gap_since, subject=self.key)
         if not series.values or not (where := self._broken_bound(series.values[-1])):
@@ -161,7 +164,7 @@ class Check(Rule, frozen=True, kw_only=True):
 
     def _stands(self, run: RunState) -> bool:
         """Whether the check itself fires, or did until the run ended. Its cases then have nothing to add."""
-        own = (alert for alert in run.book.alerts if alert.key == self.name and alert.attempt == run.life.attempt)
+        own = (alert for alert in run.alert_log.alerts if alert.key == self.name and alert.attempt == run.life.attempt)
         return any(alert.ending in (None, "run_ended") for alert in own)
 
 

@@ -1,12 +1,16 @@
 """Rules about whether the run is alive, and whether we can see it."""
 
 from rollwatch.processors.incidents.alerts import Alert, Finding
-from rollwatch.processors.life import STDOUT_BUFFER_BYTES
+from rollwatch.processors.lifecycle import STDOUT_BUFFER_BYTES
 from rollwatch.processors.rules.base import Positive, Rule
 from rollwatch.processors.rules.causes import CAUSES
 from rollwatch.processors.state import RunState
+from rollwatch.processors.statistics.streaks import KNOWN_PAST
 from rollwatch.processors.wording import duration, listed
 
+_START_UP_PATIENCE = 3  # compiling and warming up come before the first record
+_SLOW_START_PATIENCE = 6
+_SHORTEST_RECORD_BYTES = 100
 KNOWN_FORMATS = (
     "the logs of TRL, verl and most other trainers, loops that print `step 7 | reward: 0.41`, JSON, CSV, notebooks, "
     "TensorBoard and W&B files"
@@ -15,6 +19,7 @@ KNOWN_FORMATS = (
 
 class Crash(Rule, frozen=True):
     name = "crash"
+    precedence = 20
     fires_when = "A fatal error that training does not outlive."
     needs = ()
     advice = "Read the traceback in the log."
@@ -43,6 +48,7 @@ class Crash(Rule, frozen=True):
 
 class Stall(Rule, frozen=True):
     name = "stall"
+    precedence = 310
     fires_when = "No progress for much longer than the run's own pace and its longest pause."
     needs = ()
     advice = "Check that the job is alive. If it is, `py-spy dump` on each rank shows where it waits."
@@ -68,7 +74,9 @@ class Stall(Rule, frozen=True):
             return None
         gap = self._expected_gap(run)
         if silent <= max(
-            self.gaps * (gap or 0.0), 2 * life.longest_pause, 0 if life.attempt_records else 3 * self.seconds
+            self.gaps * (gap or 0.0),
+            2 * life.longest_pause,
+            0 if life.attempt_records else _START_UP_PATIENCE * self.seconds,
         ):
             return None
         text = f"No progress for over {duration(silent)}" + (
@@ -85,17 +93,18 @@ class Stall(Rule, frozen=True):
     @staticmethod
     def _expected_gap(run: RunState) -> float | None:
         life = run.life
-        step_seconds = life.bar_step_seconds or run.signals.mean("step_seconds", 10)
+        step_seconds = life.bar_step_seconds or run.signals.mean("step_seconds", KNOWN_PAST)
         if life.bar_step is not None and step_seconds:
             return step_seconds
-        if len(life.record_gaps) >= 2 or not step_seconds:
+        if len(life.record_gaps) > 1 or not step_seconds:
             return life.usual_gap()
         # We have not yet seen how records arrive. With no bar, they may wait for a full stdout buffer.
-        return step_seconds * max(1.0, STDOUT_BUFFER_BYTES / max(life.record_bytes, 100) / 2)
+        return step_seconds * max(1.0, STDOUT_BUFFER_BYTES / max(life.record_bytes, _SHORTEST_RECORD_BYTES) / 2)
 
 
 class Unreadable(Rule, frozen=True):
     name = "unreadable"
+    precedence = 320
     fires_when = "The log cannot be read, or it grows but yields no records."
     needs = ()
     advice = (
@@ -122,7 +131,7 @@ class Unreadable(Rule, frozen=True):
             return None
         growing_seconds = (life.last_arrival or 0.0) - (life.first_arrival or 0.0)
         # A bar or a validation shows that training is merely slow to reach its first logged step.
-        patience = 6 if life.bar_step is not None or life.validations else 1
+        patience = _SLOW_START_PATIENCE if life.bar_step is not None or life.validations else 1
         overdue = growing_seconds > patience * self.seconds or life.bytes_read > patience * self.megabytes * 1e6
         if not (overdue or run.input_ended):
             return None
@@ -132,6 +141,7 @@ class Unreadable(Rule, frozen=True):
 
 class JobFailed(Rule, frozen=True):
     name = "job_failed"
+    precedence = 330
     fires_when = "A job or a check that this run triggered has failed."
     needs = ()
     advice = "Its output is in /api/jobs. Once it is mended, `rollwatch trigger` runs it again."
@@ -144,3 +154,6 @@ class JobFailed(Rule, frozen=True):
         if not run.failed_jobs:
             return None
         return Finding("warning", "; ".join(f"Job {job} failed: {why}" for job, why in run.failed_jobs.items()), None)
+
+
+RULES = (Crash, Stall, Unreadable, JobFailed)

@@ -1,4 +1,7 @@
-"""Rules about losses that measure progress: those of SFT, of DPO and its kin, and of PPO's value model."""
+"""Rules about losses that measure progress, as in SFT, DPO and PPO's value model, and about evaluations."""
+
+import math
+from itertools import pairwise
 
 from rollwatch.processors.incidents.alerts import Alert, Finding, Severity
 from rollwatch.processors.rules.base import (
@@ -8,17 +11,23 @@ from rollwatch.processors.rules.base import (
     Positive,
     Records,
     Rule,
+    Share,
     above,
     away_from_zero,
     below,
 )
-from rollwatch.processors.rules.change import best_of, start_of, watch
 from rollwatch.processors.rules.progress import is_supervised, reward_trend
-from rollwatch.processors.rules.streaks import Streak, trailing
 from rollwatch.processors.state import RunState
-from rollwatch.processors.windows.series import Series
-from rollwatch.processors.wording import number
+from rollwatch.processors.statistics.change import best_of, find_change, start_of, watch
+from rollwatch.processors.statistics.levels import (
+    upper_line,
+)
+from rollwatch.processors.statistics.series import Series
+from rollwatch.processors.statistics.streaks import FEW, KNOWN_PAST, Streak, trailing
+from rollwatch.processors.statistics.trend import robust_noise
+from rollwatch.processors.wording import counted, number
 
+_FAR_PAST = 1.5  # times the line
 _FAR_WORSE = 4.0  # times the best loss, which matters however high the loss began
 _NEGLIGIBLE_LOSS = 0.05  # nats; under this, a loss moves by multiples for no reason
 _LASTING_RECORDS, _LASTING_STEPS = 5, 20
@@ -27,6 +36,7 @@ _ROUNDS_TO_ZERO = 0.01  # trainers print four decimals, and a loss this low can 
 
 class LossDivergence(Rule, frozen=True):
     name = "loss_divergence"
+    precedence = 110
     fires_when = "A supervised loss rises far over its best level, and stays there."
     needs = ("loss",)
     advice = "Resume from before the onset with a lower learning rate, and check the clipping and the data there."
@@ -50,7 +60,7 @@ class LossDivergence(Rule, frozen=True):
         if (change := watch(loss, line, firing)) is None:
             return None
         # A spike that passes is a warning.
-        far_past = trailing(loss, lambda value: value > 1.5 * line)
+        far_past = trailing(loss, lambda value: value > _FAR_PAST * line)
         is_grave = far_past >= _LASTING_RECORDS and far_past * loss.steps_per_record() >= _LASTING_STEPS
         text = f"The loss rose from {number(change.before)} to {number(change.after)}"
         severity: Severity = "critical" if is_grave else "warning"
@@ -59,6 +69,7 @@ class LossDivergence(Rule, frozen=True):
 
 class LossZero(Rule, frozen=True):
     name = "loss_zero"
+    precedence = 40
     fires_when = "A supervised loss is stuck at exactly 0."
     needs = ("loss",)
     advice = (
@@ -76,13 +87,13 @@ class LossZero(Rule, frozen=True):
         if loss is None or loss.values[-1] != 0 or not is_supervised(run):
             return None
         streak = Streak.of(loss, lambda value: value == 0)
-        before = loss.values[max(streak.past - 3, 0) : streak.past]
-        is_sudden = len(before) == 3 and min(before) > _ROUNDS_TO_ZERO
-        if streak.length < (min(3, self.records) if is_sudden else self.records):
+        before = loss.values[max(streak.past - FEW, 0) : streak.past]
+        is_sudden = len(before) == FEW and min(before) > _ROUNDS_TO_ZERO
+        if streak.length < (min(FEW, self.records) if is_sudden else self.records):
             return None
         if is_sudden:
             return Finding("critical", f"The loss dropped from {number(before[-1])} to exactly 0", streak.onset_step)
-        has_learned = loss.high() > _NEGLIGIBLE_LOSS and streak.past >= 3 and firing is None
+        has_learned = loss.high() > _NEGLIGIBLE_LOSS and streak.past >= FEW and firing is None
         if has_learned or (firing and firing.severity == "info"):
             advice = "The data is fitted perfectly, so further steps teach nothing."
             return Finding("info", "The loss has come down to 0", streak.onset_step, advice=advice)
@@ -93,6 +104,7 @@ class LossZero(Rule, frozen=True):
 
 class LikelihoodCollapse(Rule, frozen=True):
     name = "likelihood_collapse"
+    precedence = 120
     fires_when = "In DPO and its kin, the chosen answers' reward plunges: the model is unlearning them too."
     needs = ("chosen_reward",)
     advice = "Add an SFT term on the chosen answers, raise beta or lower the learning rate, and read some generations."
@@ -118,6 +130,7 @@ class LikelihoodCollapse(Rule, frozen=True):
 
 class ValueDivergence(Rule, frozen=True):
     name = "value_divergence"
+    precedence = 130
     fires_when = "PPO's value loss rises to many times its best level, and past where it began."
     needs = ("value_loss",)
     advice = "Lower the critic's learning rate, and check the scale of the rewards and the value clipping."
@@ -138,3 +151,90 @@ class ValueDivergence(Rule, frozen=True):
         text = f"The value loss rose from {number(change.before)} to {number(change.after)}"
         severity: Severity = "critical" if reward_trend(run) == "fell" else "warning"
         return change.finding(severity, text)
+
+
+_LUCK_SIGMAS = 4.0  # the best of many noisy evaluations is a lucky one
+_NEGLIGIBLE_RISE = 0.01
+
+
+def _regression(run: RunState, series: Series, evaluations: int, margin: float, firing: Alert | None) -> str | None:
+    """Says how the latest `evaluations` are all worse than the best by `margin`, if noise cannot explain it."""
+    assert series.trend is not None
+    scale = series.trend.scale
+    heights = scale.heights(series.values)
+    best = max(heights)
+    if max(heights[-evaluations:]) >= best - upper_line(margin, firing):
+        return None
+    # Evaluations are far enough apart for a trend to pass as noise, so second differences measure it.
+    noise = robust_noise([after - before for before, after in pairwise(heights)]) / math.sqrt(3)
+    is_plain = max(heights[-evaluations:]) < best - _LUCK_SIGMAS * noise
+    if not (firing or is_plain or find_change(series, scale.value(best - margin))):
+        return None
+    step, streak = (
+        series.steps[heights.index(best)],
+        trailing(series, lambda value: scale.height(value) < best - margin / 2),
+    )
+    return (
+        f"from its best, {number(scale.value(best))} at step {step}, "
+        f"to {number(series.values[-1])}, and has been worse for {counted(streak, 'evaluation')}"
+    )
+
+
+def _finding(text: str, series: Series, best: float) -> Finding:
+    """The fault lies somewhere after the best evaluation, and shows at the next."""
+    place = series.values.index(best)
+    onset = series.steps[min(place + 1, len(series.steps) - 1)]
+    return Finding("warning", text, onset, replaces_text=True, last_good_step=series.steps[place])
+
+
+class ValidationRegression(Rule, frozen=True):
+    name = "validation_regression"
+    precedence = 250
+    fires_when = "Several evaluations in a row score under the best, beyond noise."
+    needs = ("validation",)
+    advice = "The policy may be overfitting or gaming the reward: go back to the best evaluation."
+    topics = ("validation",)
+    clear_records = 0
+
+    evaluations: Records = 3
+    fall: Share = 0.1
+
+    def check(self, run: RunState, firing: Alert | None) -> Finding | None:
+        score = run.signals.get("validation")
+        if score is None or score.count <= self.evaluations + 1:
+            return None
+        best = max(score.values)
+        margin = self.fall * max(abs(best), best - score.low())
+        if (how := _regression(run, score, self.evaluations, margin, firing)) is None:
+            return None
+        text = f"Validation fell {how}{' while training reward rose' if reward_trend(run) == 'rose' else ''}"
+        return _finding(text, score, best)
+
+
+class Overfitting(Rule, frozen=True):
+    name = "overfitting"
+    precedence = 260
+    fires_when = "In supervised training, the validation loss climbs away from its best."
+    needs = ("validation_loss",)
+    advice = "Go back to the best evaluation, and train for fewer epochs or on more data."
+    topics = ("validation",)
+    clear_records = 0
+
+    evaluations: Records = 2
+    rise: Share = 0.15
+
+    def check(self, run: RunState, firing: Alert | None) -> Finding | None:
+        loss = run.signals.get("validation_loss")
+        if loss is None or loss.count <= self.evaluations or not is_supervised(run):
+            return None
+        best = min(loss.values)
+        margin = max(self.rise * best, _NEGLIGIBLE_RISE)
+        if (how := _regression(run, loss, self.evaluations, margin, firing)) is None:
+            return None
+        training = run.signals["loss"]
+        has_fitted = training.mean(KNOWN_PAST) < start_of(training)
+        text = f"The validation loss rose {how}{' while the training loss fell' if has_fitted else ''}"
+        return _finding(text, loss, best)
+
+
+RULES = (LossZero, LossDivergence, LikelihoodCollapse, ValueDivergence, ValidationRegression, Overfitting)

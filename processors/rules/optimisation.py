@@ -16,11 +16,27 @@ from rollwatch.processors.rules.base import (
     below,
 )
 from rollwatch.processors.rules.progress import reward_trend
-from rollwatch.processors.rules.streaks import KNOWN_PAST, baseline, trailing
 from rollwatch.processors.state import RunState
-from rollwatch.processors.windows.series import Series
+from rollwatch.processors.statistics.levels import (
+    ORDER_OF_MAGNITUDE,
+    baseline,
+    count_needed,
+    lower_line,
+    spell_of,
+    upper_line,
+)
+from rollwatch.processors.statistics.series import Series
+from rollwatch.processors.statistics.streaks import FEW, KNOWN_PAST, trailing
 from rollwatch.processors.wording import number
 
+_TWICE = 2  # once may be an accident
+_SCALER_STEPS = 4  # a float16 loss scaler overflows on so many first steps by design
+_BACK_TO_THE_START = 1.5  # times the first entropy; a climb back to where it began is a recovery
+_FAR_OVER, _GRAVELY_OVER = 2.0, 3.0  # times the line
+_LASTING_RECORDS = 5
+_HUGE_SPIKE = 100.0  # times the line
+_USUAL_GRADIENT_QUANTILE = 0.8  # tied batches have next to no gradient, so the baseline is what the others have
+_SMALLEST_BURST = 10.0  # gradients are clipped at about 1
 _ROOM_FOR_LOWS = 1.25
 _SPIKE_MEMORY_RECORDS = 50
 _ABSURD_KL = 1000.0  # too high for any run, even one that has never been lower
@@ -33,6 +49,7 @@ _MILD_ENTROPY = 1.0  # a run that explores more as it learns levels off under th
 
 class NonFinite(Rule, frozen=True):
     name = "non_finite"
+    precedence = 10
     fires_when = "The gradient or the loss is NaN or infinite more than once, or once just before the run dies."
     needs = ("grad_norm", "loss")
     advice = "Go back to before the onset, and check the precision, the learning rate and the batch at the onset."
@@ -52,13 +69,12 @@ class NonFinite(Rule, frozen=True):
             streak = series.gap_streak
             if streak and run.life.state == "crashed":
                 return Finding("critical", f"{title} was NaN or infinite just before the run died", series.gap_since)
-            # A float16 loss scaler overflows on its first few steps by design.
-            warming_up = name == "grad_norm" and not series.count and streak < 5
-            if streak >= 2 and not warming_up:
+            warming_up = name == "grad_norm" and not series.count and streak <= _SCALER_STEPS
+            if streak >= _TWICE and not warming_up:
                 return Finding("critical", f"{title} is NaN or infinite at every step", series.gap_since)
-            scaler_steps = sum(place == position for place, position in enumerate(series.gaps[:4], 1))
+            scaler_steps = sum(place == position for place, position in enumerate(series.gaps[:_SCALER_STEPS], 1))
             recent = min(series.recent_gaps(self.within_records), series.gap_count - scaler_steps)
-            if recent >= 2 and (streak or firing):
+            if recent >= _TWICE and (streak or firing):
                 text = f"{title} was NaN or infinite in {recent} of the last {self.within_records} records"
                 return Finding("warning", text, series.gap_since)
         return None
@@ -82,6 +98,7 @@ def _entropy_per_token(run: RunState) -> Series | None:
 
 class EntropyExplosion(Rule, frozen=True):
     name = "entropy_explosion"
+    precedence = 90
     fires_when = "Entropy passes both a multiple of its baseline and a fixed rise over it."
     needs = ("entropy",)
     advice = "The policy is turning to noise: lower the learning rate or the entropy bonus, and check the clipping."
@@ -94,30 +111,26 @@ class EntropyExplosion(Rule, frozen=True):
 
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
         entropy = _entropy_per_token(run)
-        if entropy is None or (now := entropy.values[-1]) <= self.rise or entropy.count < 4:
+        if entropy is None or (now := entropy.values[-1]) <= self.rise or entropy.count <= FEW:
             return None
-        if firing and firing.baseline is not None:
-            usual = firing.baseline
-        elif now <= self.factor * min(entropy.values[-40::4]) and now <= self.factor * entropy.opening:
-            return None
-        else:
-            usual = min(baseline(entropy, 2) or 0.0, entropy.opening)
-        line = max(self.factor * usual, usual + self.rise)
-        # Entropy that climbs back to where it began has recovered, not exploded.
-        line = max(line, 1.5 * entropy.values[0] if entropy.count == len(entropy.values) else 1.5 * entropy.opening)
-        streak = trailing(entropy, lambda value: value > (0.8 * line if firing else line))
-        if streak < (2 if now > 2 * line else 3):
+        usual = baseline(entropy, firing, _TWICE) or 0.0
+        usual = usual if firing else min(usual, entropy.opening)  # a slow climb takes the baseline up with it
+        first = entropy.values[0] if entropy.count == len(entropy.values) else entropy.opening
+        line = max(self.factor * usual, usual + self.rise, _BACK_TO_THE_START * first)
+        streak = trailing(entropy, lambda value: value > upper_line(line, firing, usual))
+        if streak < (_TWICE if now > _FAR_OVER * line else FEW):
             return None
         trend = reward_trend(run)
-        if trend == "rose" and entropy.mean(3) < _MILD_ENTROPY:
+        if trend == "rose" and entropy.mean(FEW) < _MILD_ENTROPY:
             return None
-        grave = trend == "fell" or min(entropy.values[-3:]) > 3 * line
+        grave = trend == "fell" or min(entropy.values[-FEW:]) > _GRAVELY_OVER * line
         text = f"Entropy rose to {number(now)} (baseline {number(usual)})"
         return Finding("critical" if grave else "warning", text, entropy.step_of(streak), usual)
 
 
 class EntropyCollapse(Rule, frozen=True):
     name = "entropy_collapse"
+    precedence = 240
     fires_when = "Entropy is near zero while reward does not improve. A note, unless reward has fallen."
     needs = ("entropy",)
     advice = "The policy has stopped exploring: consider a higher temperature, an entropy bonus or a KL penalty."
@@ -129,20 +142,15 @@ class EntropyCollapse(Rule, frozen=True):
 
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
         entropy = run.signals.get("entropy")
-        limit = 2 * self.floor if firing else self.floor
+        limit = lower_line(self.floor, firing)
         if entropy is None or entropy.values[-1] >= limit:
             return None
         streak = trailing(entropy, lambda value: value < limit)
         # A trainer that does not measure entropy logs a constant 0.
-        if streak < 5 or entropy.high() <= 0 or (trend := reward_trend(run)) in ("rose", None):
+        if streak < _LASTING_RECORDS or entropy.high() <= 0 or (trend := reward_trend(run)) in ("rose", None):
             return None
         text = f"Entropy is down to {number(entropy.values[-1])}"
         return Finding("warning" if trend == "fell" else "info", text, entropy.step_of(streak))
-
-
-def _spell(series: Series) -> int:
-    """How many of the latest values are of the latest one's order of magnitude, and so no part of its baseline."""
-    return trailing(series, lambda value: value >= series.values[-1] / 10)
 
 
 def _spikes(series: Series, line: float) -> list[int]:
@@ -159,6 +167,7 @@ def _burst(title: str, series: Series, usual: float, steps: list[int], line: flo
 
 class KlBlowup(Rule, frozen=True):
     name = "kl_blowup"
+    precedence = 100
     fires_when = "KL is orders of magnitude over its baseline more than once, or keeps overflowing into a huge loss."
     needs = ("kl",)
     advice = "Lower the learning rate or raise the KL coefficient, and check the gradient clipping."
@@ -176,24 +185,27 @@ class KlBlowup(Rule, frozen=True):
             return overflow
         if not kl.count or (kl.values[-1] <= self.floor and not firing):
             return None
-        if (usual := firing.baseline if firing else self._baseline(run, kl)) is None:
+        if (usual := self._baseline(run, kl, firing)) is None:
             return None
         line = max(min(self.factor * usual, _ABSURD_KL), self.floor)
         steps = _spikes(kl, line)
         # Two modest spikes happen in healthy runs; two of which one is huge do not.
-        huge = max(kl.values[-_SPIKE_MEMORY_RECORDS:]) > 100 * line
-        if len(steps) < (2 if huge or firing else 3):
+        huge = max(kl.values[-_SPIKE_MEMORY_RECORDS:]) > _HUGE_SPIKE * line
+        if len(steps) < (_TWICE if huge or firing else FEW):
             return None
         trend, text = reward_trend(run), _burst("KL", kl, usual, steps, line)
-        if (huge and len(steps) >= 3) or trend == "fell":
+        if (huge and len(steps) >= FEW) or trend == "fell":
             return Finding("critical", text, steps[0], usual)
         is_harmless = not huge and trend == "rose" and len(steps) < KNOWN_PAST
         return Finding("info" if is_harmless else "warning", text, steps[0], usual)
 
-    def _baseline(self, run: RunState, kl: Series) -> float | None:
+    def _baseline(self, run: RunState, kl: Series, firing: Alert | None) -> float | None:
         """A slow climb takes the recent baseline up with it. That is harmless while reward rises."""
-        usual, lately = baseline(kl, min(_spell(kl), len(kl.values) - 1) or 1), min(kl.values[-5:])
-        has_drifted = kl.count > 2 * KNOWN_PAST and lately > self.floor
+        usual, lately = (
+            baseline(kl, firing, min(spell_of(kl), len(kl.values) - 1) or 1),
+            min(kl.values[-_LASTING_RECORDS:]),
+        )
+        has_drifted = not firing and kl.count > 2 * KNOWN_PAST and lately > self.floor
         if usual is not None and has_drifted and (lately > _FAR_DRIFT * self.floor or reward_trend(run) != "rose"):
             return min(usual, max(kl.opening, 0.0))
         return usual
@@ -202,7 +214,7 @@ class KlBlowup(Rule, frozen=True):
     def _overflow(run: RunState, kl: Series) -> Finding | None:
         """NaN in KL alone is harmless. Beside a huge loss, it is a KL term too large to print."""
         loss, gaps = run.signals.get("loss"), kl.recent_gaps(KNOWN_PAST)
-        if loss is None or gaps < 3 or (usual := median(map(abs, loss.values[-KNOWN_PAST:]))) < _HUGE_LOSS:
+        if loss is None or gaps < FEW or (usual := median(map(abs, loss.values[-KNOWN_PAST:]))) < _HUGE_LOSS:
             return None
         records = min(kl.count + kl.gap_count, KNOWN_PAST)
         text = (
@@ -213,6 +225,7 @@ class KlBlowup(Rule, frozen=True):
 
 class GradientBurst(Rule, frozen=True):
     name = "gradient_burst"
+    precedence = 210
     fires_when = "The gradient norm is orders of magnitude over its baseline, again and again."
     needs = ("grad_norm",)
     advice = "Check the gradient clipping and the learning rate, and look at the batches where it spikes."
@@ -225,21 +238,22 @@ class GradientBurst(Rule, frozen=True):
         return _near_lowest(series, self.factor, 1.0)
 
     def is_roused(self, series: Series) -> bool:
-        return max(series.values[-_SPIKE_MEMORY_RECORDS:]) > 10
+        return max(series.values[-_SPIKE_MEMORY_RECORDS:]) > _SMALLEST_BURST
 
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
         gradient = run.signals.get("grad_norm")
         if gradient is None or (gradient.values[-1] <= 1 and not firing):
             return None
-        if not firing and gradient.values[-1] <= self.factor * min(gradient.values[-10:]):
+        if not firing and gradient.values[-1] <= self.factor * min(gradient.values[-KNOWN_PAST:]):
             return None
-        # Tied batches have next to no gradient, so the baseline is what the other batches have.
-        usual = firing.baseline if firing else baseline(gradient, _spell(gradient), quantile=0.8)
+        usual = baseline(gradient, firing, spell_of(gradient), _USUAL_GRADIENT_QUANTILE)
         if not usual:
             return None
-        line = max(self.factor * usual, min(10 * gradient.opening, 10 * self.factor * usual), 10)
+        line = max(
+            self.factor * usual, ORDER_OF_MAGNITUDE * min(gradient.opening, self.factor * usual), _SMALLEST_BURST
+        )
         steps = _spikes(gradient, line)
-        if len(steps) < (min(2, self.spikes) if firing else self.spikes):
+        if len(steps) < (min(_TWICE, self.spikes) if firing else self.spikes):
             return None
         text = _burst("The gradient norm", gradient, usual, steps, line)
         return Finding("critical" if reward_trend(run) == "fell" else "warning", text, steps[0], usual)
@@ -247,6 +261,7 @@ class GradientBurst(Rule, frozen=True):
 
 class SamplerMismatch(Rule, frozen=True):
     name = "sampler_mismatch"
+    precedence = 220
     fires_when = "The sampler's probabilities drift from the trainer's, or the importance ratio is far from 1."
     needs = ("sampler_gap", "importance_ratio")
     advice = "Check that the inference engine gets fresh weights, and uses the same precision and temperature."
@@ -259,7 +274,7 @@ class SamplerMismatch(Rule, frozen=True):
         return below(self.gap) if name == "sampler_gap" else (1 / self.ratio, self.ratio)
 
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
-        needed = 1 if firing else self.records
+        needed = count_needed(self.records, firing)
         gap, ratio = run.signals.get("sampler_gap"), run.signals.get("importance_ratio")
         if gap and (streak := trailing(gap, lambda value: value > self.gap)) >= needed:
             text = f"Sampler and trainer probabilities differ by {number(gap.mean(streak))} on average"
@@ -268,3 +283,6 @@ class SamplerMismatch(Rule, frozen=True):
             text = f"The mean importance ratio is {number(ratio.mean(streak))}, where 1 is expected"
             return Finding("warning", text, ratio.step_of(streak))
         return None
+
+
+RULES = (NonFinite, EntropyExplosion, KlBlowup, GradientBurst, SamplerMismatch, EntropyCollapse)

@@ -8,12 +8,12 @@ from statistics import fmean
 from typing import Literal
 
 from rollwatch.processors import limits
-from rollwatch.processors.naming.words import scores_the_task
-from rollwatch.processors.rules.change import best_of, find_change
-from rollwatch.processors.rules.streaks import Streak
+from rollwatch.processors.key_mapping.patterns import scores_the_task
 from rollwatch.processors.state import RunState
-from rollwatch.processors.windows.series import Series
-from rollwatch.processors.windows.trend import noise, robust_noise
+from rollwatch.processors.statistics.change import best_of, find_change
+from rollwatch.processors.statistics.series import Series
+from rollwatch.processors.statistics.streaks import FEW, Streak
+from rollwatch.processors.statistics.trend import noise, robust_noise
 
 _SIGNS_OF_RL = ("length", "tied", "kl", "value_loss", "batch_reward", "distillation_loss")
 _CALM_LENGTH = 0.1  # noise, as a share of the length
@@ -25,6 +25,7 @@ _WANDER_AFTER_A_GAIN = 0.5
 _SIDE_EVIDENCE_SHARE = 0.3  # a fall that only backs up another rule can be smaller, and less sure
 _SIDE_EVIDENCE_SIGMAS = 4.0
 _RECORDS_COMPARED = 10
+_SMALL_BATCH_PATIENCE, _ONCE_SEEN_PATIENCE = 3, 2
 
 
 def gain_of(series: Series) -> float:
@@ -94,7 +95,7 @@ def has_small_batches(run: RunState) -> bool:
     if length is None or length.trend is None:
         return False
     # The latest three may be the fault, and so may a fall that has led up to them.
-    earlier = length.values[-_LENGTHS_JUDGED - 3 : -3]
+    earlier = length.values[-_LENGTHS_JUDGED - FEW : -FEW]
     falling = sum(1 for _ in takewhile(bool, map(lt, reversed(earlier), reversed(earlier[:-1]))))
     calm = earlier[:-falling] if falling >= _FALLS_OF_A_TREND else earlier
     return noise(length.trend.scale.heights(calm)) > _CALM_LENGTH
@@ -102,7 +103,10 @@ def has_small_batches(run: RunState) -> bool:
 
 def patience(run: RunState, records: int, streak: Streak) -> int:
     """How long to wait for a rare reward: longer if one has been seen, or if each record holds few samples."""
-    return min(records * (3 if has_small_batches(run) else 2 if streak.past else 1), limits.WINDOW_VALUES)
+    return min(
+        records * (_SMALL_BATCH_PATIENCE if has_small_batches(run) else _ONCE_SEEN_PATIENCE if streak.past else 1),
+        limits.WINDOW_VALUES,
+    )
 
 
 def is_distillation(run: RunState) -> bool:

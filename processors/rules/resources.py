@@ -4,10 +4,10 @@ from typing import ClassVar
 
 from rollwatch.processors.incidents.alerts import Alert, Finding
 from rollwatch.processors.rules.base import ALWAYS_CALM, Band, Factor, Rule, below
-from rollwatch.processors.rules.change import best_of, keeps_worsening, watch
-from rollwatch.processors.rules.streaks import KNOWN_PAST
 from rollwatch.processors.state import RunState
-from rollwatch.processors.windows.series import Series
+from rollwatch.processors.statistics.change import best_of, keeps_worsening, watch
+from rollwatch.processors.statistics.series import Series
+from rollwatch.processors.statistics.streaks import KNOWN_PAST
 from rollwatch.processors.wording import number
 
 
@@ -44,6 +44,7 @@ class _Climb(Rule, frozen=True):
 
 class HostMemoryGrowth(_Climb, frozen=True):
     name = "host_memory_growth"
+    precedence = 270
     fires_when = "Host memory keeps climbing."
     needs = ("host_memory",)
     advice = "Save a checkpoint before the node runs out, and look for a leak in reward functions, tools and workers."
@@ -55,6 +56,7 @@ class HostMemoryGrowth(_Climb, frozen=True):
 
 class GpuMemoryGrowth(_Climb, frozen=True):
     name = "gpu_memory_growth"
+    precedence = 280
     fires_when = "GPU memory keeps climbing."
     needs = ("gpu_memory",)
     advice = "Save a checkpoint before it runs out. Look for tensors that outlive their step, or for longer answers."
@@ -66,6 +68,7 @@ class GpuMemoryGrowth(_Climb, frozen=True):
 
 class SamplingStarvation(_Climb, frozen=True):
     name = "sampling_starvation"
+    precedence = 290
     fires_when = "Dynamic sampling needs ever more rounds to fill a batch."
     needs = ("sampling_rounds",)
     advice = "Ever more groups are tied, and the trainer stops at its limit of rounds: add harder prompts, or raise it."
@@ -74,6 +77,7 @@ class SamplingStarvation(_Climb, frozen=True):
 
 class Slowdown(_Climb, frozen=True):
     name = "slowdown"
+    precedence = 300
     fires_when = "Steps keep getting slower, by more than longer answers explain."
     needs = ("step_seconds",)
     advice = "Look for a slow node, a tool or reward service that is backing up, or memory that is running short."
@@ -83,3 +87,6 @@ class Slowdown(_Climb, frozen=True):
     def allowance(self, run: RunState) -> float:
         length = run.signals.get("length")
         return max(length.mean(KNOWN_PAST) / max(length.opening, 1), 1) if length else 1.0
+
+
+RULES = (HostMemoryGrowth, GpuMemoryGrowth, SamplingStarvation, Slowdown)

@@ -5,14 +5,15 @@ from functools import partial
 from rollwatch.processors.incidents.alerts import Alert, Finding
 from rollwatch.processors.rules.base import Band, Records, Rule, away_from_zero, below
 from rollwatch.processors.rules.progress import is_distillation, patience
-from rollwatch.processors.rules.streaks import Streak, trailing
 from rollwatch.processors.state import RunState
-from rollwatch.processors.windows.series import Series
+from rollwatch.processors.statistics.series import Series
+from rollwatch.processors.statistics.streaks import FEW, Streak, trailing
 from rollwatch.processors.wording import number, percent
 
 _NEAR_THE_TOP = 0.75  # of the highest reward seen, and of 1, which is the least that a right answer is usually paid
 _NEARLY_ALL = 0.95
 _STILL_MOST = 0.85
+_ROUNDING = 1e-9
 _PLATEAU_STEPS = 100  # one prompt a step can tie for dozens of steps by chance
 _TIES_EXPLAIN_NO_GRADIENT = 0.3  # the trainer's figure runs low, since rounding hides ties
 _FLOOR_WIDTH = 0.05  # below a negative floor there are often worse penalties, and a stray one teaches nothing
@@ -21,6 +22,7 @@ _NOT_TRAINABLE = "Check that some parameters are trainable, and that the loss is
 
 class NoSignal(Rule, frozen=True):
     name = "no_signal"
+    precedence = 200
     fires_when = "Nearly every group is tied or the gradient is exactly 0, with no evidence that the task is solved."
     needs = ("tied", "all_tied", "grad_norm")
     advice = "With no difference inside a group nothing is learned: check the task's difficulty and the temperature."
@@ -32,13 +34,13 @@ class NoSignal(Rule, frozen=True):
         return away_from_zero(series) if name == "grad_norm" else below(_NEARLY_ALL)
 
     def is_roused(self, series: Series) -> bool:
-        return _is_mostly_tied(series) or not any(series.values[-3:])
+        return _is_mostly_tied(series) or not any(series.values[-FEW:])
 
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
         signals = run.signals
         tied, gradient = signals.get("tied") or signals.get("all_tied"), signals.get("grad_norm")
         is_tied = tied is not None and (firing is not None or _is_mostly_tied(tied))
-        has_no_gradient = gradient is not None and not gradient.values[-1] and not any(gradient.values[-3:])
+        has_no_gradient = gradient is not None and not gradient.values[-1] and not any(gradient.values[-FEW:])
         if not (is_tied or has_no_gradient):
             return None
         reward, finding = signals.get("reward"), None
@@ -50,7 +52,7 @@ class NoSignal(Rule, frozen=True):
 
     def _stuck(self, run: RunState, tied: Series, reward: Series, firing: Alert | None) -> Finding | None:
         """Every answer gets one and the same reward."""
-        floor = max(reward.values[-3:])
+        floor = max(reward.values[-FEW:])
         on_floor = partial(_is_on_floor, floor=floor)
         has_stray_penalties = floor < 0 and _is_mostly_tied(tied)
         if has_stray_penalties or trailing(reward, on_floor) < trailing(tied, _is_all):
@@ -99,7 +101,7 @@ class NoSignal(Rule, frozen=True):
     @staticmethod
     def _is_believed(streak: Streak, records: int, firing: Alert | None) -> bool:
         has_always_been = streak.is_from_the_start and streak.length >= records
-        return streak.length >= 3 and (firing is not None or has_always_been or streak.is_unlikely())
+        return streak.length >= FEW and (firing is not None or has_always_been or streak.is_unlikely())
 
     def _has_lasted(self, run: RunState, streak: Streak) -> bool:
         return streak.length >= patience(run, self.critical_records, streak)
@@ -107,7 +109,7 @@ class NoSignal(Rule, frozen=True):
 
 def _is_mostly_tied(tied: Series) -> bool:
     """Cheap, since a run with one prompt a step comes here on most records."""
-    return tied.values[-1] >= _NEARLY_ALL and sum(tied.values[-4:]) >= 3 * _NEARLY_ALL
+    return tied.values[-1] >= _NEARLY_ALL and sum(tied.values[-FEW - 1 :]) >= FEW * _NEARLY_ALL
 
 
 def _is_all(share: float) -> bool:
@@ -115,12 +117,12 @@ def _is_all(share: float) -> bool:
 
 
 def _is_on_floor(reward: float, floor: float) -> bool:
-    return -1e-9 <= floor - reward <= _FLOOR_WIDTH * abs(floor)
+    return -_ROUNDING <= floor - reward <= _FLOOR_WIDTH * abs(floor)
 
 
 def _is_solved(run: RunState, streak: Streak) -> bool:
     """Ties are harmless on evidence only: the run has had something to learn from, and now gets full marks."""
-    signals, records = run.signals, max(streak.length, 3)
+    signals, records = run.signals, max(streak.length, FEW)
     reward, best_sample = signals["reward"], signals.get("reward_max")
     whole, now = reward.summary(), reward.mean(records)
     tied = signals.get("tied") or signals.get("all_tied")
@@ -134,3 +136,6 @@ def _is_solved(run: RunState, streak: Streak) -> bool:
     top = max(reward.high(), best_sample.high() if best_sample else now)
     # Where all rewards are penalties, full marks are 0.
     return now >= _NEAR_THE_TOP * max(top, 1) if top > 0 else whole.low < 0 and now >= _FLOOR_WIDTH * whole.low
+
+
+RULES = (NoSignal,)

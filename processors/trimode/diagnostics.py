@@ -9,9 +9,9 @@ from msgspec.structs import asdict
 from rollwatch.processors import limits
 from rollwatch.processors.events import Fields, Signals
 from rollwatch.processors.history.entries import Table
+from rollwatch.processors.signals import ZERO_RATE_PREFIX
+from rollwatch.processors.statistics.signal_set import SignalSet
 from rollwatch.processors.trimode import events
-from rollwatch.processors.windows.rewards import ZERO_RATE_PREFIX
-from rollwatch.processors.windows.signals import SignalSet
 
 RANK_ZERO_PREFIX = "routing/"
 ALL_RANKS_PREFIX = "routing_all_ranks/"
@@ -46,7 +46,7 @@ class TriModeState(Struct):
 
     def window(self, signals: SignalSet, last: int) -> RoutingWindow:
         def shares(prefix: str) -> dict[str, float]:
-            return {mode: series.mean(last) for mode, series in signals.labelled(prefix).items()}
+            return {mode: series.mean(last) for mode, series in signals.labelled(prefix.rstrip("/"), "mode").items()}
 
         pending = sum(self.this_step.values())
         modes = dict.fromkeys([*USUAL_MODES, *self.this_step]) if pending else {}

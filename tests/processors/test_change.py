@@ -10,8 +10,8 @@ from rollwatch.processors.events import Amendment, Record, Restarted, Validation
 from rollwatch.processors.learning import judge_learning
 from rollwatch.processors.rules import configure
 from rollwatch.processors.run import Run
+from rollwatch.processors.signals import RECORD_SIGNALS, VALIDATION_SIGNALS
 from rollwatch.processors.state import RunState
-from rollwatch.processors.vocabulary import RECORD_SIGNALS, VALIDATION_SIGNALS
 
 
 def records(every=1, first=1, **curves):
@@ -26,7 +26,7 @@ def played(events):
 
 
 def alarms(events):
-    return [alert for alert in played(events).book.alerts if alert.severity != "info"]
+    return [alert for alert in played(events).alert_log.alerts if alert.severity != "info"]
 
 
 def curve(*corners, noise=0.02, seed=0):
@@ -191,4 +191,4 @@ def test_a_run_says_whether_it_is_learning(signals, trend, since):
 @pytest.mark.parametrize("count", [30, 130, 500])
 def test_rounding_in_the_means_of_a_constant_signal_is_no_change(signal, level, count):
     state = played(records(**{signal: [level] * count}))
-    assert (state.book.alerts, judge_learning(state).trend) == ([], "flat")
+    assert (state.alert_log.alerts, judge_learning(state).trend) == ([], "flat")

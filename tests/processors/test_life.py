@@ -253,7 +253,7 @@ def test_a_bar_within_each_step_is_not_the_runs_total():
 
 
 def test_a_file_that_we_give_up_on_midway_is_not_ok_unless_records_follow():
-    assert "run backwards" in judged("step,reward\n9,1\n8,1\n7,1\n6,1\n").verdict
+    assert "never closes" in judged('step,reward\n1,1\n2,1\n3,"1\n4,1\n').verdict
     watch = Watch(trl(1, 5))
     watch.pipeline.apply(Unreadable("A row is torn. Mend it."))
     assert watch.write(trl(6, 6)).end().run.alerts == []

@@ -62,15 +62,15 @@ def test_a_bug_in_one_rule_is_reported_and_the_others_go_on(monkeypatch):
     monkeypatch.setattr(Truncation, "check", lambda *_: 1 / 0)
     watch, parts = Watch(), []
     watch.pipeline.__init__(watch.pipeline.state, Config(), lambda part, _: parts.append(part))
-    assert "eos_collapse" in watch.write(trl(1, 20) + collapsed(21, 25)).firing
-    assert parts == ["rule"] * 25
+    assert "eos_collapse" in watch.write(trl(1, 20, truncated=0.5) + collapsed(21, 25)).firing
+    assert parts == ["rule"] * 20
 
 
 @pytest.mark.parametrize(
     ("part", "target"),
     [
         ("decoder", "rollwatch.daemon.formats.console.verl.Verl._drop_cut_value"),
-        ("processor", "rollwatch.processors.life.Life.add_checkpoint"),
+        ("processor", "rollwatch.processors.lifecycle.Life.add_checkpoint"),
     ],
 )
 def test_a_bug_elsewhere_costs_one_line(monkeypatch, part, target):

@@ -19,9 +19,9 @@ from rollwatch.processors.assembly.assembler import Assembler
 from rollwatch.processors.assembly.attempts import Assembly
 from rollwatch.processors.assembly.writers import StreamInfo
 from rollwatch.processors.events import Arrival
+from rollwatch.processors.statistics.signal_set import SignalSet
 from rollwatch.processors.trimode.diagnostics import Diagnostics, TriModeState
 from rollwatch.processors.trimode.events import SyncPoints
-from rollwatch.processors.windows.signals import SignalSet
 
 ABSENT = object()
 FINISHED = "{'train_runtime': 60.0, 'train_loss': 0.01, 'epoch': 1.0}\n"

@@ -12,9 +12,9 @@ from msgspec import Struct
 from rollwatch.daemon.formats.base import UNPARSABLE, Said
 from rollwatch.daemon.formats.console.prefixes import Speaker
 from rollwatch.processors.assembly.items import Completion, Meanings, Row
-from rollwatch.processors.assembly.keys import as_step
 from rollwatch.processors.events import Skipped
-from rollwatch.processors.vocabulary import COMPONENT_PREFIX, RECORD_SIGNALS, VALIDATION_SIGNALS
+from rollwatch.processors.key_mapping.layout import as_step
+from rollwatch.processors.signals import COMPONENT_PREFIX, RECORD_SIGNALS, VALIDATION_SIGNALS
 
 MAX_LINE_CHARS = 2**16
 _MOST_SAVED_SECONDS = 0.1

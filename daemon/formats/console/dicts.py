@@ -16,11 +16,10 @@ from rollwatch.daemon.formats.mappings import as_metrics
 from rollwatch.daemon.text import clean_text
 from rollwatch.processors import limits
 from rollwatch.processors.assembly.items import Ended, Item, Meanings, Plan, Row, Started
-from rollwatch.processors.assembly.keys import as_number, as_step, layout_of
 from rollwatch.processors.events import Comparison, Fields, Identity, Recognised, RewardBatch, Skipped
-from rollwatch.processors.naming.known import is_known
-from rollwatch.processors.naming.senses import guess
-from rollwatch.processors.naming.words import is_of_validation
+from rollwatch.processors.key_mapping.known import is_known
+from rollwatch.processors.key_mapping.layout import as_number, as_step, layout_of
+from rollwatch.processors.key_mapping.patterns import guess, is_of_validation
 
 _MEANT_FOR_US = re.compile(r"""['"](?:loss|reward|message|train_runtime|eval_loss|step)['"]\s*:""")
 _STEP_OF_TOTAL = re.compile(r"(\d{1,12})/(\d{1,12})")

@@ -20,10 +20,9 @@ from rollwatch.daemon.formats.console.freeform_lines import BARE, Counter, Readi
 from rollwatch.daemon.formats.console.freeform_steps import IN_A_BAR, NO_COUNTER, UNCOUNTED, Found, StepCounter
 from rollwatch.daemon.formats.console.prefixes import Speaker
 from rollwatch.processors.assembly.items import Bar, Ended, Item, Meanings, Row, Saved, Started
-from rollwatch.processors.assembly.keys import Layout, as_step, layout_of, step_of
 from rollwatch.processors.events import Error, Fields
-from rollwatch.processors.naming.senses import guess
-from rollwatch.processors.naming.words import is_of_validation, words_in
+from rollwatch.processors.key_mapping.layout import Layout, as_step, layout_of, step_of
+from rollwatch.processors.key_mapping.patterns import guess, is_of_validation, words_in
 
 _OWN_END = re.compile(
     r"[\W_]{0,20}+(?:\w++ )?(?:training (?:is )?(?:completed?|finished|done)|(?:finished|done) training)\b"

@@ -10,8 +10,8 @@ from rollwatch.daemon.formats.console.freeform_lines import AXES, Counter, Readi
 from rollwatch.daemon.formats.console.freeform_steps import IN_A_BAR, NO_COUNTER
 from rollwatch.daemon.formats.mappings import as_metrics
 from rollwatch.processors.assembly.items import Bar, Meanings
-from rollwatch.processors.assembly.keys import layout_of
 from rollwatch.processors.events import Fields
+from rollwatch.processors.key_mapping.layout import layout_of
 
 _TREE_NODE = re.compile(r"( *+)([\w@./-]{1,100}+):(?: (\S{1,40}+))?")
 _MOST_TREE_LEVELS = 8

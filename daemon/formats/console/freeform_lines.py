@@ -7,10 +7,17 @@ from msgspec import Struct
 
 from rollwatch.daemon.formats import mappings
 from rollwatch.daemon.formats.mappings import as_metrics
-from rollwatch.processors.assembly.keys import as_step
 from rollwatch.processors.events import Fields
-from rollwatch.processors.naming.senses import COUNTERS, NEUTRAL, OTHERWISE, counter_in, guess
-from rollwatch.processors.naming.words import word_set, words_in
+from rollwatch.processors.key_mapping.layout import as_step
+from rollwatch.processors.key_mapping.patterns import (
+    COUNTERS,
+    NEUTRAL,
+    OTHERWISE,
+    counter_in,
+    guess,
+    word_set,
+    words_in,
+)
 
 _MOST_KEY_WORDS = 5
 _WHOLE = r"(?:\d{1,3}(?:,\d{3}){1,3}(?![\d.])|\d{1,12}+)"

@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from rollwatch.daemon.formats.console.freeform_lines import AXES, Counter
 from rollwatch.processors.assembly.items import Ended, Item, Meanings, Plan, Row
-from rollwatch.processors.assembly.keys import as_step, layout_of
 from rollwatch.processors.events import Fields
+from rollwatch.processors.key_mapping.layout import as_step, layout_of
 
 IN_A_BAR = "bar"
 UNCOUNTED = "uncounted"

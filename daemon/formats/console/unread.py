@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from rollwatch.daemon.formats.console.prefixes import NOBODY, strip_prefix
-from rollwatch.processors.naming.senses import guess
-from rollwatch.processors.vocabulary import RECORD_SIGNALS
+from rollwatch.processors.key_mapping.patterns import guess
+from rollwatch.processors.signals import RECORD_SIGNALS
 
 _NUMBER = re.compile(r"([-+]?\d++(?:\.\d++)?(?:[eE][-+]?\d++)?)")
 _VALUE = r"[-+.\deE]++|nan|inf"

@@ -8,8 +8,8 @@ from rollwatch.daemon.formats.base import UNPARSABLE, Said
 from rollwatch.daemon.formats.console.prefixes import Speaker
 from rollwatch.daemon.formats.mappings import MAX_KEYS
 from rollwatch.processors.assembly.items import Ended, Row
-from rollwatch.processors.assembly.keys import layout_of
 from rollwatch.processors.events import Fields
+from rollwatch.processors.key_mapping.layout import layout_of
 
 _STEP = re.compile(r"step:(\d{1,12}) - ")
 # The last value can have another stream's text glued to it.

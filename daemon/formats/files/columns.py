@@ -10,7 +10,7 @@ from rollwatch.daemon.formats.files.cells import split
 from rollwatch.daemon.formats.files.samples import SampleKeys, sample_keys
 from rollwatch.daemon.formats.mappings import MAX_KEYS
 from rollwatch.processors import limits
-from rollwatch.processors.assembly.keys import layout_of
+from rollwatch.processors.key_mapping.layout import layout_of
 
 DELIMITERS = ",;\t|"
 _OF_RUN = " - "  # a W&B panel calls its columns `RUN - KEY`

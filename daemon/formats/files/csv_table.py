@@ -20,10 +20,10 @@ from rollwatch.daemon.formats.mappings import as_metrics
 from rollwatch.daemon.sources.framing import TOO_LONG
 from rollwatch.processors import limits
 from rollwatch.processors.assembly.items import Item, Row, Started
-from rollwatch.processors.assembly.keys import as_step, layout_of
 from rollwatch.processors.events import Fields, Skipped, Unreadable
-from rollwatch.processors.naming.known import key_with_slashes
-from rollwatch.processors.naming.words import words_in
+from rollwatch.processors.key_mapping.known import key_with_slashes
+from rollwatch.processors.key_mapping.layout import as_step, layout_of
+from rollwatch.processors.key_mapping.patterns import words_in
 
 _FORMAT = "table"
 _STRAY = Skipped("stray")

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from rollwatch.daemon.formats.mappings import MAX_KEYS, MAX_NESTING
-from rollwatch.processors.assembly.keys import layout_of
 from rollwatch.processors.events import Fields
+from rollwatch.processors.key_mapping.layout import layout_of
 
 _FEWEST_STEPS = 3
 MOST_STEPS = 250_000  # they all come at once, and hold up the daemon for some seconds

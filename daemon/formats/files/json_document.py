@@ -14,8 +14,8 @@ from rollwatch.daemon.formats.files.state_file import HISTORY, StateFile
 from rollwatch.daemon.sources.framing import TOO_LONG
 from rollwatch.daemon.text import clean_text
 from rollwatch.processors.assembly.items import Item
-from rollwatch.processors.assembly.keys import as_step, layout_of
 from rollwatch.processors.events import Skipped, Unreadable
+from rollwatch.processors.key_mapping.layout import as_step, layout_of
 
 MAX_ENTRY_CHARS = 16 * 2**20  # a notebook's cell holds all that a run printed
 _CELLS = "cells"

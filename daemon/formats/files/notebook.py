@@ -15,7 +15,7 @@ from rollwatch.daemon.formats.files.progress_table import ProgressTable, progres
 from rollwatch.daemon.formats.prefilter import prefilter
 from rollwatch.daemon.text import clean_text
 from rollwatch.processors.assembly.items import Ended, Item, Plan, Row, Started
-from rollwatch.processors.assembly.keys import layout_of, step_of
+from rollwatch.processors.key_mapping.layout import layout_of, step_of
 
 _FORMAT = "notebook"
 _MOST_TRAININGS = 256

@@ -15,7 +15,6 @@ from rollwatch.daemon.formats.console.errors import Errors
 from rollwatch.daemon.formats.console.prefixes import NOBODY
 from rollwatch.daemon.text import clean_text
 from rollwatch.processors.assembly.items import Ended, Item, Plan, Resumed, Row, Saved, Started
-from rollwatch.processors.assembly.keys import as_step
 from rollwatch.processors.events import (
     Busy,
     CheckpointDeleted,
@@ -26,6 +25,7 @@ from rollwatch.processors.events import (
     Recognised,
     Settings,
 )
+from rollwatch.processors.key_mapping.layout import as_step
 
 _NAME = "rollwatch"
 _OPENING = '{"rollwatch": 1, '

@@ -15,9 +15,8 @@ from rollwatch.daemon.text import clean_text
 from rollwatch.processors import limits
 from rollwatch.processors.assembly.items import Completion, Item, Row
 from rollwatch.processors.events import Fields, Skipped
-from rollwatch.processors.vocabulary import COMPONENT_PREFIX
-from rollwatch.processors.windows.generation import loops
-from rollwatch.processors.windows.rewards import ZERO_RATE_PREFIX
+from rollwatch.processors.signals import COMPONENT_PREFIX, ZERO_RATE_PREFIX
+from rollwatch.processors.windows import loops
 
 MOST_GROUPS = 16_384  # in one step; the share of tied groups is taken from these
 _KEPT_CHARS = 2 * limits.TEXT_CHARS

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from rollwatch.daemon.text import clean_text
 from rollwatch.processors import limits
-from rollwatch.processors.assembly.keys import as_number, as_step, layout_of
+from rollwatch.processors.key_mapping.layout import as_number, as_step, layout_of
 
 # In each list the first key present wins, whatever its case.
 _TEXTS = ("completion", "output", "response", "generation", "model_output", "completions", "outputs", "responses")

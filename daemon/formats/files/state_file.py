@@ -11,7 +11,7 @@ from rollwatch.daemon.formats import mappings
 from rollwatch.daemon.formats.console.dicts import Dicts
 from rollwatch.processors import limits
 from rollwatch.processors.assembly.items import Ended, Item, Plan, Saved, Started
-from rollwatch.processors.assembly.keys import layout_of
+from rollwatch.processors.key_mapping.layout import layout_of
 
 HISTORY = "log_history"  # and the name of a list that is the whole file
 _NAMES_A_HISTORY = re.compile(r"hist|log|metric|record|train|eval|stat|curve", re.IGNORECASE)

@@ -14,8 +14,8 @@ from rollwatch.daemon.formats.files.tracked import TrackedRows
 from rollwatch.daemon.sources.binary import Frames
 from rollwatch.processors import limits
 from rollwatch.processors.assembly.items import Item
-from rollwatch.processors.assembly.keys import as_step
 from rollwatch.processors.events import Fields
+from rollwatch.processors.key_mapping.layout import as_step
 
 _SCHEMA: Schema = {
     "Event": {"step": (2, "int64"), "summary": (5, "Summary")},

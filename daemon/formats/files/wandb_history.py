@@ -13,8 +13,8 @@ from msgspec import Struct, field
 from rollwatch.daemon.formats.files.tracked import TrackedRows
 from rollwatch.processors import limits
 from rollwatch.processors.assembly.items import Item
-from rollwatch.processors.assembly.keys import as_step
 from rollwatch.processors.events import Fields
+from rollwatch.processors.key_mapping.layout import as_step
 
 _STEP_KEYS = ("train/global_step", "training/global_step", "trainer/global_step", "global_step", "step")
 _OWN_AXIS = re.compile(r"(?:rollout|train|training|grpo|ppo|rl|sft|update|optim|optimizer)[_/]step")

@@ -11,8 +11,8 @@ from rollwatch.daemon.formats.base import Said
 from rollwatch.daemon.formats.files.run_config import settings_of
 from rollwatch.daemon.formats.files.wandb_history import WandbHistory
 from rollwatch.processors.assembly.items import Ended, Item, Plan
-from rollwatch.processors.assembly.keys import as_step
 from rollwatch.processors.events import Error, Recognised
+from rollwatch.processors.key_mapping.layout import as_step
 
 FIRST_LINE = '{"_wandb_mirror": 1, "_step": -1}'
 ENDS: dict[str, Item] = {

@@ -66,7 +66,9 @@ class Announcer:
         if (news := run.take_news(now)) is None:
             return
         link = link_to(self.public_url, run.name)
-        is_well = last_good_step(run.state, run.life.attempt) is None and all(one.ending for one in run.book.incidents)
+        is_well = last_good_step(run.state, run.life.attempt) is None and all(
+            one.ending for one in run.alert_log.incidents
+        )
         for incident, status in news.incidents:
             note = notification_of(
                 incident,

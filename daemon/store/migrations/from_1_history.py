@@ -10,14 +10,14 @@ from typing import Any
 
 from msgspec import Struct, msgpack
 
-from rollwatch.processors.assembly.keys import layout_of, training_signals
 from rollwatch.processors.history.entries import Entry, Table
-from rollwatch.processors.naming.known import KEYS
+from rollwatch.processors.key_mapping.layout import layout_of, training_signals
+from rollwatch.processors.signals import RECORD_SIGNALS
 
 Old = dict[str, Any]
 
 _DASHBOARD_ALIASES = ("reward", "completion_length", "clipped_ratio")
-_OF_RECORDS = {*KEYS, "all_tied", "reward_missing", "trace_missing"}
+_OF_RECORDS = {*RECORD_SIGNALS, "all_tied"}
 
 
 class _Point(Struct):

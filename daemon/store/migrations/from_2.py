@@ -65,7 +65,7 @@ def _run(connection: sqlite3.Connection, key: bytes, run: Old) -> None:
             connection,
             "setting",
             b"failed_jobs",
-            dict.fromkeys(run["failed_jobs"], f"{run['id']}-{run['book']['incidents_opened']}"),
+            dict.fromkeys(run["failed_jobs"], f"{run['id']}-{run['alert_log']['incidents_opened']}"),
         )
         connection.execute("DELETE FROM documents WHERE kind = 'run' AND key = ?", (key,))
         history.cut(connection, key.decode(), {})
@@ -136,7 +136,7 @@ def _held_items(run: Old) -> dict[int, list[list[Any]]]:
 
 
 def _ledger(run: Old) -> Old:
-    told, book, acknowledged = run["announced"], run["book"], run.get("acknowledged", {})
+    told, alert_log, acknowledged = run["announced"], run["book"], run.get("acknowledged", {})
     notices = {
         number: {
             "id": f"{run['id']}-{number}",
@@ -146,14 +146,14 @@ def _ledger(run: Old) -> Old:
             "jobs": told["alert_jobs"].get(number, []),
             "acknowledgement": acknowledged.get(number),
         }
-        for number in (incident["number"] for incident in book["incidents"])
+        for number in (incident["number"] for incident in alert_log["incidents"])
     }
-    return _only(book, "alerts", "incidents") | {
+    return _only(alert_log, "alerts", "incidents") | {
         "run": run["name"],
         "notices": notices,
         "seen": told["alerts"],
         "counts": told["counts"],
-        "issued": book["incidents_opened"],
+        "issued": alert_log["incidents_opened"],
         "keeps_past": not run.get("is_backlog"),
     }
 

@@ -9,8 +9,8 @@ from rollwatch.daemon.formats import mappings
 from rollwatch.daemon.formats.files.wandb_history import WandbHistory
 from rollwatch.daemon.workers.wandb_check.history import Figure, History, Score, Validation
 from rollwatch.processors.assembly.items import Row
-from rollwatch.processors.assembly.keys import as_number, layout_of
 from rollwatch.processors.events import Fields
+from rollwatch.processors.key_mapping.layout import as_number, layout_of
 
 Rows = Iterable[tuple[int, Fields]]  # by the trainer's own step
 

@@ -52,7 +52,7 @@ def test_other_trainers_get_their_sections_and_a_list_of_what_is_missing(report)
 
 def test_a_bug_in_a_rule_is_told_once_and_does_not_pass_the_gate(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(RULES_BY_NAME["eos_collapse"], "check", lambda *_: 1 / 0)
-    (log := tmp_path / "train.log").write_text(trl(1, 20))
+    (log := tmp_path / "train.log").write_text(trl(1, 20, length=2.0))
     assert main(["report", str(log), "--fail-on", "critical"]) == 3
     (warning,) = capsys.readouterr().err.splitlines()
     assert "ZeroDivisionError" in warning

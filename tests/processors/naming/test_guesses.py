@@ -1,6 +1,6 @@
 import pytest
 
-from rollwatch.processors.assembly.keys import layout_of, training_signals, validation_signals
+from rollwatch.processors.key_mapping.layout import layout_of, training_signals, validation_signals
 
 
 def taken(*keys):

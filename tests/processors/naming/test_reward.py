@@ -1,6 +1,6 @@
 import pytest
 
-from rollwatch.processors.naming.reward import reward_choice, unseen_reward
+from rollwatch.processors.key_mapping.reward import reward_choice, unseen_reward
 
 
 def test_an_rl_run_with_no_reward_is_doubted_and_the_likely_keys_are_named():

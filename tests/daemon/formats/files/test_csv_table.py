@@ -1,11 +1,13 @@
 import codecs
+import json
 import math
 
 import pytest
 
 from rollwatch.daemon.formats.files.csv_table import Table, parts_in
 from tests.support.files import read, records, rewrite, rows_of, table, training
-from tests.support.logs import TRACEBACK, Watch, trl
+from tests.support.folders import reported
+from tests.support.logs import TRACEBACK, Watch, judged, trl
 
 CLEAN = "step,loss,reward,length\n500,-0.25,0.5,1200.5\n1000,0.125,0.75,980\n"
 VALUES = [
@@ -56,7 +58,6 @@ def test_an_empty_cell_is_absent_and_nan_is_nan_and_a_garbled_one_is_counted():
     [
         ('step,reward\n1,"1,234"\n', "'1,234' may mark decimals or thousands"),
         ("step,reward\n1,0,5\n", "has 3 cells, and the header 2"),
-        ("step,reward\n9,1\n8,1\n7,1\n6,1\n", "run backwards"),
         ('step,reward,note\n1,0.5,"open\n2,0.5,\n3,0.5,\n', "never closes"),
         ("id,reward\n1,0.5\n", "no step column"),
         ("Wall time,Step,Value\n1.7e9,1,0.5\n", "does not say which metric"),
@@ -154,3 +155,39 @@ def test_a_table_that_is_saved_again_with_a_new_column_gives_each_record_once():
 def test_a_table_of_samples_is_tallied():
     [(step, fields)] = [one[1:] for one in records(read('step,completion,reward\n1,"a\nb",1\n1,c d e f,0\n'))]
     assert (step, fields["rollouts/reward_mean"], fields["rollouts/length_words_mean"]) == (1, 0.5, 3)
+
+
+ROWS = [f"{step},0.{step}\n" for step in range(1, 10)]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("newest first.csv", "step,reward\n" + "".join(reversed(ROWS))),
+        ("titled.csv", "GRPO run of 12 December\n\nstep,reward\n" + "".join(ROWS)),
+        (
+            "run-grpo-tag-train_reward (1).csv",
+            "Wall time,Step,Value\n" + "".join(f"1798600030.5,{row}" for row in ROWS),
+        ),
+        (
+            "run-verl-tag-critic_score_mean.csv",
+            "Wall time,Step,Value\n" + "".join(f"1798600030.5,{row}" for row in ROWS),
+        ),
+        ("baseline.json", json.dumps({"log_history": [{"step": n, "reward": n / 10} for n in range(1, 10)]}, indent=2)),
+    ],
+)
+def test_a_file_as_people_save_it_is_found_in_a_folder_and_read_as_a_clean_one(tmp_path, name, text):
+    (tmp_path / name).write_text(text), (tmp_path / "results.json").write_text('{"step": 9, "loss": 0.5}')
+    (run,) = reported(tmp_path)
+    assert (run["train_records"], run["attempts"], run["signals"]["reward"]["first"], run["step"]) == (9, 1, 0.1, 9)
+
+
+def test_a_table_that_gains_rows_at_its_top_gives_each_once():
+    watch = Watch()
+    for count in 5, 9:
+        rewrite(watch, "step,reward\n" + "".join(reversed(ROWS[:count]))).pause()
+    assert (watch.run.train_records, watch.run.attempts) == (9, 1)
+
+
+def test_a_table_that_begins_late_and_then_restarts_keeps_its_order():
+    assert judged("step,reward\n50,0.5\n" + "".join(ROWS)).attempts == 2

@@ -2,9 +2,18 @@
 
 from collections.abc import Collection, Iterable
 
-from rollwatch.processors.naming.senses import COUNTERS, NEUTRAL, OTHERWISE, SENSES, Guess, counter_in, guess
-from rollwatch.processors.naming.words import word_set, words_in
-from rollwatch.processors.vocabulary import COMPONENT_PREFIX, RECORD_SIGNALS
+from rollwatch.processors.key_mapping.patterns import (
+    COUNTERS,
+    NEUTRAL,
+    OTHERWISE,
+    SENSES,
+    Guess,
+    counter_in,
+    guess,
+    word_set,
+    words_in,
+)
+from rollwatch.processors.signals import COMPONENT_PREFIX, RECORD_SIGNALS
 
 _TRACKERS_STEP = "_step"  # W&B's counts calls to `log`, so any other step is better
 _THE_TASK_ITSELF = word_set("outcome task answer accuracy correct correctness verifiable final")

@@ -9,14 +9,14 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from rollwatch.processors import limits
-from rollwatch.processors.assembly.keys import as_number
 from rollwatch.processors.events import Fields, Signals
 from rollwatch.processors.history.entries import Table
+from rollwatch.processors.key_mapping.layout import as_number
 from rollwatch.processors.limits import LARGEST_VALUE
 from rollwatch.processors.state import RunState
-from rollwatch.processors.windows.keys import CheckedKey, Direction
-from rollwatch.processors.windows.series import Series
-from rollwatch.processors.windows.trend import Scale, Trend
+from rollwatch.processors.statistics.series import Series
+from rollwatch.processors.statistics.signal_set import CheckedKey, Direction
+from rollwatch.processors.statistics.trend import Scale, Trend
 
 
 class Exports(Struct, frozen=True, forbid_unknown_fields=True):

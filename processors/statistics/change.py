@@ -15,8 +15,8 @@ from operator import sub
 from msgspec import Struct
 
 from rollwatch.processors.incidents.alerts import Alert, Finding, Severity
-from rollwatch.processors.windows.series import Series
-from rollwatch.processors.windows.trend import Level, Trend, robust_noise, widening
+from rollwatch.processors.statistics.series import Series
+from rollwatch.processors.statistics.trend import Level, Trend, robust_noise, widening
 
 SIGMAS = 5.0  # a run is tested thousands of times, and must pass by chance in under one run of a thousand
 # Spans of records, each with how often it is tried: one more record hardly moves a long mean.

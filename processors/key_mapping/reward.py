@@ -5,12 +5,11 @@ from collections.abc import Collection
 from functools import lru_cache
 
 from rollwatch.processors.assembly.items import Meanings
-from rollwatch.processors.assembly.keys import layout_of
-from rollwatch.processors.naming import guesses
-from rollwatch.processors.naming.known import short_name
-from rollwatch.processors.naming.senses import NEUTRAL, counter_in, guess
-from rollwatch.processors.naming.words import is_of_validation, word_set, words_in
-from rollwatch.processors.vocabulary import COMPONENT_PREFIX
+from rollwatch.processors.key_mapping import guesses
+from rollwatch.processors.key_mapping.known import short_name
+from rollwatch.processors.key_mapping.layout import layout_of
+from rollwatch.processors.key_mapping.patterns import NEUTRAL, counter_in, guess, is_of_validation, word_set, words_in
+from rollwatch.processors.signals import COMPONENT_PREFIX
 from rollwatch.processors.wording import listed
 
 _PROVE_RL = word_set("reward advantage rollout grpo ppo rloo reinforce clipfrac")

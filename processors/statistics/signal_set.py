@@ -1,31 +1,38 @@
-"""Every series of one run, by name."""
+"""Every series of one run: its signals, and the keys that its owner has asked for."""
 
 from collections.abc import Collection
+from typing import Literal
 
 from msgspec import Struct, field
 
 from rollwatch.processors import limits
 from rollwatch.processors.events import Amendment, Signals
+from rollwatch.processors.history.entries import Table
 from rollwatch.processors.limits import LARGEST_VALUE
-from rollwatch.processors.vocabulary import COMPONENT_PREFIX
-from rollwatch.processors.windows.keys import KeySet
-from rollwatch.processors.windows.series import Series
-from rollwatch.processors.windows.summary import Outline
-from rollwatch.processors.windows.trend import Scale, Trend
+from rollwatch.processors.signals import parse_name
+from rollwatch.processors.statistics.series import Outline, Series
+from rollwatch.processors.statistics.trend import Trend
 
-_SCORE = Scale()
-# The signals that the change test is used on, besides the reward's components.
-_SCALES = {
-    **dict.fromkeys(("reward", "validation", "preference_margin", "chosen_reward", "tool_calls"), _SCORE),
-    **dict.fromkeys(("loss", "value_loss"), Scale(higher_is_better=False, is_size=True)),
-    "validation_loss": Scale(higher_is_better=False),
-    **dict.fromkeys(
-        ("step_seconds", "sampling_rounds"), Scale(higher_is_better=False, is_size=True, shows_learning=False)
-    ),
-    **dict.fromkeys(("host_memory", "gpu_memory"), Scale(higher_is_better=False, shows_learning=False)),
-    **dict.fromkeys(("length", "length_words"), Scale(is_size=True, shows_learning=False)),
-}
-SPARKED = ("reward", "length", "loss")
+Direction = Literal["fall", "rise"]
+
+
+class CheckedKey(Struct):
+    series: Series = field(default_factory=Series)
+    trends: dict[Direction, Series] = {}  # the same values, for the change test in each direction that is asked for
+    table: Table | None = None  # where its latest value came from; None until it has had one, in any attempt
+    heard_at: int = 0  # how many records this attempt had by then
+    has_missed_rows: bool = False  # it was first asked for when the run was under way
+
+
+class KeySet(Struct):
+    checked: dict[str, CheckedKey] = {}
+    exported: dict[str, tuple[int, float]] = {}  # the latest step and value
+
+    def begin_attempt(self) -> None:
+        self.exported.clear()
+        for key in self.checked.values():
+            key.series, key.heard_at = key.series.next_attempt(), 0
+            key.trends = {direction: series.next_attempt() for direction, series in key.trends.items()}
 
 
 class SignalSet(Struct):
@@ -37,10 +44,10 @@ class SignalSet(Struct):
     def __getitem__(self, name: str) -> Series:
         series = self.series.get(name)
         if series is None:
-            scale = _SCORE if name.startswith(COMPONENT_PREFIX) else _SCALES.get(name)
+            parsed = parse_name(name)
+            scale, has_spark = parsed.signal.scale, parsed.signal.has_spark and parsed.label is None
             series = self.series[name] = Series(
-                trend=Trend(scale) if scale else None,
-                outline=Outline() if name in SPARKED else None,
+                trend=Trend(scale) if scale else None, outline=Outline() if has_spark else None
             )
         return series
 
@@ -53,16 +60,19 @@ class SignalSet(Struct):
         series = self.get(name)
         return None if series is None else series.mean(last)
 
-    def labelled(self, prefix: str) -> dict[str, Series]:
-        return {name[len(prefix) :]: one for name, one in self.series.items() if one.count and name.startswith(prefix)}
+    def labelled(self, signal: str, label: str) -> dict[str, Series]:
+        """Return a signal's series that have values, by the label's value."""
+        names = ((parse_name(name), one) for name, one in self.series.items() if one.count)
+        return {name.value or "": one for name, one in names if (name.signal.name, name.label) == (signal, label)}
 
     def admits(self, name: str) -> bool:
-        """Names after a slash come from the log, so their number is bounded."""
-        prefix, slash, label = name.partition("/")
-        if name in self.series or not slash:
+        """Whether there is room for a series. A label's values come from the log, so their number is bounded."""
+        if name in self.series or (new := parse_name(name)).value is None:
             return True
-        room = sum(known.startswith(prefix + slash) for known in self.series) < limits.LABELS
-        admitted = room and len(label) <= limits.LABEL_CHARS
+        siblings = sum(
+            (one.signal.name, one.label) == (new.signal.name, new.label) for one in map(parse_name, self.series)
+        )
+        admitted = siblings < limits.LABELS and len(new.value) <= limits.LABEL_CHARS
         self.labels_dropped += not admitted
         return admitted
 
@@ -115,7 +125,7 @@ class SignalSet(Struct):
         self.keys.begin_attempt()
 
     def _begin(self, name: str) -> Series:
-        if (name == "reward" or name.startswith(COMPONENT_PREFIX)) and name not in self.rewards:
+        if parse_name(name).family == "reward" and name not in self.rewards:
             self.rewards.append(name)
         series = self[name]
         if self.rewards and "loss" in self.series:

@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from rollwatch.processors.windows.series import Series
+from rollwatch.processors.statistics.series import Series
 
+FEW = 3  # values in a row; under this, a dip or a spike is a few odd batches
 CHANCE = 1e-6  # a run of a thousand records has a thousand tries, and one run in a thousand may be unlucky
 KNOWN_PAST = 10  # fewer earlier values than this give no rate worth trusting
 _RECENT_PAST = 30
@@ -52,9 +53,3 @@ def rate_of(events: int, trials: int) -> float:
     """On the high side by one standard error, and never 0: what has not happened yet still can."""
     rate = (events + 1) / (trials + 2)
     return min(rate + math.sqrt(rate * (1 - rate) / (trials + 2)), 1.0)
-
-
-def baseline(series: Series, skip: int, quantile: float = 0.5) -> float | None:
-    """The typical value before the latest `skip`. Spikes do not move it."""
-    earlier = sorted(series.values[:-skip])
-    return earlier[int(quantile * len(earlier))] if earlier else None

@@ -9,11 +9,11 @@ from msgspec import Struct
 from rollwatch.processors.assembly.items import Meanings, Row
 from rollwatch.processors.batch import Columns
 from rollwatch.processors.events import Fields, Signals
+from rollwatch.processors.key_mapping import guesses, known
+from rollwatch.processors.key_mapping.known import Derivation
+from rollwatch.processors.key_mapping.patterns import is_of_validation
 from rollwatch.processors.limits import LARGEST_VALUE
-from rollwatch.processors.naming import derived, guesses, known
-from rollwatch.processors.naming.derived import Derivation
-from rollwatch.processors.naming.words import is_of_validation
-from rollwatch.processors.vocabulary import COMPONENT_PREFIX, VALIDATION_SIGNALS
+from rollwatch.processors.signals import COMPONENT_PREFIX, VALIDATION_SIGNALS
 
 _MAKE_A_RECORD = ("loss", "reward", "length", "truncated")
 _GUESSES_THAT_MAKE_A_RECORD = ("loss", "reward")  # a length may be a setting
@@ -60,7 +60,7 @@ def layout_of(keys: tuple[str, ...], meanings: Meanings = ()) -> Layout:
     validation = guesses.validation_keys([key for key in of_validation if key not in spoken_for])
     validation |= known.validation_keys(of_validation)
     validation |= {name: [key] for name, key in given.items() if name in VALIDATION_SIGNALS}
-    derivations = tuple(one for one in derived.possible(derived.DERIVATIONS, by_short_name) if one.signal not in given)
+    derivations = tuple(one for one in known.possible(known.DERIVATIONS, by_short_name) if one.signal not in given)
     return Layout(
         step_key=step_key or guesses.step_key(keys),
         training=tuple(training.items()),
@@ -70,8 +70,8 @@ def layout_of(keys: tuple[str, ...], meanings: Meanings = ()) -> Layout:
         or any(key.startswith(("eval_", "eval/", "val-", "val/")) for key in of_validation),
         guessed=frozenset(guessed),
         derived=derivations,
-        missing_in_validation=derived.possible(derived.MISSING_IN_VALIDATION, by_short_name),
-        implied=derived.implied({*training, *(one.signal for one in derivations)}, of_training),
+        missing_in_validation=known.possible(known.MISSING_IN_VALIDATION, by_short_name),
+        implied=known.implied({*training, *(one.signal for one in derivations)}, of_training),
     )
 
 

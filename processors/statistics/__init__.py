@@ -1,0 +1,1 @@
+"""The series of a run, and the statistics that its rules share."""

@@ -1,1 +1,0 @@
-"""The recent values of every signal, which rules and metrics read."""
