@@ -95,9 +95,12 @@ class Assembler:
     def _row(self, stream: int, row: items.Row) -> None:
         fields = masked_fields(row.fields)
         self.rows.add(stream, row if fields is row.fields else replace(row, fields=fields))
+        if row.may_be_last and row.step == self._steps.last_step:
+            self._ended(stream, items.Ended("after_training"))
 
     def _batch(self, stream: int, batch: items.Rows) -> None:
-        if self._reprinting is not None or not self.rows.add_batch(stream, batch):
+        has_last_step = batch.may_be_last and self._steps.last_step in (batch.steps or ())
+        if self._reprinting is not None or has_last_step or not self.rows.add_batch(stream, batch):
             for item in unbatched([batch]):
                 self.add(stream, item)
 
@@ -182,7 +185,7 @@ class Assembler:
         has_trained = records.count and (ended.is_certain or not records.is_estimated)
         if ended.when != "now" and not has_trained:
             return
-        if (ended.when != "at_last_step" or ended.step == self._steps.last_step) and self.attempts.is_current(stream):
+        if self.attempts.is_current(stream):
             self.flush()
             self.state.attempt.has_finished = True
             self._events.append(events.Finished())

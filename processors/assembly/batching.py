@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from rollwatch.processors.assembly.items import Bar, Item, Row, Rows, Wiped
+from rollwatch.processors.assembly.items import Bar, Item, Meanings, Row, Rows, Wiped
 from rollwatch.processors.batch import columns_of, rows_of
 
 _LEADING_ROWS = 2  # go singly, since whatever is new about a stretch of rows shows in these
@@ -37,7 +37,7 @@ def unbatched(items: Iterable[Item]) -> Iterator[Item]:
             continue
         for number, fields in enumerate(rows_of(item.fields, item.size)):
             step = item.steps[number] if item.steps else None
-            row = Row(item.format, fields, step, item.rank, item.size_bytes, item.meanings, item.is_certain)
+            row = Row(item.format, fields, step, *_traits(item))
             if item.bar_steps:
                 bar = Bar("", "", item.bar_steps[number], item.bar_total, item.bar_step_seconds)
                 yield from (bar, _WIPED, row, bar)
@@ -70,12 +70,17 @@ def _stretches(items: list[Any]) -> Iterator[list[_Span]]:
             row.step is None,
             bar and bar.total,
         )
-        if not is_adjacent or likeness != last_likeness or row.fields == last_fields:
+        may_be_copy = row.step is None and row.fields == last_fields
+        if not is_adjacent or likeness != last_likeness or may_be_copy:
             yield stretch
             stretch = []
         stretch.append((begin, end, row, bar))
         last_likeness, last_fields, last_bar = likeness, row.fields, bar
     yield stretch
+
+
+def _traits(row: Row | Rows) -> tuple[int | None, int, Meanings, bool, bool]:
+    return row.rank, row.size_bytes, row.meanings, row.is_certain, row.may_be_last
 
 
 def _moves_on(bars: list[Bar], last: Bar | None) -> bool:
@@ -90,6 +95,6 @@ def _batch_of(spans: list[_Span]) -> Rows | None:
     with suppress(TypeError):
         sum(map(sum, fields.values()))
         steps = None if last.step is None else [row.step for row in rows]
-        batch = last.format, fields, len(rows), steps, last.rank, last.size_bytes, last.meanings, last.is_certain
+        batch = last.format, fields, len(rows), steps, *_traits(last)
         return Rows(*batch) if bar is None else Rows(*batch, [one.done for one in bars], bar.total, bar.step_seconds)
     return None

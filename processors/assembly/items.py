@@ -29,6 +29,7 @@ class Row(_Item, frozen=True):
     size_bytes: int = 0
     meanings: Meanings = ()  # keys that this format understands better than the shared tables do
     is_certain: bool = False  # no model or reward function could have printed it
+    may_be_last: bool = False  # its trainer prints nothing after the last step's row
 
 
 @final
@@ -43,6 +44,7 @@ class Rows(_Item, frozen=True):
     size_bytes: int = 0  # of the latest
     meanings: Meanings = ()
     is_certain: bool = False
+    may_be_last: bool = False
     bar_steps: list[int] | None = None  # where a bar was wiped for each row, and then drawn again
     bar_total: int | None = None
     bar_step_seconds: float | None = None
@@ -113,10 +115,9 @@ class Completion(_Item, frozen=True):
 
 
 class Ended(_Item, frozen=True):
-    """The trainer's normal end. Some lines mean that only once it has trained, or only at its last step."""
+    """The trainer's normal end. Some lines mean that only once it has trained."""
 
-    when: Literal["now", "after_training", "at_last_step"] = "now"
-    step: int | None = None  # of the line, where that decides
+    when: Literal["now", "after_training"] = "now"
     is_certain: bool = False  # the launcher says so, which counts even where the records give no steps
 
 

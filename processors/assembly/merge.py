@@ -128,7 +128,7 @@ def _due(number: int, buffer: Buffer, assembler: Assembler) -> _Due:
             return (here, _RESTART)
         case items.Saved(step=step) if step is not None:
             return (step, _SAVE)
-        case items.Ended() if item.when != "at_last_step":
+        case items.Ended():
             return (math.inf if here is None else here, _END)
         case events.Error() if here is not None:
             return (here, _ERROR)

@@ -7,7 +7,7 @@ from msgspec import Struct
 from rollwatch.daemon.formats.base import UNPARSABLE, Said
 from rollwatch.daemon.formats.console.prefixes import Speaker
 from rollwatch.daemon.formats.mappings import MAX_KEYS
-from rollwatch.processors.assembly.items import Ended, Row
+from rollwatch.processors.assembly.items import Row
 from rollwatch.processors.events import Fields
 from rollwatch.processors.key_mapping.layout import layout_of
 
@@ -33,9 +33,8 @@ class Verl(Struct):
         if not fields:
             return None if ": " in line else [UNPARSABLE]  # with a space after the colon, it is some other loop's
         cut = [UNPARSABLE] if self._drop_cut_value(fields) else []
-        step = int(head[1])
         # verl logs a step after validating and saving it, and prints nothing more if there is no validation.
-        return [*cut, Row("verl", fields, step, speaker.rank, len(line)), Ended("at_last_step", step)]
+        return [*cut, Row("verl", fields, int(head[1]), speaker.rank, len(line), may_be_last=True)]
 
     def _drop_cut_value(self, fields: Fields) -> bool:
         """A line cut inside `length:1480` would say 1. Whole lines end on the same few keys, and a cut one does not."""

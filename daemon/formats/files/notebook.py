@@ -132,7 +132,7 @@ def _printed(text: str) -> _Training | None:
     if sum(map(_is_a_step, rows)) < 2:
         return None
     plans: list[Item] = [item for item in items if isinstance(item, Plan)]
-    ends: list[Item] = [item for item in items if isinstance(item, Ended) and item.when != "at_last_step"]
+    ends: list[Item] = [item for item in items if isinstance(item, Ended)]
     return _Training(rows, plans, ends[:1])
 
 
