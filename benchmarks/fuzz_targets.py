@@ -22,7 +22,7 @@ from rollwatch.daemon.runs.launches import Log
 from rollwatch.daemon.runs.proofs import family_of
 from rollwatch.daemon.sources.pipes import JournalSource
 from rollwatch.daemon.sources.stream_id import StreamId
-from rollwatch.daemon.workers.bundle import jsonreader
+from rollwatch.daemon.workers.bundle import json_files
 from rollwatch.daemon.workers.bundle.convert import convert
 from rollwatch.daemon.workers.bundle.plan import make_plan
 from rollwatch.daemon.workers.bundle.spec import load_spec
@@ -64,9 +64,9 @@ def _journal(data: bytes) -> None:
     JournalSource("journald:trainer", b"")._reading(data, is_quiet=False)
 
 
-@patch.object(jsonreader, "_READ_CHARS", 16)  # so that even a short input is cut everywhere
+@patch.object(json_files, "_READ_CHARS", 16)  # so that even a short input is cut everywhere
 def _bundled_json(data: bytes) -> None:
-    reader = jsonreader.JsonReader(io.StringIO(data.decode(errors="replace")))
+    reader = json_files.JsonReader(io.StringIO(data.decode(errors="replace")))
     with suppress(ValueError, RecursionError):  # which its caller turns into a message
         for _ in reader.member_keys() if reader.peek() == "{" else [None]:
             list(reader.elements()) if reader.peek() == "[" else reader.value()

@@ -1,1 +1,1 @@
-"""Private. Everything that touches the outside: command line, sources, decoders, store and workers."""
+"""Private. Everything that touches the outside: command line, sources, formats, store and workers."""

@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 from msgspec import Struct, json
 
-from rollwatch.processors.history.steps import Step
+from rollwatch.processors.history.entries import Step
 
 OWN_COLUMNS = ("run", "attempt", "step")
 ABSENT = ""

@@ -29,6 +29,7 @@ State = Literal["waiting", "running", "finished", "crashed", "stopped", "abandon
 STDOUT_BUFFER_BYTES = 8192  # redirected stdout arrives in blocks, so this much can follow a fatal error
 _EXIT_SECONDS = 3.0  # a dying process has written its last by then
 _NOISY_EXIT_SECONDS = 30.0  # though engines that it started may chatter on
+_VERDICT_SILENCE_SECONDS = 120.0  # after an error that the run might survive
 _STOP_SECONDS = 30.0  # a run that trains for longer after we asked it to stop has not stopped
 _STOP_REPORT_SECONDS = 120.0  # a scheduler waits before it kills
 _STOPPED_SILENCE_SECONDS = 10.0
@@ -74,6 +75,7 @@ class Life(Struct):
 
     suspect: Suspect | None = None
     errors_outlived: int = 0
+    outlived_error_at: float | None = None  # when the latest of those came
     routine_errors: list[str] = []  # the classes of the latest of those
     fatal: Error | None = None
     last_lines: list[str] = []
@@ -214,7 +216,7 @@ class Life(Struct):
         if self.suspect.error.reach == "main" and not self.errors_outlived:
             overdue = silent >= _EXIT_SECONDS or waited >= _NOISY_EXIT_SECONDS
         else:
-            overdue = silent >= self._long_silence_seconds(120.0)
+            overdue = silent >= self._long_silence_seconds(_VERDICT_SILENCE_SECONDS)
         if overdue:
             self.settle_suspect()
 
@@ -247,6 +249,13 @@ class Life(Struct):
     def fell_silent_on_request(self) -> bool:
         """A job that a stall started does not explain that stall."""
         return self.stop is not None and self.stop.time - (self.last_progress or 0.0) <= _STOP_SECONDS
+
+    def fell_silent_after_an_error(self, now: float) -> bool:
+        """Whether the lines that seemed to outlive an error came just after it, and were the last for a long time."""
+        if self.outlived_error_at is None or self.last_arrival is None:
+            return False
+        were_last_words = self.last_arrival - self.outlived_error_at <= _NOISY_EXIT_SECONDS
+        return were_last_words and now - self.last_arrival >= self._long_silence_seconds(_VERDICT_SILENCE_SECONDS)
 
     def doubt(self) -> str | None:
         """Why a run that is not known to be dead cannot be called well."""
@@ -317,6 +326,7 @@ class Life(Struct):
 
     def _acquit(self) -> None:
         self.errors_outlived += 1
+        self.outlived_error_at = self.suspect.time if self.suspect else None
         if self.suspect is not None and (name := _class_of(self.suspect.error)) not in self.routine_errors:
             self.routine_errors = [*self.routine_errors[1 - _ROUTINE_ERRORS_KEPT :], name]
         self._forget_errors()

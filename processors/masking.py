@@ -94,11 +94,6 @@ def excerpt(text: str, most_chars: int, literals: Iterable[str] = ()) -> str:
     return masked if len(masked) <= most_chars else masked[: most_chars - 1] + "…"
 
 
-def holds_a_secret(lines: bytes) -> bool:
-    text = lines.decode(errors="replace")
-    return mask(text) != text
-
-
 def names_a_secret(name: str) -> bool:
     """Whether a variable or a setting of this name is to be taken for a secret, whatever its value."""
     return certainty_of(name) >= Certainty.LIKELY and name != "PWD"

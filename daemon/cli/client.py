@@ -19,8 +19,7 @@ from rollwatch.daemon.config.settings import TOKEN_VARIABLE, load_config
 from rollwatch.daemon.errors import Exit, UserError
 from rollwatch.daemon.jobs.requests import CONTROL_FILE, Control, Request
 from rollwatch.daemon.service import proof
-from rollwatch.daemon.service.access import SECRET_REALM
-from rollwatch.daemon.service.loopback import is_loopback
+from rollwatch.daemon.service.access import SECRET_REALM, is_loopback
 from rollwatch.daemon.store.database import default_state_dir
 
 Item = TypeVar("Item")

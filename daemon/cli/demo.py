@@ -18,8 +18,8 @@ from statistics import fmean, pstdev
 from rollwatch.daemon.config.settings import DEFAULT_LISTEN, Config, Http
 from rollwatch.daemon.errors import Exit, UserError
 from rollwatch.daemon.logs import configure_logs
+from rollwatch.daemon.service.app import serve
 from rollwatch.daemon.service.parts import Settings
-from rollwatch.daemon.service.service import serve
 from rollwatch.daemon.store.database import Database
 from rollwatch.daemon.store.store import Store
 

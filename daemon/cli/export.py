@@ -9,7 +9,7 @@ from itertools import chain
 from rollwatch.daemon.cli.reading import Bugs, add_log_arguments, replay_logs
 from rollwatch.daemon.errors import Exit, UserError
 from rollwatch.exporters import table
-from rollwatch.processors.history.steps import each_step
+from rollwatch.processors.history.entries import each_step
 
 _WRITERS = {"csv": table.write_csv, "jsonl": table.write_json_lines}
 

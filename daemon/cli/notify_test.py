@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from rollwatch.daemon.config.settings import WEBHOOK_VARIABLE, Webhook, load_config
 from rollwatch.daemon.errors import Exit, UserError
-from rollwatch.daemon.service.notify.webhooks import receivers_of
+from rollwatch.daemon.service.webhooks import receivers_of
 from rollwatch.exporters.chat import Notification
 
 

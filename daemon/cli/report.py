@@ -1,4 +1,4 @@
-"""`rollwatch report`: replays logs through the daemon's own decoders, windows and rules."""
+"""`rollwatch report`: replays logs through the daemon's own parsers, windows and rules."""
 
 import argparse
 import io

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from rollwatch.daemon.config.settings import DEFAULT_LISTEN, WEBHOOK_VARIABLE, Webhook, load_config
 from rollwatch.daemon.errors import Exit, UserError
 from rollwatch.daemon.logs import configure_logs
+from rollwatch.daemon.service.app import serve
 from rollwatch.daemon.service.parts import Settings
-from rollwatch.daemon.service.service import serve
 from rollwatch.daemon.sources.discovery import absolute, why_unusable
 from rollwatch.daemon.sources.pipes import stream_name
 from rollwatch.daemon.store.database import Database, default_state_dir

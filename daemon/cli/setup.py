@@ -22,7 +22,7 @@ import msgspec
 from rollwatch.daemon.atomic import write_atomically
 from rollwatch.daemon.config.settings import TOKEN_VARIABLE, Config, Webhook, load_config
 from rollwatch.daemon.errors import Exit, UserError
-from rollwatch.daemon.service.notify.webhooks import receivers_of
+from rollwatch.daemon.service.webhooks import receivers_of
 from rollwatch.daemon.sources.discovery import absolute
 from rollwatch.daemon.sources.pipes import STDIN, stream_name
 

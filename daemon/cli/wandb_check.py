@@ -7,17 +7,13 @@ from pathlib import Path
 from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.errors import Exit, UserError
 from rollwatch.daemon.runs.replay import Replayer, logged_rows
-from rollwatch.daemon.workers.wandb_check.checks import Limits, judge
-from rollwatch.daemon.workers.wandb_check.console import history_of_log
-from rollwatch.daemon.workers.wandb_check.deadline import deadline
+from rollwatch.daemon.workers.wandb_check.checks import CheckResult, Limits, Outcome, judge
 from rollwatch.daemon.workers.wandb_check.history import CouldNotCheckError, History
-from rollwatch.daemon.workers.wandb_check.offline import read_offline
-from rollwatch.daemon.workers.wandb_check.online import read_online
 from rollwatch.daemon.workers.wandb_check.output import as_json, as_text
-from rollwatch.daemon.workers.wandb_check.result import CheckResult, Outcome
+from rollwatch.daemon.workers.wandb_check.readers import deadline, history_of_log, read_offline, read_online
 from rollwatch.daemon.workers.wandb_client import ClientError
 from rollwatch.processors.events import Fields
-from rollwatch.processors.history.steps import each_step
+from rollwatch.processors.history.entries import each_step
 
 _STATUSES: dict[Outcome, Exit] = {
     "passed": Exit.DONE,

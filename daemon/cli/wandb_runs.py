@@ -10,8 +10,7 @@ from rollwatch.daemon.config.wandb import WandbSettings
 from rollwatch.daemon.errors import Exit, UserError
 from rollwatch.daemon.runs.replay import Replayed, Replayer
 from rollwatch.daemon.sources.wandb_address import WandbAddress
-from rollwatch.daemon.workers.wandb_mirror.messages import Failed, Fetching, Mirrored, Request
-from rollwatch.daemon.workers.wandb_mirror.worker import Worker, name_of
+from rollwatch.daemon.workers.wandb_mirror.worker import Failed, Fetching, Mirrored, Request, Worker, name_of
 
 
 def replay_wandb_runs(

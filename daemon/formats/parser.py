@@ -102,7 +102,7 @@ class Parser:
 
     def parse(self, filtered: Filtered) -> list[Item]:
         """Return the items of a block."""
-        items = self._decode_lines(filtered.lines)
+        items = self._parse_lines(filtered.lines)
         if (edges := filtered.edges) is not None:
             if edges.times:
                 self.state.trainer_times = (self.state.trainer_times or edges.times)[0], edges.times[1]
@@ -110,7 +110,7 @@ class Parser:
                 items.append(edges.sync_points)
         return items
 
-    def _decode_lines(self, lines: Iterable[Line]) -> list[Item]:
+    def _parse_lines(self, lines: Iterable[Line]) -> list[Item]:
         state, items = self.state, self._items
         for line in lines:
             try:
@@ -123,11 +123,11 @@ class Parser:
                     if is_plain and len(line) > _SHORTEST_WIPE and line.isspace():
                         items.append(_WIPED)
                     else:
-                        self._decode_line(line[:-1].decode("utf-8", "replace"))
+                        self._parse_line(line[:-1].decode("utf-8", "replace"))
                 elif type(line) is Numbers and is_plain:
                     self._add_numbers(line, None)
                 elif type(line) is Bar or type(line) is Numbers:
-                    self._decode_line(line.text)
+                    self._parse_line(line.text)
                 elif isinstance(line, Frames):
                     items += getattr(state.formats, line.kind).read(line)
                 elif not isinstance(line, bytes):
@@ -139,7 +139,7 @@ class Parser:
         self._items = []
         return items
 
-    def _decode_line(self, line: str) -> None:
+    def _parse_line(self, line: str) -> None:
         state = self.state
         is_in_document = (state.at_start_of_file or state.document) and not line.startswith(_TRIMODE_MARK)
         if is_in_document and self._as_document(line.lstrip("\ufeff")):

@@ -1,6 +1,6 @@
 """Cuts a block into lines, drops those that nobody wants, and reads the commonest of the rest.
 
-It is only a short cut: the decoder makes the same items of `unfiltered(block)`, and a test holds it to that.
+It is only a short cut: the parser makes the same items of `unfiltered(block)`, and a test holds it to that.
 It keeps no state.
 """
 
@@ -61,7 +61,7 @@ def prefilter(block: Block) -> Filtered:
 
 
 def unfiltered(block: Block) -> Filtered:
-    """Every line, left for the decoder."""
+    """Every line, left for the parser."""
     if isinstance(block, Frames):
         return prefilter(block)
     text = _COLOURS.sub(b"", block)

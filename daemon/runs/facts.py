@@ -148,7 +148,7 @@ class FactFinder:
             began_at = self._arrival.time or facts.written_at
             self._change(began_at=began_at, resumed_from=self.state.assembly.resumed_from)
         if self._arrival.live:
-            self._change(trained_at=self._arrival.time)
+            self._change(trained_at=min(self._arrival.time, facts.written_at or math.inf))
         position = (as_number(record.fields.get("epoch")) if record.estimated else None) or float(record.step)
         self._latest.append((record.step, record.signals))
         self._change_attempt(

@@ -158,6 +158,8 @@ def _by_values(one: Launch, other: Launch, resumed: set[Launch]) -> Link | None:
         """A relaunch with the same seed repeats the values, so the attempt of the same length is the one."""
         return abs(lead(one.attempts[pair[0]], other.attempts[pair[1]])), abs(pair[0] - pair[1])
 
+    if _is_left_over(one, other) or _is_left_over(other, one):
+        return None
     trained = ([number for number, attempt in enumerate(launch.attempts) if attempt.records] for launch in (one, other))
     if not (agreeing := [(ours, theirs) for ours, theirs in product(*trained) if agree(ours, theirs)]):
         return None
@@ -166,6 +168,12 @@ def _by_values(one: Launch, other: Launch, resumed: set[Launch]) -> Link | None:
     if any(compare(*pair) == "different" for pair in later_pairs):
         return None
     return Link(one, other, ours - theirs, "their values agree on several steps", is_by_values=True)
+
+
+def _is_left_over(snapshot: Launch, launch: Launch) -> bool:
+    """Whether a snapshot was written long before a launch, and yet is further on than that has ever been."""
+    is_older = snapshot.kind in SNAPSHOTS and 0 < snapshot.written_at < launch.written_at - SAME_TIME_SECONDS
+    return is_older and all(lead(snapshot.attempts[-1], attempt) > 0 for attempt in launch.attempts)
 
 
 def _named_by_consoles(launches: Sequence[Launch]) -> Iterator[Link]:

@@ -1,27 +1,96 @@
-"""What the daemon says when it is asked, over HTTP or by a command."""
+"""What the daemon says when it is asked about its runs, their history and its jobs."""
 
+import math
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from functools import partial
 from operator import itemgetter
 from typing import TYPE_CHECKING
 
-from msgspec import Raw, json
+from msgspec import Raw, Struct, json
+from msgspec.structs import asdict, replace
 
 from rollwatch import __version__
 from rollwatch.daemon.jobs import requests
 from rollwatch.daemon.jobs.supervisor import Subject
-from rollwatch.daemon.service import queries
 from rollwatch.daemon.service.attention import acknowledge
 from rollwatch.daemon.service.job_runs import subject_of
 from rollwatch.daemon.service.page_routes import Value
 from rollwatch.daemon.service.parts import Parts
+from rollwatch.daemon.service.run import WatchedRun
+from rollwatch.daemon.store.store import Store
 from rollwatch.daemon.text import clean_text
 from rollwatch.exporters.prometheus.metrics import Scrape
+from rollwatch.exporters.table import strict
 from rollwatch.exporters.views import DaemonView, JobView, to_json, urgency, worst_first
+from rollwatch.processors.history.entries import History
 from rollwatch.processors.snapshot import RunSnapshot
 
 if TYPE_CHECKING:
     from rollwatch.processors.history.run_history import RunHistory
+
+MAX_KEYS = 200
+MIN_POINTS = 8  # both ends, the highest, the lowest, and each of four kinds of gap
+_POINTS_AT_ONCE = 50_000
+_STEPS = range(10**13)
+
+
+class SeriesQuery(Struct, frozen=True):
+    keys: list[str]
+    steps: range | None
+    points: int | None
+
+    @classmethod
+    def of(cls, keys: Sequence[str], given: Mapping[str, str]) -> "SeriesQuery":
+        """Raises ValueError, with a message for the caller."""
+        if not 0 < len(keys) <= MAX_KEYS:
+            raise ValueError(f"give from 1 to {MAX_KEYS} keys, as in &key=reward")
+        first, last, points = (_whole_number(name, given.get(name)) for name in ("from", "to", "points"))
+        if points is not None and points < MIN_POINTS:
+            raise ValueError(f"`points` must be at least {MIN_POINTS}, or no extreme could be promised")
+        steps = range(first or 0, _STEPS.stop if last is None else last + 1)
+        return cls(list(dict.fromkeys(keys)), None if steps == _STEPS else steps, points)
+
+
+def _whole_number(name: str, text: str | None) -> int | None:
+    if text is not None and not (text.isascii() and text.isdecimal() and len(text) <= 12):
+        raise ValueError(f"`{name}` must be a whole number of at most 12 digits")
+    return None if text is None else int(text)
+
+
+async def series_json(store: Store, run: WatchedRun, query: SeriesQuery) -> AsyncIterator[bytes]:
+    """Yield the answer a few keys at a time, so that a request for many of them costs no more memory."""
+    signals = set(run.state.signals.series)
+
+    def read(keys: list[str], history: History) -> bytes:
+        from rollwatch.processors.history.curves import curves  # numpy costs memory that many daemons never need
+
+        def encoded(key: str) -> bytes:
+            found = curves(history, key, is_signal=key in signals, steps=query.steps, most=query.points)
+            return to_json({key: [asdict(one) | {"values": list(map(strict, one.values))} for one in found]}).strip()[
+                1:-1
+            ]
+
+        return b",".join(map(encoded, keys))
+
+    rows = min(query.points or math.inf, max(run.life.records, 1))
+    at_once = max(int(_POINTS_AT_ONCE // rows), 1)
+    for start in range(0, len(query.keys), at_once):
+        piece = await store.read_history(run.key, partial(read, query.keys[start : start + at_once]))
+        yield (b"," if start else b'{"series":{') + piece
+    yield b"}}\n"
+
+
+async def with_detail(store: Store, run: WatchedRun) -> RunSnapshot:
+    snapshot, state = run.snapshot(), run.state
+    totals, comparisons = dict(state.totals), state.comparisons
+
+    def read(history: History) -> RunSnapshot:
+        from rollwatch.processors.history.run_history import take_detail
+
+        return replace(snapshot, detail=take_detail(history, snapshot.signals, totals, comparisons))
+
+    return await store.read_history(run.key, read)
 
 
 class Answers:
@@ -41,9 +110,9 @@ class Answers:
         encoded = [(urgency(run), Raw(json.encode(run))) async for run in self._snapshots(name, detail=detail)]
         return to_json({"runs": [run for _, run in sorted(encoded, key=itemgetter(0))], "problems": self.problems()})
 
-    def series_json(self, name: str, query: queries.SeriesQuery) -> AsyncIterator[bytes] | None:
+    def series_json(self, name: str, query: SeriesQuery) -> AsyncIterator[bytes] | None:
         run = self._parts.registry.named(name)
-        return None if run is None else queries.series_json(self._parts.store, run, query)
+        return None if run is None else series_json(self._parts.store, run, query)
 
     async def study(self, name: str, read: Callable[["RunHistory"], Value]) -> Value | None:
         from rollwatch.processors.history.run_history import RunFacts, RunHistory  # needs numpy
@@ -113,7 +182,7 @@ class Answers:
         runs = [run for run in self._parts.registry.visible() if name in (None, run.name)]
         if detail:
             for run in runs:
-                yield await queries.with_detail(self._parts.store, run)
+                yield await with_detail(self._parts.store, run)
         else:
             async for snapshot in self._parts.registry.snapshots(runs):
                 yield snapshot

@@ -20,8 +20,7 @@ from weakref import WeakKeyDictionary
 from aiohttp import web
 
 from rollwatch.daemon.service import proof
-from rollwatch.daemon.service.access import SECRET_REALM, TOKEN_REALM, Access
-from rollwatch.daemon.service.loopback import is_loopback, owner_of
+from rollwatch.daemon.service.access import SECRET_REALM, TOKEN_REALM, Access, is_loopback, owner_of
 from rollwatch.daemon.text import clean_text
 
 TRIGGER_ROUTE = "/api/trigger"

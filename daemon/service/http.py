@@ -9,9 +9,9 @@ from aiohttp import web
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.jobs.requests import AckRequest, MuteRequest, Request, TriggerRequest
 from rollwatch.daemon.logs import Faults
+from rollwatch.daemon.service.answers import SeriesQuery
 from rollwatch.daemon.service.guard import TRIGGER_ROUTE, Guard
 from rollwatch.daemon.service.page_routes import PageRoutes, Studied
-from rollwatch.daemon.service.queries import SeriesQuery
 from rollwatch.exporters.prometheus.metrics import CONTENT_TYPE
 from rollwatch.exporters.views import to_json
 

@@ -19,13 +19,13 @@ from rollwatch.daemon.service.clock import Clock
 from rollwatch.daemon.service.context import Context
 from rollwatch.daemon.service.job_runs import JobRuns
 from rollwatch.daemon.service.live_dashboard import LiveDashboard
-from rollwatch.daemon.service.notify.announcer import Announcer, JobFailures
-from rollwatch.daemon.service.notify.outbox import Outbox
-from rollwatch.daemon.service.notify.webhooks import Receiver, receivers_of
+from rollwatch.daemon.service.notifications import Announcer, JobFailures
+from rollwatch.daemon.service.outbox import Outbox
 from rollwatch.daemon.service.registry import Registry
 from rollwatch.daemon.service.run import WatchedRun
 from rollwatch.daemon.service.searches import Searches
 from rollwatch.daemon.service.wandb_sources import WandbSources
+from rollwatch.daemon.service.webhooks import Receiver, receivers_of
 from rollwatch.daemon.sources.wandb_address import is_wandb
 from rollwatch.daemon.store.store import Store
 from rollwatch.processors.events import JobResult

@@ -9,7 +9,7 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
-from rollwatch.daemon.service.loopback import Address
+from rollwatch.daemon.service.access import Address
 
 CHALLENGE_HEADER = "Rollwatch-Challenge"
 PROOF_HEADER = "Rollwatch-Proof"

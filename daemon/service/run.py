@@ -57,6 +57,7 @@ class WatchedRun:
         self.is_caught_up = self._summary is not None
         self.positions = [stream.stored.reads if self._summary else 0 for stream in streams]
         self._is_in_replay_order = True
+        self._is_first_pass = True  # it is taking all its streams side by side from their start
         self._snapshot: bytes | None = None
         self._witnessed: tuple[int, float] | None = None  # an attempt, and when we last saw it train or end
         self._behind_since = self._loaded_until = 0.0
@@ -185,6 +186,7 @@ class WatchedRun:
             self._witnessed = self.life.attempt, now
         self.read_error, self._behind_since = error, now if was_caught_up else self._behind_since
         self.is_caught_up = self.is_evicted or not any(map(self._has_more, range(len(self.streams))))
+        self._is_first_pass &= not self.is_caught_up
         if self.is_caught_up and (self.is_backlog or self.stored.inherited) and not is_wandb(self.source):
             self.tick(now)
         self._report()
@@ -243,7 +245,7 @@ class WatchedRun:
         self._pipeline = self._summary = None
         self.positions, self._history = [0] * len(self.streams), Packer()
         self.replays, self.is_caught_up, self._is_in_replay_order = self.replays + 1, False, True
-        self._behind_since = time.time()
+        self._behind_since, self._is_first_pass = time.time(), True
         store.cut_history(self.key, stored.imported.history_rows if stored.imported else {})
         store.put_cache("pipeline", self.key, None)
         self._changed()
@@ -265,7 +267,8 @@ class WatchedRun:
         if self._is_in_replay_order or self._pipeline is None or not self.is_caught_up or self.has_news:
             return False
         is_quiet = now - (self.life.last_arrival or now) >= _PAUSE_SECONDS
-        return _is_over(self.life, now) or (is_quiet and self._pipeline.state.assembly.has_late_rows)
+        has_late_rows = is_quiet and self._pipeline.state.assembly.has_late_rows
+        return has_late_rows or _is_over(self.life, now) or self.life.fell_silent_after_an_error(now)
 
     def revise(self, **changes: object) -> None:
         """Change fields of the stored run, or with none take in a new config or its streams' new paths."""
@@ -430,9 +433,8 @@ class WatchedRun:
             self._snapshot = None
             self._context.store.stage_later(self.key, self._stage)
         if taken:
-            self._is_in_replay_order &= len(self.streams) == 1 or not (
-                self.is_caught_up and any(map(_says_more, taken.values()))
-            )
+            is_in_turn = len(self.streams) == 1 or self._is_first_pass or not any(map(_says_more, taken.values()))
+            self._is_in_replay_order &= is_in_turn
             self._is_changed |= self.stored.is_retired or self.alert_log.changes != changes_before
             self.stored.is_retired = False
         for reason in _reasons_skipped(pipeline.state.run) - skipped_before - _EXPECTED_SKIPS:
@@ -493,6 +495,7 @@ class WatchedRun:
         else:  # the history may have come further than the cache
             self._context.store.cut_history(self.key, cached.run.history.rows)
         self.positions, self._is_in_replay_order = cached.positions, cached.is_in_replay_order
+        self._is_first_pass = False
         self._attach(cached.state(self.name, []))
         self._changed()
         return True

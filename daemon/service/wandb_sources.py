@@ -19,9 +19,8 @@ from rollwatch.daemon.sources.scanner import Found
 from rollwatch.daemon.sources.stream_id import StreamId
 from rollwatch.daemon.sources.wandb_address import WandbAddress, is_wandb
 from rollwatch.daemon.store.store import Store
-from rollwatch.daemon.workers.wandb_mirror.messages import Done, Failed, Fetching, Mirrored, Request
 from rollwatch.daemon.workers.wandb_mirror.mirror import SUFFIX
-from rollwatch.daemon.workers.wandb_mirror.worker import Worker, name_of
+from rollwatch.daemon.workers.wandb_mirror.worker import Done, Failed, Fetching, Mirrored, Request, Worker, name_of
 
 _SETTING = "wandb_watched_since"
 _NEW_RUNS_A_POLL = 10  # so that the first look at a large project does not keep its live runs waiting

@@ -8,6 +8,7 @@ import math
 from collections import deque
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Literal
 
 from rollwatch.processors import events
@@ -113,7 +114,7 @@ def _due(number: int, buffer: Buffer, assembler: Assembler) -> _Due:
     if _is_early(number, assembler):
         return (math.inf, _EARLY)
     if assembler.attempts.has_copies and assembler.attempts.would_begin_attempt(number):
-        return (math.inf, _RESTART)
+        return (_seam(number, buffer, assembler), _RESTART)
     match item:
         case _ if assembler.streams[number].is_snapshot and isinstance(item, items.Row | items.Ended):
             return (math.inf, _SNAPSHOT)
@@ -135,6 +136,15 @@ def _due(number: int, buffer: Buffer, assembler: Assembler) -> _Due:
         case events.Error() if not _fell_silent_first(number, assembler):
             return (math.inf, _ERROR)
     return _AT_ONCE
+
+
+def _seam(number: int, buffer: Buffer, assembler: Assembler) -> float:
+    """Return the step after which a later launch begins, where it repeats none, so that a copy may show no restart."""
+    streams, writers = assembler.streams, assembler.state.writers.items()
+    last = max((one.step or 0 for (its, _), one in writers if streams[its].kind == streams[number].kind), default=0)
+    read = (assembler.rows.read(item) for item in buffer.held if type(item) is items.Row)
+    first, second, *_ = *islice((step or 0 for layout, step in read if layout.defining), 2), 0, 0
+    return last if last and first - last == second - first > 0 else math.inf
 
 
 def _is_early(number: int, assembler: Assembler) -> bool:

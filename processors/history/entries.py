@@ -1,7 +1,8 @@
 """A history is a few tables of numbered rows. A later entry with the same number adds to the row, key by key."""
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from itertools import groupby, pairwise
+from typing import TYPE_CHECKING, Any, Literal, Protocol, get_args
 
 from msgspec import Struct
 
@@ -11,6 +12,7 @@ from rollwatch.processors.events import Fields
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
 
 # These names are stored. Where two tables have a key at one step, the first listed has the say.
 Table = Literal[
@@ -164,3 +166,32 @@ def spread(count: int, most: float) -> list[int]:
     while count > stride * most:
         stride *= 2
     return sorted({*range(1, count + 1, stride), count} - {0})
+
+
+_SPANS_AT_ONCE = 8
+_PRECEDENCE = {table: place for place, table in enumerate(reversed(get_args(Table)))}
+
+
+class Step(Struct):
+    attempt: int
+    step: int
+    fields: Fields = {}
+    signals: Fields = {}
+
+
+def each_step(history: History) -> Iterator[Step]:
+    """In order, and in bounded memory. A key that was logged twice at a step has its last value."""
+    for attempt, group in groupby(sorted(history.spans()), key=lambda span: span.attempt):
+        spans = list(group)
+        edges = sorted(
+            {*(span.first_step for span in spans[::_SPANS_AT_ONCE]), max(span.last_step for span in spans) + 1}
+        )
+        for start, stop in pairwise(edges):
+            steps: dict[int, Step] = {}
+            for row in sorted(
+                history.rows_between(attempt, range(start, stop)), key=lambda row: _PRECEDENCE[row.table]
+            ):
+                step = steps.setdefault(row.step, Step(attempt, row.step))
+                step.fields |= row.fields
+                step.signals |= row.signals
+            yield from (steps[number] for number in sorted(steps))

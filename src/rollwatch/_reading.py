@@ -16,7 +16,7 @@ from rollwatch.daemon.runs.replay import Replayed
 from rollwatch.exporters import table
 from rollwatch.exporters.terminal.report import render_report
 from rollwatch.exporters.views import to_json
-from rollwatch.processors.history.steps import each_step
+from rollwatch.processors.history.entries import each_step
 from rollwatch.processors.snapshot import RunSnapshot
 
 Log = str | os.PathLike[str]

@@ -13,7 +13,7 @@ SAYS_SECRETS = """
 import logging
 from rollwatch.daemon.config.settings import Config, Webhook
 from rollwatch.daemon.logs import Faults, configure_logs, keep_secret, log
-from rollwatch.daemon.service.notify.webhooks import receivers_of
+from rollwatch.daemon.service.webhooks import receivers_of
 
 receivers_of(Config(webhooks=(Webhook("http://localhost/topic/plain-hidden-1"),)))
 keep_secret('a "hidden" word')

@@ -9,10 +9,17 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from rollwatch.daemon.formats.base import UNPARSABLE, Said
-from rollwatch.daemon.formats.files.cells import AmbiguousError, AmbiguousRowError, Numbers, Records, unclosed_quote
-from rollwatch.daemon.formats.files.columns import DELIMITERS, Header, header_in
+from rollwatch.daemon.formats.files.cells import (
+    DELIMITERS,
+    AmbiguousError,
+    AmbiguousRowError,
+    Header,
+    Numbers,
+    Records,
+    header_in,
+    unclosed_quote,
+)
 from rollwatch.daemon.formats.files.console import ConsoleErrors
-from rollwatch.daemon.formats.files.long_table import MOST_HELD_VALUES, LongTable, Steps
 from rollwatch.daemon.formats.files.rollouts import Batches
 from rollwatch.daemon.formats.files.samples import samples_in
 from rollwatch.daemon.formats.files.wandb_history import WandbHistory
@@ -24,6 +31,35 @@ from rollwatch.processors.events import Fields, Skipped, Unreadable
 from rollwatch.processors.key_mapping.known import key_with_slashes
 from rollwatch.processors.key_mapping.layout import as_step, layout_of
 from rollwatch.processors.key_mapping.patterns import words_in
+
+MOST_HELD_VALUES = 500_000
+
+Steps = list[tuple[int, Fields]]
+
+
+class LongTable(Struct):
+    """A logger writes step after step. An export gives one key's every step first, so it is held until it ends."""
+
+    held: dict[int, Fields] = {}
+    values: int = 0
+    last: tuple[int, str] | None = None
+    is_by_step: bool = False
+
+    def add(self, step: int, key: str, value: float) -> Steps:
+        """The steps that are now known to be whole."""
+        last_step, last_key = self.last or (step, key)
+        self.is_by_step |= step == last_step and key != last_key and step == next(reversed(self.held), step)
+        is_again = key in self.held.get(step, ())
+        is_due = is_again or (self.is_by_step and step != last_step) or self.values == MOST_HELD_VALUES
+        whole = self.release() if is_due else []
+        self.held.setdefault(step, {})[key] = value
+        self.values, self.last = self.values + 1, (step, key)
+        return whole
+
+    def release(self) -> Steps:
+        whole, self.held, self.values = sorted(self.held.items()), {}, 0
+        return whole
+
 
 _FORMAT = "table"
 _STRAY = Skipped("stray")

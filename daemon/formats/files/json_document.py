@@ -1,6 +1,10 @@
-"""A file that is one JSON value, on one line or indented. Its lists are read an entry at a time, as they come."""
+"""A file that is one JSON value: a Trainer's state, a list of steps, curves by key, or a notebook.
+
+Its lists are read an entry at a time, as they come. It is rewritten whole, so old entries come round again.
+"""
 
 import re
+import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -8,14 +12,115 @@ from msgspec import Struct, field
 
 from rollwatch.daemon.formats import mappings
 from rollwatch.daemon.formats.base import UNPARSABLE, Said
-from rollwatch.daemon.formats.files.curves import MOST_STEPS, TooLongError, lists_in, steps_in
+from rollwatch.daemon.formats.console.dicts import Dicts
 from rollwatch.daemon.formats.files.notebook import Notebook
-from rollwatch.daemon.formats.files.state_file import HISTORY, StateFile
+from rollwatch.daemon.formats.mappings import MAX_KEYS, MAX_NESTING
 from rollwatch.daemon.sources.framing import TOO_LONG
 from rollwatch.daemon.text import clean_text
-from rollwatch.processors.assembly.items import Item
-from rollwatch.processors.events import Skipped, Unreadable
+from rollwatch.processors import limits
+from rollwatch.processors.assembly.items import Ended, Item, Plan, Saved, Started
+from rollwatch.processors.events import Fields, Skipped, Unreadable
 from rollwatch.processors.key_mapping.layout import as_step, layout_of
+
+_FEWEST_STEPS = 3
+MOST_STEPS = 250_000  # they all come at once, and hold up the daemon for some seconds
+_STEP_LISTS = ("steps", "iterations", "iters", "updates", "global_steps")
+
+
+def lists_in(value: dict[str, Any], scope: str = "", depth: int = 0) -> Iterator[tuple[str, list[Any]]]:
+    """Each list in nested objects, by its path."""
+    for key, inner in value.items():
+        if isinstance(inner, list):
+            yield scope + key, inner
+        elif isinstance(inner, dict) and depth < MAX_NESTING:
+            yield from lists_in(inner, f"{scope}{key[:200]}/", depth + 1)
+
+
+class TooLongError(Exception):
+    """The curves have more than `MOST_STEPS`."""
+
+
+def steps_in(document: dict[str, Any]) -> Iterator[Fields]:
+    """Without steps or a loss beside them, rewards may as well be those of one evaluation's samples."""
+    curves = {name: values for name, values in lists_in(document) if _is_a_curve(values)}
+    if not curves or len(curves) > MAX_KEYS:
+        return
+    layout = layout_of(tuple(curves))
+    step_key = layout.step_key or next((name for name in curves if name.rpartition("/")[2] in _STEP_LISTS), None)
+    if not layout.defining or (axis := step_key or dict(layout.training).get("loss")) is None:
+        return
+    if len(curves[axis]) > MOST_STEPS:
+        raise TooLongError
+    # A list of another length, such as an evaluation's, does not say which steps it is of.
+    in_step = {name: values for name, values in curves.items() if len(values) == len(curves[axis])}
+    for number, values in enumerate(zip(*in_step.values(), strict=True), start=1):
+        fields = dict(zip(in_step, values, strict=True))
+        yield {"step": fields.pop(step_key) if step_key else number} | fields
+
+
+def _is_a_curve(values: list[Any]) -> bool:
+    return len(values) >= _FEWEST_STEPS and all(value is None or isinstance(value, int | float) for value in values)
+
+
+HISTORY = "log_history"  # and the name of a list that is the whole file
+_NAMES_A_HISTORY = re.compile(r"hist|log|metric|record|train|eval|stat|curve", re.IGNORECASE)
+
+
+class _Seen(Struct):
+    first_entry: int  # its hash
+    entries: int = 0
+
+
+class StateFile(Struct):
+    lists: dict[str, _Seen] = {}
+    places: dict[str, int] = {}  # in each list, since the file began
+    header: dict[str, int] = {}
+    dicts: Dicts = field(default_factory=Dicts)
+    output_dir: str | None = None  # set where each file is the state of a checkpoint in this folder
+
+    def begin(self) -> None:
+        self.places = {}
+
+    def read_entry(self, name: str, entry: Any) -> Iterator[Item]:
+        if not isinstance(entry, dict) or not (name == HISTORY or _is_a_step(name, entry)):
+            return
+        if name not in self.places and len(self.places) >= limits.LABELS:
+            return
+        place = self.places[name] = self.places.get(name, 0) + 1
+        if place == 1:
+            first_entry = zlib.crc32(ascii(entry).encode())
+            if name in self.lists and self.lists[name].first_entry != first_entry:
+                yield self._begin_again()
+            self.lists = {one: self.lists[one] for one in list(self.lists)[-limits.LABELS :]}
+            self.lists.setdefault(name, _Seen(first_entry))
+        if (seen := self.lists.get(name)) and place > seen.entries:
+            seen.entries = place
+            yield from self.dicts.read_json(entry, "trainer_state" if name == HISTORY else "json", None, 0)
+
+    def read_header(self, key: str, value: int | None) -> Iterator[Item]:
+        if value is None:
+            return
+        if key == "global_step" and value < self.header.get(key, 0) and not self.places:
+            yield self._begin_again()
+        self.header[key] = value
+        if key == "max_steps" and value:
+            yield Plan(value)
+            if self.output_dir and (step := self.header.get("global_step")):
+                yield Saved(step, f"{self.output_dir}/checkpoint-{step}", is_whole=True)
+            if self.places and self.header.get("global_step") == value:
+                yield Ended()
+
+    def _begin_again(self) -> Started:
+        """Another run has written over the file."""
+        self.lists = {}
+        return Started()
+
+
+def _is_a_step(list_name: str, entry: dict[str, Any]) -> bool:
+    """Other lists hold samples, settings, or the turns of an episode, each with a step and a reward."""
+    layout = layout_of(tuple(entry)[: mappings.MAX_KEYS])
+    return layout.step_key is not None and (len(layout.training) > 1 or bool(_NAMES_A_HISTORY.search(list_name)))
+
 
 MAX_ENTRY_CHARS = 16 * 2**20  # a notebook's cell holds all that a run printed
 _CELLS = "cells"

@@ -1,7 +1,7 @@
-"""Dumps of rollouts, with a line for each sample. A step's samples are tallied into one row, and not kept."""
+"""Dumps of rollouts, as JSON lines or Parquet. A step's samples are tallied into one row, and not kept."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct, field
 
@@ -10,11 +10,12 @@ from rollwatch.daemon.formats.base import UNPARSABLE, Said
 from rollwatch.daemon.formats.console.dicts import Dicts
 from rollwatch.daemon.formats.console.prefixes import NOBODY
 from rollwatch.daemon.formats.files.samples import Sample, sample_keys, samples_in
+from rollwatch.daemon.sources.binary import Frames
 from rollwatch.daemon.sources.framing import TOO_LONG
 from rollwatch.daemon.text import clean_text
 from rollwatch.processors import limits
 from rollwatch.processors.assembly.items import Completion, Item, Row
-from rollwatch.processors.events import Fields, Skipped
+from rollwatch.processors.events import Fields, Skipped, Unreadable
 from rollwatch.processors.signals import COMPONENT_PREFIX, ZERO_RATE_PREFIX
 from rollwatch.processors.windows import loops
 
@@ -179,3 +180,55 @@ class RolloutLines(Struct):
         if len(row) > mappings.MAX_KEYS or (keys := sample_keys(tuple(row))) is None:
             return None
         return [item for sample in samples_in(row, keys) for item in self.batches.add(sample)]
+
+
+MOST_ROWS = 100_000
+MOST_UNPACKED_BYTES = 256 * 2**20
+_ROWS_AT_ONCE = 64
+_NO_PYARROW = Unreadable("Reading a Parquet file needs pyarrow. Install it with: pip install pyarrow")
+_NO_ROLLOUTS = Unreadable(
+    "This Parquet file lacks a step, a completion or a reward, so it holds no rollouts. Save a table of metrics as CSV."
+)
+_TOO_LARGE = Unreadable(
+    f"This Parquet file holds over {MOST_ROWS:,} rows or {MOST_UNPACKED_BYTES // 2**20} MiB. Save it as JSON lines."
+)
+_DAMAGED = Unreadable("This Parquet file is damaged. Copy it again from where it was written.")
+
+
+class Parquet(Struct):
+    batches: Batches = field(default_factory=Batches)
+
+    def read(self, frames: Frames) -> Iterator[Item]:
+        try:
+            import pyarrow  # type: ignore[import-untyped]
+        except ImportError:
+            yield _NO_PYARROW
+            return
+        for whole_file in frames.payloads:
+            try:
+                yield from self._rollouts_in(whole_file)
+            except (pyarrow.ArrowException, OSError, UnicodeError):
+                yield _DAMAGED
+            yield from self.batches.close()
+
+    def _rollouts_in(self, whole_file: bytes) -> Iterator[Item]:
+        from pyarrow import BufferReader, parquet
+
+        file = parquet.ParquetFile(BufferReader(whole_file))
+        if (keys := sample_keys(tuple(file.schema_arrow.names))) is None:
+            yield _NO_ROLLOUTS
+            return
+        stated_bytes = sum(file.metadata.row_group(number).total_byte_size for number in range(file.num_row_groups))
+        if file.metadata.num_rows > MOST_ROWS or stated_bytes > MOST_UNPACKED_BYTES:
+            yield _TOO_LARGE
+            return
+        columns = [key for key in (keys.step, keys.text, keys.prompt, keys.total, keys.tokens, *keys.components) if key]
+        unpacked_bytes = 0
+        for rows in file.iter_batches(_ROWS_AT_ONCE, columns=list(dict.fromkeys(columns)), use_threads=False):
+            unpacked_bytes += rows.nbytes  # a text that repeats is stored, and stated, only once
+            if unpacked_bytes > MOST_UNPACKED_BYTES:
+                yield _TOO_LARGE
+                return
+            for row in rows.to_pylist():
+                for sample in samples_in(row, keys):
+                    yield from self.batches.add(sample)

@@ -19,10 +19,10 @@ from rollwatch.daemon.workers.bundle.manifest import (
     Totals,
     add_up,
     find_unlisted,
+    name_clash,
     render_manifest,
     render_totals,
 )
-from rollwatch.daemon.workers.bundle.output import name_clash
 from rollwatch.daemon.workers.bundle.plan import Plan, Task, make_plan
 from rollwatch.daemon.workers.bundle.pool import run_all
 from rollwatch.daemon.workers.bundle.spec import Spec

@@ -10,12 +10,10 @@ from typing import TYPE_CHECKING, BinaryIO
 from numpy.lib import format as npy
 
 from rollwatch.daemon.errors import UserError
-from rollwatch.daemon.workers.bundle.document import Document
 from rollwatch.daemon.workers.bundle.editor import Editor
-from rollwatch.daemon.workers.bundle.jsonlines import write_lines
+from rollwatch.daemon.workers.bundle.json_files import Document, write_lines
 from rollwatch.daemon.workers.bundle.ledger import Result
-from rollwatch.daemon.workers.bundle.manifest import Entry
-from rollwatch.daemon.workers.bundle.output import BLOCK_BYTES, Output, hash_file
+from rollwatch.daemon.workers.bundle.manifest import BLOCK_BYTES, Entry, Output, hash_file
 from rollwatch.daemon.workers.bundle.plan import Recipe, Task
 from rollwatch.daemon.workers.bundle.tokens import Tokenizer
 

@@ -3,8 +3,7 @@
 from contextlib import ExitStack
 from pathlib import Path, PurePosixPath
 
-from rollwatch.daemon.workers.bundle.manifest import Entry
-from rollwatch.daemon.workers.bundle.output import Output
+from rollwatch.daemon.workers.bundle.manifest import Entry, Output
 from rollwatch.daemon.workers.bundle.plan import Recipe
 from rollwatch.daemon.workers.bundle.rows import Row, to_json, to_line
 from rollwatch.daemon.workers.bundle.screen import Screen

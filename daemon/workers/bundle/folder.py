@@ -19,8 +19,15 @@ from rollwatch.daemon.workers.bundle.ledger import (
     read_commit,
     read_ledger,
 )
-from rollwatch.daemon.workers.bundle.manifest import MANIFEST, TOTALS, Entry, ManifestError, read_included
-from rollwatch.daemon.workers.bundle.output import Output, hash_file
+from rollwatch.daemon.workers.bundle.manifest import (
+    MANIFEST,
+    TOTALS,
+    Entry,
+    ManifestError,
+    Output,
+    hash_file,
+    read_included,
+)
 from rollwatch.daemon.workers.bundle.swap import change_atomically, discard_stand_in
 
 STATE = ".rollwatch-bundle"

@@ -14,9 +14,9 @@ from rollwatch.daemon.workers.bundle.manifest import (
     ManifestError,
     Totals,
     find_unlisted,
+    hash_file,
     read_included,
 )
-from rollwatch.daemon.workers.bundle.output import hash_file
 from rollwatch.daemon.workers.bundle.pool import Advance, run_all
 
 

@@ -14,9 +14,13 @@ import msgspec
 import wandb
 from wandb.apis import public
 
-from rollwatch.daemon.workers.wandb_check.history import KEYS, CouldNotCheckError, History, RunInfo, join_on_step
-from rollwatch.daemon.workers.wandb_check.other_trainers import (
+from rollwatch.daemon.workers.wandb_check.history import (
+    KEYS,
+    CouldNotCheckError,
+    History,
+    RunInfo,
     by_own_step,
+    join_on_step,
     may_be_another_trainers,
     with_other_evaluations,
 )

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import msgspec
 
+from rollwatch.daemon.workers.wandb_check.checks import CheckResult, Remark
 from rollwatch.daemon.workers.wandb_check.history import Figure, History, Validation
-from rollwatch.daemon.workers.wandb_check.result import CheckResult, Remark
 
 _ROWS_AT_EACH_END = 10
 _TITLES = {

@@ -1,4 +1,4 @@
-"""The parent's hold on the child that fetches. Its calls block."""
+"""The parent's hold on the child that fetches, and the lines of JSON that they exchange. Its calls block."""
 
 import signal
 from collections.abc import Collection, Iterator
@@ -6,10 +6,50 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import msgspec
+from msgspec import Struct
 
+from rollwatch.daemon.config.wandb import WandbSettings
+from rollwatch.daemon.sources.wandb_address import WandbAddress
 from rollwatch.daemon.workers.wandb_client import ClientError, ClientProcess, client_process
-from rollwatch.daemon.workers.wandb_mirror.messages import Answer, Done, Failed, Mirrored, Request
 from rollwatch.processors import limits
+
+
+class Request(Struct, frozen=True):
+    """Bring the mirrors of one source up to date. By default, those of all its runs."""
+
+    address: WandbAddress
+    settings: WandbSettings
+    alive_since: float | None = None  # leave out runs whose last heartbeat is older
+    awaited: list[str] = []  # ids of runs to look at whatever their heartbeat, since a crash does not move it
+    most_new: int | None = None  # how many mirrors may be begun
+    troubled: list[str] = []  # ids of runs that go last, so that they hold up no other
+
+
+class Fetching(Struct, frozen=True, tag=True):
+    id: str
+
+
+class Mirrored(Struct, frozen=True, tag=True):
+    """This run's mirror is up to date."""
+
+    id: str
+    name: str
+    path: bytes
+    size_bytes: int
+    created_at: float
+    heartbeat: float
+
+
+class Done(Struct, frozen=True, tag=True):
+    left_out: int = 0  # runs beyond `most_new`
+
+
+class Failed(Struct, frozen=True, tag=True):
+    reason: str
+
+
+Answer = Fetching | Mirrored | Done | Failed
+
 
 _FETCH = "rollwatch.daemon.workers.wandb_mirror.fetch"
 _decode = msgspec.json.Decoder(Answer).decode

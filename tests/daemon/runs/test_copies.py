@@ -1,11 +1,11 @@
 """A run's folder as it lies on disk."""
 
 import json
-import random
 
 import pytest
 
 from tests.support import files
+from tests.support.copies import console, events, prefixed, rows, state, wandb
 from tests.support.folders import add_one_by_one, outline, reported, wait_for_outline, write
 from tests.support.logs import TRACEBACK, bar, verl
 from tests.support.processes import eventually, rollwatch
@@ -13,39 +13,6 @@ from tests.support.processes import eventually, rollwatch
 EVENTS = "out/runs/Dec25_09-00-00_node0/events.out.tfevents.1798190000.node0.1.0"
 LATER_EVENTS = "out/runs/Dec25_11-00-00_node0/events.out.tfevents.1798197200.node0.2.0"
 WANDB = "wandb/run-20261225_090000-abc/run-abc.wandb"
-
-
-def rows(first, last, seed=0, *, equal_until=0, collapse=10**6):
-    """Every tenth step. Runs of any seed are equal in their first records."""
-
-    def row(record):
-        noise = random.Random(f"{seed * (record > equal_until)} {record}").gauss
-        values = {"loss": noise(1, 0.1), "reward": noise(0.5, 0.03), "completions/mean_length": noise(300, 9)}
-        return values | ({"completions/mean_length": 1.0} if record >= collapse else {}) | {"epoch": record / 1000}
-
-    return [(10 * record, row(record)) for record in range(first, last + 1)]
-
-
-def console(rows):
-    return "".join(f"{ {key: float(f'{value:.4g}') for key, value in row.items()} }\n" for _, row in rows)
-
-
-def prefixed(rows):
-    return [(step, {f"train/{key}": value for key, value in row.items()}) for step, row in rows]
-
-
-def events(rows):
-    return files.event_file(prefixed(rows))
-
-
-def wandb(rows):
-    history = (files.history(n, row | {"train/global_step": step}) for n, (step, row) in enumerate(prefixed(rows)))
-    return files.wandb_file(*history)
-
-
-def state(rows):
-    history = [row | {"step": step} for step, row in rows]
-    return json.dumps({"global_step": rows[-1][0], "log_history": history, "max_steps": 1000}, indent=2) + "\n"
 
 
 def sweep(folder, tracker_folder, **options):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from rollwatch.daemon.service.loopback import owner_of
+from rollwatch.daemon.service.access import owner_of
 
 
 @pytest.fixture

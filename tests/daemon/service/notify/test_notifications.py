@@ -7,7 +7,7 @@ from typing import get_args
 import pytest
 
 from rollwatch.daemon.config.settings import Config, Webhook
-from rollwatch.daemon.service.notify.webhooks import receivers_of
+from rollwatch.daemon.service.webhooks import receivers_of
 from rollwatch.exporters.chat import FORMATTERS, Notification
 from rollwatch.processors.incidents.alerts import Ending
 from tests.support.logs import FINISHED, TRACEBACK, append, collapsed, trl

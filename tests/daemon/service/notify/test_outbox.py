@@ -4,8 +4,8 @@ from contextlib import closing
 import pytest
 
 from rollwatch.daemon.config.settings import Config, Webhook
-from rollwatch.daemon.service.notify.outbox import Outbox
-from rollwatch.daemon.service.notify.webhooks import receivers_of
+from rollwatch.daemon.service.outbox import Outbox
+from rollwatch.daemon.service.webhooks import receivers_of
 from rollwatch.daemon.store.database import Database
 from rollwatch.daemon.store.store import Store
 from rollwatch.exporters.chat import Notification

@@ -5,8 +5,8 @@ from contextlib import suppress
 import pytest
 
 from rollwatch.daemon.config.settings import Config, Webhook
-from rollwatch.daemon.service.notify import webhooks
-from rollwatch.daemon.service.notify.webhooks import Delivery, receivers_of
+from rollwatch.daemon.service import webhooks
+from rollwatch.daemon.service.webhooks import Delivery, receivers_of
 from rollwatch.exporters.chat import Notification
 
 NOTE = Notification(

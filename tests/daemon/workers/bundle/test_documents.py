@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rollwatch.daemon.workers.bundle.jsonreader import JsonReader
+from rollwatch.daemon.workers.bundle.json_files import JsonReader
 from tests.daemon.workers.bundle.workspace import Workspace
 
 DOCUMENTS = """

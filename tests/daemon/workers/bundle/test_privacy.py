@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from rollwatch.daemon.workers.bundle.output import BLOCK_BYTES
+from rollwatch.daemon.workers.bundle.manifest import BLOCK_BYTES
 from tests.daemon.workers.bundle.workspace import GZIP_ALL, Workspace
 
 WITHHOLD = "[withhold]\nsources = ['org/unsafe']\nfields = ['id', 'source']\n"

@@ -3,9 +3,8 @@ from collections.abc import Sequence
 
 import pytest
 
-from rollwatch.daemon.workers.wandb_check.checks import Limits, judge
+from rollwatch.daemon.workers.wandb_check.checks import CheckResult, Limits, judge
 from rollwatch.daemon.workers.wandb_check.history import History, RunInfo, join_on_step
-from rollwatch.daemon.workers.wandb_check.result import CheckResult
 from tests.daemon.workers.wandb_check.standin import Row, validation
 
 WITH_REWARD = "val/n_rollouts_w_reward"

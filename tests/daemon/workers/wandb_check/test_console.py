@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from rollwatch.daemon.workers.wandb_check.console import history_of_log
+from rollwatch.daemon.workers.wandb_check.readers import history_of_log
 from tests.daemon.workers.wandb_check.conftest import Command
 from tests.daemon.workers.wandb_check.standin import StandIn, validation
 

@@ -5,8 +5,13 @@ import math
 import pytest
 
 from rollwatch.daemon.workers.wandb_check.checks import Limits, judge
-from rollwatch.daemon.workers.wandb_check.history import History, RunInfo, join_on_step
-from rollwatch.daemon.workers.wandb_check.other_trainers import by_own_step, with_other_evaluations
+from rollwatch.daemon.workers.wandb_check.history import (
+    History,
+    RunInfo,
+    by_own_step,
+    join_on_step,
+    with_other_evaluations,
+)
 from tests.daemon.workers.wandb_check.standin import PROJECT, StoredRun, trl_evaluations
 from tests.support.logs import trl
 

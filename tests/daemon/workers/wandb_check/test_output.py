@@ -3,10 +3,9 @@ import math
 
 import pytest
 
-from rollwatch.daemon.workers.wandb_check.checks import Limits, judge
+from rollwatch.daemon.workers.wandb_check.checks import CheckResult, Limits, judge
 from rollwatch.daemon.workers.wandb_check.history import History, RunInfo, join_on_step
 from rollwatch.daemon.workers.wandb_check.output import as_json, as_text
-from rollwatch.daemon.workers.wandb_check.result import CheckResult
 from tests.daemon.workers.wandb_check.standin import validation
 
 AWKWARD = "50%0A\n::error::forged\r ##[error]old\x1b[2J\u2028caf\udce9"

@@ -4,7 +4,7 @@ import pytest
 
 from rollwatch.daemon.config.wandb import WandbSettings
 from rollwatch.daemon.formats.files.wandb_mirror import WandbMirror
-from rollwatch.daemon.workers.wandb_mirror import pace
+from rollwatch.daemon.workers.wandb_mirror import fetch
 from rollwatch.daemon.workers.wandb_mirror.mirror import open_mirror, path_of
 from rollwatch.processors.assembly.items import Ended, Plan, Row
 from rollwatch.processors.events import Settings
@@ -73,8 +73,8 @@ def test_no_minute_holds_more_than_its_allowance(monkeypatch):
         def sleep(self, seconds):
             self.now += seconds
 
-    monkeypatch.setattr(pace, "time", clock := Clock())
-    pacer, times = pace.Pace(), []
+    monkeypatch.setattr(fetch, "time", clock := Clock())
+    pacer, times = fetch.Pace(), []
     for _ in range(12):
         pacer.pay(1, WandbSettings(requests_per_minute=5))
         times.append(clock.now)

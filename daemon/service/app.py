@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import os
 import secrets
 import signal
 import socket
@@ -25,8 +26,31 @@ from rollwatch.daemon.service.guard import Guard
 from rollwatch.daemon.service.http import make_app
 from rollwatch.daemon.service.job_runs import subject_of
 from rollwatch.daemon.service.parts import Parts, Settings
-from rollwatch.daemon.service.sd_notify import Notifier
 from rollwatch.daemon.store.store import Store
+
+_SYSTEMD_VARIABLES = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
+
+
+class SystemdNotifier:
+    """Speaks systemd's notify protocol, one datagram per message. Outside systemd it does nothing."""
+
+    def __init__(self) -> None:
+        # Taken out of the environment, so that no child speaks in our name.
+        address, microseconds, pid = (os.environ.pop(name, "") for name in _SYSTEMD_VARIABLES)
+        self._address = "\0" + address[1:] if address.startswith("@") else address
+        self.is_listening = bool(address)
+        is_ours = microseconds.isdecimal() and int(microseconds) and pid in ("", str(os.getpid()))
+        self.ping_seconds = int(microseconds) / 3e6 if is_ours else None
+
+    def send(self, *assignments: str) -> None:
+        if not self.is_listening:
+            return
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
+            try:
+                channel.sendto("\n".join(assignments).encode(), socket.MSG_DONTWAIT, self._address)
+            except OSError:
+                return  # systemd acts on our silence by itself
+
 
 _HOUSEKEEPING_SECONDS = 60.0
 _FIRST_READ_SECONDS = 0.5  # so that a run with nothing new is not shown as behind
@@ -58,7 +82,7 @@ async def serve(
 class Service:
     def __init__(self, settings: Settings, store: Store, state_dir: Path, tasks: asyncio.TaskGroup) -> None:
         self._parts = parts = Parts(settings, store, state_dir, tasks)
-        self._answers, self._tasks, self._systemd = Answers(parts), tasks, Notifier()
+        self._answers, self._tasks, self._systemd = Answers(parts), tasks, SystemdNotifier()
         self._secret = own_secret(state_dir, if_missing=secrets.token_urlsafe(24))
         self._guard = Guard(lambda: parts.settings.access, self._secret, state_dir)
         app = make_app(self._answers, self._guard, parts.faults)

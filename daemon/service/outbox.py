@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine
 from itertools import islice
 
 from rollwatch.daemon.logs import log
-from rollwatch.daemon.service.notify.webhooks import Receiver
+from rollwatch.daemon.service.webhooks import Receiver
 from rollwatch.daemon.store.schema import StoredLetter
 from rollwatch.daemon.store.store import Store
 from rollwatch.exporters.chat import Notification, digest_of

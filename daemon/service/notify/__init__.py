@@ -1,1 +1,0 @@
-"""Tells people and jobs what has happened to a run."""
