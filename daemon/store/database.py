@@ -22,6 +22,7 @@ from rollwatch.processors.history.entries import Table
 
 FILE_NAME = "state.sqlite3"
 _PRIVATE = 0o600
+_LOCAL_FOLDER = Path("/var/tmp")  # which outlasts a reboot, unlike /tmp
 _FREE_SHARE_KEPT = 0.1  # of the file, since new rows soon fill it again
 # SQLite's log needs memory that all its users share, and locks that hold.
 _NETWORK_FILE_SYSTEMS = ("nfs", "nfs4", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb3", "wekafs", "panfs", "afs")
@@ -71,7 +72,7 @@ def default_state_dir(mounts: Path = Path("/proc/self/mounts")) -> Path:
     usual = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "rollwatch"
     if (usual / FILE_NAME).exists() or _file_system_of(usual, mounts) not in _NETWORK_FILE_SYSTEMS:
         return usual
-    return _private_folder(Path(f"/var/tmp/rollwatch-{os.geteuid()}"))
+    return _private_folder(_LOCAL_FOLDER / f"rollwatch-{os.geteuid()}")
 
 
 def _file_system_of(path: Path, mounts: Path) -> str | None:

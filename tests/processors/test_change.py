@@ -12,6 +12,8 @@ from rollwatch.processors.rules import configure
 from rollwatch.processors.run import Run
 from rollwatch.processors.signals import RECORD_SIGNALS, VALIDATION_SIGNALS
 from rollwatch.processors.state import RunState
+from rollwatch.processors.statistics.change import find_change
+from tests.support.logs import alerts, trl
 
 
 def records(every=1, first=1, **curves):
@@ -192,3 +194,34 @@ def test_a_run_says_whether_it_is_learning(signals, trend, since):
 def test_rounding_in_the_means_of_a_constant_signal_is_no_change(signal, level, count):
     state = played(records(**{signal: [level] * count}))
     assert (state.alert_log.alerts, judge_learning(state).trend) == ([], "flat")
+
+
+def reward_after(values):
+    return played(records(reward=values)).signals["reward"]
+
+
+def test_the_best_level_is_discounted_for_luck():
+    """The best stretch of a flat run lies above its true level, so to come back from there is no fall."""
+    flat = curve(0.5, (2000, 0.5), noise=0.1)
+    best = reward_after(flat).trend.best
+
+    def change_after(fall):
+        return find_change(reward_after(flat + [best.height - fall] * 100), line=best.height, sigmas=0)
+
+    assert change_after(best.luck(2000) / 2) is None and change_after(best.luck(2000) * 2) is not None
+
+
+def test_a_dip_like_those_that_the_run_has_got_over_is_no_change():
+    steady = curve(1.0, (240, 1.0), noise=0.01)
+    dipping = [-0.1 if 40 < place < 200 and place % 8 == 0 else value for place, value in enumerate(steady)]
+    assert find_change(reward_after([*steady, 0, 0, 0]), line=0.5) is not None
+    assert find_change(reward_after([*dipping, 0, 0, 0]), line=0.5) is None
+
+
+@pytest.mark.parametrize(("bonus", "is_flagged"), [(0.02, False), (0.0, True)])
+def test_full_marks_excuse_ties_unless_a_component_was_given_up(bonus, is_flagged):
+    def during(early, late):
+        return lambda step: early if step <= 30 else late
+
+    log = trl(1, 120, accuracy=during(0.5, 1.0), format=during(0.02, bonus), tied=during(0.2, 1.0))
+    assert ("no_signal" in alerts(log)) == is_flagged

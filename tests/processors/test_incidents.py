@@ -1,6 +1,7 @@
 import math
 
 from rollwatch.daemon.config.settings import Config, Override
+from rollwatch.processors.incidents.alerts import Alert, AlertLog
 from tests.support.logs import FINISHED, TRACEBACK, Watch, alerts, collapsed, judged, trl
 
 
@@ -133,3 +134,16 @@ def test_a_run_whose_reward_was_never_seen_is_not_ok():
         "".join(f'{{"step": {n}, "loss": 0.1, "kl": 0.01, "entropy": 0.3, "payoff": 0.4}}\n' for n in range(9))
     )
     assert (run.health, "payoff" in run.verdict) == ("unknown", True)
+
+
+def test_a_warning_does_not_reopen_a_critical_incident():
+    def fired(key, severity, record):
+        fields = dict(text="", advice="", step=record, step_estimated=False, onset_step=None, attempt=1, fired_at=None)  # noqa: C408
+        alert_log.open(alert := Alert(key=key, rule=key, severity=severity, record=record, **fields), "symptom", 50)
+        return alert
+
+    alert_log = AlertLog()
+    for alert in fired("grave", "critical", 10), fired("mild", "warning", 11):
+        alert_log.close(alert, "recovered", 20, None)
+    assert (fired("mild", "warning", 25).incident, alert_log.incidents[0].ending) == (2, "recovered")
+    assert (fired("grave", "critical", 26).incident, alert_log.incidents[0].ending) == (1, None)

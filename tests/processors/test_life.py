@@ -257,3 +257,8 @@ def test_a_file_that_we_give_up_on_midway_is_not_ok_unless_records_follow():
     watch = Watch(trl(1, 5))
     watch.pipeline.apply(Unreadable("A row is torn. Mend it."))
     assert watch.write(trl(6, 6)).end().run.alerts == []
+
+
+def test_a_death_before_the_first_record_ends_an_attempt():
+    run = judged(bar(0, 99) + bar(1, 99) + "\n" + TRACEBACK + bar(0, 99) + bar(1, 99) + "\n")
+    assert (run.attempts, run.crash) == (2, None)

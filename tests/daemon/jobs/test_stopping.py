@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from tests.support import copies, files
 from tests.support.folders import write
 from tests.support.jobs import recipe, shell
 from tests.support.logs import FINISHED, TRACEBACK, append, collapsed, trl
@@ -150,3 +151,20 @@ def test_a_person_may_stop_a_healthy_run(start, train):
     assert "give --run" in rollwatch("trigger", "stop", "--state-dir", daemon.state_dir).stderr
     done = rollwatch("trigger", "stop", "--run", "train", "--wait", "--state-dir", daemon.state_dir)
     assert (done.returncode, trainer.process.wait(60)) == (0, -15)
+
+
+def test_a_stop_waits_while_only_a_log_that_was_joined_by_its_values_shows_the_fault(start_daemon, launch, tmp_path):
+    """Runs that share a seed can agree for a while, and the tracker may be another job's."""
+    (config := tmp_path / "rollwatch.toml").write_text(
+        "job = [{name='stop', on='alert', severity='critical', stop=true}]"
+    )
+    (folder := tmp_path / "logs").mkdir()
+    daemon, trainer = start_daemon(folder, "--config", config), launch(folder / "train.log")
+    trainer.wait_until_training(copies.console(copies.rows(1, 30)))
+    write(folder, tracker := "tb/events.out.tfevents.1.node0", copies.events(copies.rows(1, 30)))
+    eventually(lambda: [len(run["sources"]) for run in daemon.runs().values()] == [2])
+    write(folder, tracker, files.scalars(copies.prefixed(copies.rows(31, 40, collapse=31))))
+    assert "the same values" in eventually(lambda: waiting(daemon))[0]
+    trainer.say(copies.console(copies.rows(31, 40)))
+    eventually(lambda: len(daemon.runs()) == 2 and not daemon.jobs("queued"))
+    assert trainer.is_alive and "ok" not in ended(daemon)

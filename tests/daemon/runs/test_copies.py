@@ -222,3 +222,28 @@ def test_a_dump_of_rollouts_is_read_in_order_and_adds_its_rates_to_the_trainers_
     eventually(lambda: daemon.runs()["train"]["signals"]["reward_zero/total"]["count"] == 13)
     assert outline(daemon.runs().values()) == outline(reported(tmp_path)) == {"train": (13, 1, "running")}
     assert daemon.metric("rollwatch_reward_zero_ratio", component="total") == pytest.approx(1 - 32 / 13 / 8)
+
+
+def test_a_contradiction_undoes_a_join_and_a_mute_goes_to_both_runs(start_daemon, tmp_path):
+    write(tmp_path, "train.log", console(rows(1, 8, 1, equal_until=8)))
+    write(tmp_path, EVENTS, events(rows(1, 8, 2, equal_until=8)))
+    daemon = start_daemon(tmp_path)
+    wait_for_outline(daemon, {"train": (8, 1, "running")})
+    assert not rollwatch("mute", "train", "--for", "1h", "--state-dir", daemon.state_dir).returncode
+    write(tmp_path, "train.log", console(rows(9, 20, 1)))
+    write(tmp_path, EVENTS, files.scalars(prefixed(rows(9, 30, 2))))
+    wait_for_outline(daemon, {"train": (20, 1, "running"), "out": (30, 1, "running")})
+    assert all(run["mutes"] for run in daemon.runs().values())
+
+
+def test_a_relaunch_that_writes_its_rollouts_anew_is_read_again(start_daemon, tmp_path):
+    def dump(steps):
+        for step in steps:
+            (tmp_path / f"dump/{step}.jsonl").unlink(missing_ok=True)
+            write(tmp_path, f"dump/{step}.jsonl", files.json_lines(files.samples(step)))
+
+    dump(range(1, 21))
+    daemon = start_daemon(tmp_path)
+    daemon.read("dump", 19)
+    dump(range(1, 6))
+    eventually(lambda: (run := daemon.runs()["dump"])["attempts"] == 2 and run["step"] in (4, 5))

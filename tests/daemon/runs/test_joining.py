@@ -193,3 +193,18 @@ def test_a_repointed_link_takes_nothing_from_either_run(start_daemon, tmp_path):
         str(tmp_path / "one/train.log"): ("critical", 1),
         str(tmp_path / "latest/train.log"): ("ok", 1),
     }
+
+
+def test_an_error_in_one_rank_waits_for_its_step(tmp_path):
+    """If it were taken at once, the other rank's closing line would seem to have outlived it."""
+    write(tmp_path, "train_rank0.log", steps(1, 20) + TRACEBACK)
+    write(tmp_path, "train_rank1.log", steps(1, 20) + FINISHED)
+    (run,) = reported(tmp_path)
+    assert run["crash"]["error"] == "KeyError: 'solution'"
+
+
+@pytest.mark.parametrize(("ending", "runs"), [("", 1), (FINISHED, 2)])
+def test_what_starts_from_a_finished_runs_checkpoint_is_a_new_run(tmp_path, ending, runs):
+    write(tmp_path, "train.log", steps(1, 20) + SAVED + ending)
+    write(tmp_path, "train_resume.log", LOADED + steps(21, 40))
+    assert len(reported(tmp_path)) == runs
