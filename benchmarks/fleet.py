@@ -54,21 +54,23 @@ class Benchmark:
         self.records = self.unfinished.count(b"{'loss'")
 
     def live(self) -> None:
-        for runs, most_megabytes, most_cpu in (1, 80, 0.01), (1000, 250, 0.05):
+        for runs, most_megabytes, most_cpu in (1, 80, 0.01), (1000, 250, 0.1):
             logs = self._write(self.folder / f"live-{runs}", "run", self.unfinished, runs)
             with Daemon(self.folder / f"daemon-{runs}", logs[0].parent) as daemon:
                 self._until_read(daemon, runs * self.records)
                 cpu = idle_share(daemon)
+                before, began = daemon.cost().cpu_seconds, time.monotonic()
                 for log in logs:
                     with log.open("ab") as file:
                         file.write(self.next_record)
-                time.sleep(5)
+                    time.sleep(60 / runs)
+                busy = (daemon.cost().cpu_seconds - before) / (time.monotonic() - began)
                 scrape = seconds_for(lambda: daemon.get("metrics"))
                 overview = seconds_for(daemon.runs)
                 self._until_read(daemon, runs * (self.records + 1))
                 megabytes = daemon.cost().megabytes
-            figure = f"{megabytes:.0f} MB, {cpu:.2%} of a core idle"
-            holds = megabytes < most_megabytes and cpu < most_cpu
+            figure = f"{megabytes:.0f} MB, {cpu:.2%} of a core idle, {busy:.2%} with a record a minute each"
+            holds = megabytes < most_megabytes and busy < most_cpu
             self.board.row(f"live runs: {runs:,}", figure, f"{most_megabytes} MB, {most_cpu:.1%}", holds)
             self.board.row("  a scrape after every run has changed", f"{1000 * scrape:.0f} ms", "500 ms", scrape < 0.5)
             self.board.row("  /api/runs", f"{1000 * overview:.0f} ms")
@@ -88,7 +90,9 @@ class Benchmark:
                 settled = daemon.resident_megabytes()
                 daemon.stop(signal.SIGKILL)
             figure = f"{megabytes:.0f} MB ({settled:.0f} MB at the end), {cpu:.2%} idle, scrape {1000 * scrape:.0f} ms"
-            self.board.row(f"{ENDED_RUNS:,} ended runs and 10 live, {start}", figure, "150 MB", megabytes < 150)
+            self.board.row(
+                f"{ENDED_RUNS:,} ended runs and 10 live, {start}", figure, "150 MB, 2%", megabytes < 150 and cpu < 0.02
+            )
             if start == "first start":
                 self.board.row("  until all are read", str(caught_up))
             else:

@@ -1,7 +1,7 @@
 """Times rollwatch beside the tools that it replaces, and checks that its results are right.
 
 python -m benchmarks.speed [--trimode-log FILE --trl-log FILE] [--analyze-script FILE] [--dashboard-script FILE]
-                           [--mtail-program FILE] [--only report,catch-up,scaling,latency,help]
+                           [--mtail-program FILE] [--only report,catch-up,wide,scaling,latency,help]
 """
 
 import argparse
@@ -46,9 +46,9 @@ class Benchmark:
         args, python = self.args, sys.executable
         scripts: dict[str, tuple[float, Command]] = {}
         if args.analyze_script:
-            scripts[self.trimode.name] = 2, [python, args.analyze_script, self.trimode.path]
+            scripts[self.trimode.name] = 1.2, [python, args.analyze_script, self.trimode.path]
         if args.dashboard_script:
-            scripts[self.trl.name] = 5, [python, args.dashboard_script, "--center-log", self.trl.path]
+            scripts[self.trl.name] = 6, [python, args.dashboard_script, "--center-log", self.trl.path]
         for given in self.trimode, self.trl:
             factor, script = scripts.get(given.name, (0, []))
             mtail = (
@@ -68,10 +68,10 @@ class Benchmark:
                 f"report --json, {given.name} ({size})", str(ours[0]), "under 150 MB", ours[0].megabytes < 150
             )
             for cost in theirs:
-                ratio = cost.seconds / ours[0].seconds
-                self.board.row("  the script", f"{cost}: {ratio:.1f} x", f"{factor} x", ratio >= factor)
+                ratio = cost.cpu_seconds / ours[0].cpu_seconds
+                self.board.row("  the script", f"{cost}: {ratio:.2f} x the CPU", f"{factor} x", ratio >= factor)
             for cost in mtails:
-                self.board.row("  mtail", f"{cost}: {cost.seconds / ours[0].seconds:.1f} x")
+                self.board.row("  mtail", f"{cost}: {cost.cpu_seconds / ours[0].cpu_seconds:.2f} x")
 
     def catch_up(self) -> None:
         for given in self.trimode, self.trl:
@@ -87,6 +87,13 @@ class Benchmark:
                 f"daemon start and catch-up, {given.name}", f"{cost}: {ratio:.2f} x report", "2 x", ratio <= 2
             )
             self.board.row("  slowest /metrics meanwhile", f"{1000 * slowest:.0f} ms", "250 ms", slowest <= 0.25)
+
+    def wide(self) -> None:
+        log, output = inputs.wide_run(300, steps := 100_000, self.folder / "wide.jsonl"), self.folder / "out"
+        self.board.row("daemon start and catch-up, 300 keys x 100,000 steps", str(self._catch_up(log, steps)[0]))
+        self.board.row("  export of it", str(measure([*ROLLWATCH, "export", log], output)))
+        if output.read_bytes().count(b"\n") != steps + 1:
+            raise SystemExit("the export does not have a line for each step")
 
     def scaling(self) -> None:
         for given in self.trimode, self.trl:
@@ -149,7 +156,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description="Time rollwatch beside the tools that it replaces.")
     for option in "trimode-log", "trl-log", "analyze-script", "dashboard-script", "mtail-program":
         parser.add_argument(f"--{option}", type=lambda text: Path(text).resolve(), metavar="FILE")
-    parser.add_argument("--only", default="report,catch-up,scaling,latency,help")
+    parser.add_argument("--only", default="report,catch-up,wide,scaling,latency,help")
     parser.add_argument("--rounds", type=int, default=3, help="the median is shown")
     args = parser.parse_args()
     for package in rollwatch, rollwatch.daemon, rollwatch.exporters, rollwatch.processors:

@@ -77,8 +77,7 @@ def mask(text: str, literals: Iterable[str] = ()) -> str:
 
 def _masked(text: str) -> str:
     text = _without_named_secrets(text)
-    lowered = text.lower()
-    present = {hint for hint in _SHAPE_HINTS if hint in lowered}
+    present = set(filter(text.lower().__contains__, _SHAPE_HINTS))
     for hints, pattern in _SHAPES if present else ():
         if not present.isdisjoint(hints):
             text = pattern.sub(_without_secret, text)
