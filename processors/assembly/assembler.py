@@ -1,7 +1,7 @@
 """Makes one run's events out of the items of all its streams. It alone decides steps, ranks, repeats and attempts."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, get_args
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -38,7 +38,6 @@ class Reprinting(Struct):
 
 
 _BUSY = events.Busy()
-_EVENTS = frozenset(get_args(Event))  # a lookup, where `isinstance` would try forty classes in turn
 _NEVER_REPRINTED = events.Error, events.LastLines, events.Observation, items.Reprint, items.Rows, items.TimeRange
 
 
@@ -76,8 +75,8 @@ class Assembler:
             self._events += [REPEATED] if isinstance(item, items.Row) else []
         elif handler := self._handlers.get(type(item)):
             handler(stream, item)
-        elif type(item) in _EVENTS:
-            self._events.append(item)  # type: ignore[arg-type]
+        elif isinstance(item, Event):
+            self._events.append(item)
 
     def flush(self) -> None:
         """No more rows of this attempt will come."""
