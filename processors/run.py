@@ -205,15 +205,14 @@ class Run:
 
     def _sample(self, sample: events.Sample) -> None:
         state, signals = self.state, self._signals
-        signals["looping_samples"].add(float(loops(sample.text)), sample.step)
+        (printed := signals["looping_samples"]).add(float(loops(sample.text)), sample.step)
         sample = replace(sample, text=excerpt(sample.text, limits.TEXT_CHARS))
         is_same_step = bool(state.samples) and state.samples[0].step == sample.step
         if not is_same_step:
             state.samples = [sample]
         elif len(state.samples) < limits.SAMPLES_PER_STEP and all(sample.text != one.text for one in state.samples):
             state.samples.append(sample)
-        printed = signals["looping_samples"]
-        looping = printed.mean(printed.steps[-limits.WINDOW_VALUES :].count(sample.step))
+        looping = printed.mean(printed.steps[-limits.WINDOW_VALUES :].count(sample.step) if is_same_step else 1)
         kept = [(one.text, one.tokens) for one in state.samples]
         self._keep("samples", sample.step, {"samples": kept}, {"looping_samples": looping}, is_same_step)
         self._judge.consider("sample")

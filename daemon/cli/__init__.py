@@ -54,10 +54,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if arguments[0] == "run":
         signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a reload that comes while we start has nothing to do
-    # Reading makes millions of small objects, and next to no cycles. But an ended run's pipeline is an old, large one.
-    gc.set_threshold(20_000, 1, 1)
+    gc.disable()
     args = _build_parser(arguments[0]).parse_args(arguments)
     gc.freeze()  # what has been imported lives for ever
+    # Reading makes millions of small objects, and next to no cycles. But an ended run's pipeline is an old, large one.
+    gc.set_threshold(20_000 if arguments[0] == "run" else 200_000, 1, 1)
+    gc.enable()
     try:
         status: int = args.main(args)
         sys.stdout.flush()

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rollwatch.daemon.cli.wandb_runs import replay_wandb_runs
 from rollwatch.daemon.config.settings import load_config
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.runs.finding import find_streams, listed_briefly
@@ -68,6 +67,8 @@ def replay_logs(
         local = replayer.replay_all(found)
     if not (on_wandb := list(filter(is_wandb, args.logs))):
         return local
+    from rollwatch.daemon.cli.wandb_runs import replay_wandb_runs  # most reports need no worker
+
     remote = replay_wandb_runs(on_wandb, {run.pipeline.state.name for run in local}, replayer, config.wandb)
     return [*remote, *local] if is_wandb(args.logs[0]) else [*local, *remote]  # `compare` goes by the first given
 

@@ -113,12 +113,13 @@ class Parser:
     def _parse_lines(self, lines: Iterable[Line]) -> list[Item]:
         state, items = self.state, self._items
         for line in lines:
+            if type(line) is RankRouting:
+                items.append(line)
+                continue
             try:
                 is_plain = not (state.at_start_of_file or state.document or self._patterns)  # else it may mean more
                 if type(line) is Bar and is_plain:
                     self._add_bar(line)
-                elif type(line) is RankRouting:
-                    items.append(line)
                 elif type(line) is bytes:
                     if is_plain and len(line) > _SHORTEST_WIPE and line.isspace():
                         items.append(_WIPED)

@@ -12,9 +12,9 @@ from typing import Any, final
 
 from msgspec import Struct
 
-from rollwatch.daemon.formats import mappings, trimode
+from rollwatch.daemon.formats import mappings
 from rollwatch.daemon.formats.console import bars
-from rollwatch.daemon.formats.trimode import MARK, Diagnostic, Edges, edges_of
+from rollwatch.daemon.formats.trimode import MARK, Diagnostic, Edges, edges_of, match_wanted, parse_wanted
 from rollwatch.daemon.sources.binary import Frames
 from rollwatch.daemon.sources.framing import Block
 from rollwatch.processors.assembly.items import Bar
@@ -52,7 +52,7 @@ def prefilter(block: Block) -> Filtered:
     if MARK not in block:
         return Filtered([_read(line) for line in BytesIO(block) if line != b"\n"], size_bytes, tail=block[-TAIL_BYTES:])
     lines = [
-        trimode.parse(line) if line[:6] == MARK else _read(line)
+        (wanted := match_wanted(line)) and parse_wanted(wanted) if line[:6] == MARK else _read(line)
         for line in BytesIO(block)
         # Two comparisons test a prefix in half the time of `startswith`. The one debug line that we want holds a dict.
         if (_BRACE in line if b"[OPSD-DEBUG]" < line < b"[OPSD-DEBUG^" else line != b"\n")
@@ -76,7 +76,7 @@ def numbers_in(text: str) -> Numbers | None:
 def _read(line: bytes) -> Line:
     if line[0] == _BRACE:
         return numbers_in(line[:-1].decode("utf-8", "replace")) or line
-    if line[3:5] == b"%|" and len(line) < _LONGEST_BAR:
+    if line[3:5] == b"%|" and len(line) < _LONGEST_BAR and MARK not in line:
         return _lone_bar(line) or line
     return line
 

@@ -49,8 +49,7 @@ class FieldPicker:
 
 
 def _bar_within(line: str, quote: str) -> bool:
-    opening, closing = line.find(quote), line.rfind(quote)
-    return line.find("|", opening, closing) > 0 <= opening and "|" in "".join(line.split(quote)[1::2])
+    return quote in line and "|" in "".join(line.split(quote)[1::2])
 
 
 def unquote(quoted: str) -> str:
@@ -79,7 +78,7 @@ Diagnostic = _OfOneStep | RankRouting | Started | Skipped | UnreadSample
 _HEADER = re.compile(
     r"\[OPSD-\w++\]\[[^\]]*+\]\[rank=(\d{1,9})/\d+\]\[(?:global_)?step=(?:(\d{1,12})\])?(\S*+) ([a-zA-Z_ /]*+)"
 )
-_WANTED = re.compile(
+match_wanted = re.compile(
     rb"""\[OPSD-(?:
         DEBUG\].{27}[^\ ]*+\ mode\ routing\ summary\ (?:\|[^|]*+)*?\|\ completion_mode_counts=(?P<counts>\{[^}|]*+\})
       | DETAIL\]\ (?P<start>periodic\ )
@@ -101,16 +100,18 @@ _loss_fields = FieldPicker("grpo_loss_scalar", "opsd_loss_scalar", "opsd_loss")
 
 def parse(line: bytes) -> Diagnostic | None:
     """Read a line that begins with `MARK`. Most say nothing that we want, and are ruled out at the least cost."""
-    if (wanted := _WANTED(line)) is None:
-        return None
+    return parse_wanted(wanted) if (wanted := match_wanted(line)) else None
+
+
+def parse_wanted(wanted: re.Match[bytes]) -> Diagnostic | None:
     match wanted.lastgroup:
         case "counts":
             return _rank_routing(wanted["counts"])
         case "sample":
-            return UnreadSample(line)
+            return UnreadSample(wanted.string)
         case "start":
             return Started()
-    return _read_line(line)
+    return _read_line(wanted.string)
 
 
 def _read_line(raw: bytes) -> _OfOneStep | Skipped | None:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from math import log
-from operator import sub
+from operator import neg, sub
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -36,7 +36,7 @@ class Scale(Struct, frozen=True):
     def heights(self, values: list[float]) -> list[float]:
         if self.is_size:
             values = [log(value) if value > _SMALLEST_SIZE else _LOWEST_HEIGHT for value in values]
-        return values if self.higher_is_better else [-value for value in values]
+        return values if self.higher_is_better else list(map(neg, values))
 
     def height(self, value: float) -> float:
         return self.heights([value])[0]

@@ -110,8 +110,10 @@ class Diagnostics:
         totals, this_step = self._totals, self._state.this_step
         totals["all_ranks_lines"] = totals.get("all_ranks_lines", 0) + 1
         for mode, count in routing.counts.items():
-            if mode in this_step or len(this_step) < limits.LABELS:
-                this_step[mode] = this_step.get(mode, 0) + count
+            if mode in this_step:
+                this_step[mode] += count
+            elif len(this_step) < limits.LABELS:
+                this_step[mode] = count
 
     def add_sync_points(self, later: events.SyncPoints) -> None:
         state = self._state
@@ -159,4 +161,6 @@ def public_totals(totals: dict[str, int], state: TriModeState) -> dict[str, Any]
 
 
 def _fields(diagnostic: Struct) -> Fields:
-    return {key: value for key, value in asdict(diagnostic).items() if value is not None and key != "step"}
+    fields = asdict(diagnostic)
+    del fields["step"]
+    return {key: value for key, value in fields.items() if value is not None} if None in fields.values() else fields
