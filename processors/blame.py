@@ -1,5 +1,6 @@
 """Which of several errors is the cause. A dying job prints many: other ranks', the launcher's, and shutdown noise."""
 
+import re
 from enum import IntEnum, auto
 
 from msgspec.structs import replace
@@ -12,6 +13,10 @@ _EXHAUSTED: set[ErrorKind] = {"cuda_oom", "host_oom", "shared_memory", "disk_ful
 _SCHEDULED: set[ErrorKind] = {"time_limit", "preempted", "requeued"}
 
 
+# How the callers of a dead engine fail.
+_ECHO = re.compile(r"\b50[0234]\b|Connect|Disconnect|Max retries|[Ee]ngine|Executor failed|Server \d+ failed")
+
+
 class _Weight(IntEnum):
     CAUGHT_WRAPPER = auto()
     CAUGHT = auto()
@@ -21,6 +26,7 @@ class _Weight(IntEnum):
     STRAY_SYMPTOM = auto()
     WRAPPER = auto()
     SYMPTOM = auto()
+    ENGINE = auto()
     CAUSE = auto()
     ROOT_CAUSE = auto()
 
@@ -58,6 +64,8 @@ def was_caught(error: Error) -> bool:
 def _tells_more(later: Error, earlier: Error) -> bool:
     if earlier.kind == "interrupt":
         return is_schedulers_doing(later)
+    if earlier.kind == "engine" and _ECHO.search(later.text):
+        return False
     if later.kind == earlier.kind in _EXHAUSTED and later.traceback and not earlier.traceback:
         return True
     return _completes(later, earlier) or (earlier.kind not in _SCHEDULED and _weight(later) > _weight(earlier))
@@ -72,6 +80,8 @@ def _weight(error: Error) -> _Weight:
     is_fatal = error.reach in ("main", "process")
     if error.kind in _EXHAUSTED:
         return _Weight.CAUSE if was_caught(error) else _Weight.ROOT_CAUSE
+    if error.kind == "engine":
+        return _Weight.ENGINE
     if error.kind in _SYMPTOMS:
         return _Weight.SYMPTOM if is_fatal else _Weight.STRAY_SYMPTOM
     if error.kind == "unexplained" and error.reach == "main" and error.traceback:

@@ -23,6 +23,7 @@ ErrorKind = Literal[
     "requeued",
     "nccl",
     "lost_worker",
+    "engine",  # an inference engine's own exception
     "killed",
     "terminated",
     "signal",  # any other than those two, such as a segmentation fault
@@ -217,6 +218,13 @@ class Error(Event, frozen=True):
     rank: int | None = None
     where: str | None = None
     traceback: str = ""
+
+
+class Complaint(Event, frozen=True):
+    """A line that tells of a failure which the run survives, masked. It may stand for several."""
+
+    text: str
+    count: int = 1
 
 
 class LastLines(Event, frozen=True):

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from rollwatch.processors.incidents.verdict import lead_order
 from rollwatch.processors.rules.progress import fall_that_matters, is_supervised
 from rollwatch.processors.state import RunState
 from rollwatch.processors.statistics.series import Series
@@ -41,6 +42,8 @@ def judge_learning(run: RunState) -> Learning:
     if series.count < _FEWEST_RECORDS or series.trend is None:
         return Learning("unknown", "It is too early to tell whether the run is learning.", name)
     trend, first, last, since = _shape(series)
+    if trend == "declining":
+        since = _onset_told(run, name) or since
     before, now = series.trend.scale.value(first.height), series.trend.scale.value(last.height)
     moved = f"{_TITLES[name]} {'rose' if now > before else 'fell'} from {number(before)} to {number(now)}"
     text = {
@@ -50,6 +53,13 @@ def judge_learning(run: RunState) -> Learning:
         "flat": f"Flat: {_TITLES[name]} is about {number(now)}, with no clear gain since step {since}.",
     }[trend]
     return Learning(trend, text, name, before, now, now - before, since)
+
+
+def _onset_told(run: RunState, name: str) -> int | None:
+    """Return the onset that an incident gives for this signal's fall, so that a report has only one."""
+    standing = (one for one in run.alert_log.alerts if one.ending in (None, "run_ended") and one.severity != "info")
+    its = [one for one in standing if one.attempt == run.life.attempt and one.subject == name and one.onset_step]
+    return min(its, key=lead_order).onset_step if its else None
 
 
 def _shape(series: Series) -> tuple[Direction, Level, Level, int]:
@@ -69,6 +79,9 @@ def _shape(series: Series) -> tuple[Direction, Level, Level, int]:
         return "declining", best, now, max([best.first_step, *(level.first_step for level in near_best)])
     gain = now.height - start.height
     if not any(level.height - start.height > _SIGMAS * level.error_from(start) for level in (now, latest)):
+        early, late = (_part(course, *shares, least_noise=0.0) for shares in ((0, 1 / 3), (0.5, 1)))
+        if early.height - late.height > _SIGMAS * late.error_from(early):
+            return "declining", early, late, early.first_step
         return "flat", start, latest, start.first_step
     recent_gain = latest.height - previous.height
     arrived = next((level for level in course if level.height >= latest.height - gain / 10), latest)

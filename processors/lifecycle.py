@@ -33,6 +33,7 @@ _VERDICT_SILENCE_SECONDS = 120.0  # after an error that the run might survive
 _STOP_SECONDS = 30.0  # a run that trains for longer after we asked it to stop has not stopped
 _STOP_REPORT_SECONDS = 120.0  # a scheduler waits before it kills
 _STOPPED_SILENCE_SECONDS = 10.0
+_BARS_OF_A_LAUNCH = 5
 _GAPS_KEPT = 16
 _ROUTINE_ERRORS_KEPT = 8
 
@@ -41,6 +42,7 @@ class Suspect(Struct):
     error: Error
     time: float
     bytes_after: int = 0
+    bars_after: int = 0  # drawings of other bars than training's, as when a model is loaded
 
 
 class Crash(Struct, frozen=True):
@@ -161,7 +163,15 @@ class Life(Struct):
         self.make_progress()
         self.saves.begin(checkpoint, self.now)
 
+    def note_other_bar(self) -> None:
+        self.make_progress()
+        if self.suspect is not None:
+            self.suspect.bars_after += 1
+
     def add_error(self, error: Error) -> None:
+        if self._is_of_a_later_launch(error):
+            self.suspect, self.fatal = Suspect(error, self.now), self.fatal and error
+            return
         if self.fatal is not None:
             if blame.explains(error, self.fatal):
                 self.fatal = blame.blamed(self.fatal, error)
@@ -269,6 +279,14 @@ class Life(Struct):
         if (error := self.fatal) is None:
             return None
         return Crash(error.kind, error.text, error.rank, error.where, error.traceback, self.last_lines)
+
+    def _is_of_a_later_launch(self, error: Error) -> bool:
+        """A launch that dies before it trains leaves no banner, but only a new one goes on to load a model."""
+        was_dead = self.suspect is not None and self.suspect.error.reach in ("main", "process")
+        has_loaded = self.suspect is not None and self.suspect.bars_after >= _BARS_OF_A_LAUNCH
+        return (
+            was_dead and has_loaded and error.reach == "main" and not self.attempt_records and self.state != "stopped"
+        )
 
     def _is_past(self, total_steps: int) -> bool:
         """If so, that total is of a bar that is drawn within each step."""

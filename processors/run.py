@@ -5,13 +5,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rollwatch.processors import events, limits
+from rollwatch.processors import blame, events, limits
 from rollwatch.processors.batch import row_of
+from rollwatch.processors.complaints import Complaints
 from rollwatch.processors.history.entries import WITHDRAWN, Entries, Entry, Recorder, Table
 from rollwatch.processors.incidents.alerts import Ending
 from rollwatch.processors.incidents.judge import Judge, OnRuleError
 from rollwatch.processors.incidents.resume import checkpoint_for
 from rollwatch.processors.masking import excerpt
+from rollwatch.processors.recent_keys import RecentKeys
 from rollwatch.processors.rules.base import Rule
 from rollwatch.processors.settings import remember
 from rollwatch.processors.state import RunState
@@ -52,7 +54,7 @@ class Run:
             events.Sample: self._sample,
             events.Restarted: self._restarted,
             events.Progress: self._progress,
-            events.Busy: lambda _: state.life.make_progress(),
+            events.Busy: lambda _: state.life.note_other_bar(),
             events.Checkpoint: self._checkpoint,
             events.CheckpointWritten: lambda _: state.life.saves.end(),
             events.CheckpointLoaded: lambda loaded: state.life.saves.resume_from(loaded.step, loaded.path),
@@ -65,6 +67,7 @@ class Run:
             events.StopRequested: state.life.note_stop_request,
             events.Finished: self._finished,
             events.Error: self._error,
+            events.Complaint: lambda one: state.complaints.add(one.text, one.count, state.life.attempt_records),
             events.Skipped: self._skipped,
             events.Arrival: self._arrival,
             events.Tick: self._tick,
@@ -121,6 +124,7 @@ class Run:
 
     def _record(self, record: events.Record) -> None:
         self._recorder.add("records", self._life.attempt, record.step, record.fields, record.signals)
+        self.state.recent_keys.add(record.step, record.fields)
         self._judge_record(record)
 
     def _records(self, batch: events.Records) -> None:
@@ -132,6 +136,7 @@ class Run:
             row = self._judge.add_calm_rows(batch, start) if is_routine else start
             signals = {} if row > start else row_of(batch.signals, row)  # those of a stretch have been added
             row = max(row, start + 1)
+            self.state.recent_keys.add_batch(steps, batch.fields, start, row)
             life.add_calm_records(steps[start : row - 1])
             if batch.is_at_the_bar:
                 self._progress(events.Progress(steps[row - 1], life.total_steps))
@@ -147,6 +152,9 @@ class Run:
             self._trimode.close_step(record.step)
             self._judge.consider("routing")
         self._judge.consider_record()
+        if (complaints := self.state.complaints).are_new or (complaints.tallies and self._judge.is_firing):
+            complaints.are_new = False
+            self._judge.consider("complaint")
         if self._on_row:
             self._show_row("records", record.step, record.fields, record.signals)
         if self._judge.is_firing:
@@ -159,6 +167,7 @@ class Run:
         if amendment.records_back is None:
             self._keep("extras", step, fields, signals)
         elif fields:
+            self.state.recent_keys.amend(step, fields)
             self._recorder.amend("records", amendment.records_back, self._life.attempt, step, fields, signals)
         if signals or amendment.completes:
             self._judge.forget_bands()
@@ -239,7 +248,7 @@ class Run:
         life.begin_attempt()
         self._signals.begin_attempt()
         self._judge.forget_bands()
-        self.state.samples = []
+        self.state.samples, self.state.complaints, self.state.recent_keys = [], Complaints(), RecentKeys()
         self.state.failed_jobs.clear()
 
     def _progress(self, progress: events.Progress) -> None:
@@ -265,6 +274,8 @@ class Run:
         self._review_life()
 
     def _error(self, error: events.Error) -> None:
+        if blame.was_caught(error):
+            self.state.complaints.add(error.text, 1, self._life.attempt_records)
         self._life.add_error(error)
         self._review_life()
 

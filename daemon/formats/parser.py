@@ -8,6 +8,7 @@ from msgspec import Struct, field
 
 from rollwatch.daemon.formats.base import DocumentFormat, LineFormat
 from rollwatch.daemon.formats.console import bars
+from rollwatch.daemon.formats.console.complaints import complaint_in
 from rollwatch.daemon.formats.console.completions import Completions
 from rollwatch.daemon.formats.console.configs import Configs
 from rollwatch.daemon.formats.console.custom import OUT_OF_TIME, CustomFormat, Pattern, meanings_of
@@ -24,7 +25,8 @@ from rollwatch.daemon.formats.trimode import MARK, TriMode
 from rollwatch.daemon.sources.binary import Frames
 from rollwatch.daemon.sources.framing import TOO_LONG
 from rollwatch.processors.assembly.items import Bar, Item, Saved, Wiped
-from rollwatch.processors.events import Skipped
+from rollwatch.processors.complaints import kind_of
+from rollwatch.processors.events import Complaint, Skipped
 from rollwatch.processors.trimode.events import RankRouting
 
 LINE_FORMATS: dict[str, type[LineFormat]] = {
@@ -168,6 +170,17 @@ class Parser:
                     return
         if self._reads_loops and state.loop.trainer_gives != "reward":
             self._items += state.loop.read(line, speaker)
+        if complaint := complaint_in(whole, line):
+            self._add_complaint(complaint)
+
+    def _add_complaint(self, complaint: Complaint) -> None:
+        """A flood of like lines is one item. A loop's rows that are held back were printed before it."""
+        if self.state.loop.steps.held:
+            self._items += self.state.loop.steps.release()
+        if self._items and type(last := self._items[-1]) is Complaint and kind_of(last.text) == kind_of(complaint.text):
+            self._items[-1] = Complaint(complaint.text, last.count + complaint.count)
+        else:
+            self._items.append(complaint)
 
     def _add_numbers(self, line: Numbers, rank: int | None) -> None:
         self._add(self.state.formats.dicts.read_fields(line.fields, "trainer", rank, len(line.text)))
@@ -210,7 +223,7 @@ class Parser:
     def _add_bar(self, bar: Bar) -> None:
         self.state.torn_bar = ""
         self._items += (Saved(), bar) if bar.title and bars.has_saved_the_model(bar) else (bar,)
-        if self.state.loop.trainer_gives != "reward" and self._reads_loops and "=" in bar.text:
+        if self.state.loop.trainer_gives != "reward" and self._reads_loops and ("=" in bar.text or "." in bar.title):
             self._items += self.state.loop.read_bar(bar)
 
     def _as_document(self, line: str) -> bool:

@@ -52,6 +52,7 @@ CODES: dict[int, type[Struct]] = {
     32: events.Skipped,
     33: events.Unreadable,
     34: events.Progress,
+    35: events.Complaint,
     40: events.Arrival,
     41: events.EndOfInput,
     42: events.StopRequested,

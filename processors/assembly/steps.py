@@ -67,8 +67,12 @@ class StepEstimator(Struct):
 
     def begins_again(self, bar: Bar) -> bool:
         """Whether this drawing of the training bar is a new attempt's."""
+        is_the_same = bar.total == self.total
+        is_a_redraw = is_the_same and self.bar == 0  # a dying process closes its bar after the traceback
         return (
-            bar.done == 0 and self.total is not None and (self.released or (self.bar > 1 and bar.total == self.total))
+            bar.done == 0
+            and self.total is not None
+            and ((self.released and not is_a_redraw) or (self.bar > 1 and is_the_same))
         )
 
     def follow(self, bar: Bar) -> bool:

@@ -7,6 +7,7 @@ from typing import get_args
 from rollwatch.processors.events import Records
 from rollwatch.processors.incidents.alerts import RESTART_GRACE_RECORDS, SEVERITY_RANK, Alert, Ending, Finding
 from rollwatch.processors.incidents.bands import CalmBands
+from rollwatch.processors.incidents.evidence import advice_with_cause
 from rollwatch.processors.incidents.resume import spares_weights
 from rollwatch.processors.rules.base import Rule, Topic
 from rollwatch.processors.signals import parse_name
@@ -124,7 +125,7 @@ class Judge:
                 rule=rule.name,
                 severity=severity,
                 text=finding.text,
-                advice=finding.advice or rule.advice,
+                advice=self._advice(rule, finding),
                 record=life.records,
                 step=life.step,
                 step_estimated=life.step_estimated,
@@ -139,6 +140,7 @@ class Judge:
             state.alert_log.open(alert, rule.grouping, rule.relapse_records)
         elif SEVERITY_RANK[severity] > SEVERITY_RANK[alert.severity]:
             state.alert_log.escalate(alert, severity, finding.text)
+            alert.advice = self._advice(rule, finding) if rule.seeks_cause else alert.advice
         elif rule.name == "crash" and (alert.text, alert.advice) != (finding.text, finding.advice or rule.advice):
             alert.text, alert.advice = finding.text, finding.advice or rule.advice  # its cause is often printed later
             state.alert_log.changes += 1
@@ -149,6 +151,12 @@ class Judge:
             steps = (step for step in (good_until, self._last_good_step(finding)) if step is not None)
             alert.last_good_step = min(steps, default=None)
         alert.last_seen = state.observations()
+
+    def _advice(self, rule: Rule, finding: Finding) -> str:
+        advice = finding.advice or rule.advice
+        if rule.seeks_cause is None or finding.onset_step is None or finding.severity == "info":
+            return advice
+        return advice_with_cause(self._state, finding.onset_step, advice, names_movers=rule.seeks_cause == "all")
 
     def _last_good_step(self, finding: Finding) -> int | None:
         """A record is a mean since the one before, so any step after that one may hold the fault."""

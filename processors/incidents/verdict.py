@@ -9,7 +9,7 @@ from rollwatch.processors.events import Checkpoint
 from rollwatch.processors.incidents.alerts import SEVERITY_RANK, Alert, Ending, Incident, Severity
 from rollwatch.processors.incidents.resume import checkpoint_for, spares_weights
 from rollwatch.processors.key_mapping.reward import reward_choice, unseen_reward
-from rollwatch.processors.rules import RULES_BY_NAME
+from rollwatch.processors.rules import RULES_BY_KEY, RULES_BY_NAME
 from rollwatch.processors.state import RunState
 from rollwatch.processors.wording import counted
 
@@ -18,6 +18,7 @@ Status = Literal["firing", "resolved"]
 
 NO_CHECKPOINT = "We can find no good checkpoint from before this."
 _CAUSE_ORDER = {name: place for place, name in enumerate(RULES_BY_NAME)}
+_LONG_START_BYTES = 10**6  # no trainer prints this much before its first step
 _CONSEQUENCES_SHOWN = 3
 _STANDING = (None, "run_ended", "run_abandoned")  # the end of a run mends nothing
 
@@ -79,9 +80,11 @@ def view_alert(alert: Alert) -> AlertView:
 
 def view_incident(state: RunState, incident: Incident) -> IncidentView:
     members, checkpoint = state.alert_log.members(incident), checkpoint_for(state, incident)
-    lead, *others = sorted(_current(members), key=_lead_order)
-    past = [alert.rule for alert in sorted(members, key=_lead_order)]
-    consequences = {alert.rule: alert for alert in reversed(others) if alert.rule != lead.rule}
+    lead, *others = sorted(_current(members), key=lead_order)
+    past = [alert.rule for alert in sorted(members, key=lead_order)]
+    # Two rules may tell of one signal's fall, each with an onset of its own.
+    subjects = {alert.subject or alert.key: alert for alert in reversed([lead, *others])}.values()
+    consequences = {one.rule: one for one in reversed(others) if one.rule != lead.rule and one in subjects}
     began = min(members, key=lambda alert: (alert.attempt, alert.onset_step is None, alert.onset_step or 0))
     parts = [_sentence(lead), *(_sentence(alert) for alert in [*reversed(consequences.values())][:_CONSEQUENCES_SHOWN])]
     saves = state.life.saves
@@ -120,7 +123,7 @@ def _current(members: list[Alert]) -> list[Alert]:
     return [alert for alert in members if alert.ending in _STANDING] or members
 
 
-def _lead_order(alert: Alert) -> tuple[int, int]:
+def lead_order(alert: Alert) -> tuple[int, int]:
     """A stored alert may be of a rule that no longer exists."""
     return -SEVERITY_RANK[alert.severity], _CAUSE_ORDER.get(alert.rule, len(_CAUSE_ORDER))
 
@@ -134,11 +137,12 @@ def judge_health(state: RunState, incidents: list[IncidentView], meanings: Meani
     standing = [one for one in incidents if one.ending is None or _ended_with(one, state.life.attempt)]
     numbers = {one.number for one in standing}
     leads = [
-        min(_current(state.alert_log.members(incident)), key=_lead_order)
+        min(_current(state.alert_log.members(incident)), key=lead_order)
         for incident in state.alert_log.incidents
         if incident.number in numbers
     ]
-    keys = state.names()[0]
+    asides = [one for one in leads if _is_an_aside(state, one)]
+    leads, keys = [one for one in leads if one not in asides], state.names()[0]
     unseen = unseen_reward(keys, [name for name, one in state.signals.series.items() if one.count or one.past.count])
     choice = reward_choice(keys, meanings)
     if leads:
@@ -149,6 +153,8 @@ def judge_health(state: RunState, incidents: list[IncidentView], meanings: Meani
     if doubt := state.life.doubt():
         return "unknown", doubt
     if not state.observations():
+        if state.input_ended and state.life.bytes_read > _LONG_START_BYTES and not state.comparisons:
+            return "unknown", f"No training records were recognised in {state.life.bytes_read:,} bytes of log."
         return "unknown", "Evaluation results only." if state.comparisons else "No training records yet."
     if state.life.state == "crashed":
         return "critical", "The run died."
@@ -156,9 +162,18 @@ def judge_health(state: RunState, incidents: list[IncidentView], meanings: Meani
         return "unknown", "Restarted, with no training records yet."
     if unseen:
         return "unknown", unseen
+    if asides:
+        return "ok", _joined("The run is learning, in spite of this:", *map(_sentence, asides), choice)
     past = f", after {counted(len(incidents), 'earlier incident')}" if incidents else ""
     text = f"Nothing wrong{' now' if incidents else ' found'} in {counted(state.observations(), 'record')}{past}."
     return "ok", _joined(text, choice)
+
+
+def _is_an_aside(state: RunState, lead: Alert) -> bool:
+    members = (one for one in state.alert_log.alerts if one.incident == lead.incident and one.ending in _STANDING)
+    return lead.severity == "warning" and all(
+        (rule := RULES_BY_KEY.get(one.key)) and rule.is_an_aside(state, one) for one in members
+    )
 
 
 def _joined(*sentences: str | None) -> str:

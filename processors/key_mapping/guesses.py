@@ -13,7 +13,7 @@ from rollwatch.processors.key_mapping.patterns import (
     word_set,
     words_in,
 )
-from rollwatch.processors.signals import COMPONENT_PREFIX, RECORD_SIGNALS
+from rollwatch.processors.signals import COMPONENT_PREFIX, RECORD_SIGNALS, is_detail
 
 _TRACKERS_STEP = "_step"  # W&B's counts calls to `log`, so any other step is better
 _THE_TASK_ITSELF = word_set("outcome task answer accuracy correct correctness verifiable final")
@@ -28,6 +28,7 @@ def _doubt(guessed: tuple[str, Guess]) -> tuple[int, ...]:
     one = guessed[1]
     return (
         "smoothed" in one.words,
+        one.signal == "tool_calls" and "turn" in one.words,
         bool(one.qualifiers),
         bool(one.qualifiers) and not _THE_TASK_ITSELF.issuperset(one.qualifiers),
         one.strange_scopes,
@@ -47,7 +48,11 @@ def _ranked(keys: Iterable[str]) -> dict[str, Guessed]:
 def training_keys(keys: Iterable[str], known: Collection[str]) -> dict[str, str]:
     """Signals that are not among the `known`, each with its likeliest key."""
     ranked = _ranked(keys)
-    found = {name: best[0][0] for name, best in ranked.items() if name in RECORD_SIGNALS and name not in known}
+    found = {
+        name: best[0][0]
+        for name, best in ranked.items()
+        if name in RECORD_SIGNALS and not (name in known or is_detail(name))
+    }
     if "preference_margin" in known or "preference_margin" in found:
         found.pop("reward", None)  # a mean over chosen and rejected answers is nothing to maximise
     elif "reward" in found:

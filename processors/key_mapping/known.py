@@ -115,7 +115,12 @@ DERIVATIONS = (
     Derivation("length", ("grpo_actor/seq_len/avg", "grpo_actor/prompt_len/avg"), float.__sub__),
     Derivation("truncated", ("val/stop_rate",), lambda stopped: 1 - stopped),
     Derivation("truncated", ("actor/no_eos_count", "actor/num_data"), _share),
+    Derivation("failed{key=masked_sequences}", ("masked_sequences", "generated_sequences"), _share),
     Derivation("importance_ratio", (*_TRL_SAMPLING, "completions/mean_length"), _per_token),
+)
+# ROLL logs a domain's score apart from the reward that it trains on, so only its advantages show that this is lost.
+TIED_IN_A_SOURCE = Derivation(
+    "tied", ("critic/advantages/max", "critic/advantages/min"), lambda best, worst: float(best == worst)
 )
 MISSING_IN_VALIDATION = (
     Derivation("validation_missing", ("val/n_rollouts_w_reward", "val/n_rollouts"), _share_lost),
@@ -132,6 +137,9 @@ _TIED_WITHOUT_SPREAD = Derivation(
 _EOS_UNLESS_CLIPPED = Derivation("eos", ("truncated",), lambda clipped: 1 - clipped)
 
 
+_FAILED_UNLESS_WORKED = Derivation("tool_failures", ("tool_success",), lambda worked: max(1 - worked, 0.0))
+
+
 def possible(derivations: tuple[Derivation, ...], by_short_name: dict[str, str]) -> tuple[Derivation, ...]:
     """Those whose keys are all there, with the keys as the log spells them."""
     return tuple(
@@ -146,6 +154,8 @@ def implied(signals: Collection[str], short_names: Collection[str]) -> tuple[Der
     found = []
     if "reward_std" in signals:
         found.append(_TIED_WITHOUT_SPREAD if "tied" in signals else _ALL_TIED)
+    if "tool_success" in signals and "tool_failures" not in signals:
+        found.append(_FAILED_UNLESS_WORKED)
     if "completions/clipped_ratio" in short_names and "eos" not in signals:
         found.append(_EOS_UNLESS_CLIPPED)
     return tuple(found)

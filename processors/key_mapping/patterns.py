@@ -76,7 +76,7 @@ def is_of_validation(key: str) -> bool:
 # Words that say where or how a figure was taken, and not what it is.
 NEUTRAL = word_set(
     "mean train eval test batch step iteration rollout episode group all env per global metrics stats current this "
-    "grpo ppo rl rloo dapo gspo reinforce dpo sft optim optimizer"
+    "agg grpo ppo rl rloo dapo gspo reinforce dpo sft optim optimizer"
 )
 # Words that make a figure something else: another statistic, a time, a setting, or a sentence.
 OTHERWISE = word_set(

@@ -6,13 +6,24 @@ from typing import Any
 
 import msgspec
 
-from rollwatch.processors.rules import generation, liveness, losses, optimisation, resources, rewards, ties
+from rollwatch.processors.rules import (
+    generation,
+    liveness,
+    losses,
+    optimisation,
+    resources,
+    rewards,
+    rollouts,
+    sources,
+    ties,
+)
 from rollwatch.processors.rules.base import Rule
 
-_FAMILIES = generation, liveness, losses, optimisation, resources, rewards, ties
+_FAMILIES = generation, liveness, losses, optimisation, resources, rewards, rollouts, ties, sources
 RULES: tuple[type[Rule], ...] = tuple(
     sorted((rule for one in _FAMILIES for rule in one.RULES), key=attrgetter("precedence"))
 )
+RULES_BY_KEY = {f"{rule.name}/{rule.case}".rstrip("/"): rule for rule in RULES}
 RULES_BY_NAME = {rule.name: rule for rule in RULES if not rule.case}
 
 

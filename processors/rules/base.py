@@ -9,7 +9,7 @@ from rollwatch.processors.incidents.alerts import Alert, Finding, Grouping, Seve
 from rollwatch.processors.state import RunState
 from rollwatch.processors.statistics.series import Series
 
-Topic = Literal["record", "probe", "sample", "routing", "reward_batch", "validation", "row", "life"]
+Topic = Literal["record", "probe", "sample", "routing", "reward_batch", "validation", "complaint", "row", "life"]
 
 Share = Annotated[float, Meta(gt=0, le=1)]
 Positive = Annotated[float, Meta(gt=0)]
@@ -37,7 +37,7 @@ def away_from_zero(series: Series) -> Band:
 
 class Rule(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     name: ClassVar[str]
-    case: ClassVar[str] = ""  # tells apart two checks that share a name and may fire at once
+    case: ClassVar[str] = ""  # tells apart two rules that share a name and may fire at once
     precedence: ClassVar[int]  # causes come first: of an incident's gravest alerts, the lowest here leads it
     fires_when: ClassVar[str]
     needs: ClassVar[tuple[str, ...]]  # any one of these signals will do; none means that it always applies
@@ -49,6 +49,8 @@ class Rule(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     relapse_records: ClassVar[int] = 100  # firing again this soon reopens the incident
     outlasts_run: ClassVar[bool] = False
     concerns_weights: ClassVar[bool] = True  # so a checkpoint from after its onset is not one to go back to
+    # An alert then quotes an error line that began to repeat at its onset. With `all`, it names the keys that moved too.
+    seeks_cause: ClassVar[Literal["lines", "all"] | None] = None
 
     enabled: bool = True
     severity: Severity | None = None  # replaces the rule's own choice between warning and critical
@@ -64,6 +66,11 @@ class Rule(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def is_roused(self, series: Series) -> bool:
         """Whether a signal that has left its band is worth a look. It may read nothing else of the run."""
         return True
+
+    @classmethod
+    def is_an_aside(cls, run: RunState, alert: Alert) -> bool:
+        """Whether a warning that stands has proved harmless to this run, and so is not its verdict."""
+        return False
 
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
         """Return what is wrong now, if anything."""

@@ -12,7 +12,7 @@ class Cause(NamedTuple):
 
 CAUSES: dict[ErrorKind, Cause] = {
     "cuda_oom": Cause(
-        "died of CUDA out of memory", "Lower the batch size, the length cap or the sampler's share of GPU memory."
+        "ran out of GPU memory", "Lower the batch size, the length cap or the sampler's share of GPU memory."
     ),
     "host_oom": Cause(
         "ran out of host memory",
@@ -40,6 +40,10 @@ CAUSES: dict[ErrorKind, Cause] = {
     "nccl": Cause("died of an NCCL timeout or failure", "One rank died or hung: look for the first error of any rank."),
     "lost_worker": Cause(
         "lost a worker", "Read that worker's own log. If it shows no error, check the host's memory and the kernel log."
+    ),
+    "engine": Cause(
+        "lost its inference engine",
+        "This is the engine's own error. Any failed request or dead actor followed from it.",
     ),
     "killed": Cause(
         "was killed",

@@ -15,7 +15,7 @@ from rollwatch.processors.rules.base import (
     above,
     below,
 )
-from rollwatch.processors.rules.progress import has_small_batches, reward_trend
+from rollwatch.processors.rules.progress import has_small_batches, reward_trend, shift
 from rollwatch.processors.state import RunState
 from rollwatch.processors.statistics.change import best_of, watch
 from rollwatch.processors.statistics.levels import (
@@ -50,6 +50,7 @@ _LEARNING_THE_FORMAT, _NEVER_LEARNING_IT = 4, 10  # times `batches`
 _MIXED_SHARE = 0.8  # a route that always took more than this has not taken over
 _ROUTING_CHANCE = 1e-3  # routing is logged only every few steps
 _EOS_ALONE_TOKENS = 1.5
+_SPARSE_STEPS = 5  # a record that is the mean of so many steps holds many prompts
 _TRUNCATION_SIGMAS = 8.0  # a share of a few samples has long tails
 _NO_TOOL_LEVELS = (2, 1, 0)  # with no tool, verl counts two turns, others one turn, and TRL no calls
 _FEWEST_TOOL_CALLS = 0.3  # a model that made fewer never relied on its tools
@@ -115,7 +116,8 @@ class EosCollapse(Rule, frozen=True):
         if usual < ORDER_OF_MAGNITUDE * self.tokens:
             return FEW
         is_bare = length.values[-1] <= _EOS_ALONE_TOKENS and length.count > FEW
-        return 1 if is_bare and has_many_prompts else _PAIR if is_calm else FEW
+        stands_for_many_steps = length.steps_per_record() >= _SPARSE_STEPS
+        return 1 if stands_for_many_steps or (is_bare and has_many_prompts) else _PAIR if is_calm else FEW
 
     @staticmethod
     def _short_from_the_start(run: RunState, length: Series) -> Finding | None:
@@ -157,6 +159,8 @@ class LengthCollapse(Rule, frozen=True):
         text = f"Answers shrank to {counted(change.after, unit)} (baseline {number(change.before)})"
         finding = change.finding("warning", text)
         trend = reward_trend(run)
+        if change.after >= length.opening / 2 and (reward := run.signals.get("reward")) and trend == "fell":
+            trend = "fell" if shift(reward, change.onset_step) == "fell" else "rose"  # or it is over a blow-up
         if trend == "fell":
             return replace(finding, severity="critical", text=f"{text} while reward fell")
         if trend == "rose" or (trend == "flat" and _is_paid(run) and change.after > change.before / ORDER_OF_MAGNITUDE):

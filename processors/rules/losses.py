@@ -1,7 +1,9 @@
 """Rules about losses that measure progress, as in SFT, DPO and PPO's value model, and about evaluations."""
 
 import math
+from bisect import bisect_right
 from itertools import pairwise
+from typing import ClassVar
 
 from rollwatch.processors.incidents.alerts import Alert, Finding, Severity
 from rollwatch.processors.rules.base import (
@@ -157,7 +159,7 @@ _LUCK_SIGMAS = 4.0  # the best of many noisy evaluations is a lucky one
 _NEGLIGIBLE_RISE = 0.01
 
 
-def _regression(run: RunState, series: Series, evaluations: int, margin: float, firing: Alert | None) -> str | None:
+def regression_of(run: RunState, series: Series, evaluations: int, margin: float, firing: Alert | None) -> str | None:
     """Says how the latest `evaluations` are all worse than the best by `margin`, if noise cannot explain it."""
     assert series.trend is not None
     scale = series.trend.scale
@@ -191,7 +193,7 @@ class ValidationRegression(Rule, frozen=True):
     name = "validation_regression"
     precedence = 250
     fires_when = "Several evaluations in a row score under the best, beyond noise."
-    needs = ("validation",)
+    needs: ClassVar[tuple[str, ...]] = ("validation",)
     advice = "The policy may be overfitting or gaming the reward: go back to the best evaluation."
     topics = ("validation",)
     clear_records = 0
@@ -205,10 +207,15 @@ class ValidationRegression(Rule, frozen=True):
             return None
         best = max(score.values)
         margin = self.fall * max(abs(best), best - score.low())
-        if (how := _regression(run, score, self.evaluations, margin, firing)) is None:
+        if (how := regression_of(run, score, self.evaluations, margin, firing)) is None:
             return None
-        text = f"Validation fell {how}{' while training reward rose' if reward_trend(run) == 'rose' else ''}"
-        return _finding(text, score, best)
+        reward, best_step = run.signals.get("reward"), score.steps[score.values.index(best)]
+        if reward is None or reward_trend(run) != "rose":
+            return _finding(f"Validation fell {how}", score, best)
+        then = reward.values[: bisect_right(reward.steps, best_step)][-KNOWN_PAST:] or [start_of(reward)]
+        before, now = sum(then) / len(then), reward.mean(KNOWN_PAST)
+        rose = f"Training reward rose from {number(before if before < now else start_of(reward))} to {number(now)}"
+        return _finding(f"{rose} while validation fell {how}", score, best)
 
 
 class Overfitting(Rule, frozen=True):
@@ -229,7 +236,7 @@ class Overfitting(Rule, frozen=True):
             return None
         best = min(loss.values)
         margin = max(self.rise * best, _NEGLIGIBLE_RISE)
-        if (how := _regression(run, loss, self.evaluations, margin, firing)) is None:
+        if (how := regression_of(run, loss, self.evaluations, margin, firing)) is None:
             return None
         training = run.signals["loss"]
         has_fitted = training.mean(KNOWN_PAST) < start_of(training)

@@ -1,9 +1,14 @@
 """Rules about the optimiser and the sampler."""
 
+import math
+from functools import partial
+from operator import lt
 from statistics import median
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from rollwatch.processors import limits
 from rollwatch.processors.incidents.alerts import Alert, Finding
 from rollwatch.processors.rules.base import (
     ALWAYS_CALM,
@@ -44,6 +49,12 @@ _SPIKES_RECUR_RECORDS = 1000  # an unstable run spikes every few hundred records
 _FAR_DRIFT = 25.0  # times the floor; PPO sums KL over an answer, and healthy runs reach 10 or 20
 _HUGE_LOSS = 10.0  # a policy loss is of order 1 at most
 _MOST_TOKEN_ENTROPY = 13.0  # of a uniform choice among 400,000 tokens
+_ROUNDS_TO_ZERO, _DECIMALS_PRINTED = 5e-5, 4
+_PATIENCE_WITH_ROUNDING = 4  # times `records`
+_STEADY_GAP = 2.0
+_NO_KL_YET = 1e-3  # any KL is many times this
+_NO_GRADIENT = 0.01  # what is left when every group is tied
+_SMOOTH_FACTOR = 2.0  # a KL that grows smoothly stays within this of its recent median
 _MILD_ENTROPY = 1.0  # a run that explores more as it learns levels off under this
 
 
@@ -187,7 +198,7 @@ class KlBlowup(Rule, frozen=True):
             return None
         if (usual := self._baseline(run, kl, firing)) is None:
             return None
-        line = max(min(self.factor * usual, _ABSURD_KL), self.floor)
+        line = max(min(self.factor * usual, _ABSURD_KL), self.floor * (ORDER_OF_MAGNITUDE if usual < _NO_KL_YET else 1))
         steps = _spikes(kl, line)
         # Two modest spikes happen in healthy runs; two of which one is huge do not.
         huge = max(kl.values[-_SPIKE_MEMORY_RECORDS:]) > _HUGE_SPIKE * line
@@ -196,7 +207,10 @@ class KlBlowup(Rule, frozen=True):
         trend, text = reward_trend(run), _burst("KL", kl, usual, steps, line)
         if (huge and len(steps) >= FEW) or trend == "fell":
             return Finding("critical", text, steps[0], usual)
-        is_harmless = not huge and trend == "rose" and len(steps) < KNOWN_PAST
+        is_smooth = max(latest := kl.values[-KNOWN_PAST:]) < min(
+            _SMOOTH_FACTOR * median(latest), _FAR_DRIFT * self.floor
+        )
+        is_harmless = not huge and trend == "rose" and (len(steps) < KNOWN_PAST or is_smooth)
         return Finding("info" if is_harmless else "warning", text, steps[0], usual)
 
     def _baseline(self, run: RunState, kl: Series, firing: Alert | None) -> float | None:
@@ -223,6 +237,11 @@ class KlBlowup(Rule, frozen=True):
         return Finding("warning", text, loss.step_of(records))
 
 
+def _was_mostly_tied(run: RunState) -> bool:
+    tied = run.signals.get("tied") or run.signals.get("all_tied")
+    return tied is not None and median(tied.values) >= 1
+
+
 class GradientBurst(Rule, frozen=True):
     name = "gradient_burst"
     precedence = 210
@@ -247,6 +266,9 @@ class GradientBurst(Rule, frozen=True):
         if not firing and gradient.values[-1] <= self.factor * min(gradient.values[-KNOWN_PAST:]):
             return None
         usual = baseline(gradient, firing, spell_of(gradient), _USUAL_GRADIENT_QUANTILE)
+        if usual is not None and usual < _NO_GRADIENT and _was_mostly_tied(run):
+            untied = [value for value in gradient.values[:-1] if value >= _NO_GRADIENT]
+            usual = median(untied) if len(untied) >= FEW else None
         if not usual:
             return None
         line = max(
@@ -259,30 +281,134 @@ class GradientBurst(Rule, frozen=True):
         return Finding("critical" if reward_trend(run) == "fell" else "warning", text, steps[0], usual)
 
 
+class KlNegative(Rule, frozen=True):
+    name = "kl_negative"
+    precedence = 105
+    fires_when = "KL stays far below 0, so that its penalty pays the policy."
+    needs = ("kl",)
+    advice = (
+        "Sample from the plain distribution: top-k, top-p, a minimum length and forced EOS all bias the estimate. "
+        "Or use an estimator that cannot be negative, such as k3."
+    )
+
+    depth: Positive = 2.0
+
+    def calm_band(self, run: RunState, name: str, series: Series) -> Band:
+        return above(-self.depth)
+
+    def check(self, run: RunState, firing: Alert | None) -> Finding | None:
+        kl, line = run.signals.get("kl"), -upper_line(self.depth, firing)
+        if kl is None or trailing(kl, lambda value: value <= line) < count_needed(_LASTING_RECORDS, firing):
+            return None
+        text = f"KL has gone negative, to {number(kl.mean(FEW))}, so its penalty now pays"
+        return Finding("warning", text, kl.step_of(trailing(kl, lambda value: value < line / 2)), replaces_text=True)
+
+
+class LearningRateZero(Rule, frozen=True):
+    name = "learning_rate_zero"
+    precedence = 45
+    fires_when = "The learning rate stays 0, and the rest of the log agrees that nothing is being updated."
+    needs = ("learning_rate",)
+    advice = "Check the schedule's total steps, and whether a resume or an offset has wound it to its end."
+    grouping = "cause"
+
+    records: Records = 10
+
+    def calm_band(self, run: RunState, name: str, series: Series) -> Band:
+        if series.values[-1] or series.count < limits.WINDOW_VALUES or any(series.values):
+            return above(0)
+        return below(math.ulp(0))  # a whole window of zeros has been judged
+
+    def check(self, run: RunState, firing: Alert | None) -> Finding | None:
+        rate, kl = run.signals.get("learning_rate"), run.signals.get("kl")
+        if rate is None or rate.values[-1]:
+            return None
+        streak = trailing(rate, lambda value: value == 0)
+        if firing:
+            return Finding(firing.severity, firing.text, firing.onset_step)
+        if streak < self.records or streak >= limits.WINDOW_VALUES:
+            return None
+        was_printed_small = any(0 < value < _ROUNDS_TO_ZERO for value in rate.values)
+        is_still = kl is not None and kl.count >= streak and len(set(kl.values[-streak:])) == 1
+        # Older verl and SkyRL print 1e-6 as 0, and a small KL with it.
+        is_exact = any(
+            value != round(value, _DECIMALS_PRINTED) for value in _latest(run, "grad_norm", "entropy", "loss")
+        )
+        has_waited = streak >= _PATIENCE_WITH_ROUNDING * self.records and reward_trend(run) == "flat"
+        if was_printed_small or (is_still and is_exact):
+            return Finding("critical", "The learning rate is 0, so the weights are not updated", rate.step_of(streak))
+        if has_waited and (is_still or (is_exact and kl is None)):
+            advice = f"The log may only be rounding it, so look at the config first. {self.advice}"
+            text = "The learning rate is logged as 0, and nothing shows that the weights change"
+            return Finding("warning", text, rate.step_of(streak), advice=advice)
+        return None
+
+
+def _latest(run: RunState, *names: str) -> list[float]:
+    return [value for name in names if (series := run.signals.get(name)) for value in series.values[-FEW:]]
+
+
+class _Gap(NamedTuple):
+    """One unit in which trainers measure how far the sampler is from them."""
+
+    wording: str
+    line: float  # times `gap`; a fault at any time, by the trainers' own docs
+    floor: float  # times `gap`; growth counts only over this
+
+
+_GAPS = {
+    "sampler_gap": _Gap("Sampler and trainer probabilities differ by {} on average", 1, 1),
+    "sampler_logp_gap": _Gap("Sampler and trainer log-probabilities differ by {} on average", 10, 5),
+    "sampler_kl": _Gap("The KL between the sampler and the trainer is {}", 10, 0.5),
+}
+
+
 class SamplerMismatch(Rule, frozen=True):
     name = "sampler_mismatch"
     precedence = 220
-    fires_when = "The sampler's probabilities drift from the trainer's, or the importance ratio is far from 1."
-    needs = ("sampler_gap", "importance_ratio")
+    fires_when = "The sampler drifts from the trainer, in any unit, or the importance ratio is far from 1."
+    needs = (*_GAPS, "importance_ratio")
     advice = "Check that the inference engine gets fresh weights, and uses the same precision and temperature."
 
     gap: Positive = 0.01
     ratio: Positive = 2.0
+    factor: Positive = 8.0
     records: Records = 5
 
     def calm_band(self, run: RunState, name: str, series: Series) -> Band:
-        return below(self.gap) if name == "sampler_gap" else (1 / self.ratio, self.ratio)
+        return below(self.gap * _GAPS[name].floor) if name in _GAPS else (1 / self.ratio, self.ratio)
 
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
         needed = count_needed(self.records, firing)
-        gap, ratio = run.signals.get("sampler_gap"), run.signals.get("importance_ratio")
-        if gap and (streak := trailing(gap, lambda value: value > self.gap)) >= needed:
-            text = f"Sampler and trainer probabilities differ by {number(gap.mean(streak))} on average"
-            return Finding("warning", text, gap.step_of(streak))
+        for name, unit in _GAPS.items():
+            if (gap := run.signals.get(name)) is None:
+                continue
+            line = min(self.gap * unit.line, max(self.gap * unit.floor, self.factor * gap.opening))
+            if (streak := trailing(gap, partial(lt, line))) >= needed:
+                now = gap.mean(min(streak, KNOWN_PAST))
+                usual = f" (baseline {number(gap.opening)})" if streak < gap.count else ""
+                return Finding("warning", unit.wording.format(number(now)) + usual, gap.step_of(streak), subject=name)
+        ratio = run.signals.get("importance_ratio")
         if ratio and (streak := trailing(ratio, lambda value: not 1 / self.ratio <= value <= self.ratio)) >= needed:
             text = f"The mean importance ratio is {number(ratio.mean(streak))}, where 1 is expected"
-            return Finding("warning", text, ratio.step_of(streak))
+            return Finding("warning", text, ratio.step_of(streak), subject="importance_ratio")
         return None
 
+    @classmethod
+    def is_an_aside(cls, run: RunState, alert: Alert) -> bool:
+        """A gap that has always been there, and does not grow, has not kept this run from learning."""
+        gap = run.signals.get(alert.subject or "")
+        is_steady = gap is not None and gap.opening / _STEADY_GAP <= gap.mean(KNOWN_PAST) <= gap.opening * _STEADY_GAP
+        return is_steady and reward_trend(run) == "rose"
 
-RULES = (NonFinite, EntropyExplosion, KlBlowup, GradientBurst, SamplerMismatch, EntropyCollapse)
+
+RULES = (
+    NonFinite,
+    EntropyExplosion,
+    KlBlowup,
+    KlNegative,
+    LearningRateZero,
+    GradientBurst,
+    SamplerMismatch,
+    EntropyCollapse,
+)

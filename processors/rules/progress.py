@@ -60,14 +60,14 @@ def reward_trend(run: RunState) -> Literal["rose", "fell", "flat"] | None:
 
 def harms_the_run(run: RunState, component: str, onset_step: int) -> bool:
     """Whether a component's fall is the run's too. It may be logged with weight 0, or be traded for a better one."""
-    total = _shift(reward, onset_step) if (reward := run.signals.get("reward")) else "fell"
+    total = shift(reward, onset_step) if (reward := run.signals.get("reward")) else "fell"
     if scores_the_task(component):  # another may hide its fall, as when a format is gamed
         return total != "rose"
     tasks = (run.signals[name] for name in run.signals.rewards if scores_the_task(name))
-    return total == "fell" and all(_shift(task, onset_step) != "rose" for task in tasks)
+    return total == "fell" and all(shift(task, onset_step) != "rose" for task in tasks)
 
 
-def _shift(series: Series, step: int) -> Literal["rose", "fell", "flat"]:
+def shift(series: Series, step: int) -> Literal["rose", "fell", "flat"]:
     """How the latest values compare with those just before a step, beyond noise."""
     onset = bisect_left(series.steps, step)
     before, since = series.values[:onset][-_RECORDS_COMPARED:], series.values[onset:][-_RECORDS_COMPARED:]

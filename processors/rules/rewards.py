@@ -1,6 +1,13 @@
 """Rules about the reward: that it is there, that it pays, and that it keeps what it has gained."""
 
+import math
+from bisect import bisect_left
+from itertools import accumulate, groupby
+from statistics import fmean
+from typing import ClassVar
+
 from rollwatch.processors.incidents.alerts import Alert, Finding, Severity
+from rollwatch.processors.key_mapping.patterns import scores_the_task
 from rollwatch.processors.rules.base import (
     ALWAYS_CALM,
     NEVER_CALM,
@@ -8,6 +15,7 @@ from rollwatch.processors.rules.base import (
     Records,
     Rule,
     Share,
+    Topic,
     above,
     away_from_zero,
     below,
@@ -20,11 +28,21 @@ from rollwatch.processors.rules.progress import (
     is_distillation,
     is_supervised,
     patience,
+    reward_trend,
     sample_spread,
+    shift,
 )
 from rollwatch.processors.signals import COMPONENT_PREFIX
 from rollwatch.processors.state import RunState
-from rollwatch.processors.statistics.change import SIGMAS, Change, best_of, find_change, follow_change, may_have_changed
+from rollwatch.processors.statistics.change import (
+    SIGMAS,
+    Change,
+    best_of,
+    find_change,
+    follow_change,
+    may_have_changed,
+    watch,
+)
 from rollwatch.processors.statistics.levels import (
     upper_line,
 )
@@ -38,6 +56,7 @@ _PAIR = 2  # one odd batch proves nothing
 _GAP_CHANCE_OF_TOTAL, _GAP_CHANCE_OF_STEADY_COMPONENT = 1e-4, 1e-3
 _NEVER_RETURNED_FACTOR = 5  # times `records`
 _VALUES_QUOTED = 20
+_MOSTLY_TIED = 0.5
 _COMPONENT_MARGIN = 2.0  # times the total's, since a component may be traded away
 _MATERIAL_SHARE = 0.15  # of the total reward, under which a component is a detail
 _ROLLOUT_SHARES = {
@@ -57,6 +76,12 @@ def _is_material(run: RunState, component: Series) -> bool:
     return best is None or best_total is None or best >= _MATERIAL_SHARE * abs(best_total)
 
 
+def _is_zero_sum(run: RunState) -> bool:
+    """Whether single rewards differ, so that a mean of 0 comes from wins and losses that cancel."""
+    spread, best, tied = (run.signals.mean(name, FEW) for name in ("reward_std", "reward_max", "tied"))
+    return bool(spread or best or (tied is not None and tied < _MOSTLY_TIED))
+
+
 class RewardMissing(Rule, frozen=True):
     name = "reward_missing"
     precedence = 30
@@ -65,6 +90,7 @@ class RewardMissing(Rule, frozen=True):
     advice = "Check the reward function and whatever it calls: the policy is training without it."
     topics = ("record", "validation")
     grouping = "cause"
+    seeks_cause = "lines"
 
     records: Records = 3
     rollout_share: Share = 0.25
@@ -115,9 +141,10 @@ class RewardZero(Rule, frozen=True):
     name = "reward_zero"
     precedence = 170
     fires_when = "The reward or a component stopped paying, or has never paid."
-    needs = ("reward", "batch_reward")
+    needs: ClassVar[tuple[str, ...]] = ("reward", "batch_reward")
     advice = "Run the reward function by hand on a recent completion; check its parser and any service behind it."
-    topics = ("record", "reward_batch")
+    topics: ClassVar[tuple[Topic, ...]] = ("record", "reward_batch")
+    seeks_cause = "all"
 
     warning_records: Records = 16
     critical_records: Records = 40
@@ -142,6 +169,8 @@ class RewardZero(Rule, frozen=True):
         if high <= 0 and (series.low() < 0 or not is_total):
             return None  # a penalty that has gone is good news, and `ComponentNeverPaid` has the other case
         if not is_total and (best_of(series) or 0) <= 0:
+            return None
+        if is_total and _is_zero_sum(run):
             return None
         streak = Streak.of(series, lambda value: value == 0)
         if streak.is_unlikely() or (firing and firing.subject == name and high > 0):
@@ -178,6 +207,12 @@ class ComponentNeverPaid(RewardZero, frozen=True):
         subject = f"Reward component {names} has" if len(unpaid) == 1 else f"Reward components {names} have"
         return Finding("warning", f"{subject} never paid in {signals[unpaid[0]].count} records", None)
 
+    @classmethod
+    def is_an_aside(cls, run: RunState, alert: Alert) -> bool:
+        """A format reward that lifts the total does not make up for an accuracy that never pays."""
+        tasks = (run.signals[name] for name in run.signals.rewards if scores_the_task(name))
+        return reward_trend(run) == "rose" and all(task.count and task.high() > 0 for task in tasks)
+
     def _unpaid(self, series: Series) -> bool:
         return series.count >= self.component_records and not any(series.values) and series.low() == series.high()
 
@@ -187,15 +222,35 @@ _PLAIN_FALL = 3.0  # times the noise of one record: a fall that anyone sees in t
 _PLAIN_FALL_ALONE = 8.0  # the same where noise is all that there is to measure it by
 _SMALL_FALL = 0.25  # of the spread of single rewards; for right-or-wrong rewards, about ten points
 _LARGE_FALL = 0.8
+_SAME_DEPTH, _LONGER_DIP = 0.25, 1.5
+_FLOOR_RECORDS, _FLOOR_SIGMAS = 30, 4.5
+_ON_THE_FLOOR, _OFF_THE_FLOOR = 0.7, 0.35  # of the records
+_GAMED_SHARE = 0.3  # of its best level, which an accuracy must lose
 _RESUME_RECORDS = range(3, 13)  # later than this, a low level is no longer the resume's doing
+
+
+def _may_be_a_tooth(series: Series, change: Change) -> bool:
+    """Data in a fixed order gives a sawtooth: the run has come back from such a dip, or is too young to have done so."""
+    depth, onset = change.before - change.after, bisect_left(series.steps, change.onset_step)
+    past, lasted = series.values[:onset], len(series.values) - onset
+    floor = change.after + _SAME_DEPTH * depth
+    if series.count * series.steps_per_record() < 2 * KNOWN_PAST:
+        return bool(past) and past[0] <= floor and min(series.values[onset:]) >= past[0] - _SAME_DEPTH * depth
+    spells = [list(values) for _, values in groupby(past, key=lambda value: value < change.before - depth / 2)]
+    is_like_it = (
+        len(one) >= FEW and lasted <= _LONGER_DIP * len(one) and fmean(sorted(one)[:FEW]) <= floor
+        for one in spells[1:-1]
+    )
+    return any(is_like_it)
 
 
 class RewardCollapse(Rule, frozen=True):
     name = "reward_collapse"
     precedence = 190
     fires_when = "The reward or a component gives back much of what it had gained, suddenly or slowly."
-    needs = ("reward",)
-    advice = "Read recent completions, and check what changed at the onset: data, reward function or learning rate."
+    needs: ClassVar[tuple[str, ...]] = ("reward",)
+    advice = "Compare the answers from just before the onset with those after it, and see how each was scored."
+    seeks_cause = "all"
 
     fall: Share = 0.4
 
@@ -242,7 +297,7 @@ class RewardCollapse(Rule, frozen=True):
         # The first few records of a small batch can all be lucky, and say little of its noise.
         if change is None or (series.count * series.steps_per_record() < 2 * KNOWN_PAST and has_small_batches(run)):
             return None
-        return self._finding(run, name, change)
+        return None if _may_be_a_tooth(series, change) else self._finding(run, name, change)
 
     def _followed(self, run: RunState, name: str, before: float, firing: Alert) -> Finding | None:
         series = run.signals[name]
@@ -300,6 +355,80 @@ class RewardCollapse(Rule, frozen=True):
         return fall >= (_PLAIN_FALL if gain >= _PLAIN_FALL * noise else _PLAIN_FALL_ALONE) * noise
 
 
+class RewardOnTheFloor(RewardCollapse, frozen=True):
+    """A reward that never gained has nothing to give back, and can be too noisy for its mean to show a fall."""
+
+    case = "floor"
+
+    def calm_band(self, run: RunState, name: str, series: Series) -> Band:
+        return above(series.low()) if name == "reward" else ALWAYS_CALM
+
+    def is_roused(self, series: Series) -> bool:
+        return series.values[-_FLOOR_RECORDS:].count(series.low()) >= _ON_THE_FLOOR * _FLOOR_RECORDS
+
+    def check(self, run: RunState, firing: Alert | None) -> Finding | None:
+        reward = run.signals.get("reward")
+        if reward is None or reward.count < 2 * _FLOOR_RECORDS:
+            return None
+        floor, latest = reward.low(), reward.values[-_FLOOR_RECORDS:]
+        now = latest.count(floor) / _FLOOR_RECORDS
+        if firing:
+            return Finding("warning", firing.text, firing.onset_step) if now > _OFF_THE_FLOOR else None
+        if (
+            latest[-1] > floor
+            or now < _ON_THE_FLOOR
+            or {"reward_collapse", "reward_zero"} & run.alert_log.firing().keys()
+        ):
+            return None
+        earlier = reward.values[: max(len(reward.values) // 2, _FLOOR_RECORDS)]
+        usual = earlier.count(floor) / len(earlier)
+        pooled = (earlier + latest).count(floor) / (len(earlier) + len(latest))
+        error = math.sqrt(pooled * (1 - pooled) * (1 / len(earlier) + 1 / len(latest)))
+        if usual > _OFF_THE_FLOOR or now - usual <= _FLOOR_SIGMAS * error:
+            return None
+        text = f"Reward has sunk from {number(fmean(earlier))} to its floor of {number(floor)}, in {percent(now)} of records"
+        shortfalls = list(accumulate((fmean(earlier) + floor) / 2 - value for value in reversed(reward.values)))
+        return Finding("warning", text, reward.step_of(shortfalls.index(max(shortfalls)) + 1), subject="reward")
+
+
+class ProxyGamed(Rule, frozen=True):
+    name = "proxy_gamed"
+    precedence = 185
+    fires_when = "The total reward rises while an accuracy falls."
+    needs = ("reward",)
+    also_reads = ("accuracy",)
+    advice = "The policy may be gaming the reward. Read the best-paid recent answers, and check that they are right."
+
+    def calm_band(self, run: RunState, name: str, series: Series) -> Band:
+        return above(self._line(series)) if scores_the_task(name) else ALWAYS_CALM
+
+    def is_roused(self, series: Series) -> bool:
+        return may_have_changed(series)
+
+    def check(self, run: RunState, firing: Alert | None) -> Finding | None:
+        total = run.signals.get("reward")
+        for name in filter(scores_the_task, (*run.signals.rewards, "accuracy")) if total else ():
+            series, its_alert = run.signals.get(name), firing if firing and firing.subject == name else None
+            if series is None or not (its_alert or self.is_roused(series)):
+                continue
+            change = watch(series, self._line(series), its_alert)
+            if total and change and (its_alert or shift(total, change.onset_step) == "rose"):
+                before = total.values[: bisect_left(total.steps, change.onset_step)][-KNOWN_PAST:] or [total.opening]
+                text = (
+                    f"Reward rose from {number(fmean(before))} to {number(total.mean(FEW))} while "
+                    f"{name.removeprefix(COMPONENT_PREFIX)} fell from {number(change.before)} to {number(change.after)}"
+                )
+                return change.finding("warning", text, name)
+        return None
+
+    @staticmethod
+    def _line(series: Series) -> float:
+        best = best_of(series)
+        return (
+            -math.inf if best is None else best - max(_GAMED_SHARE * abs(best), fall_that_matters(series, _GAMED_SHARE))
+        )
+
+
 class ResumeRegression(Rule, frozen=True):
     name = "resume_regression"
     precedence = 50
@@ -351,4 +480,4 @@ class ResumeRegression(Rule, frozen=True):
         return Change(scale.value(saved.height), scale.value(now.height), resumed_at)
 
 
-RULES = (RewardMissing, ResumeRegression, RewardZero, ComponentNeverPaid, RewardCollapse)
+RULES = (RewardMissing, ResumeRegression, RewardZero, ComponentNeverPaid, ProxyGamed, RewardCollapse, RewardOnTheFloor)

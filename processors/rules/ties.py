@@ -1,6 +1,7 @@
 """The rule about runs that have nothing to learn from."""
 
 from functools import partial
+from typing import ClassVar
 
 from rollwatch.processors.incidents.alerts import Alert, Finding
 from rollwatch.processors.rules.base import Band, Records, Rule, away_from_zero, below
@@ -24,7 +25,7 @@ class NoSignal(Rule, frozen=True):
     name = "no_signal"
     precedence = 200
     fires_when = "Nearly every group is tied or the gradient is exactly 0, with no evidence that the task is solved."
-    needs = ("tied", "all_tied", "grad_norm")
+    needs: ClassVar[tuple[str, ...]] = ("tied", "all_tied", "grad_norm")
     advice = "With no difference inside a group nothing is learned: check the task's difficulty and the temperature."
 
     warning_records: Records = 16

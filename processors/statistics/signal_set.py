@@ -1,6 +1,7 @@
 """Every series of one run: its signals, and the keys that its owner has asked for."""
 
 from collections.abc import Collection
+from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct, field
@@ -60,10 +61,13 @@ class SignalSet(Struct):
         series = self.get(name)
         return None if series is None else series.mean(last)
 
+    def each(self, signal: str, label: str) -> list[tuple[str, str, Series]]:
+        """Return a signal's series that have values, each with its name and the label's value."""
+        named = _names_by_label(tuple(self.series), signal, label)
+        return [(name, value, series) for name, value in named if (series := self.series[name]).count]
+
     def labelled(self, signal: str, label: str) -> dict[str, Series]:
-        """Return a signal's series that have values, by the label's value."""
-        names = ((parse_name(name), one) for name, one in self.series.items() if one.count)
-        return {name.value or "": one for name, one in names if (name.signal.name, name.label) == (signal, label)}
+        return {value: series for _, value, series in self.each(signal, label)}
 
     def admits(self, name: str) -> bool:
         """Whether there is room for a series. A label's values come from the log, so their number is bounded."""
@@ -131,3 +135,9 @@ class SignalSet(Struct):
         if self.rewards and "loss" in self.series:
             self.series["loss"].trend = None  # an RL loss measures nothing
         return series
+
+
+@lru_cache(maxsize=1024)
+def _names_by_label(names: tuple[str, ...], signal: str, label: str) -> list[tuple[str, str]]:
+    parsed = zip(names, map(parse_name, names), strict=True)
+    return [(name, one.value or "") for name, one in parsed if (one.signal.name, one.label) == (signal, label)]

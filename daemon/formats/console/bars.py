@@ -4,7 +4,7 @@ import re
 
 from rollwatch.processors.assembly.items import Bar
 
-_TITLE = r"""(?P<title>|[^|%'"{]{1,100}?)\ *+\d++%"""
+_TITLE = r"""(?P<title>|(?:[^|%'"{]|(?<=\ )\|(?=\ )){1,160}?)\ *+\d++%"""
 _BAR = re.compile(
     rf"""{_TITLE}\|[^|{{]*+\|\ *+(?:(?P<done>\d{{1,12}}+)/(?P<total>\d{{1,12}}+)|[^\s{{]++)
     \ \[[^],{{]*+(?:,\ *+(?P<rate>\d{{1,9}}+\.\d++)(?P<unit>s/it|it/s))?(?:[^]{{]|(?<==)\{{)*+\]""",

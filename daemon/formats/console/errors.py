@@ -129,7 +129,8 @@ class RayJob(Struct):
 
 
 _HEADING = re.compile(
-    r"(?P<group> *+(?:[+|] )?Exception Group )?(?: *+\| |╭─++ |\w++ {8,}+)?Traceback \(most recent call las"
+    r"(?P<group> *+(?:[+|] )?Exception Group )?(?: *+\| |╭─++ |\w++ {8,}+|(?P<engine>\w++ hit an exception: ))?"
+    r"Traceback \(most recent call las"
     r"|Unhandled error \(suppress with 'RAY_"
 )
 # PowerShell names the program in front of a line of stderr.
@@ -141,6 +142,7 @@ _PREAMBLE = re.compile(
     r"|(?P<main>Error executing job with overrides)"
     r"|(?P<chain>During handling of the above exception|The above exception was the direct cause)"
 )
+_ENGINE = re.compile(r"Engine|Worker_[TPDE]P|VllmWorker")
 _MOST_OPEN = 64
 
 
@@ -162,6 +164,7 @@ class Errors(Struct):
         if heading := _HEADING.match(line):
             self.preamble = None
             self._begin(speaker, preamble, is_group=bool(heading["group"]))
+            self.open[_who(speaker)].in_engine |= bool(heading["engine"] or _ENGINE.search(speaker.worker or ""))
         elif self.open and (error := self._continue(line, speaker)):
             return error
         elif said := _PREAMBLE.match(line):

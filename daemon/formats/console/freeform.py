@@ -53,6 +53,12 @@ class EndMarker(Struct):
 
 _MAY_MATTER = re.compile(r"step|iter|\bit\b|update|round|batch|rollout|ep|\d ?/ ?\d|rew|loss|val|test|奖励|损失")
 _LONGEST_HEADING = 60
+_BRANCH = re.compile(r"[╰├└]─+ ([\w./@:-]{1,100}+) *+\|(.+)")
+# NeMo-RL gives these in sentences. It says that it masks before it says how many, which it leaves out if there are none.
+_COUNTS = re.compile(
+    r"responses for batch of size (?P<generated_sequences>\d{1,9})"
+    r"|(?:^Masked (?=\d{1,9} sequences)|sequence-level logprob error masking)(?P<masked_sequences>\d{0,9})"
+)
 
 
 class Loop(Struct):
@@ -65,6 +71,7 @@ class Loop(Struct):
     postfix: Postfix = field(default_factory=Postfix)
     end_marker: EndMarker = field(default_factory=EndMarker)
     lists_samples: bool = False
+    early: Fields = {}  # a mean reward that was printed before its step's line
 
     def hear(self, said: Sequence[Item]) -> list[Item]:
         """Take what another format said of a line. Returns what must come before that."""
@@ -89,6 +96,11 @@ class Loop(Struct):
             return []
         if (row := self.columns.row(text)) is not None:
             return self._whole(row, speaker)
+        if (branch := _BRANCH.match(text)) and self.block.signals:
+            return self._of_a_source(branch[1], branch[2], len(line))
+        if self.block.is_open and (counted := _COUNTS.search(text, 0, _LONGEST_HEADING * 2)):
+            self.block.fields[counted.lastgroup or ""] = float(counted[counted.lastgroup or 0] or 0)
+            return []
         if self.block.is_open and (items := self._in_block(line, text)) is not None:
             return items
         may_matter = self.block.is_open or _MAY_MATTER.search(text[:300].lower())
@@ -105,7 +117,16 @@ class Loop(Struct):
         if (reading := self.postfix.read(bar)) is None or reading.counter is None:
             return []
         found = Found(reading.counter, reading.fields, None, len(bar.text), self.meanings)
-        return self._take(found) if "reward" in found.defining else []
+        # A postfix with only a loss is often a micro-batch's, while a loop sets its description for the whole step.
+        return self._take(found) if "reward" in found.defining or (found.defining and ":" in bar.title) else []
+
+    def _of_a_source(self, source: str, text: str, size_bytes: int) -> list[Item]:
+        """Take a line that gives one environment's figures, under the line of its step."""
+        reading = read_line(text)
+        fields = {f"env/{source}/{key}": value for key, value in reading.fields.items()} if reading else {}
+        return (
+            self._take(Found(self.block.counter, fields, self.block.rank, size_bytes, self.meanings)) if fields else []
+        )
 
     def _layout(self, fields: Fields) -> Layout:
         return layout_of(tuple(fields), self.meanings)
@@ -151,6 +172,9 @@ class Loop(Struct):
         block.ends_at_a_gap, block.is_evaluation = has_signals, reading.is_evaluation
         if reading.has_decimals or len(reading.fields) > 1:
             self._add(reading.fields, size_bytes)
+        if self.early and self._layout(reading.fields).defining == ("loss",):
+            self._add(self.early, 0)
+        self.early = {}
         return items + self._flush()
 
     def _uncounted(self, reading: Reading, size_bytes: int) -> list[Item]:
@@ -158,6 +182,9 @@ class Loop(Struct):
             items = self._flush()
             self._add(_as_evaluation(reading.fields), size_bytes)
             return items + self._flush()
+        if self._is_a_steps_only_reward(reading):
+            self.early = reading.fields
+            return []
         if self.block.is_open and self.block.ends_at_a_gap:
             said = {key for name, key in self._layout(reading.fields).training if name in self.block.signals}
             self._add({key: value for key, value in reading.fields.items() if key not in said}, size_bytes)
@@ -171,6 +198,13 @@ class Loop(Struct):
         keys = dict(self._layout(reading.fields).training)
         is_of_a_step = "reward" in keys and len(keys) > 1 and ("loss" in keys or "mean" in words_in(keys["reward"]))
         return self._take(found) if is_of_a_step else []
+
+    def _is_a_steps_only_reward(self, reading: Reading) -> bool:
+        """Whether this is a mean reward on a line of its own, apart from the line that will give the step and its loss."""
+        keys = dict(self._layout(reading.fields).training)
+        is_a_mean_reward = list(keys) == ["reward"] and "mean" in words_in(keys["reward"])
+        block = self.block
+        return is_a_mean_reward and not block.is_open and (block.ends_at_a_gap or block.counter == NO_COUNTER)
 
     def _whole(self, fields: Fields, speaker: Speaker) -> list[Item]:
         """Take a dict, a panel or a row of a table."""

@@ -195,9 +195,16 @@ class Postfix(Struct):
         """A loop sets it once a step. tqdm draws it then, and again when the bar moves on."""
         bracket = bar.text.rfind("[", 0, bar.text.find("=", len(bar.title)))
         text = bar.text[bracket:].split(", ", 2)[-1].rstrip("]")  # after the times and the rate
+        if "=" not in bar.text:
+            is_news, self.text = bar.title != self.text, bar.title
+            return self._reading(bar, bar.title) if is_news else None
         is_news = text != self.text or (bar.done == self.done and bar.done != bar.total)
         self.done, self.text = bar.done, text
-        if not is_news or _INNER_BAR.match(bar.title) or (reading := read_line(text)) is None:
+        return self._reading(bar, text) if is_news else None
+
+    @staticmethod
+    def _reading(bar: Bar, text: str) -> Reading | None:
+        if _INNER_BAR.match(bar.title) or (reading := read_line(text)) is None:
             return None
         outer = _BAR_EPOCH.search(bar.title)
         epochs = (int(outer[1]), int(outer[2]) if outer[2] else None) if outer else (None, None)

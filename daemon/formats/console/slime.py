@@ -10,7 +10,7 @@ from rollwatch.daemon.formats.console.prefixes import Speaker
 from rollwatch.processors.assembly.items import Row
 from rollwatch.processors.events import Fields
 
-_LINE = re.compile(r"\s*(step|rollout|perf|eval) (\d{1,12}): (\{'(?:train|rollout|perf|eval)/.*\})")
+_LINE = re.compile(r"\s*(step|critic-step|rollout|perf|eval) (\d{1,12}): (\{'(?:train|rollout|perf|eval)/.*\})")
 
 
 class Slime(Struct):
@@ -26,6 +26,8 @@ class Slime(Struct):
         fields = mappings.plain(mapping)
         if kind == "eval":
             return [Row("slime", {key: fields[key] for key in fields if key.startswith("eval/")}, self.step or 0)]
+        if kind == "critic-step":  # it trains beside the actor, on the same axis
+            return [Row("slime", {key: fields[key] for key in fields if "critic" in key}, number, speaker.rank)]
         if kind != "step":
             self.rollout = mappings.plain(self.rollout | fields)
             return ()

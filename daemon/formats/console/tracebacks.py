@@ -122,6 +122,7 @@ class Traceback(Struct):
     where: str | None = None
     in_own_code: bool = False
     in_launcher: bool = False
+    in_engine: bool = False
     on_windows: bool = False
     follows_frames: bool = False
     wrapped: str = ""  # the start of a line that PowerShell has broken
@@ -204,7 +205,9 @@ class Traceback(Struct):
     def _kind_of(self, line: str, name: str) -> ErrorKind:
         if self.reach != "main" and name in _QUOTES_THE_MODEL:
             return "exception"
-        return kind_in(line) or (signal_in(line) if _BY_A_SIGNAL.search(line) else "exception")
+        return kind_in(line) or (
+            signal_in(line) if _BY_A_SIGNAL.search(line) else "engine" if self.in_engine else "exception"
+        )
 
     def _is_broken_at_a_space(self, line: str) -> bool:
         return self.on_windows and _NARROWEST_CONSOLE <= len(line) < _MOST_WRAPPED_CHARS and line.endswith(" ")

@@ -16,7 +16,7 @@ from rollwatch.daemon.text import clean_text
 from rollwatch.processors import limits
 from rollwatch.processors.assembly.items import Completion, Item, Row
 from rollwatch.processors.events import Fields, Skipped, Unreadable
-from rollwatch.processors.signals import COMPONENT_PREFIX, ZERO_RATE_PREFIX
+from rollwatch.processors.signals import BY_SOURCE, COMPONENT_PREFIX, SIGNALS, ZERO_RATE_PREFIX
 from rollwatch.processors.windows import loops
 
 MOST_GROUPS = 16_384  # in one step; the share of tied groups is taken from these
@@ -55,6 +55,8 @@ class _Batch(Struct):
     samples: int = 0
     reward: _Paid = field(default_factory=_Paid)
     components: dict[str, _Paid] = {}
+    sources: dict[str, _Paid] = {}
+    failures: dict[str, _Paid] = {}  # by source, with "" for all: 1 for a sample that ended in an error
     is_summed: bool = False
     groups: dict[int, _Group] = {}
     words: _Lengths = field(default_factory=_Lengths)
@@ -67,6 +69,13 @@ class _Batch(Struct):
         if sample.reward is not None:
             self.reward.add(sample.reward)
             self._add_to_group(sample.group, sample.reward)
+        source = sample.source if sample.source in self.sources or len(self.sources) < limits.LABELS else None
+        if source is not None:
+            paid_there = self.sources.setdefault(source, _Paid())
+            if sample.reward is not None:
+                paid_there.add(sample.reward)
+        for name in dict.fromkeys(("", source or "")) if sample.has_failed is not None else ():
+            self.failures.setdefault(name, _Paid()).add(float(bool(sample.has_failed)))
         for name, paid in sample.components.items():
             if name in self.components or len(self.components) < limits.LABELS - 1:
                 self.components.setdefault(name, _Paid()).add(paid)
@@ -109,6 +118,17 @@ class _Batch(Struct):
         for name, part in self.components.items():
             figures.append((f"components/{name}/mean", COMPONENT_PREFIX + name, part.total / part.count))
             figures.append((f"components/{name}/zero_ratio", ZERO_RATE_PREFIX + name, part.zeros / part.count))
+        for name, part in self.sources.items():
+            if part.count:
+                figures.append(
+                    (f"by_source/{name}/mean", SIGNALS["reward"].labelled(BY_SOURCE, name), part.total / part.count)
+                )
+                zero_rate = SIGNALS["reward_zero"].labelled(BY_SOURCE, name)
+                figures.append((f"by_source/{name}/zero_ratio", zero_rate, part.zeros / part.count))
+        for name, part in self.failures.items():
+            key = f"by_source/{name}/error_ratio" if name else "error_ratio"
+            signal = SIGNALS["failed"].labelled(BY_SOURCE, name) if name else None
+            figures.append((key, signal, part.total / part.count))
         if ties := [group.is_tied for group in self.groups.values() if group.is_tied is not None]:
             figures.append(("tied_ratio", "tied", sum(ties) / len(ties)))
         if (tokens := self.tokens).count:
@@ -222,9 +242,8 @@ class Parquet(Struct):
         if file.metadata.num_rows > MOST_ROWS or stated_bytes > MOST_UNPACKED_BYTES:
             yield _TOO_LARGE
             return
-        columns = [key for key in (keys.step, keys.text, keys.prompt, keys.total, keys.tokens, *keys.components) if key]
         unpacked_bytes = 0
-        for rows in file.iter_batches(_ROWS_AT_ONCE, columns=list(dict.fromkeys(columns)), use_threads=False):
+        for rows in file.iter_batches(_ROWS_AT_ONCE, columns=keys.all(), use_threads=False):
             unpacked_bytes += rows.nbytes  # a text that repeats is stored, and stated, only once
             if unpacked_bytes > MOST_UNPACKED_BYTES:
                 yield _TOO_LARGE

@@ -12,15 +12,30 @@ from msgspec import Struct
 from rollwatch.daemon.text import clean_text
 from rollwatch.processors import limits
 from rollwatch.processors.key_mapping.layout import as_number, as_step, layout_of
+from rollwatch.processors.masking import mask
 
 # In each list the first key present wins, whatever its case.
 _TEXTS = ("completion", "output", "response", "generation", "model_output", "completions", "outputs", "responses")
 _PROMPTS = ("uid", "group_id", "prompt_id", "prompt", "input", "question", "problem", "query")
 _TOTALS = ("score", "total_reward", "reward_total", "reward", "rewards", "scores")
 _TOKENS = ("completion_tokens", "response_tokens", "output_tokens", "completion_ids", "response_ids")
+_SOURCES = (
+    "data_source",
+    "datasource",
+    "env",
+    "env_name",
+    "environment",
+    "task_name",
+    "domain",
+    "dataset",
+    "source",
+    "task",
+)
+_ERRORS = ("error", "has_error", "exception", "timed_out")
 _OF_A_WHOLE_STEP = ("loss", "grad_norm", "learning_rate", "lr", "reward_std")
 _NAMES_A_REWARD = re.compile(r"(?<![a-z])(?:rewards?|score|acc|accuracy)(?![a-z])", re.IGNORECASE)
 _NO_COMPONENT = re.compile(r"mean|avg|std|min|max|penalty|overlong|time|weight", re.IGNORECASE)
+_WORDS_OF_A_PROMPT = 3  # a column called `task` may hold the prompt itself
 _TRLS_LAST_COLUMN = "advantage"
 
 
@@ -31,6 +46,12 @@ class SampleKeys(Struct, frozen=True):
     total: str | None
     components: tuple[str, ...]
     tokens: str | None
+    source: str | None
+    error: str | None
+
+    def all(self) -> list[str]:
+        named = self.step, self.text, self.prompt, self.total, self.tokens, self.source, self.error, *self.components
+        return list(dict.fromkeys(filter(None, named)))
 
 
 class Sample(Struct, frozen=True):
@@ -41,6 +62,8 @@ class Sample(Struct, frozen=True):
     components: dict[str, float]
     is_summed: bool  # the reward is our sum of the components, without the trainer's weights
     tokens: float | None
+    source: str | None
+    has_failed: bool | None  # None if the dump does not say
 
 
 @lru_cache(maxsize=16)
@@ -60,7 +83,9 @@ def sample_keys(keys: tuple[str, ...]) -> SampleKeys | None:
     components = tuple(key for key in components if key.lower() not in _TOTALS)[: limits.LABELS]
     if total is None and not components:
         return None
-    return SampleKeys(step, text, first_of(_PROMPTS), total, components, first_of(_TOKENS))
+    return SampleKeys(
+        step, text, first_of(_PROMPTS), total, components, first_of(_TOKENS), first_of(_SOURCES), first_of(_ERRORS)
+    )
 
 
 def samples_in(row: Mapping[str, Any], keys: SampleKeys) -> Iterator[Sample]:
@@ -69,7 +94,7 @@ def samples_in(row: Mapping[str, Any], keys: SampleKeys) -> Iterator[Sample]:
         return
     texts, totals = row.get(keys.text), row.get(keys.total or "")
     if isinstance(texts, list) and isinstance(totals, list) and len(texts) == len(totals):
-        wanted = (keys.text, keys.total, keys.prompt, keys.tokens, *keys.components)
+        wanted = keys.all()
         listed = {key: value for key in wanted if isinstance(value := row.get(key or ""), list)}
         listed = {key: value for key, value in listed.items() if len(value) == len(texts)}
         group = None if keys.prompt in listed else _group_of(row, keys)
@@ -97,7 +122,13 @@ def _sample(step: int, row: Mapping[str, Any], keys: SampleKeys, group: int | No
         total = sum(components.values()) if components else None
     tokens = row.get(keys.tokens or "")
     count = float(len(tokens)) if isinstance(tokens, list) else _finite(tokens)
-    return Sample(step, _text_of(row.get(keys.text)), group, _finite(total), components, is_summed, count)
+    source = row.get(keys.source or "")
+    is_a_name = (
+        isinstance(source, str) and 0 < len(source) <= limits.LABEL_CHARS and source.count(" ") < _WORDS_OF_A_PROMPT
+    )
+    failed = bool(row.get(keys.error)) if keys.error else None
+    text, name = _text_of(row.get(keys.text)), mask(_label(source)) if is_a_name else None
+    return Sample(step, text, group, _finite(total), components, is_summed, count, name, failed)
 
 
 def _group_of(row: Mapping[str, Any], keys: SampleKeys) -> int | None:
