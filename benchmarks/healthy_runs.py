@@ -1,13 +1,15 @@
-"""Simulates healthy GRPO, SFT and DPO runs, and counts the alerts that they wrongly raise.
+"""Simulates healthy runs, and counts the alerts that they wrongly raise.
 
 python -m benchmarks.healthy_runs [--runs 1000] [--steps 1000] [--seed 0]
 
-Of every ten runs, six are GRPO, two SFT and two DPO. Three in ten log only every fifth, tenth or twentieth step, and
-one in twenty is ten times as long.
+Of every ten runs, four are plain GRPO, two multi-task, two agentic, one SFT and one DPO. Three in ten log only every
+fifth, tenth or twentieth step, and one in twenty is ten times as long.
 """
 
 import argparse
+import math
 import sys
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -24,7 +26,7 @@ from rollwatch.daemon.sources.framing import Reading
 from rollwatch.processors.assembly.writers import StreamInfo
 from rollwatch.processors.incidents.verdict import AlertView
 
-MOST_CRITICAL_SHARE = 0.003
+MOST_CRITICAL_SHARE, MOST_WARNED_SHARE = 0.003, 0.025
 BATCHES = (4, 8, 16, 32, 64, 128, 256, 512)
 REWARD_KINDS = ("binary", "sparse", "signed", "dense", "penalty", "formatted")
 
@@ -82,6 +84,64 @@ def grpo(random: Generator, steps: int) -> Columns:
     }
 
 
+def multi_task(random: Generator, steps: int) -> Columns:
+    """Up to twenty sources, some so small that most batches lack them. NaN stands for a key that is absent."""
+    count, prompts, group = int(random.choice([2, 5, 10, 20])), int(random.choice([16, 64, 256])), 8
+    picked = random.multinomial(prompts, random.dirichlet(np.full(count, 0.6)), steps)
+    columns, paid = dict[str, NDArray[np.float64]](), np.zeros(steps)
+    for source, size in enumerate(picked.T):
+        start = random.uniform(-2.5, 1.5)
+        skill = start + random.uniform(-0.2, 3) * _learning_curve(random, steps)
+        chance = _sigmoid(skill + random.normal(0, 1.5, steps) / np.sqrt(np.maximum(size, 1)))
+        right, samples = random.binomial(size * group, chance), np.where(size, size * group, np.nan)
+        paid += right
+        mixed = random.binomial(size, 1 - chance**group - (1 - chance) ** group)
+        errors = random.binomial(size * group, random.uniform(0, 0.04))
+        questions = int(random.choice([30, 200, 1000]))
+        score = random.binomial(questions, _sigmoid(skill)) / questions
+        columns |= {
+            f"env/task{source}/reward/total": right / samples,
+            f"env/task{source}/by_group/frac_mixed": mixed * group / samples,
+            f"env/task{source}/error_rate": errors / samples,
+            f"val-core/task{source}/acc/mean@1": np.where(np.arange(1, steps + 1) % 20, np.nan, score),
+        }
+    return {"env/all/reward/total": paid / (prompts * group), "loss": random.normal(0, 0.03, steps), **columns}
+
+
+def agentic(random: Generator, steps: int) -> Columns:
+    """An asynchronous agent, with the usual few errors, short outages, saves, and episodes that lengthen."""
+    learned, rollouts = _learning_curve(random, steps), int(random.choice([32, 128, 1024]))
+    columns = grpo(random, steps)
+    growth = columns["completions/mean_length"] / columns["completions/mean_length"][:10].mean()
+    hiccups = np.convolve(random.random(steps) < 0.003, np.ones(2), "same")  # each lasts two steps
+
+    def lost(most: float) -> NDArray[np.float64]:
+        chance = random.uniform(0, most) * random.lognormal(0, 0.5, steps) + 0.5 * hiccups
+        return random.binomial(rollouts, np.minimum(chance, 1)).astype(float)
+
+    generation = random.uniform(5, 300) * growth * random.lognormal(0, random.uniform(0.05, 0.3), steps)
+    update, saving = 20 * growth * random.lognormal(0, 0.05, steps), np.where(np.arange(steps) % 50, 0.0, 200.0)
+    drift = (1 + random.uniform(0, 2) * learned) * random.lognormal(0, 0.3, steps)
+    return columns | {
+        "response/aborted_ratio": lost(0.06) / rollouts,
+        "generate/num_timeout_trajectories": lost(0.04),
+        "tools/call_frequency": (1.5 + random.uniform(0, 4) * learned) * random.lognormal(0, 0.1, steps),
+        "tools/failure_frequency": lost(0.25) * (1 - 0.7 * learned) / rollouts,
+        "rollout_corr/kl": random.uniform(2e-4, 2e-3) * drift,
+        "sampling/sampling_logp_difference/mean": random.uniform(0.008, 0.02) * drift,
+        "async/staleness_mean": random.uniform(0.5, 4) * np.minimum(np.arange(steps) / 4, 1) * drift**0.3,
+        "rollout/moe/max_vio/avg": random.uniform(0.3, 4) * drift**0.4,
+        "learning_rate": 1e-6 * np.minimum(np.arange(steps) / 10, 1 - np.arange(steps) / steps),
+        "timing_s/gen": generation,
+        "timing_s/update_actor": update,
+        "timing_s/step": generation + update + saving,
+    }
+
+
+def _sigmoid(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    return 1 / (1 + np.exp(-values))
+
+
 def sft(random: Generator, steps: int) -> Columns:
     """The loss falls to a floor, and a little more with each epoch. Some batches are much harder than others."""
     start, epochs = random.uniform(0.5, 8), int(random.integers(1, 5))
@@ -115,7 +175,7 @@ def _learning_curve(random: Generator, steps: int) -> NDArray[np.float64]:
     return 1 - np.exp(-np.arange(steps) / (steps * random.uniform(0.05, 1.5)))
 
 
-TRAINERS: tuple[Callable[[Generator, int], Columns], ...] = (grpo, grpo, grpo, sft, dpo)
+TRAINERS: tuple[Callable[[Generator, int], Columns], ...] = (*[grpo] * 4, *[multi_task, agentic] * 2, sft, dpo)
 
 
 def healthy_log(seed: int, steps: int) -> Iterator[str]:
@@ -125,10 +185,12 @@ def healthy_log(seed: int, steps: int) -> Iterator[str]:
     records = steps * (10 if random.random() < 0.05 else 1) // every
     columns = TRAINERS[seed % len(TRAINERS)](random, records * every)
     evaluations = columns.pop("eval_loss", None)
-    means = np.column_stack([column.reshape(records, every).mean(axis=1) for column in columns.values()])
+    with warnings.catch_warnings(action="ignore"):  # a source may be absent from all of a record's steps
+        means = np.column_stack([np.nanmean(column.reshape(records, every), axis=1) for column in columns.values()])
     for record, row in enumerate(means.tolist(), 1):
         step = record * every
-        yield str(dict(zip(columns, row, strict=True)) | {"step": step})
+        present = {key: value for key, value in zip(columns, row, strict=True) if not math.isnan(value)}
+        yield str(present | {"step": step})
         if evaluations is not None and step % 100 == 0:
             yield str({"eval_loss": float(evaluations[step - 1]), "step": step})
 
@@ -138,7 +200,7 @@ def alerts_of(seed: int, steps: int) -> list[AlertView]:
     pipeline = Pipeline(PipelineState("healthy", ["simulated"], [StreamInfo()]), Config(), keeps_history=False)
     pipeline.feed([Read(0, Ingest(IngestState()).take(Reading("".join(line + "\n" for line in lines).encode())))])
     snapshot = pipeline.snapshot()
-    assert snapshot.train_records + snapshot.validation_records == len(lines)
+    assert snapshot.train_records == sum("'loss'" in line for line in lines)
     return snapshot.alerts
 
 
@@ -157,7 +219,7 @@ def main() -> int:
                 worst[first.severity] += 1
                 print(f"seed {seed}: {first.severity} {first.rule}: {first.message}")
     print(f"{args.runs} healthy runs: {worst['critical']} critical, {worst['warning']} warned")
-    return int(worst["critical"] > MOST_CRITICAL_SHARE * args.runs)
+    return int(worst["critical"] > MOST_CRITICAL_SHARE * args.runs or worst["warning"] > MOST_WARNED_SHARE * args.runs)
 
 
 if __name__ == "__main__":

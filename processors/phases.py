@@ -19,7 +19,7 @@ def phase_shares(signals: SignalSet, last: int) -> dict[str, float]:
 
 
 def phase_that_grew(signals: SignalSet, onset_step: int, records: int) -> tuple[str, float, float] | None:
-    """Return the phase that has gained the most seconds since a step, with its time before and in the latest records."""
+    """Return the phase that has gained the most seconds since a step, with its time before that and now."""
     grown = []
     for phase, series in signals.labelled("phase_seconds", "phase").items():
         before = series.values[: bisect_left(series.steps, onset_step)][:records] or [series.opening]

@@ -4,6 +4,7 @@ import math
 from array import array
 from collections.abc import Iterator
 from itertools import islice
+from typing import Any
 
 from msgspec import Struct
 
@@ -47,7 +48,7 @@ class RecentKeys(Struct):
     def _packed(self, fields: Fields) -> bytes:
         if (keys := list(fields)) != self.keys and len(self.keys) < _MOST_KEYS:
             self.keys = list(dict.fromkeys([*self.keys, *keys]))[:_MOST_KEYS]
-        values = list(fields.values() if keys == self.keys else map(fields.get, self.keys))
+        values: list[Any] = list(fields.values() if keys == self.keys else map(fields.get, self.keys))
         try:
             return array("f", values).tobytes()
         except (TypeError, OverflowError):

@@ -51,7 +51,10 @@ _COMPONENT = Label(
 )
 _SPREAD_OF_A_COMPONENT = Label("component", re.compile(r"rewards(?:/(.+)/|_(.+)_)std"))
 _MODE = Label("mode", is_in_path=True)
-_NO_PHASE = r"(?!.*(?:min|max|p\d\d|ratio|per_\w+)$|(?:step|total|step_total|total_step|elapsed|wall|iter\w*|epoch|eta)(?:_time|$| \())"
+_NO_PHASE = (
+    r"(?!.*(?:min|max|mean|p\d\d|ratio|per_\w+)$"
+    r"|(?:step|total|step_total|total_step|elapsed|wall|iter\w*|epoch|eta)(?:_time|$| \())"
+)
 _PHASE = Label(
     "phase",
     re.compile(
@@ -100,9 +103,10 @@ _TABLE = (
     Signal("sampler_gap", "mean difference between the sampler's and the trainer's token probabilities",
            ("training/rollout_probs_diff_mean",)),
     Signal("importance_ratio", "mean importance ratio between the trainer and the sampler",
-           ("sampling/importance_sampling_ratio/mean", "rollout_corr/rollout_is_mean", "rollout_correction/is_weight_mean",
-           "tis", "sampling_importance_ratio", "policy/loss_metrics/is_ratio_mean",
-           "ppo_actor/update/behave_imp_weight/avg", "ppo_actor/update/behave_imp_weight")),
+           ("sampling/importance_sampling_ratio/mean", "rollout_corr/rollout_is_mean",
+           "rollout_correction/is_weight_mean", "tis", "sampling_importance_ratio",
+           "policy/loss_metrics/is_ratio_mean", "ppo_actor/update/behave_imp_weight/avg",
+           "ppo_actor/update/behave_imp_weight")),
     Signal("sampler_logp_gap", "mean difference between the sampler's and the trainer's log-probabilities",
            is_detail=True),
     Signal("sampler_kl", "KL divergence between the sampler and the trainer", is_detail=True),
@@ -139,13 +143,14 @@ _TABLE = (
            ("timing_s/step", "step_time", "perf/step_s", "perf/time_per_step", "time/total", "perf/step_time",
            "timing/step", "timing/step_total", "time/step_total", "time/step"), scale=COST),
     Signal("phase_seconds", "time that one phase of a step takes", labels=(_PHASE,), is_detail=True),
-    Signal("validation", "validation score; higher is better", scale=SCORE, labels=(BY_SOURCE,), stage="validation"),
+    Signal("validation", "validation score; higher is better", scale=SCORE, labels=(BY_SOURCE,),
+           stage="validation"),
     Signal("validation_loss", "validation loss", scale=Scale(higher_is_better=False), stage="validation"),
     Signal("validation_missing", "share of validation rollouts that came back without a reward or a trace",
            stage="validation"),
     Signal("all_tied", "whether every reward of the batch is the same", stage="inner"),
-    Signal("reward_zero", "share of samples that were paid nothing", labels=(Label("component", is_in_path=True), BY_SOURCE),
-           stage="inner"),
+    Signal("reward_zero", "share of samples that were paid nothing",
+           labels=(Label("component", is_in_path=True), BY_SOURCE), stage="inner"),
     Signal("batch_reward", "mean reward of one call to a role log's reward function", stage="inner"),
     Signal("invalid_payloads", "share of payloads that could not be parsed", stage="inner"),
     Signal("invalid_actions", "share of actions that were not allowed", stage="inner"),

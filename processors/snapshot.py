@@ -19,6 +19,7 @@ from rollwatch.processors.incidents.verdict import (
 )
 from rollwatch.processors.learning import Learning, judge_learning
 from rollwatch.processors.lifecycle import Crash, State
+from rollwatch.processors.phases import phase_shares
 from rollwatch.processors.signals import SIGNALS, VALIDATION_SIGNALS
 from rollwatch.processors.state import RunState
 from rollwatch.processors.statistics.series import Series
@@ -28,9 +29,12 @@ from rollwatch.processors.windows import (
     GenerationWindow,
     OptimisationWindow,
     RewardWindow,
+    SourceWindow,
+    failed_shares,
     generation_window,
     optimisation_window,
     reward_window,
+    source_windows,
 )
 
 SPARK_POINTS = 24
@@ -128,6 +132,9 @@ class RunSnapshot(Struct, frozen=True, omit_defaults=True):
     skipped: dict[str, int]
     sources: list[str] = []
     suggestions: list[Suggestion] = []
+    data_sources: dict[str, SourceWindow] = {}
+    failed_ratios: dict[str, float] = {}
+    phases: dict[str, float] = {}  # each one's share of the time
     crash: Crash | None = None
     figures: list[Figure] = []
     values: dict[str, float] = {}  # of the keys in `metrics.keys`
@@ -179,6 +186,9 @@ def take_snapshot(state: RunState, origin: Origin, sizes: WindowSizes, *, is_bri
         totals=_totals(state),
         alerts=[view_alert(alert) for alert in state.alert_log.alerts],
         incidents=incidents,
+        data_sources=source_windows(signals, sizes.rewards),
+        failed_ratios=failed_shares(signals, sizes.rewards),
+        phases=phase_shares(signals, sizes.optimisation),
         crash=life.crash(),
         figures=figures_of(state),
         checkpoints=life.saves.available(),

@@ -98,3 +98,26 @@ class OptimisationWindow(Struct, frozen=True):
 
 def optimisation_window(signals: SignalSet, last: int) -> OptimisationWindow:
     return OptimisationWindow(*(signals.mean(name, last) for name in OptimisationWindow.__struct_fields__))
+
+
+class SourceWindow(Struct, frozen=True):
+    """One data source or environment, over the latest records that had it."""
+
+    reward: float | None
+    zero_ratio: float | None  # of samples
+    failed_ratio: float | None
+    validation: float | None  # the latest score
+
+
+def source_windows(signals: SignalSet, last: int) -> dict[str, SourceWindow]:
+    figures = [
+        {source: series.mean(records) for source, series in signals.labelled(signal, "source").items()}
+        for signal, records in (("reward", last), ("reward_zero", last), ("failed", last), ("validation", 1))
+    ]
+    return {name: SourceWindow(*(one.get(name) for one in figures)) for name in sorted(set[str]().union(*figures))}
+
+
+def failed_shares(signals: SignalSet, last: int) -> dict[str, float]:
+    """Return the share of rollouts or tool calls that are lost, by the key that counts them."""
+    shares = {key: series.mean(last) for key, series in signals.labelled("failed", "key").items()}
+    return shares | ({} if (tools := signals.mean("tool_failures", last)) is None else {"tool_failures": tools})

@@ -118,7 +118,7 @@ def _uses_in(layout: Layout, meanings: Meanings) -> Iterator[tuple[str, Use]]:
     if layout.step_key:
         yield layout.step_key, Use("step", why("step", layout.step_key))
     derived = {one.signal for one in layout.derived}
-    for name, key in layout.training:
+    for name, key in layout.training + layout.details:
         if name not in derived:
             yield key, Use(name, why(name, key, "a guess from its words" if name in layout.guessed else "a known key"))
     for one in (*layout.derived, *layout.missing_in_validation):

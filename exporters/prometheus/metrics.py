@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 from typing import Any, Generic, TypeVar, get_args
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
@@ -13,6 +14,7 @@ from rollwatch.processors.incidents.verdict import IncidentView
 from rollwatch.processors.snapshot import HEALTH_ORDER, RunSnapshot
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+MOST_LABELS = 20  # of one run, in each metric whose labels come from its log
 _ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", '"': r"\""})
 Subject = TypeVar("Subject")
 Reading = float | None | dict[Any, Any]  # one value, or values by their labels
@@ -53,6 +55,10 @@ def _losses(run: RunSnapshot) -> Reading:
 
 def _last(signal: str) -> Callable[[RunSnapshot], Reading]:
     return lambda run: run.signals[signal].last if signal in run.signals else None
+
+
+def _by_source(figure: str) -> Callable[[RunSnapshot], Reading]:
+    return lambda run: {name: getattr(one, figure) for name, one in islice(run.data_sources.items(), MOST_LABELS)}
 
 
 def _latest_jobs(daemon: DaemonView) -> dict[tuple[str, str], JobView]:
@@ -112,6 +118,18 @@ RUN_METRICS: tuple[Metric[RunSnapshot], ...] = (
            lambda r: r.windows.rewards.zero_record_ratios),
     Metric("reward_missing_ratio", ("component",), "Share of records, or of rollouts, that have no reward.",
            lambda r: r.windows.rewards.missing_ratios),
+    Metric("source_reward_mean", ("source",), "Mean reward of each data source.", _by_source("reward")),
+    Metric("source_reward_zero_ratio", ("source",), "Share of a source's samples paid exactly 0.",
+           _by_source("zero_ratio")),
+    Metric("source_failed_ratio", ("source",), "Share of a source's rollouts that fail.", _by_source("failed_ratio")),
+    Metric("source_validation_score", ("source",), "The latest validation score of each source.",
+           _by_source("validation")),
+    Metric("sources_left_out", (), "Data sources past the limit on series.",
+           lambda r: max(len(r.data_sources) - MOST_LABELS, 0) if r.data_sources else None),
+    Metric("failed_ratio", ("key",), "Share of rollouts or tool calls that are lost, by the key that counts them.",
+           lambda r: dict(islice(r.failed_ratios.items(), MOST_LABELS))),
+    Metric("phase_ratio", ("phase",), "Share of a step's time that each phase takes.",
+           lambda r: dict(islice(r.phases.items(), MOST_LABELS))),
     Metric("tied_groups_ratio", (), "Share of groups whose rewards are all equal.",
            lambda r: r.windows.rewards.tied_groups_ratio),
     Metric("tied_groups_lower_bound_ratio", (), "Share of records with every group tied, where groups are not counted.",

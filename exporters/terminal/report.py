@@ -1,7 +1,7 @@
 """`rollwatch report` for a terminal: the verdict first, then the sections that the log supports."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, islice, starmap
 
 from rich.console import RenderableType
 from rich.padding import Padding
@@ -13,7 +13,8 @@ from rollwatch.exporters.terminal.trimode import trimode_sections
 from rollwatch.processors.lifecycle import Crash
 from rollwatch.processors.signals import COMPONENT_PREFIX
 from rollwatch.processors.snapshot import Detail, RunSnapshot, spark
-from rollwatch.processors.wording import counted, listed
+from rollwatch.processors.windows import SourceWindow
+from rollwatch.processors.wording import counted, listed, percent
 
 _SIGNAL_ORDER = (
     *("reward", COMPONENT_PREFIX, "batch_reward", "tied", "all_tied", "reward_missing", "trace_missing"),
@@ -29,7 +30,9 @@ _SIGNAL_ORDER = (
     ),
     *("loss", "grad_norm", "entropy", "kl", "sampler_gap", "importance_ratio", "validation", "validation_loss"),
     *("preference_margin", "preference_accuracy", "value_loss", "distillation_loss", "tool_calls"),
+    *("accuracy", "tool_failures", "sampler_logp_gap", "sampler_kl", "staleness", "expert_load", "balance_loss"),
 )
+_PHASES_SHOWN = 6
 _INCIDENTS_SHOWN = 10
 _CRASH_LINES_SHOWN = 8
 _SAMPLE_STEPS_SHOWN = 6
@@ -82,6 +85,8 @@ def _sections(run: RunSnapshot) -> Iterator[RenderableType]:
         yield Text(note, "dim")
     if run.train_records and run.not_logged:
         yield Text(f"Not logged: {', '.join(run.not_logged)}.", "dim")
+    if run.data_sources:
+        yield _data_sources(run)
     if run.detail.trimode:
         yield from trimode_sections(run.detail.trimode, run.totals)
     if rows := run.detail.comparisons:
@@ -125,6 +130,8 @@ def _facts(run: RunSnapshot) -> RenderableType:
         "State": f"{card.state}, at step {card.step}" + (f", attempt {run.attempts}" if run.attempts > 1 else ""),
         "Learning": card.learning,
         "Records": records + (f", {batches:,} reward batches" if (batches := run.totals.get("reward_batches")) else ""),
+        "Time": ", ".join(f"{phase} {percent(share)}" for phase, share in islice(run.phases.items(), _PHASES_SHOWN)),
+        "Lost": ", ".join(f"{key} {percent(share)}" for key, share in run.failed_ratios.items() if share),
         "Time range": run.time_range and " → ".join(run.time_range),
         "Checkpoint": run.resume_from and (run.resume_from.path or f"step {run.resume_from.step}"),
         "Skipped": ", ".join(f"{count:,} {reason}" for reason, count in run.skipped.items()),
@@ -154,6 +161,15 @@ def _signals(run: RunSnapshot, detail: Detail) -> RenderableType:
     for column in made.columns[1:]:
         column.no_wrap = True
     return made
+
+
+def _data_sources(run: RunSnapshot) -> RenderableType:
+    def row(name: str, one: SourceWindow) -> list[str]:
+        zero, failed = ("-" if share is None else percent(share) for share in (one.zero_ratio, one.failed_ratio))
+        return [name, figure(one.reward), zero, failed, figure(one.validation)]
+
+    rows = starmap(row, run.data_sources.items())
+    return table("Data sources, lately", ("source", "reward", "paid 0", "failed", "validation"), rows, [0])
 
 
 def _samples(detail: Detail) -> RenderableType:

@@ -6,13 +6,12 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import accumulate
 from operator import le
-from statistics import fmean
+from statistics import fmean, pstdev
 
 from rollwatch.processors.key_mapping.patterns import counter_in, word_set, words_in
 from rollwatch.processors.state import RunState
 from rollwatch.processors.statistics.series import Series
 from rollwatch.processors.statistics.streaks import FEW
-from rollwatch.processors.statistics.trend import robust_noise
 from rollwatch.processors.wording import counted, listed, number
 
 _EARLY_RECORDS = 2  # a cause may show this long before its effect
@@ -28,8 +27,9 @@ _KEY_CHARS = 80
 _OF_THE_REWARD = word_set("reward score advantage return accuracy correct pass epoch")
 # A grader also fails, or runs out of time, on the junk that a broken policy writes. These words are no model's doing.
 _OF_INFRASTRUCTURE = re.compile(
-    r"(?:code|status|http|error)\W{0,3}(?:40[13]|429|5\d\d)\b|rate.?limit|too many (?:requests|tokens)|quota|connect"
-    r"|unavailable|sandbox|container|docker|server|out of memory|(?:request|read|agent|api|computation).?time[d ]{0,2}out",
+    r"(?:code|status|http|error)\W{0,3}(?:40[13]|429|5\d\d)\b|rate.?limit|too many (?:requests|tokens)|quota"
+    r"|connect|unavailable|sandbox|container|docker|server|out of memory"
+    r"|(?:request|read|agent|api|computation).?time[d ]{0,2}out",
     re.IGNORECASE,
 )
 INFRASTRUCTURE = "This is the infrastructure, and not the policy."
@@ -89,7 +89,7 @@ def _movers(run: RunState, onset_step: int) -> list[str]:
         if split < _FEWEST_BEFORE or split == len(steps) or is_a_schedule or _restates_the_reward(key):
             continue
         before, after, count = fmean(values[:split]), fmean(values[split:]), len(values) - split
-        error = robust_noise(values[:split]) * math.sqrt(1 / split + 1 / count)
+        error = pstdev(values[:split]) * math.sqrt(1 / split + 1 / count)  # a key that was drifting is no news
         moved = abs(after - before)
         if moved > _MOVED_SIGMAS * error and moved > _MOVED_SHARE * max(abs(before), abs(after)):
             began = _where_it_moved(values, before, after)

@@ -1,4 +1,4 @@
-"""Finds, by their words, the keys that lie beneath the total: failing rollouts and tools, the sampler, and the experts."""
+"""Finds, by their words, the keys beneath the total: failing rollouts and tools, the sampler, and the experts."""
 
 import re
 from collections.abc import Iterable

@@ -99,7 +99,7 @@ def _by_source(
     of_training: dict[str, str], totals: dict[str, str]
 ) -> tuple[dict[str, str], tuple[Derivation, ...], set[str]]:
     """Read each source's keys as a row of their own. Return its series, those that follow, and all such keys."""
-    series, derived, taken = {}, list[Derivation](), set[str]()
+    series, derived, taken = dict[str, str](), list[Derivation](), set[str]()
     parts = {key for name, key in totals.items() if name.startswith(COMPONENT_PREFIX)}
     for source, row in rows_by_source(
         dict.fromkeys(short for short, key in of_training.items() if key not in parts)

@@ -49,7 +49,7 @@ class Rule(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     relapse_records: ClassVar[int] = 100  # firing again this soon reopens the incident
     outlasts_run: ClassVar[bool] = False
     concerns_weights: ClassVar[bool] = True  # so a checkpoint from after its onset is not one to go back to
-    # An alert then quotes an error line that began to repeat at its onset. With `all`, it names the keys that moved too.
+    # An alert then quotes an error line that began to repeat at its onset. With `all`, it also names keys that moved.
     seeks_cause: ClassVar[Literal["lines", "all"] | None] = None
 
     enabled: bool = True

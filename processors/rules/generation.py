@@ -50,6 +50,7 @@ _LEARNING_THE_FORMAT, _NEVER_LEARNING_IT = 4, 10  # times `batches`
 _MIXED_SHARE = 0.8  # a route that always took more than this has not taken over
 _ROUTING_CHANCE = 1e-3  # routing is logged only every few steps
 _EOS_ALONE_TOKENS = 1.5
+_MANY_FAILED = 0.1
 _SPARSE_STEPS = 5  # a record that is the mean of so many steps holds many prompts
 _TRUNCATION_SIGMAS = 8.0  # a share of a few samples has long tails
 _NO_TOOL_LEVELS = (2, 1, 0)  # with no tool, verl counts two turns, others one turn, and TRL no calls
@@ -184,6 +185,8 @@ class ToolUseCollapse(Rule, frozen=True):
         calls = run.signals.get("tool_calls")
         if calls is None or (usual := best_of(calls)) is None:
             return None
+        if any(one.mean(FEW) > _MANY_FAILED for one in run.signals.labelled("failed", "key").values()):
+            return None  # a rollout that fails makes no calls
         none = next((level for level in _NO_TOOL_LEVELS if level <= calls.low()), 0)
         if usual - none < _FEWEST_TOOL_CALLS or not (
             change := watch(calls, none + self.share * (usual - none), firing)

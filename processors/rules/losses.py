@@ -157,6 +157,7 @@ class ValueDivergence(Rule, frozen=True):
 
 _LUCK_SIGMAS = 4.0  # the best of many noisy evaluations is a lucky one
 _NEGLIGIBLE_RISE = 0.01
+_BEGUN_SHARE = 0.25  # of the whole fall
 
 
 def regression_of(run: RunState, series: Series, evaluations: int, margin: float, firing: Alert | None) -> str | None:
@@ -183,9 +184,11 @@ def regression_of(run: RunState, series: Series, evaluations: int, margin: float
 
 
 def _finding(text: str, series: Series, best: float) -> Finding:
-    """The fault lies somewhere after the best evaluation, and shows at the next."""
+    """The fault lies somewhere after the best evaluation, and shows at the first that is clearly worse."""
     place = series.values.index(best)
-    onset = series.steps[min(place + 1, len(series.steps) - 1)]
+    fall = abs(series.values[-1] - best)
+    worse = trailing(series, lambda value: abs(value - best) > _BEGUN_SHARE * fall)
+    onset = series.steps[min(max(place + 1, len(series.steps) - worse), len(series.steps) - 1)]
     return Finding("warning", text, onset, replaces_text=True, last_good_step=series.steps[place])
 
 

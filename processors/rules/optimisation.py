@@ -51,8 +51,9 @@ _HUGE_LOSS = 10.0  # a policy loss is of order 1 at most
 _MOST_TOKEN_ENTROPY = 13.0  # of a uniform choice among 400,000 tokens
 _ROUNDS_TO_ZERO, _DECIMALS_PRINTED = 5e-5, 4
 _PATIENCE_WITH_ROUNDING = 4  # times `records`
+_SCHEDULE_TAIL, _LONGEST_TAIL_RECORDS = 0.05, 100
 _STEADY_GAP = 2.0
-_NO_KL_YET = 1e-3  # any KL is many times this
+_NO_KL_YET = 0.01  # any KL is many times this
 _NO_GRADIENT = 0.01  # what is left when every group is tied
 _SMOOTH_FACTOR = 2.0  # a KL that grows smoothly stays within this of its recent median
 _MILD_ENTROPY = 1.0  # a run that explores more as it learns levels off under this
@@ -326,7 +327,9 @@ class LearningRateZero(Rule, frozen=True):
         streak = trailing(rate, lambda value: value == 0)
         if firing:
             return Finding(firing.severity, firing.text, firing.onset_step)
-        if streak < self.records or streak >= limits.WINDOW_VALUES:
+        # A schedule's last steps round to 0, and a long run has more of them.
+        tail = min(_SCHEDULE_TAIL * (rate.count - streak), _LONGEST_TAIL_RECORDS)
+        if not max(self.records, tail) <= streak < limits.WINDOW_VALUES:
             return None
         was_printed_small = any(0 < value < _ROUNDS_TO_ZERO for value in rate.values)
         is_still = kl is not None and kl.count >= streak and len(set(kl.values[-streak:])) == 1

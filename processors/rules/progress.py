@@ -25,7 +25,7 @@ _WANDER_AFTER_A_GAIN = 0.5
 _SIDE_EVIDENCE_SHARE = 0.3  # a fall that only backs up another rule can be smaller, and less sure
 _SIDE_EVIDENCE_SIGMAS = 4.0
 _RECORDS_COMPARED = 10
-_SMALL_BATCH_PATIENCE, _ONCE_SEEN_PATIENCE = 3, 2
+_SMALL_BATCH_PATIENCE, _ONCE_SEEN_PATIENCE = 2, 2
 
 
 def gain_of(series: Series) -> float:

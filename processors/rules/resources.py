@@ -8,6 +8,7 @@ from typing import ClassVar
 from rollwatch.processors.incidents.alerts import Alert, Finding
 from rollwatch.processors.phases import phase_that_grew
 from rollwatch.processors.rules.base import ALWAYS_CALM, Band, Factor, Rule, below
+from rollwatch.processors.rules.progress import is_supervised
 from rollwatch.processors.state import RunState
 from rollwatch.processors.statistics.change import best_of, keeps_worsening, watch
 from rollwatch.processors.statistics.levels import upper_line
@@ -127,7 +128,7 @@ class SlowdownAtOnce(Slowdown, frozen=True):
             return None
         if firing and firing.baseline is not None:
             is_slow = median(seconds.values[-FEW:]) > upper_line(_JUMP * firing.baseline, firing, firing.baseline)
-            return Finding("warning", firing.text, firing.onset_step) if is_slow else None
+            return Finding(firing.severity, firing.text, firing.onset_step) if is_slow else None
         now, earlier = min(seconds.values[-_JUMP_RECORDS:]), seconds.values[:-_JUMP_RECORDS][-2 * KNOWN_PAST :]
         if len(earlier) < KNOWN_PAST or now < _JUMP * max(best, usual := median(earlier), self.least):
             return None
@@ -135,7 +136,8 @@ class SlowdownAtOnce(Slowdown, frozen=True):
         if now < _JUMP * usual * max(_growth(run, name, onset) for name in _WORK):
             return None
         text = f"Steps take {number(seconds.mean(_JUMP_RECORDS))} s, where they took {number(usual)} s"
-        return Finding("warning", text + self.detail(run, onset), onset, usual)
+        may_be_longer_answers = run.signals.get("length") is None and not is_supervised(run)
+        return Finding("info" if may_be_longer_answers else "warning", text + self.detail(run, onset), onset, usual)
 
 
 def _growth(run: RunState, name: str, step: int) -> float:

@@ -230,18 +230,16 @@ _RESUME_RECORDS = range(3, 13)  # later than this, a low level is no longer the 
 
 
 def _may_be_a_tooth(series: Series, change: Change) -> bool:
-    """Data in a fixed order gives a sawtooth: the run has come back from such a dip, or is too young to have done so."""
-    depth, onset = change.before - change.after, bisect_left(series.steps, change.onset_step)
-    past, lasted = series.values[:onset], len(series.values) - onset
-    floor = change.after + _SAME_DEPTH * depth
-    if series.count * series.steps_per_record() < 2 * KNOWN_PAST:
-        return bool(past) and past[0] <= floor and min(series.values[onset:]) >= past[0] - _SAME_DEPTH * depth
-    spells = [list(values) for _, values in groupby(past, key=lambda value: value < change.before - depth / 2)]
-    is_like_it = (
-        len(one) >= FEW and lasted <= _LONGER_DIP * len(one) and fmean(sorted(one)[:FEW]) <= floor
-        for one in spells[1:-1]
-    )
-    return any(is_like_it)
+    """Whether this may be the sawtooth that data in a fixed order gives: the run has come back from such a dip."""
+    depth = change.before - change.after
+    middle, floor = change.before - depth / 2, change.after + _SAME_DEPTH * depth
+    lasted = trailing(series, lambda value: value < middle)
+    past = series.values[: len(series.values) - lasted]
+    if series.count < 2 * KNOWN_PAST and past == sorted(past):  # it is too young to have done so
+        return bool(past) and past[0] <= floor and depth < _SAME_DEPTH * abs(change.before)
+    dips = [list(values) for is_low, values in groupby(past, key=lambda value: value < middle) if is_low]
+    alike = (one for one in dips[past[0] < middle :] if len(one) >= max(FEW, lasted / _LONGER_DIP)) if past else ()
+    return any(fmean(sorted(one)[:FEW]) <= floor for one in alike)
 
 
 class RewardCollapse(Rule, frozen=True):
@@ -386,7 +384,7 @@ class RewardOnTheFloor(RewardCollapse, frozen=True):
         error = math.sqrt(pooled * (1 - pooled) * (1 / len(earlier) + 1 / len(latest)))
         if usual > _OFF_THE_FLOOR or now - usual <= _FLOOR_SIGMAS * error:
             return None
-        text = f"Reward has sunk from {number(fmean(earlier))} to its floor of {number(floor)}, in {percent(now)} of records"
+        text = f"Reward has sunk from {number(fmean(earlier))} to its floor, {number(floor)}"
         shortfalls = list(accumulate((fmean(earlier) + floor) / 2 - value for value in reversed(reward.values)))
         return Finding("warning", text, reward.step_of(shortfalls.index(max(shortfalls)) + 1), subject="reward")
 

@@ -29,7 +29,7 @@ def complaint_in(whole: str, line: str) -> Complaint | None:
     if (prefix_chars := len(whole) - len(line)) and _LEVEL.search(whole, 0, prefix_chars):
         is_one = _FAILURE.search(line, 0, _SEARCHED_CHARS) or _DISCARDING.search(line, 0, _SEARCHED_CHARS)
     else:
-        is_one = _BEGINS_A_COMPLAINT.match(line) or (prefix_chars and _DISCARDING.search(line, 0, _SEARCHED_CHARS))
+        is_one = _BEGINS_A_COMPLAINT.match(line) or _DISCARDING.search(line, 0, _SEARCHED_CHARS * bool(prefix_chars))
     if not is_one:
         return None
     repeated, own = _RAYS_COUNT.search(line[-_SEARCHED_CHARS:]), _OWN_COUNT.match(line)

@@ -54,7 +54,7 @@ class EndMarker(Struct):
 _MAY_MATTER = re.compile(r"step|iter|\bit\b|update|round|batch|rollout|ep|\d ?/ ?\d|rew|loss|val|test|奖励|损失")
 _LONGEST_HEADING = 60
 _BRANCH = re.compile(r"[╰├└]─+ ([\w./@:-]{1,100}+) *+\|(.+)")
-# NeMo-RL gives these in sentences. It says that it masks before it says how many, which it leaves out if there are none.
+# NeMo-RL gives these in sentences. It says that it masks, and then how many sequences, unless there are none.
 _COUNTS = re.compile(
     r"responses for batch of size (?P<generated_sequences>\d{1,9})"
     r"|(?:^Masked (?=\d{1,9} sequences)|sequence-level logprob error masking)(?P<masked_sequences>\d{0,9})"
@@ -71,7 +71,8 @@ class Loop(Struct):
     postfix: Postfix = field(default_factory=Postfix)
     end_marker: EndMarker = field(default_factory=EndMarker)
     lists_samples: bool = False
-    early: Fields = {}  # a mean reward that was printed before its step's line
+    reward_comes_first: bool | None = None  # as the first line with a loss has shown
+    early: Fields = {}  # a mean reward on a line of its own, which the line of its step and its loss may follow
 
     def hear(self, said: Sequence[Item]) -> list[Item]:
         """Take what another format said of a line. Returns what must come before that."""
@@ -153,7 +154,14 @@ class Loop(Struct):
         return []
 
     def _counted(self, reading: Reading, counter: Counter, speaker: Speaker, size_bytes: int) -> list[Item]:
-        block = self.block
+        block, early, self.early = self.block, self.early, {}
+        is_told_already = block.is_open and (block.ends_at_a_gap or block.counter.axis == counter.axis)
+        has_only_a_loss = self._layout(reading.fields).defining == ("loss",)
+        if has_only_a_loss and self.reward_comes_first is None:
+            self.reward_comes_first = bool(early)
+        if early and has_only_a_loss and self.reward_comes_first and not is_told_already:
+            block.fields = {key: value for key, value in block.fields.items() if key not in early}
+            reading = replace(reading, fields=reading.fields | early)
         has_signals = any(map(guess, reading.fields)) or bool(self._layout(reading.fields).training)
         if block.encloses(counter, has_signals=has_signals) and not reading.is_evaluation:
             inner = replace(counter, outer=block.counter.value) if counter.outer is None else counter
@@ -172,9 +180,6 @@ class Loop(Struct):
         block.ends_at_a_gap, block.is_evaluation = has_signals, reading.is_evaluation
         if reading.has_decimals or len(reading.fields) > 1:
             self._add(reading.fields, size_bytes)
-        if self.early and self._layout(reading.fields).defining == ("loss",):
-            self._add(self.early, 0)
-        self.early = {}
         return items + self._flush()
 
     def _uncounted(self, reading: Reading, size_bytes: int) -> list[Item]:
@@ -182,9 +187,9 @@ class Loop(Struct):
             items = self._flush()
             self._add(_as_evaluation(reading.fields), size_bytes)
             return items + self._flush()
-        if self._is_a_steps_only_reward(reading):
-            self.early = reading.fields
-            return []
+        keys = dict(self._layout(reading.fields).training)
+        is_a_mean_reward = "reward" in keys and "mean" in words_in(keys["reward"])
+        self.early = reading.fields if is_a_mean_reward and len(keys) == 1 else {}
         if self.block.is_open and self.block.ends_at_a_gap:
             said = {key for name, key in self._layout(reading.fields).training if name in self.block.signals}
             self._add({key: value for key, value in reading.fields.items() if key not in said}, size_bytes)
@@ -195,16 +200,8 @@ class Loop(Struct):
             return []
         # With no other counter on the line, a `[7]` in front is as likely to be the step as a rank.
         found = Found(NO_COUNTER, reading.fields, None, size_bytes, self.meanings)
-        keys = dict(self._layout(reading.fields).training)
-        is_of_a_step = "reward" in keys and len(keys) > 1 and ("loss" in keys or "mean" in words_in(keys["reward"]))
+        is_of_a_step = "reward" in keys and len(keys) > 1 and ("loss" in keys or is_a_mean_reward)
         return self._take(found) if is_of_a_step else []
-
-    def _is_a_steps_only_reward(self, reading: Reading) -> bool:
-        """Whether this is a mean reward on a line of its own, apart from the line that will give the step and its loss."""
-        keys = dict(self._layout(reading.fields).training)
-        is_a_mean_reward = list(keys) == ["reward"] and "mean" in words_in(keys["reward"])
-        block = self.block
-        return is_a_mean_reward and not block.is_open and (block.ends_at_a_gap or block.counter == NO_COUNTER)
 
     def _whole(self, fields: Fields, speaker: Speaker) -> list[Item]:
         """Take a dict, a panel or a row of a table."""

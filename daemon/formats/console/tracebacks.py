@@ -93,7 +93,7 @@ _ANY_CLASS = re.compile(r"[\w<>]++\.[\w.<>]*\w$|[A-Z][a-z]\w{1,40}+$")
 # What these wrap is printed after them.
 _WRAPPER = re.compile(
     r"ray\.exceptions\.(?:RayTaskError|\w{1,30}: The actor died because of an error raised)"
-    r"|[\w.]{0,60}(?:ProcessRaisedException|ExceptionGroup)\b"
+    r"|[\w.]{0,60}(?:ProcessRaisedException|ExceptionGroup)\b|[\w.]{1,60}: Caught \w{1,60} in "
 )
 _GROUP_GUTTER = re.compile(r" *+\|(?: |$)")
 _GROUP_END = re.compile(r" *+\+-{20}")

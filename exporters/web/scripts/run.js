@@ -14,6 +14,7 @@ import { signalsView } from "./signals.js";
 import { dotted, spaced, whole } from "./wording.js";
 
 const RAIL_ENTRIES = 100;
+const PHASES_SHOWN = 6;
 
 export function runPage(overview) {
   const card = overview.cards.find(({ name }) => name === address.run);
@@ -76,6 +77,7 @@ function runView(listed, overview) {
     h("p.facts", null, factsOf(card, page?.run)),
     !incidentSaysIt && h("p.verdict", null, card.verdict),
     card.learning && h("p.learning", null, card.learning),
+    page?.run.phases && h("p.soft.phases", null, `Where a step's time goes: ${sharesOf(page.run.phases)}.`),
     (!page || loading.error) && waitingView(loading),
     page && [
       isLive && actionsView(page),
@@ -100,6 +102,13 @@ function factsOf(card, run) {
     run?.attempts > 1 && `attempt ${run.attempts}`,
     card.last_event_at && `last output ${ago(card.last_event_at)}`,
   );
+}
+
+function sharesOf(phases) {
+  return Object.entries(phases)
+    .slice(0, PHASES_SHOWN)
+    .map(([phase, share]) => `${phase} ${Math.round(100 * share)}%`)
+    .join(", ");
 }
 
 function logView(run) {
