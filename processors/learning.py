@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from rollwatch.processors.incidents.verdict import lead_order
+from rollwatch.processors.incidents.verdict import lead_order, topic_of
 from rollwatch.processors.rules.progress import fall_that_matters, is_supervised
 from rollwatch.processors.state import RunState
 from rollwatch.processors.statistics.series import Series
@@ -58,7 +58,7 @@ def judge_learning(run: RunState) -> Learning:
 def _onset_told(run: RunState, name: str) -> int | None:
     """Return the onset that an incident gives for this signal's fall, so that a report has only one."""
     standing = (one for one in run.alert_log.alerts if one.ending in (None, "run_ended") and one.severity != "info")
-    its = [one for one in standing if one.attempt == run.life.attempt and one.subject == name and one.onset_step]
+    its = [one for one in standing if one.attempt == run.life.attempt and topic_of(one) == name and one.onset_step]
     return min(its, key=lead_order).onset_step if its else None
 
 

@@ -10,6 +10,7 @@ from rollwatch.processors.incidents.alerts import SEVERITY_RANK, Alert, Ending, 
 from rollwatch.processors.incidents.resume import checkpoint_for, spares_weights
 from rollwatch.processors.key_mapping.reward import reward_choice, unseen_reward
 from rollwatch.processors.rules import RULES_BY_KEY, RULES_BY_NAME
+from rollwatch.processors.signals import parse_name
 from rollwatch.processors.state import RunState
 from rollwatch.processors.wording import counted
 
@@ -83,7 +84,7 @@ def view_incident(state: RunState, incident: Incident) -> IncidentView:
     lead, *others = sorted(_current(members), key=lead_order)
     past = [alert.rule for alert in sorted(members, key=lead_order)]
     # Two rules may tell of one signal's fall, each with an onset of its own.
-    subjects = {alert.subject or alert.key: alert for alert in reversed([lead, *others])}.values()
+    subjects = {topic_of(alert): alert for alert in reversed([lead, *others])}.values()
     consequences = {one.rule: one for one in reversed(others) if one.rule != lead.rule and one in subjects}
     began = min(members, key=lambda alert: (alert.attempt, alert.onset_step is None, alert.onset_step or 0))
     parts = [_sentence(lead), *(_sentence(alert) for alert in [*reversed(consequences.values())][:_CONSEQUENCES_SHOWN])]
@@ -111,6 +112,11 @@ def view_incident(state: RunState, incident: Incident) -> IncidentView:
         ending=incident.ending,
         ended_at=max((alert.ended_at or 0 for alert in members), default=0) or None if incident.ending else None,
     )
+
+
+def topic_of(alert: Alert) -> str:
+    """Return the signal that an alert is about, whichever of its components or sources showed the fault."""
+    return parse_name(alert.subject).signal.name if alert.subject else alert.key
 
 
 def where_to_resume(checkpoint: Checkpoint) -> str:

@@ -13,6 +13,7 @@ _BEFORE_A_SOURCE = re.compile(
 _NO_NAME = (NEUTRAL | OTHERWISE | word_set("smoothed samples components chosen rejected normalized")).union(
     *(sense.allows for sense in SENSES)
 )
+_VERLS_SCORE = re.compile(r"val-core/(.+)/[^/]+/mean@\d+")
 _MOST_PARTS = 8
 _PARTING = re.compile(r"([/_])")
 
@@ -44,6 +45,9 @@ def validation_sources(scores: list[str], keys: Collection[str]) -> dict[str, st
     """Return each test set's name and key, given the keys whose mean is the validation score."""
     if len(scores) == 1:
         return {source: row[scores[0]] for source, row in rows_by_source(keys).items() if scores[0] in row}
+    named = {found[1]: key for key in scores if (found := _VERLS_SCORE.fullmatch(key))}
+    if len(named) == len(scores):
+        return named
     parted = [_PARTING.split(key) if "/" not in key else re.split("(/)", key) for key in scores]
     shared_start, shared_end = _count_shared(parted), _count_shared([parts[::-1] for parts in parted])
     names = ("".join(parts[shared_start : len(parts) - shared_end]) for parts in parted)

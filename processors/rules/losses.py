@@ -160,7 +160,7 @@ _NEGLIGIBLE_RISE = 0.01
 _BEGUN_SHARE = 0.25  # of the whole fall
 
 
-def regression_of(run: RunState, series: Series, evaluations: int, margin: float, firing: Alert | None) -> str | None:
+def _regression(run: RunState, series: Series, evaluations: int, margin: float, firing: Alert | None) -> str | None:
     """Says how the latest `evaluations` are all worse than the best by `margin`, if noise cannot explain it."""
     assert series.trend is not None
     scale = series.trend.scale
@@ -210,7 +210,7 @@ class ValidationRegression(Rule, frozen=True):
             return None
         best = max(score.values)
         margin = self.fall * max(abs(best), best - score.low())
-        if (how := regression_of(run, score, self.evaluations, margin, firing)) is None:
+        if (how := _regression(run, score, self.evaluations, margin, firing)) is None:
             return None
         reward, best_step = run.signals.get("reward"), score.steps[score.values.index(best)]
         if reward is None or reward_trend(run) != "rose":
@@ -239,7 +239,7 @@ class Overfitting(Rule, frozen=True):
             return None
         best = min(loss.values)
         margin = max(self.rise * best, _NEGLIGIBLE_RISE)
-        if (how := regression_of(run, loss, self.evaluations, margin, firing)) is None:
+        if (how := _regression(run, loss, self.evaluations, margin, firing)) is None:
             return None
         training = run.signals["loss"]
         has_fitted = training.mean(KNOWN_PAST) < start_of(training)

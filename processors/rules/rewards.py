@@ -77,9 +77,10 @@ def _is_material(run: RunState, component: Series) -> bool:
 
 
 def _is_zero_sum(run: RunState) -> bool:
-    """Whether single rewards differ, so that a mean of 0 comes from wins and losses that cancel."""
+    """Whether single rewards differ, so that a mean of 0 comes from wins and losses that have always cancelled."""
     spread, best, tied = (run.signals.mean(name, FEW) for name in ("reward_std", "reward_max", "tied"))
-    return bool(spread or best or (tied is not None and tied < _MOSTLY_TIED))
+    differ = spread or best or (tied is not None and tied < _MOSTLY_TIED)
+    return bool(differ) and run.signals["reward"].high() <= _SMALL_FALL * (spread or best or 1.0)
 
 
 class RewardMissing(Rule, frozen=True):
@@ -170,7 +171,7 @@ class RewardZero(Rule, frozen=True):
             return None  # a penalty that has gone is good news, and `ComponentNeverPaid` has the other case
         if not is_total and (best_of(series) or 0) <= 0:
             return None
-        if is_total and _is_zero_sum(run):
+        if name == "reward" and _is_zero_sum(run):
             return None
         streak = Streak.of(series, lambda value: value == 0)
         if streak.is_unlikely() or (firing and firing.subject == name and high > 0):

@@ -22,7 +22,8 @@ _CLEAR_RISE = 2.0  # times the usual share
 _ALWAYS_HIGH = 2.0  # times `share`; a run that was never lower may have been set up that way
 _ALWAYS_HIGH_RECORDS = 20
 _IMPROVING = 0.8  # of the first share, under which the policy is learning to avoid the failure
-_GRAVE_SHARE, _GRAVE_SHARE_OF_A_SOURCE = 0.5, 0.9
+_GRAVE_SHARE, _NEARLY_ALL = 0.5, 0.9
+_OUTAGE_RECORDS = 8  # a service that restarts is back sooner
 _SURGE_RECORDS = 5
 _USUAL_RECORDS = 15
 _PERCENT = 100.0
@@ -105,7 +106,8 @@ class RolloutsFailing(Rule, frozen=True):
                 now, usual, onset = found
                 is_of_a_source = name.startswith("failed{source")
                 what = f"in source {label} fail" if is_of_a_source else f"{_fate_in(label)}, by {label}"
-                is_grave = usual is not None and now >= (_GRAVE_SHARE_OF_A_SOURCE if is_of_a_source else _GRAVE_SHARE)
+                has_lasted = onset <= series.step_of(_OUTAGE_RECORDS) and not is_of_a_source
+                is_grave = usual is not None and now >= (_GRAVE_SHARE if has_lasted else _NEARLY_ALL)
                 text = f"{percent(now)} of rollouts {what}{_usually(usual)}"
                 return Finding("critical" if is_grave else "warning", text, onset, usual, name, replaces_text=True)
         for name, key, series in signals.each("failed_count", "key"):
@@ -165,7 +167,7 @@ class ToolFailures(Rule, frozen=True):
         if series is None or not (found := _high_share(_as_shares(series), self.share, firing, CHANCE)):
             return None
         now, usual, onset = found
-        is_grave = usual is not None and now >= _GRAVE_SHARE_OF_A_SOURCE
+        is_grave = usual is not None and now >= _NEARLY_ALL
         text = f"{percent(now)} of tool calls fail{_usually(usual)}"
         return Finding("critical" if is_grave else "warning", text, onset, usual, "tool_failures", replaces_text=True)
 

@@ -12,14 +12,16 @@ from msgspec.structs import replace
 
 from rollwatch.processors.incidents.alerts import SEVERITY_RANK, Alert, Finding
 from rollwatch.processors.rules.base import ALWAYS_CALM, Band, above, away_from_zero, below
-from rollwatch.processors.rules.losses import ValidationRegression, regression_of
+from rollwatch.processors.rules.losses import ValidationRegression
 from rollwatch.processors.rules.progress import fall_that_matters
 from rollwatch.processors.rules.rewards import RewardCollapse, RewardZero
 from rollwatch.processors.rules.ties import NoSignal
 from rollwatch.processors.state import RunState
 from rollwatch.processors.statistics.change import SIGMAS, find_change, follow_change
+from rollwatch.processors.statistics.levels import upper_line
 from rollwatch.processors.statistics.series import Series
 from rollwatch.processors.statistics.streaks import CHANCE, FEW, KNOWN_PAST, Streak, trailing
+from rollwatch.processors.statistics.trend import robust_noise
 from rollwatch.processors.wording import listed, number
 
 _EXTRA_SIGMAS = 1.0  # a source has few samples a step, so its noise has long tails
@@ -28,6 +30,7 @@ _SOLVED = 0.9  # of the best reward of any source
 _SOURCE_FALL = 4.0  # times the total's `fall`, since one test set is small
 _DEAD_EVALUATIONS = 2
 _SCORE_WORTH_LOSING = 0.1
+_LEAST_NOISE = 0.05  # of its best; a few evaluations can agree by chance
 
 _Judge = Callable[[str, Series, Alert | None], Finding | None]
 
@@ -49,6 +52,10 @@ def _worst(run: RunState, signal: str, firing: Alert | None, judge: _Judge) -> F
 
 def _count(run: RunState, signal: str) -> int:
     return len(run.signals.each(signal, "source"))
+
+
+def _sigmas(run: RunState, signal: str) -> float:
+    return math.sqrt(SIGMAS**2 + 2 * math.log(max(_count(run, signal), 1))) + _EXTRA_SIGMAS
 
 
 class SourceZero(RewardZero, frozen=True):
@@ -94,7 +101,7 @@ class SourceCollapse(RewardCollapse, frozen=True):
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
         if not firing and "reward_collapse" in run.alert_log.firing():
             return None
-        sigmas = math.sqrt(SIGMAS**2 + 2 * math.log(max(_count(run, "reward"), 1))) + _EXTRA_SIGMAS
+        sigmas = _sigmas(run, "reward")
 
         def judge(source: str, series: Series, firing: Alert | None) -> Finding | None:
             if series.trend is None or (best := series.trend.best) is None or series.count < 2 * KNOWN_PAST:
@@ -159,18 +166,24 @@ class SourceValidation(ValidationRegression, frozen=True):
             if zeros >= _DEAD_EVALUATIONS and len(earlier) >= FEW and min(earlier) >= _SCORE_WORTH_LOSING:
                 text = f"Validation on source {source} is stuck at 0 (it was {number(fmean(earlier[-FEW:]))})"
                 return Finding("warning", text, score.step_of(zeros), replaces_text=True)
-            if score.count <= 2 * self.evaluations:
-                return None
-            margin = max(_SOURCE_FALL * self.fall * abs(max(score.values)), 2 * _SCORE_WORTH_LOSING)
-            how = regression_of(run, score, self.evaluations, margin, firing)
-            onset = score.step_of(trailing(score, lambda value: value < max(score.values) - margin / 2) or 1)
-            return (
-                Finding("warning", f"Validation on source {source} fell {how}", onset, replaces_text=True)
-                if how
-                else None
-            )
+            return self._fall(source, score, firing, _sigmas(run, "validation"))
 
         return _worst(run, "validation", firing, judge)
+
+    def _fall(self, source: str, score: Series, firing: Alert | None, sigmas: float) -> Finding | None:
+        """One small test set is noisy, so means of several evaluations are compared, and never its best one."""
+        span, earlier = self.evaluations, score.values[: -self.evaluations]
+        if len(earlier) < span:
+            return None
+        best = max(fmean(earlier[start : start + span]) for start in range(len(earlier) - span + 1))
+        fall = best - max(score.values[-span:])
+        margin = max(_SOURCE_FALL * self.fall * abs(best), _SCORE_WORTH_LOSING)
+        error = max(robust_noise(score.values), _LEAST_NOISE * abs(best)) * math.sqrt(2 / span)
+        if fall < upper_line(margin, firing) or not (firing or best - score.mean(span) > sigmas * error):
+            return None
+        text = f"Validation on source {source} fell from {number(best)} to {number(score.mean(span))}"
+        onset = score.step_of(trailing(score, lambda value: value < best - margin / 2))
+        return Finding("warning", text, onset, replaces_text=True)
 
 
 RULES = (SourceZero, SourceCollapse, SourceNoSignal, SourceValidation)

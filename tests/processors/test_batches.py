@@ -78,10 +78,10 @@ def test_every_signal_that_a_rule_reads_is_in_the_table():
 
 
 def test_a_labelled_series_is_named_and_found_again(monkeypatch):
-    phase, stage = Label("phase"), Label("stage")
+    phase, stage = Label("mode", is_in_path=True), Label("stage")
     monkeypatch.setitem(SIGNALS, "seconds", seconds := Signal("seconds", "", labels=(phase, stage)))
     names = [seconds.labelled(phase, "a/b"), seconds.labelled(stage, "x=}")]
     assert [(one.family, one.label, one.value) for one in map(parse_name, names)] == [
-        ("seconds", "phase", "a/b"),
+        ("seconds", "mode", "a/b"),
         ("seconds{stage}", "stage", "x=}"),
     ]

@@ -73,9 +73,7 @@ def test_a_fatal_error_names_the_kind_the_rank_and_the_line():
     )
     run = judged(trl(1, 5) + "".join(f"[rank3]: {line}\n" for line in oom.splitlines()))
     assert (run.state, run.health) == ("crashed", "critical")
-    assert run.verdict.startswith(
-        "The run died of CUDA out of memory on rank 3 at rewards.py:12: torch.OutOfMemoryError"
-    )
+    assert run.verdict.startswith("The run ran out of GPU memory on rank 3 at rewards.py:12: torch.OutOfMemoryError")
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ FAILURES = {
     "None from the start": (trl(1, 9, reward=None), "reward_missing", "critical", 3),
     "rollouts lost": ("".join(rollouts(n, 128 if n < 30 else 60) for n in range(1, 40)), "reward_missing", "critical", 31),
     "stopped paying": (then(accuracy=0.0), "reward_zero", "critical", 45),
-    "never paid": (trl(1, 45, accuracy=0.0, format=0.0), "reward_zero", "critical", 16),
+    "never paid": (trl(1, 45, accuracy=0.0, format=0.0, reward_std=0.0, tied=ABSENT), "reward_zero", "critical", 16),
     "component never paid": (trl(1, 90, format=0.0), "reward_zero", "warning", 30),
     "hidden by another": (then(accuracy=0.1, format=0.9), "reward_collapse", "critical", 43),
     "negative": (trl(1, 40, reward=lambda n: -2 + n % 3 / 10) + trl(41, 50, reward=-7.0), "reward_collapse", "critical", 43),

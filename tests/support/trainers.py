@@ -61,7 +61,7 @@ LAYOUTS = {
 
 ⏱️  Timing:
   • reward_calculation: 0.06s (0.1%)""",
-        {"length": 512.25, "loss": -0.0042},
+        {"length": 512.25, "loss": -0.0042, "sampler_kl": 0.0006, "phase_seconds{phase=reward_calculation}": 0.06},
     ),
     "Tinker": (
         """tinker_cookbook.utils.ml_log:279 [INFO]
@@ -73,7 +73,7 @@ LAYOUTS = {
 │ env/all/reward/total │ <R> │
 │ optim/kl_sample_train_v1 │ 0.001000 │
 └──────────────┴──────────┘""",
-        {"tied": 0.25},
+        {"tied": 0.25, "sampler_kl": 0.001},
     ),
     "EasyR1": (
         """(Runner pid=1) Step <N>
@@ -112,7 +112,8 @@ LAYOUTS = {
 ╰─ math | Reward 0.9900 | Turns 1.0
 10:00:00 DEBUG Micro Step 1/4 | Loss 9.0000 | Entropy 9.0000
 10:00:01 SUCCESS Step <N> |    4.0s | Loss 0.0100 | Entropy 0.6000 | Mismatch KL 0.0007 | Grad. Norm 0.2000""",
-        {"truncated": 0.25, "tool_calls": 1, "loss": 0.01, "entropy": 0.6, "grad_norm": 0.2},
+        {"truncated": 0.25, "tool_calls": 1, "loss": 0.01, "entropy": 0.6, "grad_norm": 0.2}
+        | {"failed{key=Error}": 0, "reward{source=math}": 0.99, "sampler_kl": 0.0007},
     ),
     "SkyRL": (
         """2026-05-01 10:00:00.000 | INFO     | skyrl.train.trainer:postprocess:9 - reward/avg_pass_at_8: 0.9, reward/avg_raw_reward: <R>

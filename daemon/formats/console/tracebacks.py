@@ -203,11 +203,10 @@ class Traceback(Struct):
         return Error(kind, reach, shortened(text), None, where, "\n".join(kept))
 
     def _kind_of(self, line: str, name: str) -> ErrorKind:
+        plain: ErrorKind = "engine" if self.in_engine else "exception"
         if self.reach != "main" and name in _QUOTES_THE_MODEL:
-            return "exception"
-        return kind_in(line) or (
-            signal_in(line) if _BY_A_SIGNAL.search(line) else "engine" if self.in_engine else "exception"
-        )
+            return plain
+        return kind_in(line) or (signal_in(line) if _BY_A_SIGNAL.search(line) else plain)
 
     def _is_broken_at_a_space(self, line: str) -> bool:
         return self.on_windows and _NARROWEST_CONSOLE <= len(line) < _MOST_WRAPPED_CHARS and line.endswith(" ")

@@ -7,6 +7,7 @@ from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.formats.console.custom import CustomFormat
 from rollwatch.daemon.sources.framing import Reading
 from rollwatch.processors.events import Record, Validation
+from rollwatch.processors.signals import is_detail
 from tests.support.logs import FINISHED, Watch, events_of, judged, trl, verl
 from tests.support.trainers import SLIME, state_file
 
@@ -66,7 +67,7 @@ def records(text):
 )
 def test_each_trainer_is_read_with_no_flag(text, step, signals):
     (record,) = Watch(text).end().history.rows("records")
-    assert (record.step, record.signals) == (step, signals)
+    assert (record.step, {name: one for name, one in record.signals.items() if not is_detail(name)}) == (step, signals)
 
 
 def test_missing_zero_and_nan_stay_apart():
@@ -88,7 +89,11 @@ def test_a_verl_line_can_be_both_training_and_validation():
     scores = {"val-core/a/acc/mean@1": 0.2, "val-core/b/acc/mean@8": 0.4, "val-aux/a/reward/mean@1": 9}
     _, record, validation = events_of(verl(5, **scores))
     assert (type(record), type(validation)) == (Record, Validation)
-    assert validation.signals == {"validation": pytest.approx(0.3)}
+    assert validation.signals == {
+        "validation": pytest.approx(0.3),
+        "validation{source=a}": 0.2,
+        "validation{source=b}": 0.4,
+    }
 
 
 def test_a_step_written_twice_or_by_two_ranks_counts_once():
