@@ -51,7 +51,7 @@ _MIXED_SHARE = 0.8  # a route that always took more than this has not taken over
 _ROUTING_CHANCE = 1e-3  # routing is logged only every few steps
 _EOS_ALONE_TOKENS = 1.5
 _MANY_FAILED = 0.1
-_SPARSE_STEPS = 5  # a record that is the mean of so many steps holds many prompts
+_SPARSE_STEPS = 5  # a record that is the mean of so many steps holds many prompts, and a short run has few of them
 _TRUNCATION_SIGMAS = 8.0  # a share of a few samples has long tails
 _NO_TOOL_LEVELS = (2, 1, 0)  # with no tool, verl counts two turns, others one turn, and TRL no calls
 _FEWEST_TOOL_CALLS = 0.3  # a model that made fewer never relied on its tools
@@ -117,8 +117,9 @@ class EosCollapse(Rule, frozen=True):
         if usual < ORDER_OF_MAGNITUDE * self.tokens:
             return FEW
         is_bare = length.values[-1] <= _EOS_ALONE_TOKENS and length.count > FEW
-        stands_for_many_steps = length.steps_per_record() >= _SPARSE_STEPS
-        return 1 if stands_for_many_steps or (is_bare and has_many_prompts) else _PAIR if is_calm else FEW
+        is_sparse = length.steps_per_record() >= _SPARSE_STEPS and length.count <= KNOWN_PAST
+        is_all_but_bare = length.values[-1] < _ROOM_FOR_AN_ANSWER_TOKENS + 0.5
+        return 1 if (is_sparse and is_all_but_bare) or (is_bare and has_many_prompts) else _PAIR if is_calm else FEW
 
     @staticmethod
     def _short_from_the_start(run: RunState, length: Series) -> Finding | None:

@@ -156,6 +156,7 @@ class ValueDivergence(Rule, frozen=True):
 
 
 _LUCK_SIGMAS = 4.0  # the best of many noisy evaluations is a lucky one
+_EVALUATIONS_A_SIGMA = 20  # and it is the luckier, the more there have been
 _NEGLIGIBLE_RISE = 0.01
 _BEGUN_SHARE = 0.25  # of the whole fall
 
@@ -170,7 +171,7 @@ def _regression(run: RunState, series: Series, evaluations: int, margin: float, 
         return None
     # Evaluations are far enough apart for a trend to pass as noise, so second differences measure it.
     noise = robust_noise([after - before for before, after in pairwise(heights)]) / math.sqrt(3)
-    is_plain = max(heights[-evaluations:]) < best - _LUCK_SIGMAS * noise
+    is_plain = max(heights[-evaluations:]) < best - (_LUCK_SIGMAS + len(heights) / _EVALUATIONS_A_SIGMA) * noise
     if not (firing or is_plain or find_change(series, scale.value(best - margin))):
         return None
     step, streak = (

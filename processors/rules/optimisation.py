@@ -62,8 +62,8 @@ _MILD_ENTROPY = 1.0  # a run that explores more as it learns levels off under th
 class NonFinite(Rule, frozen=True):
     name = "non_finite"
     precedence = 10
-    fires_when = "The gradient or the loss is NaN or infinite more than once, or once just before the run dies."
-    needs = ("grad_norm", "loss")
+    fires_when = "The gradient or a loss is NaN or infinite more than once, or once just before the run dies."
+    needs = ("grad_norm", "loss", "value_loss")
     advice = "Go back to before the onset, and check the precision, the learning rate and the batch at the onset."
     topics = ("record", "life")
     grouping = "cause"
@@ -74,7 +74,11 @@ class NonFinite(Rule, frozen=True):
         return ALWAYS_CALM
 
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
-        for name, title in (("grad_norm", "The gradient norm"), ("loss", "The loss")):
+        for name, title in (
+            ("grad_norm", "The gradient norm"),
+            ("loss", "The loss"),
+            ("value_loss", "The critic's loss"),
+        ):
             series = run.signals.series.get(name)
             if series is None or not series.gaps:
                 continue

@@ -30,6 +30,7 @@ _SOLVED = 0.9  # of the best reward of any source
 _SOURCE_FALL = 4.0  # times the total's `fall`, since one test set is small
 _DEAD_EVALUATIONS = 2
 _SCORE_WORTH_LOSING = 0.1
+_LEAST_FALL = 0.15  # four questions of AIME's thirty can go either way
 _LEAST_NOISE = 0.05  # of its best; a few evaluations can agree by chance
 
 _Judge = Callable[[str, Series, Alert | None], Finding | None]
@@ -177,7 +178,7 @@ class SourceValidation(ValidationRegression, frozen=True):
             return None
         best = max(fmean(earlier[start : start + span]) for start in range(len(earlier) - span + 1))
         fall = best - max(score.values[-span:])
-        margin = max(_SOURCE_FALL * self.fall * abs(best), _SCORE_WORTH_LOSING)
+        margin = max(_SOURCE_FALL * self.fall * abs(best), _LEAST_FALL)
         error = max(robust_noise(score.values), _LEAST_NOISE * abs(best)) * math.sqrt(2 / span)
         if fall < upper_line(margin, firing) or not (firing or best - score.mean(span) > sigmas * error):
             return None

@@ -55,7 +55,7 @@ FAULTS = {
     "sources by a word": (sources("reward_by_task/{}", turns(0.6, 0)), "reward_zero", "Source code"),
     "a source that never pays": (sources("dataset/{}/mean_reward", 0.0), "reward_zero", "Source code has never paid"),
     "a source without advantages": (ROLL | sources("{}/critic/score/mean", noisy(0.3)) | {"code/critic/advantages/max": 0.0, "code/critic/advantages/min": 0.0}, "no_signal", "source code is 0"),
-    "a validation set": ({key: every_tenth(one) for key, one in sources("val-core/org/{}/acc/mean@1", turns(0.6, 0)).items()}, "validation_regression", "source code is stuck at 0"),
+    "a validation set": ({key: every_tenth(one) for key, one in sources("val-core/org/{}/acc/mean@1", turns(0.6, 0)).items()}, "validation_regression", "source org/code is stuck at 0"),
     "OpenRLHF's validation": ({key: every_tenth(one) for key, one in sources("eval_{}_pass1", turns(0.6, 0.2)).items()} | {"eval_math_pass1": every_tenth(ramp(0.3, 0.9))}, "validation_regression", "source code fell"),
     "aborted": ({"response/aborted_ratio": turns(0.01, 0.6)}, "rollouts_failing", "are aborted"),
     "masked": ({"rollout_corr/rollout_rs_seq_masked_fraction": turns(0.02, 0.55)}, "rollouts_failing", "are masked"),
@@ -277,3 +277,13 @@ def test_slimes_critic_is_read():
         f"critic-step {n}: {{'train/critic-value_loss': 0.{n}}}\nstep {n}: {{'train/loss': 0.1}}\n" for n in (1, 2, 3)
     )
     assert judged("".join(lines)).signals["value_loss"].count == 3
+    broken = "".join(
+        f"critic-step {n}: {{'train/critic-value_loss': nan}}\nstep {n}: {{'train/loss': 0.1}}\n" for n in (1, 2)
+    )
+    assert "critic's loss is NaN" in judged(broken).verdict
+
+
+def test_the_turns_of_a_printed_trajectory_are_no_steps():
+    turns = "".join(f"  Step {turn}: reward={turn / 10:.2f}, done=False\n" for turn in range(1, 6))
+    run = judged("".join(f"{turns}Iteration {n} | mean reward: 0.{n}5 | loss: 0.1\n" for n in range(1, 9)))
+    assert (run.train_records, run.attempts, run.signals["reward"].last) == (8, 1, 0.85)

@@ -116,6 +116,10 @@ _MOST_STRAY_WORDS = 3
 _MODEL_TEXT = re.compile(
     r"\b(?:prompt|completion|response|output|answer|text|question|action)\ ?[:=](?!\ *+[-+]?\.?\d)", re.IGNORECASE
 )
+# A printed trajectory numbers its turns as steps.
+_OF_A_TURN = re.compile(
+    r"\b(?:action|obs|observation) ?[:=] ?[^\s\d.-]|\b(?:done|terminated) ?[:=] ?(?:true|false)", re.I
+)
 _QUOTED_TEXT = re.compile(r"""(?<=[=:])\ ?(?:'[^']{0,2000}+'|"[^"]{0,2000}+")""")
 _WORDY_PAIR = re.compile(r"(?<![\w./-])[\w./-]++=(?!nan|inf|tensor|array|np\.)[^\W\d][\w./-]*+", re.IGNORECASE)
 _WORD = re.compile(r"[^\W\d_]{2,}+")
@@ -151,6 +155,8 @@ def read_line(line: str) -> Reading | None:
     head, printed = _split_off_dict(line)
     if len(head) > _LONGEST_LINE:
         return None
+    if _OF_A_TURN.search(head):
+        return OF_ONE_SAMPLE
     head = _without_text(head)
     pairs = list(pairs_in(head))
     if any(_numbers_a_sample(pair, head) for pair in pairs):
