@@ -234,13 +234,17 @@ def _may_be_a_tooth(series: Series, change: Change) -> bool:
     """Whether this may be the sawtooth that data in a fixed order gives: the run has come back from such a dip."""
     depth = change.before - change.after
     middle, floor = change.before - depth / 2, change.after + _SAME_DEPTH * depth
-    lasted = trailing(series, lambda value: value < middle)
+    lasted = trailing(series, lambda value: value < middle) or 1
     past = series.values[: len(series.values) - lasted]
-    if series.count < 2 * KNOWN_PAST and past == sorted(past):  # it is too young to have done so
+    if series.count * series.steps_per_record() < 2 * KNOWN_PAST and past == sorted(
+        past
+    ):  # it is too young to have done so
         return bool(past) and past[0] <= floor and depth < _SAME_DEPTH * abs(change.before)
+    if robust_noise(past) > _SAME_DEPTH * depth:  # then its dips are noise, which the change test has allowed for
+        return False
     dips = [list(values) for is_low, values in groupby(past, key=lambda value: value < middle) if is_low]
     alike = (one for one in dips[past[0] < middle :] if len(one) >= max(FEW, lasted / _LONGER_DIP)) if past else ()
-    return any(fmean(sorted(one)[:FEW]) <= floor for one in alike)
+    return any(fmean(one[:lasted]) <= floor for one in alike)
 
 
 class RewardCollapse(Rule, frozen=True):
