@@ -53,6 +53,7 @@ class SystemdNotifier:
 
 
 _HOUSEKEEPING_SECONDS = 60.0
+_RUNS_A_SECOND = 500  # that are asked whether a routine look at their checkpoints is due
 _FIRST_READ_SECONDS = 0.5  # so that a run with nothing new is not shown as behind
 
 
@@ -110,7 +111,9 @@ class Service:
         await self._parts.registry.until_settled(_FIRST_READ_SECONDS)
         self._parts.is_restored = True
         self._every(lambda: 0.5, self._parts.wandb.poll)
-        self._every(lambda: 0.5, self._parts.checkpoints.look_at_those_due)
+        self._every(
+            lambda: max(0.5, len(self._parts.registry.runs) / _RUNS_A_SECOND), self._parts.checkpoints.look_at_those_due
+        )
         if self._systemd.is_listening:
             self._every(lambda: 1.0, self._tell_status)
         self._every(lambda: 1.0, self._write_dashboard)

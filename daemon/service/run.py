@@ -65,6 +65,7 @@ class WatchedRun:
         self._history = Packer()
         self._reads_since_cache = 0
         self._is_changed = False  # in a way that taking the same reads again would not bring back
+        self._has_ledger_changed = False
         self._use_formats()
 
     @property
@@ -186,7 +187,11 @@ class WatchedRun:
             self._witnessed = self.life.attempt, now
         self.read_error, self._behind_since = error, now if was_caught_up else self._behind_since
         self.is_caught_up = self.is_evicted or not any(map(self._has_more, range(len(self.streams))))
-        self._is_first_pass &= not self.is_caught_up
+        if self._is_first_pass and self.is_caught_up:
+            self._is_first_pass = False
+            self._changed()
+        if self.is_caught_up and not was_caught_up and self._pipeline is not None:
+            self.state.signals.compact()
         if self.is_caught_up and (self.is_backlog or self.stored.inherited) and not is_wandb(self.source):
             self.tick(now)
         self._report()
@@ -332,7 +337,11 @@ class WatchedRun:
             mutes = self._mutes_at_last_news = self._context.mutes_of(self.name, now)
             news = ledger.take_news(self.state, stored.ledger, stored.id, mutes, is_backlog=self.is_backlog, now=now)
             news.orphans = orphans
-            self._changed()
+            if self.alert_log.alerts:
+                self._changed()
+            else:  # the backlogs of a fleet end together, and to cache them all at once would double its memory
+                self._has_ledger_changed = True
+                self._context.store.stage_later(self.key, self._stage)
         for stream in self.streams:
             ends_backlog = stream.stored.is_backlog and news is not None
             if ends_backlog or stream.stored.judged_until < stream.stored.arrived_at:
@@ -540,9 +549,10 @@ class WatchedRun:
         if self._is_changed:
             if pipeline is not None and self.is_caught_up:
                 self.stored.last_snapshot = pack_snapshot(self._own_snapshot())
-            store.put("run", self.key, self.stored)
             store.put_cache("summary", self.key, self._summary)
-        self._is_changed = False
+        if self._is_changed or self._has_ledger_changed:
+            store.put("run", self.key, self.stored)
+        self._is_changed = self._has_ledger_changed = False
 
 
 def _says_more(taken: tuple[list[Item], int]) -> bool:

@@ -73,12 +73,14 @@ class Searches:
 
     async def _scan(self, pattern: str, *, is_first: bool) -> Scan:
         registry, since = self._registry, self._watched_until[os.fsencode(pattern)]
-        marks, sorter = registry.marks(), self._sorters[pattern]
+        began, marks, sorter = time.thread_time(), registry.marks(), self._sorters[pattern]
+        marking_seconds = time.thread_time() - began
 
         def look() -> Scan:
             result = scan(pattern, registry.by_stream, since, marks)
             streams = sorter.sort_out(result.found, registry.config)
-            return replace(result, found=[one for one in streams if one.stream not in registry.by_stream])
+            new = [one for one in streams if one.stream not in registry.by_stream]
+            return replace(result, found=new, cpu_seconds=result.cpu_seconds + marking_seconds)
 
         try:
             result = await registry.context.in_thread(look)

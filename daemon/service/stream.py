@@ -56,6 +56,7 @@ class WatchedStream:
         self._lock = asyncio.Lock()  # for whatever uses the source; two runs may ask for it around a regrouping
         self._fresh: list[list[Item]] = []  # the log's latest reads, until the run takes them
         self._is_dirty = False
+        self._cached_parser = ""  # its digest
 
     @property
     def log(self) -> Log:
@@ -257,7 +258,11 @@ class WatchedStream:
             return
         store, self._is_dirty = self._context.store, False
         store.put("stream", self.key, self.stored)
-        if self._ingest is not None:
+        # Masking is slow, and most lines leave a parser as it was.
+        if self._ingest is not None and (digest := digest_of(self._ingest.state)) != self._cached_parser:
             store.put_cache("parser", self.key, self._ingest.state.masked())
+            self._cached_parser = digest
         if self._finder is not None:
             store.put_cache("facts", self.key, self._finder.state)
+        if self.stored.is_paused:
+            self._finder = None  # it is needed only when the stream says more

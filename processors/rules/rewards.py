@@ -2,8 +2,8 @@
 
 import math
 from bisect import bisect_left
-from itertools import accumulate, groupby
-from statistics import fmean
+from itertools import accumulate, groupby, pairwise
+from statistics import fmean, median
 from typing import ClassVar
 
 from rollwatch.processors.incidents.alerts import Alert, Finding, Severity
@@ -240,8 +240,10 @@ def _may_be_a_tooth(series: Series, change: Change) -> bool:
         past
     ):  # it is too young to have done so
         return bool(past) and past[0] <= floor and depth < _SAME_DEPTH * abs(change.before)
-    if robust_noise(past) > _SAME_DEPTH * depth:  # then its dips are noise, which the change test has allowed for
-        return False
+    if median([abs(after - before) for before, after in pairwise(past)] or [0]) > _SAME_DEPTH * (
+        change.before - min(series.values[-2 * FEW :])
+    ):
+        return False  # its dips are noise, which the change test has allowed for
     dips = [list(values) for is_low, values in groupby(past, key=lambda value: value < middle) if is_low]
     alike = (one for one in dips[past[0] < middle :] if len(one) >= max(FEW, lasted / _LONGER_DIP)) if past else ()
     return any(fmean(one[:lasted]) <= floor for one in alike)
