@@ -51,6 +51,12 @@ def detail_in(key: str) -> str | None:
     return _of_the_sampler(key, words) or _of_lost_rollouts(key, words) or ("accuracy" if is_accuracy else None)
 
 
+def counts_zero_rewards(key: str) -> bool:
+    """Whether a key is the share of samples that were paid nothing, and not that of tied groups."""
+    words = frozenset(words_in(key))
+    return {"zero", "reward", "rate"} <= words and words.isdisjoint(("std", "var", "variance", "advantage", "non"))
+
+
 def _of_tools(words: frozenset[str]) -> str | None:
     if words.isdisjoint(_OF_A_SHARE) or not words.isdisjoint(_NO_LOSS):
         return None

@@ -11,7 +11,7 @@ from rollwatch.processors.assembly.items import Meanings, Row
 from rollwatch.processors.batch import Columns
 from rollwatch.processors.events import Fields, Signals
 from rollwatch.processors.key_mapping import guesses, known
-from rollwatch.processors.key_mapping.details import detail_in, detail_keys
+from rollwatch.processors.key_mapping.details import counts_zero_rewards, detail_in, detail_keys
 from rollwatch.processors.key_mapping.known import Derivation
 from rollwatch.processors.key_mapping.patterns import is_of_validation
 from rollwatch.processors.key_mapping.sources import rows_by_source, validation_sources
@@ -20,7 +20,7 @@ from rollwatch.processors.signals import BY_SOURCE, COMPONENT_PREFIX, SIGNALS, V
 
 _MAKE_A_RECORD = ("loss", "reward", "length", "truncated")
 _GUESSES_THAT_MAKE_A_RECORD = ("loss", "reward")  # a length may be a setting
-_BY_SOURCE = ("reward", "tied", "failed")
+_BY_SOURCE = ("reward", "reward_zero", "tied", "failed")
 _OF_ANY_RUN = ("expert_load", "balance_loss", "sampler_kl", "sampler_logp_gap")
 _LARGEST_STEP = 10**12
 
@@ -112,6 +112,7 @@ def _by_source(
         taken.update(keys.values())
         failed = [key for name, key in detail_keys(keys).items() if name.startswith("failed{")]
         own |= {"failed": min(failed, key=lambda key: "error" not in key.lower())} if failed else {}
+        own |= {"reward_zero": key for key in keys if counts_zero_rewards(key)}
         series |= {SIGNALS[name].labelled(BY_SOURCE, source): keys[own[name]] for name in _BY_SOURCE if name in own}
         ties = [
             one for one in known.possible((*known.DERIVATIONS, known.TIED_IN_A_SOURCE), keys) if one.signal == "tied"

@@ -2,8 +2,8 @@
 
 import math
 from bisect import bisect_left
-from itertools import accumulate, groupby, pairwise
-from statistics import fmean, median
+from itertools import accumulate, groupby
+from statistics import fmean
 from typing import ClassVar
 
 from rollwatch.processors.incidents.alerts import Alert, Finding, Severity
@@ -231,22 +231,18 @@ _RESUME_RECORDS = range(3, 13)  # later than this, a low level is no longer the 
 
 
 def _may_be_a_tooth(series: Series, change: Change) -> bool:
-    """Whether this may be the sawtooth that data in a fixed order gives: the run has come back from such a dip."""
-    depth = change.before - change.after
+    """Whether this may be the sawtooth that data in a fixed order gives: a dip like the last, one period later."""
+    depth, values = change.before - change.after, series.values
     middle, floor = change.before - depth / 2, change.after + _SAME_DEPTH * depth
-    lasted = trailing(series, lambda value: value < middle) or 1
-    past = series.values[: len(series.values) - lasted]
-    if series.count * series.steps_per_record() < 2 * KNOWN_PAST and past == sorted(
-        past
-    ):  # it is too young to have done so
-        return bool(past) and past[0] <= floor and depth < _SAME_DEPTH * abs(change.before)
-    if median([abs(after - before) for before, after in pairwise(past)] or [0]) > _SAME_DEPTH * (
-        change.before - min(series.values[-2 * FEW :])
-    ):
-        return False  # its dips are noise, which the change test has allowed for
-    dips = [list(values) for is_low, values in groupby(past, key=lambda value: value < middle) if is_low]
-    alike = (one for one in dips[past[0] < middle :] if len(one) >= max(FEW, lasted / _LONGER_DIP)) if past else ()
-    return any(fmean(one[:lasted]) <= floor for one in alike)
+    spells = groupby(range(len(values)), key=lambda place: values[place] < middle)
+    *dips, now = [list(places) for is_low, places in spells if is_low] or [[0]]
+    if len(dips) < _PAIR:  # it may be too young to have shown a period
+        climb, is_young = values[: now[0]], series.count * series.steps_per_record() < 2 * KNOWN_PAST
+        is_back_at_the_start = bool(climb) and climb == sorted(climb) and climb[0] <= floor
+        return is_young and is_back_at_the_start and depth < _SAME_DEPTH * abs(change.before)
+    period, last = dips[-1][0] - dips[-2][0], dips[-1]
+    is_on_time = period > FEW and abs(now[0] - last[0] - period) <= _SAME_DEPTH * period
+    return is_on_time and len(now) <= _LONGER_DIP * len(last) and min(values[place] for place in last) <= floor
 
 
 class RewardCollapse(Rule, frozen=True):

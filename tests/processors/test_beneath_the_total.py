@@ -6,6 +6,7 @@ import random
 import pytest
 
 from rollwatch.processors.key_mapping.layout import layout_of
+from rollwatch.processors.windows import SourceWindow
 from tests.support import files
 from tests.support.logs import TRACEBACK, alerts, bar, judged, trl
 
@@ -287,3 +288,8 @@ def test_the_turns_of_a_printed_trajectory_are_no_steps():
     turns = "".join(f"  Step {turn}: reward={turn / 10:.2f}, done=False\n" for turn in range(1, 6))
     run = judged("".join(f"{turns}Iteration {n} | mean reward: 0.{n}5 | loss: 0.1\n" for n in range(1, 9)))
     assert (run.train_records, run.attempts, run.signals["reward"].last) == (8, 1, 0.85)
+
+
+def test_a_sources_figures_come_from_its_keys():
+    run = judged(log({"env/code/reward": 0.25, "env/code/zero_reward_rate": 0.75, "env/code/error_rate": 0.125}))
+    assert run.data_sources == {"code": SourceWindow(0.25, 0.75, 0.125, None)}
