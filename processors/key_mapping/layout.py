@@ -112,7 +112,8 @@ def _by_source(
         taken.update(keys.values())
         failed = [key for name, key in detail_keys(keys).items() if name.startswith("failed{")]
         own |= {"failed": min(failed, key=lambda key: "error" not in key.lower())} if failed else {}
-        own |= {"reward_zero": key for key in keys if counts_zero_rewards(key)}
+        if zero_rate := next(filter(counts_zero_rewards, keys), None):
+            own["reward_zero"] = zero_rate
         series |= {SIGNALS[name].labelled(BY_SOURCE, source): keys[own[name]] for name in _BY_SOURCE if name in own}
         ties = [
             one for one in known.possible((*known.DERIVATIONS, known.TIED_IN_A_SOURCE), keys) if one.signal == "tied"

@@ -72,7 +72,7 @@ def test_an_exception_is_a_crash_with_its_cause_and_a_resume_is_the_same_run(run
     assert done.stderr.count("Traceback") == 1
     run = only_run(tmp_path)
     assert (run["state"], [alert["rule"] for alert in run["alerts"]]) == ("crashed", ["crash"])
-    assert "died of CUDA out of memory at train.py:" in run["alerts"][0]["message"]
+    assert "ran out of GPU memory at train.py:" in run["alerts"][0]["message"]
 
     run_script(TRAINER, "train(21, 40)")
     run = only_run(tmp_path)

@@ -1,5 +1,6 @@
 """Small made-up logs, and what rollwatch makes of them."""
 
+import json
 import random
 
 from msgspec.structs import replace
@@ -193,3 +194,12 @@ def judged(text, config=None):
 def alerts(text, config=None):
     """The first alert of each rule, by name."""
     return {alert.rule: alert for alert in reversed(judged(text, config).alerts)}
+
+
+def multi_task(names, steps=3):
+    """JSON lines with every figure of each source, lost rollouts, and phases."""
+    row = {"reward": 0.5, "response/aborted_ratio": 0.01, "timing_s/step": 10.0, "timing_s/gen": 7.0}
+    for name in names:
+        row |= {f"env/{name}/reward": 0.25, f"env/{name}/zero_reward_rate": 0.75, f"env/{name}/error_rate": 0.125}
+        row[f"val-core/{name}/acc/mean@1"] = 0.5
+    return "".join(json.dumps({"step": step} | row) + "\n" for step in range(1, steps + 1))

@@ -89,10 +89,13 @@ def through(first, last):
     return list(range(first, last + 1))
 
 
+WORDING = "message", "headline", "verdict", "advice"
+
+
 def as_it_was(value, old):
     """Without the fields that have been added since, or the wording of messages."""
     if isinstance(old, dict):
-        return {key: as_it_was(value[key], old[key]) for key in old if key not in ("message", "headline", "verdict")}
+        return {key: as_it_was(value[key], old[key]) for key in old if key not in WORDING}
     return [as_it_was(*pair) for pair in zip(value, old, strict=True)] if isinstance(old, list) else value
 
 
@@ -206,7 +209,11 @@ def test_a_state_file_of_version_2_opens_whole_and_its_queued_stop_is_dropped(tm
         # Its log is whole, so it is judged again, and today's baseline starts a step later.
         collapse = expected["collapsed"]
         collapse["figures"][1]["before"] = collapse["learning"]["before"] = before = 0.995028529426
-        collapse["learning"] |= {"change": -before, "text": collapse["learning"]["text"].replace("0.998", "0.995")}
+        collapse["learning"] |= {
+            "change": -before,
+            "since_step": 31,
+            "text": "Declining: reward fell from 0.995 to 0 since step 31.",
+        }
         assert rounded(as_it_was(daemon.runs(), expected)) == rounded(as_it_was(expected, expected))
         assert {job["name"]: (job["status"], job["output"]) for job in daemon.jobs()} == {
             "slow": ("ok", ""),

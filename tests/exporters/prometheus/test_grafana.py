@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.logs import ABSENT, FINISHED, append, trl, verl
+from tests.support.logs import ABSENT, FINISHED, append, multi_task, trl, verl
 from tests.support.processes import ROLLWATCH, eventually, free_port, http_get, program
 from tests.support.servers import Prometheus, install, rewrite
 
@@ -98,6 +98,7 @@ def daemon_urls(tmp_path, start_daemon):
             (logs / "roles.log").write_text(json.dumps(batch) + "\n")
             (logs / "verl.log").write_text(verl(1) + verl(2, val__reward=0.5))
             (logs / "trl.log").write_text(trl(1, 5, tied=ABSENT) + "{'eval_loss': 0.4, 'epoch': 0.1}\n")
+            (logs / "tasks.log").write_text(multi_task(["math", "code"]))
             daemon = start_daemon(logs, "--config", config)
             daemon.read("trl", 5)
             append(logs / "trl.log", FINISHED)

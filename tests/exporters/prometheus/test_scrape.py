@@ -2,7 +2,7 @@ import re
 
 from rollwatch.daemon.cli.demo import toy_steps
 from tests.support.comparing import golden
-from tests.support.logs import FINISHED, TRACEBACK, append, collapsed, trl, verl
+from tests.support.logs import FINISHED, TRACEBACK, append, collapsed, multi_task, trl, verl
 from tests.support.processes import eventually
 
 
@@ -32,3 +32,14 @@ def test_a_whole_scrape_is_as_it_was(start_daemon, tmp_path):
     eventually(lambda: daemon.metric("rollwatch_alert_firing", rule="crash"))
     scrape = "".join(steady(line) + "\n" for line in daemon.get("/metrics")[1].splitlines() if "rollwatch_" in line)
     assert scrape == golden("scrape.txt", scrape)
+
+
+def test_a_run_has_series_for_twenty_sources_and_counts_the_rest(start_daemon, tmp_path):
+    append(tmp_path / "tasks.log", multi_task([f"set{number}" for number in range(25)]))
+    daemon = start_daemon(tmp_path)
+    daemon.read("tasks", 3)
+    assert (daemon.metric("rollwatch_source_reward_mean"), daemon.metric("rollwatch_sources_left_out")) == (
+        20 * 0.25,
+        5,
+    )
+    assert daemon.metric("rollwatch_phase_ratio", phase="gen") == 0.7

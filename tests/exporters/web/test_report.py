@@ -1,5 +1,7 @@
 """`report --html`, and through it the overview and a run's view."""
 
+import re
+
 import pytest
 
 from tests.exporters.web.reading import (
@@ -14,7 +16,7 @@ from tests.exporters.web.reading import (
 )
 from tests.support.files import json_lines, samples
 from tests.support.histories import named
-from tests.support.logs import FINISHED, TRACEBACK, collapsed, trl
+from tests.support.logs import FINISHED, TRACEBACK, collapsed, multi_task, trl
 from tests.support.processes import rollwatch
 
 
@@ -153,3 +155,13 @@ def test_the_colours_follow_the_system(show, fleet):
 def test_without_scripts_a_report_still_gives_the_verdicts(show):
     run = named(MARKUP, trl(1, 30))
     assert show(run, java_script_enabled=False).locator("li").inner_text() == f"{MARKUP} (ok): {run.run.verdict}"
+
+
+def test_sources_and_phases_are_on_the_page_and_in_the_terminal(visit, tmp_path):
+    (log := tmp_path / "tasks.log").write_text(multi_task(["math", "<b>code"], steps=20))
+    printed = rollwatch("report", log, "--html", report := tmp_path / "out.html").stdout
+    assert "gen 70%" in printed and re.search(r"<b>code +0.25 +75% +12% +0.5", printed)
+    page = visit(report.as_uri(), offline=True)
+    expect(page.locator(".phases")).to_have_text("Where a step's time goes: gen 70%.")
+    for title in "Reward by source", "Validation by source", "Lost rollouts by source":
+        expect(chart(page, title)).to_contain_text("<b>code")
