@@ -6,6 +6,7 @@ maps, so that this keeps working when the structs move on.
 
 import os
 import sqlite3
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -26,7 +27,7 @@ _HOLDS_FRAMES = b"\0\0"
 _FACTS = ("signals", "labels_dropped", "totals", "skipped", "history_rows", "history_keys", "formats", "roles", "phase")
 # The items that could wait in a stream's buffer, with their codes in a stream log and their fields in order.
 _HELD_ITEMS = {
-    "Row": (1, "format fields step rank size_bytes meanings is_certain"),
+    "Row": (1, "format fields step rank size_bytes meanings is_certain may_be_last"),
     "Bar": (2, "text title done total step_seconds"),
     "Wiped": (3, ""),
     "Started": (4, "rank"),
@@ -35,7 +36,7 @@ _HELD_ITEMS = {
     "NextStep": (7, "step"),
     "Reprint": (9, "lines"),
     "Completion": (10, "text step"),
-    "Ended": (11, "when step is_certain"),
+    "Ended": (11, "when is_certain"),
     "Saved": (8, "step path is_whole"),
     "Error": (30, "kind reach text rank where traceback"),
 }
@@ -124,15 +125,16 @@ def _held_items(run: Old) -> dict[int, list[list[Any]]]:
     """Return what each stream had read and the run had not yet taken, as in a backlog of several logs."""
     with suppress(DecodeError):
         streams = msgpack.decode((run["memory"] or {}).get("body", b""))["streams"]
-        return {
-            number: [
-                [_HELD_ITEMS[name][0], *(item.get(one, False) for one in _HELD_ITEMS[name][1].split())]
-                for name, item in stream["held"]
-                if name in _HELD_ITEMS
-            ]
-            for number, stream in enumerate(streams)
-        }
+        return {number: list(_coded(stream["held"])) for number, stream in enumerate(streams)}
     return {}
+
+
+def _coded(held: list[tuple[str, Old]]) -> Iterator[list[Any]]:
+    """verl's rows were each followed by a mark that it might be the last, which is now a field of the row."""
+    for name, item in held:
+        if name in _HELD_ITEMS and item.get("when") != "at_last_step":
+            (code, names), values = _HELD_ITEMS[name], item | {"may_be_last": item.get("format") == "verl"}
+            yield [code, *(values.get(one, False) for one in names.split())]
 
 
 def _ledger(run: Old) -> Old:

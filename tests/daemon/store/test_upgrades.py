@@ -8,8 +8,10 @@ from contextlib import closing
 import pytest
 from msgspec import msgpack
 
+from rollwatch.daemon.store import stream_log
 from rollwatch.daemon.store.database import FILE_NAME, Database
 from rollwatch.daemon.store.migrations import MIGRATIONS
+from rollwatch.processors.assembly.items import Ended, Row, Saved
 from tests.support.comparing import FIXTURES, rounded
 from tests.support.folders import void_caches
 from tests.support.logs import append, collapsed
@@ -224,3 +226,27 @@ def test_a_state_file_of_version_2_opens_whole_and_its_queued_stop_is_dropped(tm
         assert daemon.read("collapsed", 41)["skipped"] == {}
     finally:
         daemon.kill()
+
+
+def test_rows_that_waited_for_their_turn_in_a_backlog_outlive_the_upgrade_and_their_log(tmp_path):
+    with tarfile.open(FIXTURES / "state-v2-with-logs.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    row = {"format": "verl", "fields": {"critic/score/mean": 0.5}, "rank": None, "size_bytes": 9, "meanings": []}
+    held = [
+        ("Row", row | {"step": 7, "is_certain": False}),
+        ("Ended", {"when": "at_last_step", "step": 7, "is_certain": False}),
+        ("Saved", {"step": 7, "path": None}),
+        ("Ended", {"when": "after_training", "step": None, "is_certain": True}),
+    ]
+
+    def hold(_, run):
+        run["memory"]["body"] = msgpack.encode({"streams": [{"held": held}]})
+
+    edit_runs(tmp_path / "state" / FILE_NAME, hold)
+    with closing(Database(tmp_path / "state")) as database:
+        (read,) = database.reads(next(database.documents("stream"))[0], 0, 10**6).values()
+    assert stream_log.unpack(read) == [
+        Row("verl", {"critic/score/mean": 0.5}, 7, size_bytes=9, may_be_last=True),
+        Saved(7),
+        Ended("after_training", is_certain=True),
+    ]
