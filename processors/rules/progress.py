@@ -18,6 +18,7 @@ from rollwatch.processors.statistics.trend import noise, robust_noise
 _SIGNS_OF_RL = ("length", "tied", "kl", "value_loss", "batch_reward", "distillation_loss")
 _CALM_LENGTH = 0.1  # noise, as a share of the length
 _LENGTHS_JUDGED = 40
+_SHARES_OF_TWO_GROUPS = {0.0, 0.5, 1.0}
 _FALLS_OF_A_TREND = 4  # noise falls this often in a row one time in 120
 # Healthy rewards wander with the data, by about this many times the noise of one record.
 _WANDER = 2.0
@@ -90,8 +91,10 @@ def is_supervised(run: RunState) -> bool:
 
 
 def has_small_batches(run: RunState) -> bool:
-    """Logs seldom give the batch size, but it takes many prompts a record to make the mean length calm."""
-    length = run.signals.get("length")
+    """Logs seldom give the batch size, but one or two prompts a record give coarse ties and a noisy length."""
+    length, tied = run.signals.get("length"), run.signals.get("tied")
+    if tied and {0.0, 1.0} <= set(tied.values[:-FEW]) <= _SHARES_OF_TWO_GROUPS:
+        return True
     if length is None or length.trend is None:
         return False
     # The latest three may be the fault, and so may a fall that has led up to them.

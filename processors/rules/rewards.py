@@ -183,7 +183,8 @@ class RewardZero(Rule, frozen=True):
             )
             return Finding("critical" if grave else "warning", text, streak.onset_step, subject=name)
         # With no past to compare, a sparse reward that is yet to be found looks the same for a while.
-        if is_total and streak.is_from_the_start and streak.length >= self.warning_records and not is_distillation(run):
+        wait = patience(run, self.warning_records, streak) if high > 0 else self.warning_records
+        if is_total and streak.is_from_the_start and streak.length >= wait and not is_distillation(run):
             grave = streak.length >= patience(run, self.critical_records, streak)
             text = "Reward is stuck at 0" if high > 0 else "Reward has been 0 in every record"
             return Finding("critical" if grave else "warning", text, streak.onset_step, subject=name)
@@ -340,7 +341,8 @@ class RewardCollapse(Rule, frozen=True):
         )
         series = run.signals[name]
         # A few hard prompts in a row can look like a collapse, so with small batches it must last.
-        may_pass = change.onset_step > series.step_of(KNOWN_PAST) and has_small_batches(run)
+        good_records = sum(value > change.before - fall / 2 for value in series.values[-KNOWN_PAST:])
+        may_pass = (change.onset_step > series.step_of(KNOWN_PAST) or good_records > 1) and has_small_batches(run)
         is_grave = self._is_grave(run, series, fall) and not (is_harmless or may_pass)
         severity: Severity = "critical" if is_grave else "warning"
         return change.finding(severity, text, name)
