@@ -61,7 +61,7 @@ class LossDivergence(Rule, frozen=True):
             line = max(line, self.factor * start_of(loss))  # a few wrongly ranked pairs take a batch back to the start
         if (change := watch(loss, line, firing)) is None:
             return None
-        if "preference_margin" in run.signals.series and not firing and loss.mean(_LASTING_RECORDS + FEW) < line:
+        if "preference_margin" in run.signals.series and not firing and loss.mean(_LASTING_STEPS) < line:
             return None  # and one of them costs without limit, so that a few small batches in a row may be far off
         # A spike that passes is a warning.
         far_past = trailing(loss, lambda value: value > _FAR_PAST * line)

@@ -336,15 +336,14 @@ class RewardCollapse(Rule, frozen=True):
         text = f"{title_of(name)} fell from {number(change.before)} to {number(change.after)}"
         if name != "reward" and (total := run.signals.mean("reward", FEW)) is not None:
             text += f", with the total at {number(total)}"
-        is_harmless = name != "reward" and (
-            run.signals[name].high() < 0 or not harms_the_run(run, name, change.onset_step)
-        )
+        is_harmless = name != "reward" and not harms_the_run(run, name, change.onset_step)
         series = run.signals[name]
         # A few hard prompts in a row can look like a collapse, so with small batches it must last.
         good_records = sum(value > change.before - fall / 2 for value in series.values[-KNOWN_PAST:])
         may_pass = (change.onset_step > series.step_of(KNOWN_PAST) or good_records > 1) and has_small_batches(run)
         is_grave = self._is_grave(run, series, fall) and not (is_harmless or may_pass)
-        severity: Severity = "critical" if is_grave else "warning"
+        is_a_penalty = name != "reward" and series.high() < 0  # if it matters, the total falls too
+        severity: Severity = "info" if is_a_penalty else "critical" if is_grave else "warning"
         return change.finding(severity, text, name)
 
     def _is_grave(self, run: RunState, series: Series, fall: float) -> bool:

@@ -23,7 +23,7 @@ _ALWAYS_HIGH = 2.0  # times `share`; a run that was never lower may have been se
 _ALWAYS_HIGH_RECORDS = 20
 _IMPROVING = 0.8  # of the first share, under which the policy is learning to avoid the failure
 _GRAVE_SHARE, _NEARLY_ALL = 0.5, 0.9
-_OUTAGE_RECORDS = 8  # a service that restarts is back sooner
+_HICCUP_RECORDS, _OUTAGE_RECORDS = 5, 8  # a service that restarts is back within the first
 _SURGE_RECORDS = 5
 _USUAL_RECORDS = 15
 _PERCENT = 100.0
@@ -63,7 +63,8 @@ def _high_share(
     if firing:
         return now, firing.baseline, firing.onset_step or streak.onset_step
     has_risen = bool(earlier) and now >= _CLEAR_RISE * fmean(earlier)
-    if has_risen and (streak.is_unlikely(chance) or (streak.is_from_the_start and streak.length >= KNOWN_PAST)):
+    is_sudden = streak.length > _HICCUP_RECORDS and streak.is_unlikely(chance)
+    if has_risen and (is_sudden or (streak.is_from_the_start and streak.length >= KNOWN_PAST)):
         return now, fmean(earlier), streak.onset_step
     is_lasting = streak.length >= _ALWAYS_HIGH_RECORDS and now >= _IMPROVING * fmean(series.values[:KNOWN_PAST])
     if is_lasting and (has_risen or now >= _ALWAYS_HIGH * line):
@@ -106,7 +107,7 @@ class RolloutsFailing(Rule, frozen=True):
                 now, usual, onset = found
                 is_of_a_source = name.startswith("failed{source")
                 what = f"in source {label} fail" if is_of_a_source else f"{_fate_in(label)}, by {label}"
-                has_lasted = onset <= series.step_of(_OUTAGE_RECORDS) and not is_of_a_source
+                has_lasted = min(_as_shares(series).values[-_OUTAGE_RECORDS:]) >= self.share and not is_of_a_source
                 is_grave = usual is not None and now >= (_GRAVE_SHARE if has_lasted else _NEARLY_ALL)
                 text = f"{percent(now)} of rollouts {what}{_usually(usual)}"
                 return Finding("critical" if is_grave else "warning", text, onset, usual, name, replaces_text=True)
