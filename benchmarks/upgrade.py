@@ -31,6 +31,13 @@ def caught_up(daemon: Daemon, runs: int) -> dict[str, dict[str, Any]]:
     return {run["name"]: run for run in daemon.runs()}
 
 
+def _is_a_new_finding(note: dict[str, Any], before: dict[str, Any]) -> bool:
+    """Whether a notification is graver than any incident that stood before, and of a rule that had not fired."""
+    standing = {one["severity"] for one in before["incidents"] if one["ending"] is None}
+    is_new_rule = all(alert["rule"] != note["rule"] for alert in before["alerts"])
+    return note["status"] == "firing" and is_new_rule and not standing & {note["severity"], "critical"}
+
+
 def main(commit: str, logs: list[Path]) -> int:
     texts = {
         f"run{number}{Path(log.stem).suffix}": gzip.decompress(log.read_bytes()) for number, log in enumerate(logs)
@@ -53,7 +60,11 @@ def main(commit: str, logs: list[Path]) -> int:
             for name, run in caught_up(daemon, len(paths)).items():
                 faults += [f"{name}: {key} changed" for key in _KEPT if run[key] != before[name][key]]
                 faults += [f"{name}: alerts are gone"] * (len(run["alerts"]) < len(before[name]["alerts"]))
-            faults += [f"sent on upgrade: {note['run']} {note['rule']}" for note in receiver.received[sent:]]
+            for note in receiver.received[sent:]:
+                if _is_a_new_finding(note, before[note["run"]]):
+                    print(f"found only now: {note['run']} {note['rule']}")
+                else:
+                    faults.append(f"sent on upgrade: {note['run']} {note['rule']}")
             for path in paths:
                 with path.open("ab") as file:
                     file.write(texts[path.name][halves[path] :] + b"\n")

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from rollwatch.processors.hints import Hints
 from rollwatch.processors.named_secrets import is_named_a_secret, spans_of_named_secrets
 from rollwatch.processors.secret_names import Certainty, certainty_of
 
@@ -29,7 +30,7 @@ _URL_REST = r"""(?P<secret>[^\s"'\\<>)\]]++)"""
 
 # Each pattern is tried only on text that holds one of its hints, which is far quicker than a search.
 _SHAPES = [
-    (tuple(hint.lower() for hint in hints), re.compile(pattern, re.VERBOSE))
+    (tuple(hint.lower() for hint in hints), pattern)
     for hints, pattern in (
         (("private key",), r"PRIVATE\ KEY-----(?P<secret>(?:[\w+/=\s]|\\n){16,}+)"),
         (("hf_",), rf"{_START}(?P<secret>hf_(?=[a-z0-9]{{0,29}}+[A-Za-z0-9])[A-Za-z0-9]{{10,}}+)"),
@@ -62,7 +63,7 @@ _SHAPES = [
         (("telegram.org", "hc-ping.com"), rf"(?:api\.telegram\.org/bot|hc-ping\.com/){_URL_REST}"),
     )
 ]
-_SHAPE_HINTS = {hint for hints, _ in _SHAPES for hint in hints}
+_SHAPE_HINTS = Hints({hint for hints, _ in _SHAPES for hint in hints})
 
 
 def mask(text: str, literals: Iterable[str] = ()) -> str:
@@ -77,10 +78,10 @@ def mask(text: str, literals: Iterable[str] = ()) -> str:
 
 def _masked(text: str) -> str:
     text = _without_named_secrets(text)
-    present = set(filter(text.lower().__contains__, _SHAPE_HINTS))
+    present = set(_SHAPE_HINTS.found_in(text.lower()))
     for hints, pattern in _SHAPES if present else ():
         if not present.isdisjoint(hints):
-            text = pattern.sub(_without_secret, text)
+            text = re.sub(pattern, _without_secret, text, flags=re.VERBOSE)
     return text
 
 

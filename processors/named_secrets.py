@@ -6,6 +6,7 @@ A value is judged by its first few characters, and read to its end only if it is
 import re
 from collections.abc import Iterator
 
+from rollwatch.processors.hints import Hints
 from rollwatch.processors.secret_names import NAME_CHARS, STEMS, Certainty, certainty_of
 
 Span = tuple[int, int]
@@ -70,6 +71,9 @@ _GENERATED = re.compile(
 )
 
 
+_STEMS = Hints(STEMS)
+
+
 def spans_of_named_secrets(text: str) -> list[Span]:
     """Where the secrets are, in order. Two spans may overlap."""
     spans: list[Span] = []
@@ -105,7 +109,7 @@ def _names_in(text: str) -> Iterator[tuple[str, int]]:
     """Each name that holds a stem, with the word before it, and where it ends. `find` is far quicker than a search."""
     lowered = text.encode("ascii", "replace").decode().lower()  # of the same length, which `text.lower()` may not be
     ends = set()
-    for stem in filter(lowered.__contains__, STEMS):
+    for stem in _STEMS.found_in(lowered):
         at = lowered.find(stem)
         while at >= 0:
             ends.add(end := _end_of(_REST_OF_NAME, text, at))

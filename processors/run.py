@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from msgspec.structs import replace
-
 from rollwatch.processors import blame, events, limits
 from rollwatch.processors.batch import row_of
 from rollwatch.processors.complaints import Complaints
@@ -40,7 +38,8 @@ class Run:
         self._signals = state.signals
         self._judge = Judge(state, rules, on_rule_error)
         self._recorder = Recorder(state.history, state.skipped, is_on=keeps_history)
-        self._trimode = Diagnostics(state.trimode, state.signals, state.totals, self._keep)
+        keep = self._keep if keeps_history or on_row else None
+        self._trimode = Diagnostics(state.trimode, state.signals, state.totals, keep)
         self._handlers: dict[type, Callable[[Any], None]] = {
             events.Record: self._record,
             events.Records: self._records,
@@ -215,7 +214,7 @@ class Run:
     def _sample(self, sample: events.Sample) -> None:
         state, signals = self.state, self._signals
         (printed := signals["looping_samples"]).add(float(loops(sample.text)), sample.step)
-        sample = replace(sample, text=excerpt(sample.text, limits.TEXT_CHARS))
+        sample = events.Sample(sample.step, excerpt(sample.text, limits.TEXT_CHARS), sample.tokens)
         is_same_step = bool(state.samples) and state.samples[0].step == sample.step
         if not is_same_step:
             state.samples = [sample]
@@ -224,12 +223,14 @@ class Run:
         looping = printed.mean(printed.steps[-limits.WINDOW_VALUES :].count(sample.step) if is_same_step else 1)
         kept = [(one.text, one.tokens) for one in state.samples]
         self._keep("samples", sample.step, {"samples": kept}, {"looping_samples": looping}, is_same_step)
-        self._judge.consider("sample")
+        if looping or self._judge.is_firing:
+            self._judge.consider("sample")
 
     def _probe(self, probe: trimode.Probe) -> None:
         self._note_training()
         self._trimode.add_probe(probe)
-        self._judge.consider("probe")
+        if probe.is_odd or self._judge.is_firing:
+            self._judge.consider("probe")
 
     def _routing(self, routing: trimode.Routing) -> None:
         self._trimode.add_routing(routing)

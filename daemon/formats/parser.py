@@ -12,7 +12,7 @@ from rollwatch.daemon.formats.console.complaints import complaint_in
 from rollwatch.daemon.formats.console.completions import Completions
 from rollwatch.daemon.formats.console.configs import Configs
 from rollwatch.daemon.formats.console.custom import OUT_OF_TIME, CustomFormat, Pattern, meanings_of
-from rollwatch.daemon.formats.console.dicts import Dicts
+from rollwatch.daemon.formats.console.dicts import Dicts, batch_after
 from rollwatch.daemon.formats.console.errors import Errors
 from rollwatch.daemon.formats.console.freeform import Loop
 from rollwatch.daemon.formats.console.milestones import EndMarkers, Milestones
@@ -20,11 +20,12 @@ from rollwatch.daemon.formats.console.prefixes import NOBODY, Speaker, strip_pre
 from rollwatch.daemon.formats.console.slime import Slime
 from rollwatch.daemon.formats.console.verl import Verl
 from rollwatch.daemon.formats.files.table import DOCUMENT_FORMATS, FRAME_FORMATS
-from rollwatch.daemon.formats.prefilter import Filtered, Line, Numbers, numbers_in
+from rollwatch.daemon.formats.prefilter import Filtered, Line, Numbers, numbers_in, one_by_one
+from rollwatch.daemon.formats.stretches import Stretch
 from rollwatch.daemon.formats.trimode import MARK, TriMode
 from rollwatch.daemon.sources.binary import Frames
 from rollwatch.daemon.sources.framing import TOO_LONG
-from rollwatch.processors.assembly.items import Bar, Item, Saved, Wiped
+from rollwatch.processors.assembly.items import Bar, Item, Row, Saved, Wiped
 from rollwatch.processors.complaints import kind_of
 from rollwatch.processors.events import Complaint, Skipped
 from rollwatch.processors.trimode.events import RankRouting
@@ -104,7 +105,8 @@ class Parser:
 
     def parse(self, filtered: Filtered) -> list[Item]:
         """Return the items of a block."""
-        items = self._parse_lines(filtered.lines)
+        self._parse_lines(filtered.lines)
+        items, self._items = self._items, []
         if (edges := filtered.edges) is not None:
             if edges.times:
                 self.state.trainer_times = (self.state.trainer_times or edges.times)[0], edges.times[1]
@@ -112,7 +114,7 @@ class Parser:
                 items.append(edges.sync_points)
         return items
 
-    def _parse_lines(self, lines: Iterable[Line]) -> list[Item]:
+    def _parse_lines(self, lines: Iterable[Line]) -> None:
         state, items = self.state, self._items
         for line in lines:
             if type(line) is RankRouting:
@@ -131,6 +133,8 @@ class Parser:
                     self._add_numbers(line, None)
                 elif type(line) is Bar or type(line) is Numbers:
                     self._parse_line(line.text)
+                elif type(line) is Stretch:
+                    self._add_stretch(line, is_plain=is_plain)
                 elif isinstance(line, Frames):
                     items += getattr(state.formats, line.kind).read(line)
                 elif not isinstance(line, bytes):
@@ -139,8 +143,14 @@ class Parser:
                 if self._on_error is None:
                     raise
                 self._on_error(error)
-        self._items = []
-        return items
+
+    def _add_stretch(self, stretch: Stretch, *, is_plain: bool) -> None:
+        """Take a stretch as a batch, if the dict before it shows what each of its own would become."""
+        before = self._items[-2 if stretch.last_bar else -1 :][:1]
+        if is_plain and before and type(before[0]) is Row and (batch := batch_after(before[0], stretch)):
+            self._items.append(batch)
+        else:
+            self._parse_lines(one_by_one(stretch.block[stretch.start : stretch.end]))
 
     def _parse_line(self, line: str) -> None:
         state = self.state

@@ -14,7 +14,8 @@ from msgspec import Struct
 
 from rollwatch.daemon.formats import mappings
 from rollwatch.daemon.formats.console import bars
-from rollwatch.daemon.formats.trimode import MARK, Diagnostic, Edges, edges_of, match_wanted, parse_wanted
+from rollwatch.daemon.formats.stretches import Stretch, find_stretches
+from rollwatch.daemon.formats.trimode import MARK, Diagnostic, Edges, edges_of, match_wanted, parse, parse_wanted
 from rollwatch.daemon.sources.binary import Frames
 from rollwatch.daemon.sources.framing import Block
 from rollwatch.processors.assembly.items import Bar
@@ -33,7 +34,7 @@ class Numbers(Struct, frozen=True, gc=False):
     fields: dict[str, Any]
 
 
-Line = bytes | Bar | Numbers | Diagnostic | Frames  # bytes are still to be read, and end with their newline
+Line = bytes | Bar | Numbers | Stretch | Diagnostic | Frames  # bytes are still to be read, and end with their newline
 
 
 class Filtered(Struct, frozen=True):
@@ -50,13 +51,16 @@ def prefilter(block: Block) -> Filtered:
     if b"\x1b" in block:
         block = _COLOURS.sub(b"", block)
     if MARK not in block:
-        return Filtered([_read(line) for line in BytesIO(block) if line != b"\n"], size_bytes, tail=block[-TAIL_BYTES:])
-    lines = [
-        (wanted := match_wanted(line)) and parse_wanted(wanted) if line[:6] == MARK else _read(line)
-        for line in BytesIO(block)
+        return Filtered(_with_stretches(block), size_bytes, tail=block[-TAIL_BYTES:])
+    lines: list[Line | None] = []
+    for line in BytesIO(block):
         # Two comparisons test a prefix in half the time of `startswith`. The one debug line that we want holds a dict.
-        if (_BRACE in line if b"[OPSD-DEBUG]" < line < b"[OPSD-DEBUG^" else line != b"\n")
-    ]
+        if b"[OPSD-DEBUG]" < line < b"[OPSD-DEBUG^" and _BRACE not in line:
+            continue
+        if wanted := match_wanted(line):
+            lines.append(parse_wanted(wanted))
+        elif not b"[OPSD-" <= line < b"[OPSD." and line != b"\n":
+            lines += _read_beside_trimode(line)
     return Filtered(filter(None, lines), size_bytes, edges_of(block), block[-TAIL_BYTES:])
 
 
@@ -68,15 +72,36 @@ def unfiltered(block: Block) -> Filtered:
     return Filtered(list(BytesIO(text)), len(block), edges_of(text) if MARK in text else None, text[-TAIL_BYTES:])
 
 
+def one_by_one(lines: bytes) -> list[Line]:
+    return [_read(line) for line in BytesIO(lines) if line != b"\n"]
+
+
+def _with_stretches(block: bytes) -> list[Line]:
+    lines, taken = list[Line](), 0
+    for stretch in find_stretches(block):
+        lines += (*one_by_one(block[taken : stretch.start]), stretch)
+        taken = stretch.end
+    return lines + one_by_one(block[taken:])
+
+
 def numbers_in(text: str) -> Numbers | None:
     fields = mappings.parse_numbers(text)
     return Numbers(text, fields) if fields and "log_history" not in fields else None
 
 
+def _read_beside_trimode(line: bytes) -> tuple[Line | None, ...]:
+    """Read a line that is not TriMode's, though one of those may be glued to a bar."""
+    before, mark, after = line.partition(MARK)
+    if not mark:
+        return (_read(line),)
+    bar = _read(before + b"\n") if line[3:5] == b"%|" else None
+    return (bar, parse(mark + after)) if type(bar) is Bar else (line,)
+
+
 def _read(line: bytes) -> Line:
     if line[0] == _BRACE:
         return numbers_in(line[:-1].decode("utf-8", "replace")) or line
-    if line[3:5] == b"%|" and len(line) < _LONGEST_BAR and MARK not in line:
+    if line[3:5] == b"%|" and len(line) < _LONGEST_BAR:
         return _lone_bar(line) or line
     return line
 

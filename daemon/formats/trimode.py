@@ -1,4 +1,4 @@
-"""What one `[OPSD-*]` line says by itself. Nothing here keeps state, so the sieve can use it."""
+"""What one `[OPSD-*]` line says by itself. Nothing here keeps state, so the prefilter can use it."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -37,7 +37,7 @@ class FieldPicker:
     """Picks out the wanted fields, stepping over whatever is in quotes."""
 
     def __init__(self, *keys: str) -> None:
-        wanted = rf"\| ({'|'.join(keys)})=(?!None\b)((?:{_QUOTED}|\{{[^}}|]*\}}|\[[^\]|]*\]|[^ ]*))"
+        wanted = rf"\| ({'|'.join(keys)})=(\d[^ ]*+|(?!None\b)(?:{_QUOTED}|\{{[^}}|]*\}}|\[[^\]|]*\]|[^ ]*))"
         self._find_outside_quotes = re.compile(f"{wanted}|{_CUT_QUOTED}|{_QUOTED}").findall
         self._find = re.compile(wanted).findall
 
@@ -49,7 +49,8 @@ class FieldPicker:
 
 
 def _bar_within(line: str, quote: str) -> bool:
-    return quote in line and "|" in "".join(line.split(quote)[1::2])
+    first = line.find(quote)
+    return 0 <= first < line.rfind("|") and "|" in "".join(line.split(quote)[1::2])
 
 
 def unquote(quoted: str) -> str:
@@ -75,15 +76,16 @@ class UnreadSample(Struct, frozen=True, gc=False):
 _OfOneStep = Probe | Routing | RewardStats | SampleReward | GenerationStats | Losses | Sample
 Diagnostic = _OfOneStep | RankRouting | Started | Skipped | UnreadSample
 
+# These are tried on every line, and `re` takes `(?:x|)` much faster than `(?:x)?`.
 _HEADER = re.compile(
-    r"\[OPSD-\w++\]\[[^\]]*+\]\[rank=(\d{1,9})/\d+\]\[(?:global_)?step=(?:(\d{1,12})\])?(\S*+) ([a-zA-Z_ /]*+)"
+    r"\[OPSD-[^\]]++\]\[[^\]]*+\]\[rank=(\d{1,9}+)/\d++\]"
+    r"\[(?:global_|)step=(?:(\d{1,12}+)\]|)([^ ]*+) ([a-zA-Z_ /]*+)"
 )
 match_wanted = re.compile(
     rb"""\[OPSD-(?:
-        DEBUG\].{27}[^\ ]*+\ mode\ routing\ summary\ (?:\|[^|]*+)*?\|\ completion_mode_counts=(?P<counts>\{[^}|]*+\})
-      | DETAIL\]\ (?P<start>periodic\ )
-      | PROBE\][^\ ]*+(?:\ \d[^\ ]*+)?\ (?:(?P<sample>sample\[0\])|raw\ gener)
-      | DETAIL\][^\ ]*+(?:\ \d[^\ ]*+)?\ (?!=========)
+        PROBE\][^\ ]*+(?:\ \d[^\ ]*+|)\ (?:(?P<sample>sample\[0\])|raw\ gener)
+      | DEBUG\].{27}[^\ ]*+\ mode\ routing\ summary\ [^{]*+(?<=\|\ completion_mode_counts=)(?P<counts>\{[^}]*+\})
+      | DETAIL\](?:\ (?P<start>periodic\ )|[^\ ]*+(?:\ \d[^\ ]*+|)\ (?!=========))
     )""",
     re.DOTALL | re.VERBOSE,
 ).match
@@ -92,7 +94,7 @@ _decode_counts = msgspec.json.Decoder(dict[Annotated[str, Meta(max_length=limits
 _probe_fields = FieldPicker(*Probe.__struct_fields__[2:])
 _generation_fields = FieldPicker(*GenerationStats.__struct_fields__[1:])
 _routing_fields = FieldPicker("completion_mode_counts", "opsd_mask_ratio", "has_correct")
-_reward_fields = FieldPicker(r"\w{1,60}_zero_rate", r"\w{1,60}_sum", "weighted_mean")
+_reward_fields = FieldPicker(r"\w{1,70}+(?:(?<=\w_zero_rate)|(?<=\w_sum))", "weighted_mean")
 _sample_reward_fields = FieldPicker("format", "acc", "context")
 _sample_fields = FieldPicker("effective_tokens", "text", "decode_skip_special")
 _loss_fields = FieldPicker("grpo_loss_scalar", "opsd_loss_scalar", "opsd_loss")
@@ -137,7 +139,7 @@ def _detail(line: str, start: int, message: str, step: int) -> _OfOneStep | None
             text, tokens = fields.get("text") or fields["decode_skip_special"], fields.get("effective_tokens", "")
             return Sample(step, unquote(text), int(tokens) if tokens.isdecimal() and len(tokens) < 10 else None)
         case "per_sample":
-            return SampleReward(step, _numbers(_sample_reward_fields(line, start)))
+            return SampleReward(step, _numbers(_sample_reward_fields(line.partition(" | gold_answer=")[0], start)))
         case "mode routing summary ":
             fields = _routing_fields(line, start)
             mask_ratio = float(fields["opsd_mask_ratio"]) if "opsd_mask_ratio" in fields else None
@@ -227,7 +229,7 @@ class TriMode(Struct):
         """Take what `parse` made of a line."""
         if isinstance(said, UnreadSample):
             said = _read_line(said.line) if self.wants_sample else None
-        if said is None or isinstance(said, RankRouting | Skipped):
+        if said is None or isinstance(said, (RankRouting, Skipped)):
             return () if said is None else (said,)
         items: list[Item] = [] if self.is_recognised else [Recognised("trimode")]
         self.is_recognised = True
@@ -240,7 +242,6 @@ class TriMode(Struct):
             if said.training:
                 items.append(NextStep(self.step + 1))
             # A completion from every step would double the cost of a probe, so a healthy run gives one now and then.
-            is_odd = said.one_token_count or said.paren_then_eos_count or said.repeat_loop_count
-            self.wants_sample = bool(is_odd or (said.eos_terminated_rate or 0) < 0.7 or self.step % 10 == 5)
+            self.wants_sample = said.is_odd or (said.eos_terminated_rate or 0) < 0.7 or self.step % 10 == 5
         items.append(said)
         return items

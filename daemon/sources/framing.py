@@ -150,6 +150,8 @@ class LineSplitter(Struct):
             if not self.dropping:
                 self.partial += data
             return b""
+        if last_end == len(data) and not (self.partial or self.dropping):
+            return data
         view = memoryview(data)
         pieces = (TOO_LONG, view[first_end:last_end]) if self.dropping else (self.partial, view[:last_end])
         self.partial, self.dropping = bytearray(view[last_end:]), False

@@ -19,6 +19,7 @@ FULL_ROWS = 512
 FULL_CELLS = 2**16
 _ROWS_PACKED_AT_ONCE = 4 * FULL_ROWS
 _WORTH_DEFLATING_BYTES = 200
+_SAMPLED_EVERY_BYTES = 2**16
 _SAMPLE_BYTES, _MOST_VALUES_OF_A_BYTE = 256, 120  # so many random bytes have about 160 values, and text under 60
 _WORTH_INFLATING_SHARE = 0.75
 _ZLIB_HEADER = b"\x78"  # no column begins with it, since each is a msgpack array
@@ -232,7 +233,9 @@ def _differences(values: list[int]) -> list[int]:
 
 def deflated(data: bytes) -> bytes:
     """Deflate msgpack, unless that gains little. Measured floats hardly shrink, which a sample of their bytes shows."""
-    if len(data) < _WORTH_DEFLATING_BYTES or len(set(data[-_SAMPLE_BYTES:])) > _MOST_VALUES_OF_A_BYTE:
+    starts = range(len(data) // 2 % _SAMPLED_EVERY_BYTES, len(data), _SAMPLED_EVERY_BYTES)
+    look_random = (len(set(data[start : start + _SAMPLE_BYTES])) > _MOST_VALUES_OF_A_BYTE for start in starts)
+    if len(data) < _WORTH_DEFLATING_BYTES or all(look_random):
         return data
     packed = zlib.compress(data, 1)
     return packed if len(packed) < _WORTH_INFLATING_SHARE * len(data) else data

@@ -8,23 +8,24 @@ from typing import Any
 from rollwatch.processors.assembly.items import Bar, Item, Meanings, Row, Rows, Wiped
 from rollwatch.processors.batch import columns_of, rows_of
 
-_LEADING_ROWS = 2  # go singly, since whatever is new about a stretch of rows shows in these
-_FEWEST_ROWS = 8
+LEADING_ROWS = 2  # go singly, since whatever is new about a stretch of rows shows in these
+FEWEST_ROWS = 8
 _WIPED = Wiped()
 _LETTERS: dict[type, str] = {Bar: "b", Wiped: "w", Row: "r"}
 # tqdm wipes its bar for a Trainer's dict, and then draws it again.
 _ROW_WITH_ITS_BARS = re.compile(r"(?P<bars>b{1,1000}+w)?(?P<row>r)(?(bars)b)")
+_ENOUGH_ROWS = re.compile(rf"r(?:[bw]*+r){{{FEWEST_ROWS - 1}}}")
 
 _Span = tuple[int, int, Row, Bar | None]  # where a row's items begin and end, the row, and the bar that it is drawn at
 
 
 def batched(items: list[Item]) -> list[Item]:
     """Return the same items, with the middle of each long stretch of like rows as one batch."""
-    if len(items) < _FEWEST_ROWS:
+    if len(items) < FEWEST_ROWS:
         return items
     gathered, taken = list[Item](), 0
     for stretch in _stretches(items):
-        if len(stretch) >= _FEWEST_ROWS and (batch := _batch_of(middle := stretch[_LEADING_ROWS:-1])):
+        if len(stretch) >= FEWEST_ROWS and (batch := _batch_of(middle := stretch[LEADING_ROWS:-1])):
             gathered += (*items[taken : middle[0][0]], batch)
             taken = middle[-1][1]
     return gathered + items[taken:] if taken else items
@@ -49,7 +50,7 @@ def _stretches(items: list[Any]) -> Iterator[list[_Span]]:
     """Yield runs of like rows that have nothing between them, or nothing but one bar that moves on."""
     kinds, stretch, end = "".join([_LETTERS.get(type(item), "x") for item in items]), list[_Span](), 0
     last_likeness, last_fields, last_bar = None, None, None
-    for match in _ROW_WITH_ITS_BARS.finditer(kinds):
+    for match in _ROW_WITH_ITS_BARS.finditer(kinds) if _ENOUGH_ROWS.search(kinds) else ():
         begin, row, bar = end, items[place := match.start("row")], None
         is_adjacent, end = match.start() == end, match.end()
         if end > place + 1:

@@ -8,6 +8,9 @@ from rollwatch.processors.rules.base import Rule
 from rollwatch.processors.signals import parse_name
 from rollwatch.processors.state import RunState
 from rollwatch.processors.statistics.series import Series
+from rollwatch.processors.statistics.trend import Level
+
+_NEVER = 2**30 - 1  # a count that no attempt reaches, and that Python compares quickly
 
 
 @dataclass(slots=True)
@@ -19,7 +22,8 @@ class _Watch:
     rules: list[tuple[str, Rule]]
     low: float = math.inf  # where all the rules' bands overlap
     high: float = -math.inf
-    until: float = 0  # the count of values at which they must be drawn again
+    until: int = 0  # the count of values at which they must be drawn again
+    best: Level | None = None  # the signal's best level when they were drawn
 
 
 class CalmBands:
@@ -45,7 +49,7 @@ class CalmBands:
             series = watch.series
             if series.gap_streak:
                 keys.update(key for key, _ in watch.rules)
-                watch.until = 0
+                watch.until, watch.low = 0, math.inf
             elif series.count and (series.count >= watch.until or not watch.low < series.values[-1] < watch.high):
                 keys.update(self._draw(watch))
         return keys
@@ -75,20 +79,26 @@ class CalmBands:
     def _draw(self, watch: _Watch) -> list[str]:
         """Draw a signal's bands afresh, and return the keys of the rules that its latest value rouses."""
         series, roused, low, high = watch.series, [], -math.inf, math.inf
-        latest = series.values[-1]
+        latest, best = series.values[-1], series.trend.best if series.trend else None
+        watch.until = series.due if series.trend else _NEVER
+        if best is watch.best and watch.low < latest < watch.high:
+            return []
         for key, rule in watch.rules:
             its_low, its_high = rule.calm_band(self._state, watch.name, series)
             low, high = its_low if its_low > low else low, its_high if its_high < high else high
             if not its_low < latest < its_high and rule.is_roused(series):
                 roused.append(key)
-        watch.low, watch.high, watch.until = low, high, series.due if series.trend else math.inf
+        watch.low, watch.high, watch.best = low, high, best
         return roused
 
 
 def _horizon(watch: _Watch, values: list[float], start: int, stop: int) -> int:
     """Return the first row from `start` on after which the bands must be drawn again, or `stop` if none is sooner."""
-    end = int(min(start + max(watch.until - watch.series.count - 1, 0), stop))
+    due = start + watch.until - watch.series.count - 1
+    if due <= start:
+        return start
+    end = stop if due > stop else due
     low, high, rows = watch.low, watch.high, values[start:end]
-    if not rows or low < min(rows) <= max(rows) < high:
+    if not rows or ((low == -math.inf or low < min(rows)) and (high == math.inf or max(rows) < high)):
         return end
     return next(row for row, value in enumerate(rows, start) if not low < value < high)

@@ -58,7 +58,7 @@ class Rule(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def calm_band(self, run: RunState, name: str, series: Series) -> Band:
         """Return the values of one needed signal between which the rule, unless it is firing, has nothing to find.
 
-        The band must hold until a value leaves it or the signal's trend is reviewed. It only saves time, so a rule
+        The band must hold until a value leaves it or the signal's best level changes. It only saves time, so a rule
         that says nothing here looks at every record.
         """
         return NEVER_CALM

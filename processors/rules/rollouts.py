@@ -1,5 +1,6 @@
 """Rules about what serves the rollouts: environments, tools and graders, and the filters that throw rollouts away."""
 
+import math
 import re
 from itertools import pairwise
 from statistics import fmean
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 
 from rollwatch.processors.incidents.alerts import Alert, Finding
 from rollwatch.processors.incidents.evidence import is_a_running_total
-from rollwatch.processors.rules.base import NEVER_CALM, Band, Positive, Rule, Share, above, below
+from rollwatch.processors.rules.base import ALWAYS_CALM, Band, Positive, Rule, Share, above, below
 from rollwatch.processors.signals import COMPONENT_PREFIX
 from rollwatch.processors.state import RunState
 from rollwatch.processors.statistics.levels import upper_line
@@ -182,9 +183,12 @@ class GraderStuck(Rule, frozen=True):
     seeks_cause = "lines"
 
     def calm_band(self, run: RunState, name: str, series: Series) -> Band:
-        if name == "reward_std" or series.values[-1] > 0:
-            return above(-1.0 if name == "reward_std" else 0.0)
-        return NEVER_CALM if any(series.values[-_STUCK_RECORDS - 1 :]) else below(1e-300)
+        if name == "reward_std":
+            return ALWAYS_CALM
+        return above(0.0) if any(series.values[-_STUCK_RECORDS - 1 :]) else below(math.ulp(0.0))
+
+    def is_roused(self, series: Series) -> bool:
+        return trailing(series, lambda value: value == 0) == _STUCK_RECORDS
 
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
         for name, component, spread in run.signals.each("reward_std", "component"):

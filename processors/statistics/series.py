@@ -137,7 +137,8 @@ class Series(Struct):
     def extend(self, values: list[float], steps: list[int], start: int, stop: int) -> None:
         """Add the rows of a batch from `start` to `stop`, exactly as if they came one by one."""
         while start < stop:
-            end = min(start + max(self.due - self.count, 1), stop)
+            end = start + self.due - self.count
+            end = stop if end > stop else end if end > start else start + 1
             self.values += values[start:end]
             self.steps += steps[start:end]
             self.count, start = self.count + end - start, end

@@ -48,7 +48,8 @@ class SignalSet(Struct):
             parsed = parse_name(name)
             scale, has_spark = parsed.signal.scale, parsed.signal.has_spark and parsed.label is None
             series = self.series[name] = Series(
-                trend=Trend(scale) if scale else None, outline=Outline() if has_spark else None
+                trend=Trend(scale, is_component=parsed.label == "component") if scale else None,
+                outline=Outline() if has_spark else None,
             )
         return series
 
@@ -118,8 +119,8 @@ class SignalSet(Struct):
         observed: Signals = {}
         known = self.series
         for name, share in shares.items() if 0 < batch_size < LARGEST_VALUE else ():
-            if share is not None and 0 <= share < LARGEST_VALUE and (name in known or self.admits(name)):
-                observed[name] = share = share if share < 1 else 1.0
+            if share is not None and 0.0 <= share < LARGEST_VALUE and (name in known or self.admits(name)):
+                observed[name] = share = share if share < 1.0 else 1.0
                 (known.get(name) or self[name]).add_share(share, batch_size, step)
         return observed
 

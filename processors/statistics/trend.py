@@ -20,8 +20,9 @@ _NOISE_VALUES = 24  # enough to know the noise to a fifth, and few enough to fol
 _DOUBT = 2.0  # standard errors by which a level is doubted
 _SURE_GAIN_SIGMAS = 4.0
 _MOST_BLOCKS = 16
-# The longer a run, the more slowly its best moves. That of a length or a time only has to be roughly right.
-_GROWTH_BETWEEN_REVIEWS, _GROWTH_BETWEEN_SIDE_REVIEWS = 1 / 5, 1 / 2
+# The longer a run, the more slowly its best moves. A component's, a length's or a time's need only be roughly right.
+_GROWTH_BETWEEN_REVIEWS, _GROWTH_BETWEEN_SIDE_REVIEWS = 1 / 8, 0.4
+_YOUNG_VALUES = 16  # a run that logs sparsely may learn and fall within so few, so its total is reviewed at each
 _MOST_VALUES_BETWEEN_REVIEWS = 48
 _ROUNDING = 1e-12  # of a mean; without this noise, the means of a constant signal would differ by "many errors"
 _SMALLEST_SIZE = 1e-6  # stands in for 0, which has no logarithm
@@ -59,6 +60,12 @@ def robust_noise(heights: Sequence[float]) -> float:
     return math.hypot(*steps) / math.sqrt(2 * len(steps)) if steps else 0.0
 
 
+def _noise_of(heights: Sequence[float], mean: float, least: float) -> float:
+    own, rounding = noise(heights), _ROUNDING * abs(mean)
+    least = least if least > rounding else rounding  # `max` takes five times as long
+    return own if own > least else least
+
+
 class Level(Struct, frozen=True, gc=False, array_like=True):
     """Some consecutive values of a signal."""
 
@@ -70,7 +77,7 @@ class Level(Struct, frozen=True, gc=False, array_like=True):
     @classmethod
     def of(cls, heights: Sequence[float], first_step: int, least_noise: float = 0.0) -> "Level":
         mean = sum(heights) / len(heights)
-        return cls(mean, max(noise(heights), least_noise, _ROUNDING * abs(mean)), len(heights), first_step)
+        return cls(mean, _noise_of(heights, mean, least_noise), len(heights), first_step)
 
     @classmethod
     def pooled(cls, levels: Sequence["Level"]) -> "Level":
@@ -115,6 +122,7 @@ def _widths_at(count: int, known: int) -> list[tuple[int, float]]:
 
 class Trend(Struct):
     scale: Scale
+    is_component: bool = False
     start: Level | None = None
     best: Level | None = None
     gain: float = 0.0  # from the start to the best; 0 if noise can explain it
@@ -124,8 +132,11 @@ class Trend(Struct):
 
     def review(self, values: list[float], steps: list[int], count: int) -> None:
         """Look for a new start and a new best. The latest value is left out, since it may yet be amended."""
-        growth = _GROWTH_BETWEEN_REVIEWS if self.scale.shows_learning else _GROWTH_BETWEEN_SIDE_REVIEWS
-        self.due = count + min(1 + int(growth * count), _MOST_VALUES_BETWEEN_REVIEWS)
+        if self.is_component or not self.scale.shows_learning:
+            wait = int(_GROWTH_BETWEEN_SIDE_REVIEWS * count)
+        else:
+            wait = int(_GROWTH_BETWEEN_REVIEWS * count) if count > _YOUNG_VALUES else 0
+        self.due = count + min(1 + wait, _MOST_VALUES_BETWEEN_REVIEWS)
         heights = self.scale.heights(values[-_WIDTHS[-1] - 1 : -1])
         usual_noise = robust_noise(heights[-_NOISE_VALUES:]) or robust_noise(heights)
         known_best = self.best
@@ -135,10 +146,10 @@ class Trend(Struct):
         for width, handicap in _widths_at(count, len(heights)):
             latest = heights[-width:]
             # A level's noise is at least the usual one, which rules out most levels before theirs is worked out.
-            if sum(latest) / width - usual_noise * handicap > bar:
-                level = Level.of(latest, steps[-width - 1], usual_noise)
-                if (assured := level.assured(count)) > bar:
-                    self.best, bar = level, assured
+            if (mean := sum(latest) / width) - usual_noise * handicap > bar:
+                its_noise = _noise_of(latest, mean, usual_noise)
+                if (assured := mean - its_noise * handicap) > bar:
+                    self.best, bar = Level(mean, its_noise, width, steps[-width - 1]), assured
         # What comes after the best is no part of the start, or a fall would pass for a gain.
         if self.best is not best and count == len(heights) + 1 and self.scale.shows_learning:
             self.start = _lowest_opening(heights, steps[0], usual_noise)
@@ -164,9 +175,9 @@ class Trend(Struct):
         return [level for level in self.earlier if level.first_step < step]
 
     def next_attempt(self, values: list[float], steps: list[int]) -> "Trend":
-        course = self.course(values, steps, _WIDTHS[1]) if self.scale.shows_learning else []
+        course = self.course(values, steps, _WIDTHS[1]) if self.scale.shows_learning and not self.is_component else []
         kept = [level for level in self.earlier if not course or level.first_step < course[0].first_step]
-        return Trend(self.scale, earlier=_fewer([*kept, *course], 2 * _MOST_BLOCKS))
+        return Trend(self.scale, self.is_component, earlier=_fewer([*kept, *course], 2 * _MOST_BLOCKS))
 
     def _weigh_gain(self) -> None:
         if self.best and self.start:
@@ -179,11 +190,10 @@ def _lowest_opening(heights: list[float], step: int, usual_noise: float) -> Leve
     lowest, bar = None, math.inf
     for width in (2, *_WIDTHS[: bisect(_WIDTHS, 2 * len(heights) - 1)]):
         first = heights[:width]
-        if sum(first) / len(first) + _DOUBT * (usual_noise / math.sqrt(len(first))) < bar:
-            level = Level.of(first, step, usual_noise)
-            if (at_most := level.height + _DOUBT * level.error()) < bar:
-                lowest, bar = level, at_most
-    return lowest
+        mean, doubt = sum(first) / len(first), _DOUBT / math.sqrt(len(first))
+        if mean + doubt * usual_noise < bar and (at_most := mean + doubt * _noise_of(first, mean, usual_noise)) < bar:
+            lowest, bar = first, at_most
+    return Level.of(lowest, step, usual_noise) if lowest else None
 
 
 def widening(levels: Sequence[Level]) -> Iterator[Level]:

@@ -55,7 +55,8 @@ class TriModeState(Struct):
 
 
 class Diagnostics:
-    def __init__(self, state: TriModeState, signals: SignalSet, totals: dict[str, int], keep: Keep) -> None:
+    def __init__(self, state: TriModeState, signals: SignalSet, totals: dict[str, int], keep: Keep | None) -> None:
+        """Without `keep`, nobody wants the rows."""
         self._state, self._signals, self._totals, self._keep = state, signals, totals, keep
 
     def add_probe(self, probe: events.Probe) -> None:
@@ -66,20 +67,24 @@ class Diagnostics:
             size = self._state.batch_size = probe.batch_size or self._state.batch_size
             shares = {"probe_eos": probe.eos_terminated_rate}
             counts = ("one_token", one_token), ("bracket_then_eos", bracket), ("repeat_loop", probe.repeat_loop_count)
-            shares |= {name: count / size for name, count in counts if count is not None and probe.batch_size}
+            for name, count in counts if probe.batch_size else ():
+                shares[name] = None if count is None else count / size
             shares = self._signals.observe_shares(shares, size, probe.step)
-        self._keep("probes", probe.step, _fields(probe), shares, False)
+        if self._keep:
+            self._keep("probes", probe.step, _fields(probe), shares, False)
 
     def add_generation(self, stats: events.GenerationStats) -> None:
         self._state.batch_size = stats.batch_size or self._state.batch_size
-        self._keep("generation", stats.step, _fields(stats), {}, False)
+        if self._keep:
+            self._keep("generation", stats.step, _fields(stats), {}, False)
 
     def add_rewards(self, stats: events.RewardStats) -> None:
         rates: Signals = {ZERO_RATE_PREFIX + component: rate for component, rate in stats.zero_rates.items()}
-        fields = _fields(stats) | {f"{name}_sum": total for name, total in stats.sums.items()}
-        fields |= {f"{name}_zero_rate": rate for name, rate in stats.zero_rates.items()}
         observed = self._signals.observe_shares(rates, self._state.batch_size, stats.step)
-        self._keep("reward_stats", stats.step, fields, observed, False)
+        if self._keep:
+            fields = _fields(stats) | {f"{name}_sum": total for name, total in stats.sums.items()}
+            fields |= {f"{name}_zero_rate": rate for name, rate in stats.zero_rates.items()}
+            self._keep("reward_stats", stats.step, fields, observed, False)
 
     def add_sample_reward(self, sample: events.SampleReward) -> None:
         state = self._state
@@ -87,13 +92,15 @@ class Diagnostics:
         before = state.paid if is_same_step else {}
         state.paid = {name: before.get(name, 0) + (reward > 0) for name, reward in sample.rewards.items()}
         state.paid_step, state.paid_samples = sample.step, state.paid_samples * is_same_step + 1
-        self._keep("paid_samples", sample.step, {"printed": [state.paid_samples, state.paid]}, {}, is_same_step)
+        if self._keep:
+            self._keep("paid_samples", sample.step, {"printed": [state.paid_samples, state.paid]}, {}, is_same_step)
 
     def add_losses(self, losses: events.Losses) -> None:
         """The last micro-batch stands for its step."""
         signals = {"grpo_loss": losses.grpo, "opsd_loss": losses.opsd}
         self._signals.observe(signals, losses.step)
-        self._keep("losses", losses.step, {}, signals, losses.step == self._state.losses_step)
+        if self._keep:
+            self._keep("losses", losses.step, {}, signals, losses.step == self._state.losses_step)
         self._state.losses_step = losses.step
 
     def add_routing(self, routing: events.Routing) -> None:
@@ -102,9 +109,10 @@ class Diagnostics:
         self._add(RANK_ZERO_PREFIX, counts)
         self._add("snapshots_with/", {mode: 1 for mode, count in counts.items() if count})
         size = sum(routing.counts.values())
-        shares = self._shares(RANK_ZERO_PREFIX, routing.counts) | {"mask_ratio": routing.mask_ratio}
+        shares = self._shares(RANK_ZERO_PREFIX, routing.counts, size) | {"mask_ratio": routing.mask_ratio}
         observed = self._signals.observe_shares(shares, size, routing.step)
-        self._keep("routing", routing.step, _fields(routing), observed, False)
+        if self._keep:
+            self._keep("routing", routing.step, _fields(routing), observed, False)
 
     def add_rank_routing(self, routing: events.RankRouting) -> None:
         totals, this_step = self._totals, self._state.this_step
@@ -124,25 +132,27 @@ class Diagnostics:
         """Pool the ranks, so that a window spans as many steps on 64 GPUs as on one."""
         counts, self._state.this_step = self._state.this_step, {}
         self._add(ALL_RANKS_PREFIX, self._admitted(counts))
-        observed = self._signals.observe_shares(self._shares(ALL_RANKS_PREFIX, counts), sum(counts.values()), step)
-        self._keep("routing_all_ranks", step, {}, observed, False)
+        size = sum(counts.values())
+        observed = self._signals.observe_shares(self._shares(ALL_RANKS_PREFIX, counts, size), size, step)
+        if self._keep:
+            self._keep("routing_all_ranks", step, {}, observed, False)
 
     def _admitted(self, counts: dict[str, int]) -> dict[str, int]:
         modes = self._state.modes
-        if modes and not counts.keys() - modes:
+        if modes and all(map(modes.__contains__, counts)):
             return counts
         modes += [mode for mode in dict.fromkeys([*USUAL_MODES, *counts]) if mode not in modes]
         del modes[limits.LABELS :]
         return {mode: count for mode, count in counts.items() if mode in modes}
 
-    def _shares(self, prefix: str, counts: dict[str, int]) -> Signals:
-        size = sum(counts.values())
+    def _shares(self, prefix: str, counts: dict[str, int], size: int) -> Signals:
         return {prefix + mode: counts.get(mode, 0) / size for mode in self._state.modes} if size else {}
 
     def _add(self, prefix: str, counts: dict[str, int]) -> None:
         totals = self._totals
         for name, count in counts.items():
-            totals[prefix + name] = totals.get(prefix + name, 0) + count
+            key = prefix + name
+            totals[key] = totals.get(key, 0) + count
 
 
 def by_mode(totals: dict[str, int], prefix: str) -> dict[str, int]:

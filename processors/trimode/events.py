@@ -21,6 +21,11 @@ class Probe(Event, frozen=True):
     repeat_loop_count: Count | None = None
     eos_terminated_rate: float | None = None
 
+    @property
+    def is_odd(self) -> bool:
+        """Whether any of its answers is degenerate."""
+        return bool(self.one_token_count or self.paren_then_eos_count or self.repeat_loop_count)
+
 
 class Routing(Event, frozen=True):
     """Where rank 0 sent the samples of one batch."""

@@ -18,6 +18,8 @@ from rollwatch.daemon.store import cache, history, stream_log
 from rollwatch.daemon.store.chunks import pack
 from rollwatch.processors.assembly.assembler import Assembler
 from rollwatch.processors.assembly.attempts import Assembly
+from rollwatch.processors.assembly.batching import unbatched
+from rollwatch.processors.assembly.items import Row
 from rollwatch.processors.assembly.writers import StreamInfo
 from rollwatch.processors.events import Arrival
 from rollwatch.processors.statistics.signal_set import SignalSet
@@ -96,7 +98,8 @@ def append(path, text):
 def items_of(*chunks, formats=(), prefilter=prefilter):
     splitter, decoder = LineSplitter(), Parser(ParserState(), formats)
     blocks = [splitter.feed(chunk.encode() if isinstance(chunk, str) else chunk) for chunk in chunks]
-    return [item for block in (*blocks, splitter.flush()) for item in decoder.parse(prefilter(block))]
+    items = unbatched(item for block in (*blocks, splitter.flush()) for item in decoder.parse(prefilter(block)))
+    return [replace(one, size_bytes=0) if isinstance(one, Row) else one for one in items]  # a batch keeps only one size
 
 
 def events_of(*chunks, formats=()):

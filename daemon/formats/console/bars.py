@@ -7,7 +7,7 @@ from rollwatch.processors.assembly.items import Bar
 _TITLE = r"""(?P<title>|(?:[^|%'"{]|(?<=\ )\|(?=\ )){1,160}?)\ *+\d++%"""
 _BAR = re.compile(
     rf"""{_TITLE}\|[^|{{]*+\|\ *+(?:(?P<done>\d{{1,12}}+)/(?P<total>\d{{1,12}}+)|[^\s{{]++)
-    \ \[[^],{{]*+(?:,\ *+(?P<rate>\d{{1,9}}+\.\d++)(?P<unit>s/it|it/s))?(?:[^]{{]|(?<==)\{{)*+\]""",
+    \ \[[^],{{]*+(?:,\ *+(?P<rate>\d{{1,9}}+\.\d++)(?P<unit>s/it|it/s))?(?:[^]{{]++|(?<==)\{{)*+\]""",
     re.VERBOSE,
 )
 _RECORD_FOLLOWS = r"""(?=\{['"]|step:\d|\[OPSD-|\[(?:rank|default)\d|\(\w+\ pid=|Traceback\ \()"""

@@ -7,15 +7,17 @@ from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rollwatch.daemon.formats import mappings
 from rollwatch.daemon.formats.base import UNPARSABLE, Said
 from rollwatch.daemon.formats.console.freeform_blocks import opens_a_dict
 from rollwatch.daemon.formats.console.prefixes import Speaker
 from rollwatch.daemon.formats.mappings import as_metrics
+from rollwatch.daemon.formats.stretches import Stretch
 from rollwatch.daemon.text import clean_text
 from rollwatch.processors import limits
-from rollwatch.processors.assembly.items import Ended, Item, Meanings, Plan, Row, Started
+from rollwatch.processors.assembly.items import Ended, Item, Meanings, Plan, Row, Rows, Started
 from rollwatch.processors.events import Comparison, Fields, Identity, Recognised, RewardBatch, Skipped
 from rollwatch.processors.key_mapping.known import is_known
 from rollwatch.processors.key_mapping.layout import as_number, as_step, layout_of
@@ -86,6 +88,17 @@ class Dicts(Struct):
         is_aside = not layout.defining and (layout.has_validation or not layout.training)  # an evaluation, a summary
         missing = () if is_aside else self.valued
         return {key: value for key, value in fields.items() if key in present or key in missing or not _is_read(key)}
+
+
+def batch_after(row: Row, stretch: Stretch) -> Rows | None:
+    """Return the rows of a stretch that follows this one, or None if their values may say more than it did."""
+    is_plain = row.format in ("trainer", "jsonl") and _KEYS_OF_PROGRESS.isdisjoint(row.fields)
+    if not is_plain or list(row.fields) != list(stretch.fields):
+        return None
+    batch, bar = Rows(row.format, stretch.fields, stretch.size, size_bytes=stretch.last_chars), stretch.last_bar
+    if bar is None:
+        return batch
+    return replace(batch, bar_steps=stretch.bar_steps, bar_total=bar.total, bar_step_seconds=bar.step_seconds)
 
 
 @lru_cache(maxsize=64)
@@ -161,6 +174,7 @@ def _count(value: Any) -> float:
 
 
 _TINKER_DONE = "progress/done_frac"  # after this row's step, which counts from 0
+_KEYS_OF_PROGRESS = frozenset({_TINKER_DONE, "current_steps", "max_steps"})
 
 
 def _total_steps(fields: Fields) -> int | None:

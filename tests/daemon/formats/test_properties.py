@@ -80,7 +80,7 @@ def damaged_logs(draw):
 @settings(max_examples=300)
 @given(damaged_logs() | st.binary(max_size=300))
 def test_no_input_makes_anything_raise_or_spoils_the_state(data):
-    watch = Watch().write(data * 2).wait(1e4).end()
+    watch = Watch().write(data * 2).write("\n").pause().wait(1e4).end()  # a replay cannot find a stall that has ended
     run, state = watch.run, watch.pipeline.state.run
     assert to_json(watch.restart().run) == to_json(run)
     watch.restart(keeps_memory=False).wait(0).pipeline.end()
