@@ -80,10 +80,11 @@ def damaged_logs(draw):
 @settings(max_examples=300)
 @given(damaged_logs() | st.binary(max_size=300))
 def test_no_input_makes_anything_raise_or_spoils_the_state(data):
-    watch = Watch().write(data * 2).write("\n").pause().wait(1e4).end()  # a replay cannot find a stall that has ended
+    waited = Watch().write(data * 2).wait(1e4).end()
+    assert to_json(waited.run) == to_json(waited.restart().run)
+    watch = Watch().write(data * 2).end()  # a replay has no clock, so no time passes here
     run, state = watch.run, watch.pipeline.state.run
-    assert to_json(watch.restart().run) == to_json(run)
-    watch.restart(keeps_memory=False).wait(0).pipeline.end()
+    watch.restart(keeps_memory=False).pipeline.end()
     assert (watch.run.totals, watch.run.verdict, to_json(watch.run.signals)) == (
         run.totals,
         run.verdict,
