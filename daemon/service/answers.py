@@ -7,7 +7,7 @@ from functools import partial
 from operator import itemgetter
 from typing import TYPE_CHECKING
 
-from msgspec import Raw, Struct, json
+from msgspec import Struct, json
 from msgspec.structs import asdict, replace
 
 from rollwatch import __version__
@@ -105,10 +105,11 @@ class Answers:
     async def runs(self) -> list[RunSnapshot]:
         return worst_first([run async for run in self._snapshots(None, detail=False)])
 
-    async def runs_json(self, name: str | None, *, detail: bool) -> bytes:
-        """Each run is encoded as it comes, since a thousand snapshots take far more memory than their JSON."""
-        encoded = [(urgency(run), Raw(json.encode(run))) async for run in self._snapshots(name, detail=detail)]
-        return to_json({"runs": [run for _, run in sorted(encoded, key=itemgetter(0))], "problems": self.problems()})
+    async def runs_json(self, name: str | None, *, detail: bool) -> list[bytes]:
+        """Return the document in pieces, since a thousand snapshots, or copies of their JSON, take much memory."""
+        encoded = [(urgency(run), json.encode(run)) async for run in self._snapshots(name, detail=detail)]
+        runs = [piece for _, run in sorted(encoded, key=itemgetter(0)) for piece in (b",", run)][1:]
+        return [b'{"runs":[', *runs, b'],"problems":%b}\n' % json.encode(self.problems())]
 
     def series_json(self, name: str, query: SeriesQuery) -> AsyncIterator[bytes] | None:
         run = self._parts.registry.named(name)

@@ -21,7 +21,7 @@ _CHANGES: dict[str, type[Request]] = {"/api/ack": AckRequest, "/api/mute": MuteR
 
 
 class Served(Studied, Protocol):
-    async def runs_json(self, name: str | None, *, detail: bool) -> bytes: ...
+    async def runs_json(self, name: str | None, *, detail: bool) -> list[bytes]: ...
     def series_json(self, name: str, query: SeriesQuery) -> AsyncIterator[bytes] | None: ...
     async def grant(self, request: Request) -> object: ...
     async def scrape(self) -> list[bytes]: ...
@@ -68,7 +68,8 @@ def make_app(served: Served, guard: Guard, faults: Faults) -> web.Application:
         return _json(await served.dashboard_json())
 
     async def runs(request: web.Request) -> web.Response:
-        return _json(await served.runs_json(request.query.get("name"), detail=request.query.get("detail") == "1"))
+        pieces = await served.runs_json(request.query.get("name"), detail=request.query.get("detail") == "1")
+        return _json(_one_by_one(pieces))
 
     async def change(request: web.Request) -> web.Response:
         body = await request.read()

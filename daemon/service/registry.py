@@ -37,7 +37,8 @@ _SNAPSHOTS_AT_ONCE = 100
 _TICKED_AT_ONCE = 200  # of runs in which only a long silence can change anything
 _LOADED_AT_ONCE = 40  # a tick; this many take a tenth of a second
 _QUIET_SECONDS = 3600.0  # a run that has not ended gives up its place only after this
-_REGROUPING_SHARE_OF_TIME = 0.02  # unless news is waiting for it
+_REGROUPING_SHARE_OF_TIME = 0.02
+_URGENT_SHARE_OF_TIME = 0.2  # when news is waiting for it, as every run's is after an upgrade
 _ROUTINE_REGROUPING_SECONDS = 60.0  # any record may bring the proof that a lagging copy lacked
 _BACKLOG_HOLD_SECONDS = 30.0
 _SEED = "run_id_seed"
@@ -153,6 +154,7 @@ class Registry:
                 self._regrouped_at + self._regrouping_seconds / _REGROUPING_SHARE_OF_TIME - time.monotonic()
             ):
                 await self._is_urgent.wait()
+        await asyncio.sleep(self._regrouped_at + self._regrouping_seconds / _URGENT_SHARE_OF_TIME - time.monotonic())
         self._regroup([])
 
     async def until_settled(self, most_seconds: float) -> None:
@@ -170,16 +172,15 @@ class Registry:
         self._release_backlogs()
         if self._has_unseen_records and time.monotonic() - self._regrouped_at > _ROUTINE_REGROUPING_SECONDS:
             self._is_stale.set()
-        turn, loaded, evicted = next(self._ticks), list[WatchedRun](), list[WatchedRun]()
-        for run in self.runs.values():
-            (evicted if run.is_evicted else loaded).append(run)
+        turn, runs = next(self._ticks), list(self.runs.values())
+        loaded = [run for run in runs if not run.is_evicted]
         urgent = (run for run in loaded if (life := run.life).suspect is not None or life.state != "running")
         for run in dict.fromkeys((*in_turn(loaded, turn, _TICKED_AT_ONCE), *urgent)):
             if run.wants_replay(now):
                 run.replay()
             self._tick(run, now)
             run.evict_if_ended(now)
-        evicted = in_turn(evicted, turn, _TICKED_AT_ONCE)
+        evicted = [run for run in in_turn(runs, turn, _TICKED_AT_ONCE) if run.is_evicted]
         for run in evicted:
             self._tick(run, now)
         for run in [run for run in evicted if run.is_due_to_load(now)][:_LOADED_AT_ONCE]:

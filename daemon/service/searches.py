@@ -18,7 +18,7 @@ from rollwatch.daemon.store.store import Store
 from rollwatch.daemon.text import clean_text
 
 _SCAN_SECONDS = (0.5, 30.0)
-_SCAN_SHARE_OF_CORE = 0.005
+_SCAN_SHARE_OF_CORE = 0.003
 _FIRST_SCAN_PATIENCE_SECONDS = 2.0
 _LATE_SHOWING_SECONDS = 120.0  # NFS can hide a new file for a minute, and its clock is not ours
 _SECONDS_A_SCAN = 1.0  # for looking into files; the newest come first, and the others wait for the next scan

@@ -30,6 +30,7 @@ _STILL_LINE_SECONDS = 2.0
 _RETRY_SECONDS = 1.0
 _REOPEN_SECONDS = 10.0  # NFS refreshes what `stat` says only when a file is opened
 _FULL_POLL_SECONDS = 60.0
+_SETTLED_SECONDS = 2.0  # after this, any write to a closed file changes what `stat` says of it
 _RELEASE_SECONDS = 3600.0
 _MARKS_KEPT = 32
 
@@ -80,7 +81,7 @@ class Follower:
     def poll(self, most_bytes: int, now: float) -> Reading:
         self._seen = self._signature()
         quiet_seconds = now - self._current.place.modified_ns / 1e9 if self._current and self._current.fd is None else 0
-        self._look_again_at = now + max(_FULL_POLL_SECONDS, min(quiet_seconds, _RELEASE_SECONDS))
+        self._look_again_at = now + (_RELEASE_SECONDS if quiet_seconds > _SETTLED_SECONDS else _FULL_POLL_SECONDS)
         try:
             reading = self._read_former(most_bytes, now) or self._read_current(most_bytes, now)
             self._failing_since = None
