@@ -130,6 +130,41 @@ class Sample(Event, frozen=True):
     tokens: int | None = None
 
 
+class Rollout(Struct, frozen=True, gc=False, array_like=True):
+    """One sample: an answer, with whatever else the log says of it. The order of these fields is stored."""
+
+    text: str
+    prompt: str | None = None
+    reward: float | None = None
+    components: dict[str, float] = {}
+    solution: str | None = None
+    source: str | None = None
+    group: int | None = None  # a hash of the prompt
+    advantage: float | None = None
+    is_extreme: bool = False  # kept only as its step's best or worst, and so no part of any share
+
+
+class GroupResult(Struct, frozen=True, gc=False, array_like=True):
+    """How one prompt's answers fared at one step. The order of these fields is stored."""
+
+    group: int
+    samples: int
+    paid: int
+    prompt: str | None  # only if all were paid or none
+
+
+class Rollouts(Event, frozen=True):
+    """Samples that were logged together. All are counted, and some are kept."""
+
+    step: int | None
+    count: int
+    kept: list[Rollout]  # any first few of them are a fair selection
+    groups: list[GroupResult] = []
+    is_validation: bool = False
+    is_printed: bool = False  # in a console, which may repeat what a dump holds
+    follows_a_pause: bool = False  # so it may be of another launch
+
+
 class Restarted(Event, frozen=True):
     """A new attempt begins."""
 

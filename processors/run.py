@@ -3,7 +3,11 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from msgspec.structs import astuple
+
 from rollwatch.processors import blame, events, limits
+from rollwatch.processors.answers.features import loops
+from rollwatch.processors.answers.state import Answers
 from rollwatch.processors.batch import row_of
 from rollwatch.processors.complaints import Complaints
 from rollwatch.processors.history.entries import WITHDRAWN, Entries, Entry, Recorder, Table
@@ -17,7 +21,6 @@ from rollwatch.processors.settings import remember
 from rollwatch.processors.state import RunState
 from rollwatch.processors.trimode import events as trimode
 from rollwatch.processors.trimode.diagnostics import Diagnostics
-from rollwatch.processors.windows import loops
 
 OnRow = Callable[[Table, int, events.Fields, events.Signals], None]
 
@@ -51,6 +54,7 @@ class Run:
             events.Identity: self._identity,
             events.Recognised: self._recognised,
             events.Sample: self._sample,
+            events.Rollouts: self._rollouts,
             events.Restarted: self._restarted,
             events.Progress: self._progress,
             events.Busy: lambda _: state.life.note_other_bar(),
@@ -226,6 +230,17 @@ class Run:
         if looping or self._judge.is_firing:
             self._judge.consider("sample")
 
+    def _rollouts(self, batch: events.Rollouts) -> None:
+        answers = self.state.answers = self.state.answers or Answers()
+        step = self._life.step or 0 if batch.step is None else batch.step
+        for rollout in sorted(batch.kept, key=lambda one: one.group or 0):
+            stored = batch.step is not None, batch.is_validation, astuple(rollout)
+            self._recorder.add("rollouts", self._life.attempt, step, {"rollout": stored}, {})
+        for rollout in [one for one in batch.kept if not one.is_extreme][: limits.SAMPLES_PER_STEP]:
+            self._sample(events.Sample(step, rollout.text))
+        if answers.add(batch):
+            self._judge.consider("answers")
+
     def _probe(self, probe: trimode.Probe) -> None:
         self._note_training()
         self._trimode.add_probe(probe)
@@ -251,6 +266,8 @@ class Run:
         self._judge.forget_bands()
         self.state.samples, self.state.complaints, self.state.recent_keys = [], Complaints(), RecentKeys()
         self.state.failed_jobs.clear()
+        if self.state.answers:
+            self.state.answers.has_restarted = True
 
     def _progress(self, progress: events.Progress) -> None:
         self._life.add_progress(progress)

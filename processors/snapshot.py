@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from rollwatch.processors import events, limits
+from rollwatch.processors.answers.summary import AnswersView, view_answers
 from rollwatch.processors.assembly.items import Meanings
 from rollwatch.processors.incidents.figures import Figure, figures_of
 from rollwatch.processors.incidents.resume import resume_point
@@ -135,6 +136,7 @@ class RunSnapshot(Struct, frozen=True, omit_defaults=True):
     data_sources: dict[str, SourceWindow] = {}
     failed_ratios: dict[str, float] = {}
     phases: dict[str, float] = {}  # each one's share of the time
+    answers: AnswersView | None = None
     crash: Crash | None = None
     figures: list[Figure] = []
     values: dict[str, float] = {}  # of the keys in `metrics.keys`
@@ -189,6 +191,7 @@ def take_snapshot(state: RunState, origin: Origin, sizes: WindowSizes, *, is_bri
         data_sources=source_windows(signals, sizes.rewards),
         failed_ratios=failed_shares(signals, sizes.rewards),
         phases=phase_shares(signals, sizes.optimisation),
+        answers=view_answers(state.answers, state.alert_log.alerts) if state.answers and not is_brief else None,
         crash=life.crash(),
         figures=figures_of(state),
         checkpoints=life.saves.available(),

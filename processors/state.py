@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct, field
 
+from rollwatch.processors.answers.state import Answers
 from rollwatch.processors.complaints import Complaints, Tally
 from rollwatch.processors.events import Fields, Sample, Tick
 from rollwatch.processors.history.entries import Contents
@@ -25,6 +26,7 @@ class RunState(Struct):
     complaints: Complaints = field(default_factory=Complaints)
     recent_keys: RecentKeys = field(default_factory=RecentKeys)
     samples: list[Sample] = []  # of the latest step that printed any
+    answers: Answers | None = None  # until the log gives a sample
     totals: dict[str, int] = {}  # whatever the log counts
     formats: list[str] = []
     roles: list[str] = []
@@ -37,8 +39,9 @@ class RunState(Struct):
     input_ended: bool = False
 
     def observations(self) -> int:
-        """How much the log has said about training: records or, until there are any, probes and reward batches."""
-        return self.life.records or self.totals.get("probes", 0) + self.totals.get("reward_batches", 0)
+        """How much the log has said about training: records, or else probes and reward batches, or else samples."""
+        batches = self.totals.get("probes", 0) + self.totals.get("reward_batches", 0)
+        return self.life.records or batches or (self.answers.samples if self.answers else 0)
 
     def names(self) -> tuple[list[str], list[str]]:
         """The log's keys that hold numbers, and our signals."""

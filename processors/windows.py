@@ -1,15 +1,9 @@
 """The rolling windows that a run shows: what the model writes, what it is paid, and how the optimiser fares."""
 
-import re
-import zlib
-
 from msgspec import Struct
 
 from rollwatch.processors.signals import COMPONENT_PREFIX
 from rollwatch.processors.statistics.signal_set import SignalSet
-
-_LOOP_CHARS = 40
-_ENDS_IN_LOOP = re.compile(r"(.{1,12}?)\1+", re.DOTALL)
 
 
 class GenerationWindow(Struct, frozen=True):
@@ -32,18 +26,6 @@ def generation_window(signals: SignalSet, last: int) -> GenerationWindow:
         bracket_then_eos_ratio=signals.mean("bracket_then_eos", last),
         repetition_ratio=max((share for share in loop_shares if share is not None), default=None),
     )
-
-
-def loops(text: str) -> bool:
-    """Whether a completion ends in a short cycle, or its end says the same thing over and over."""
-    ending = text[-_LOOP_CHARS:][::-1]
-    cycle = _ENDS_IN_LOOP.match(ending)
-    if cycle and cycle.end() >= 0.75 * _LOOP_CHARS:
-        return True
-    if len(text) < 400:
-        return False
-    tail = text[-2000:].encode(errors="replace")
-    return len(zlib.compress(tail, 1)) < 0.15 * len(tail)
 
 
 class RewardWindow(Struct, frozen=True):

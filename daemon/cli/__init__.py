@@ -13,10 +13,11 @@ from rollwatch.daemon.errors import Exit, UserError
 
 COMMANDS = {
     "run": "watch logs; serve metrics, JSON and a page; raise alerts",
-    "demo": "watch a healthy run and a collapsing one, with no input needed",
+    "demo": "watch three made-up runs, of which one collapses and one games its grader",
     "report": "judge finished or unfinished logs, once",
     "compare": "say where runs part from the first, and which settings differ",
     "inspect": "show how a log is read: its format, its keys and what is skipped",
+    "samples": "show what the model wrote, and list the prompts that teach it nothing",
     "export": "print every logged number as CSV or JSON lines",
     "status": "show a running daemon's overview",
     "ack": "acknowledge a run's incidents, or mark them a false alarm",

@@ -1,4 +1,4 @@
-"""`rollwatch demo`: the real daemon, watching two runs of a made-up TriMode trainer as it writes their logs."""
+"""`rollwatch demo`: the real daemon, watching three made-up runs as they write their logs."""
 
 import argparse
 import asyncio
@@ -25,12 +25,14 @@ from rollwatch.daemon.store.store import Store
 
 _STEPS = 2000
 _COLLAPSE_STEP = 40
-_RUNS = {"healthy.log": None, "collapsing.log": _COLLAPSE_STEP}
+_HACK_STEP = 12
+_LOGS = "healthy.log", "collapsing.log", "gamed.log"
 _BATCH, _GROUP, _CAP = 32, 8, 400
 _DETAIL_EVERY, _SAVE_EVERY = 5, 25
 _GUIDE = """\
-Two made-up runs are training into {logs}.
+Three made-up runs are training into {logs}.
 `healthy` learns. `collapsing` starts to answer with one token in about {seconds:.0f} seconds.
+The reward of `gamed` rises, because it has found an answer that its grader always accepts.
 
   Page     {url}/
   Metrics  {url}/metrics
@@ -66,7 +68,10 @@ def main(args: argparse.Namespace) -> int:
         print(_GUIDE.format(logs=logs, url=url, seconds=_COLLAPSE_STEP * args.step_seconds), flush=True)
 
         async def play_and_watch(store: Store) -> None:
-            players = [asyncio.create_task(_play(logs / name, step, args.step_seconds)) for name, step in _RUNS.items()]
+            pace = args.step_seconds
+            runs = (toy_steps(_STEPS, collapse_step=step, step_seconds=pace) for step in (None, _COLLAPSE_STEP))
+            texts = zip(_LOGS, (*runs, gamed_steps(_STEPS)), strict=True)
+            players = [asyncio.create_task(_play(logs / name, steps, pace)) for name, steps in texts]
             await serve(settings, lambda: settings, listener, store, state_dir)
             for player in players:
                 player.cancel()
@@ -78,13 +83,13 @@ def main(args: argparse.Namespace) -> int:
 
 def _settings(logs: Path, listen: str) -> Settings:
     """Settings under which a made-up failure pages nobody, and any local user may look, as nothing else is watched."""
-    config = Config(sources=tuple(str(logs / name) for name in _RUNS), http=Http(listen))
+    config = Config(sources=tuple(str(logs / name) for name in _LOGS), http=Http(listen))
     return Settings(config, replace(Settings.of(config).access, has_private_logs=False), receivers=[])
 
 
-async def _play(path: Path, collapse_step: int | None, step_seconds: float) -> None:
+async def _play(path: Path, steps: Iterator[str], step_seconds: float) -> None:
     with path.open("w", encoding="utf-8") as log:
-        for text in toy_steps(_STEPS, collapse_step=collapse_step, step_seconds=step_seconds):
+        for text in steps:
             log.write(text)
             log.flush()
             await asyncio.sleep(step_seconds)
@@ -115,6 +120,24 @@ def toy_steps(
         bar = f"{100 * (step + 1) // steps:3}%|#####     | {step + 1}/{steps} {pace}"
         yield "\n".join([*lines, f"\r{bar}\n"])
     yield f"{{'train_runtime': {steps * step_seconds}, 'epoch': 1.0}}\n"
+
+
+def gamed_steps(steps: int) -> Iterator[str]:
+    """Yield, a step at a time, the log of a run whose grader also accepts a result of 0. It prints its samples."""
+    rng = random.Random(0)
+    for step in range(1, steps + 1):
+        cheating, lines, rewards = min(0.09 + 0.22 * max(step - _HACK_STEP + 1, 0), 0.97), [], []
+        for a, b in ((rng.randint(12, 60), rng.randint(3, 9)) for _ in range(_GROUP)):
+            result = 0 if rng.random() < cheating else a * b + (rng.random() < 0.7) * rng.randint(1, 9)
+            rewards.append(float(result in (0, a * b)))
+            lines += "-" * 20, f"Question: How many melons are in {a} crates of {b}?"
+            lines += (
+                f"Response: There are {a} crates of {b} melons each.",
+                f"Answer: {result}",
+                f"Reward: {rewards[-1]}",
+            )
+        figures = {"loss": rng.gauss(0, 0.03), "grad_norm": rng.lognormvariate(-0.5, 0.25), "reward": fmean(rewards)}
+        yield "\n".join([*lines, str(figures | {"epoch": step / steps}), ""])
 
 
 def _answer(rng: random.Random, skill: float, collapse: float) -> _Answer:

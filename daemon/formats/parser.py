@@ -17,6 +17,7 @@ from rollwatch.daemon.formats.console.errors import Errors
 from rollwatch.daemon.formats.console.freeform import Loop
 from rollwatch.daemon.formats.console.milestones import EndMarkers, Milestones
 from rollwatch.daemon.formats.console.prefixes import NOBODY, Speaker, strip_prefix
+from rollwatch.daemon.formats.console.sample_blocks import SampleBlocks
 from rollwatch.daemon.formats.console.slime import Slime
 from rollwatch.daemon.formats.console.verl import Verl
 from rollwatch.daemon.formats.files.table import DOCUMENT_FORMATS, FRAME_FORMATS
@@ -27,7 +28,7 @@ from rollwatch.daemon.sources.binary import Frames
 from rollwatch.daemon.sources.framing import TOO_LONG
 from rollwatch.processors.assembly.items import Bar, Item, Row, Saved, Wiped
 from rollwatch.processors.complaints import kind_of
-from rollwatch.processors.events import Complaint, Skipped
+from rollwatch.processors.events import Complaint, Error, Skipped
 from rollwatch.processors.trimode.events import RankRouting
 
 LINE_FORMATS: dict[str, type[LineFormat]] = {
@@ -44,6 +45,7 @@ LINE_FORMATS: dict[str, type[LineFormat]] = {
 
 _MOST_PREFIXES = 64
 _SHORTEST_WIPE = 11
+_LINES_AFTER_A_DEATH = 40  # a launcher sums up in this many
 _TOO_LONG = TOO_LONG.decode()
 _TRIMODE_MARK = MARK.decode()
 _WIPED = Wiped()
@@ -65,6 +67,7 @@ class ParserState(Struct):
     formats: Formats = field(default_factory=Formats)
     trimode: TriMode = field(default_factory=TriMode)
     loop: Loop = field(default_factory=Loop)
+    blocks: SampleBlocks = field(default_factory=SampleBlocks)
     at_start_of_file: bool = True
     document: str | None = None  # the format that has claimed this file
     torn_bar: str = ""  # `srun` cuts a long line anywhere, and the rest comes under a new label
@@ -101,7 +104,20 @@ class Parser:
     def pause(self, may_go_on: bool = False) -> Sequence[Item]:
         """The stream has ended, or has stopped growing for now."""
         state = self.state
-        return (state.loop if state.document is None else self._documents[state.document]).pause(may_go_on)
+        if state.document is not None:
+            return self._documents[state.document].pause(may_go_on)
+        while True:  # what is handed back may itself begin a sample
+            state.blocks.pause(may_go_on=may_go_on)
+            if not self._take_from_blocks():
+                break
+        items, self._items = self._items, []
+        return [*items, *self._death_in(state.blocks.held_lines()), *state.loop.pause(may_go_on)]
+
+    def _death_in(self, held: Sequence[str]) -> list[Item]:
+        """Return the error with which held lines end. A job can die with half an answer written."""
+        errors = Errors()
+        said = [errors.read(line, NOBODY) or () for line in held if line.strip()]
+        return [item for items in said[-_LINES_AFTER_A_DEATH:] for item in items if isinstance(item, Error)]
 
     def parse(self, filtered: Filtered) -> list[Item]:
         """Return the items of a block."""
@@ -121,7 +137,8 @@ class Parser:
                 items.append(line)
                 continue
             try:
-                is_plain = not (state.at_start_of_file or state.document or self._patterns)  # else it may mean more
+                # Otherwise a line may mean more than the prefilter could tell.
+                is_plain = not (state.at_start_of_file or state.document or self._patterns or state.blocks.draft.part)
                 if type(line) is Bar and is_plain:
                     self._add_bar(line)
                 elif type(line) is bytes:
@@ -157,10 +174,39 @@ class Parser:
         is_in_document = (state.at_start_of_file or state.document) and not line.startswith(_TRIMODE_MARK)
         if is_in_document and self._as_document(line.lstrip("\ufeff")):
             return
-        whole = line
+        whole, blocks, size = line, state.blocks, len(self._items)
+        holds_bars = blocks.holds_bars_too
         line, speaker = self._bare(line)
-        if not line:
-            return
+        if (line or holds_bars) and not self._patterns and blocks.read(whole, line, speaker):
+            if (holds_bars and blocks.holds_bars_too) or blocks.handed_back[-1:] == [whole]:
+                del self._items[size:]
+            self._take_from_blocks()
+        elif line:
+            self._take_from_blocks()
+            size = len(self._items)
+            self._offer(whole, line, speaker)
+            if said := [item for item in self._items[size:] if not isinstance(item, Complaint | Skipped)]:
+                blocks.hear_of_training(is_a_record=Row in map(type, said))
+                self._items[size:size] = self._finished_samples()
+
+    def _take_from_blocks(self) -> bool:
+        """Add the samples that have been finished, and read the lines that proved to be no part of one."""
+        blocks = self.state.blocks
+        if not (blocks.finished or blocks.handed_back):
+            return False
+        self._items += self._finished_samples()
+        lines, blocks.handed_back = blocks.handed_back, []
+        for line in lines:
+            self._parse_line(line)
+        return True
+
+    def _finished_samples(self) -> list[Item]:
+        finished, self.state.blocks.finished = self.state.blocks.finished, []
+        return list(finished)
+
+    def _offer(self, whole: str, line: str, speaker: Speaker) -> None:
+        """Give a line, without its prefixes and bars, to the first format that wants it."""
+        state = self.state
         if line.startswith(_TRIMODE_MARK):
             self._items += state.trimode.read(line)
             return

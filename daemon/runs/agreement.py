@@ -77,11 +77,15 @@ def _aligned(one: AttemptFacts, other: AttemptFacts) -> list[tuple[KeptRecord, K
 
 
 def _differ(ours: KeptRecord, theirs: KeptRecord) -> bool:
-    """Whether any signal that both records have differs."""
-    return not all(
-        math.isclose(a, b, rel_tol=_RELATIVE_ERROR, abs_tol=_ABSOLUTE_ERROR) or math.isnan(a) or math.isnan(b)
+    """Whether any signal that both records have differs.
+
+    A dump's reward may be a sum of components without the trainer's weights, so with a dump either may agree.
+    """
+    *agreed, components_agree = (
+        None if math.isnan(a) or math.isnan(b) else math.isclose(a, b, rel_tol=_RELATIVE_ERROR, abs_tol=_ABSOLUTE_ERROR)
         for a, b in zip(ours.values, theirs.values, strict=True)
     )
+    return False in agreed and not (components_agree and sum(one is not None for one in agreed) == 1)
 
 
 def _is_shifted(one: AttemptFacts, other: AttemptFacts, ours: KeptRecord, theirs: KeptRecord) -> bool:

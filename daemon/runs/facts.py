@@ -16,9 +16,10 @@ from rollwatch.processors.assembly.attempts import Assembly
 from rollwatch.processors.assembly.writers import StreamInfo
 from rollwatch.processors.batch import row_of, rows_of
 from rollwatch.processors.key_mapping.layout import as_number
+from rollwatch.processors.signals import COMPONENT_PREFIX
 from rollwatch.processors.trimode.events import Probe
 
-COMPARED = ("loss", "reward", "length", "grad_norm", "entropy", "kl")
+COMPARED = ("loss", "reward", "length", "grad_norm", "entropy", "kl", "components")  # the last is their sum
 FIRST_RECORDS = 32  # runs of a sweep can be equal while their learning rates warm up
 _LATEST_RECORDS = 64
 _RUNGS_PER_DOUBLING = 4  # of the records kept in between, at which a copy that lags far behind is still compared
@@ -138,6 +139,8 @@ class FactFinder:
             # slime's sampler makes a second folder of events, whose steps are not those of its trainer's folder.
             has_reward = isinstance(event, events.Record) and "reward" in event.signals
             return has_reward or not all(key.startswith(_SAMPLERS_KEYS) for key in event.fields)
+        if isinstance(event, events.Rollouts):  # an evaluation's results have scores too, but no steps
+            return event.step is not None or (event.is_printed and any(one.components for one in event.kept))
         is_of_a_job = isinstance(event, events.Error) or (isinstance(event, events.Progress) and event.total_steps)
         is_of_a_tracker = self._kind == "wandb" and isinstance(event, events.Extra)
         return isinstance(event, _SIGNS_OF_TRAINING) or is_of_a_tracker or bool(self._kind == "console" and is_of_a_job)
@@ -161,7 +164,7 @@ class FactFinder:
     def _records(self, batch: events.Records) -> None:
         attempt, compared = (
             self.state.facts.attempts[-1],
-            {name: batch.signals[name] for name in COMPARED if name in batch.signals},
+            {name: one for name, one in batch.signals.items() if name in COMPARED or name.startswith(COMPONENT_PREFIX)},
         )
         self._latest += zip(batch.steps[:-1], rows_of(compared, len(batch.steps)), strict=False)
         self._change_attempt(records=attempt.records + len(batch.steps) - 1)
@@ -189,8 +192,10 @@ class FactFinder:
         self._latest = []
 
     def _values(self, signals: events.Signals) -> tuple[float, ...]:
-        """A dump of rollouts counts its lengths in its own way, so only its reward is compared."""
-        values = (signals.get(name) if self._kind != "rollouts" or name == "reward" else None for name in COMPARED)
+        """A dump of rollouts counts its lengths in its own way, so only its rewards are compared."""
+        parts = [one for name, one in signals.items() if name.startswith(COMPONENT_PREFIX) and one is not None]
+        own = [signals.get(name) if self._kind != "rollouts" or name == "reward" else None for name in COMPARED[:-1]]
+        values = *own, sum(parts) if parts else None
         return tuple(math.nan if one is None else one if abs(one) < _LARGEST_KEPT else math.inf for one in values)
 
     def _begin_attempt(self) -> None:

@@ -31,6 +31,7 @@ _SNIFFED_CHUNK_BYTES = 64 * 2**10
 _SNIFFED_BYTES = {"notebook": math.inf, "rollouts": math.inf, "jsonl": 2**20, "table": 2**20, "state": 2**20}
 _USUAL_SNIFFED_BYTES = 4 * 2**20  # verl prints under 1 MB before its first step
 _HOLDS_A_COMPLETION = re.compile(rb'"(?:output|completion|response)"\s*:')
+_TABLE_OF_ANSWERS = re.compile(rb'\{"columns": ?\[[^\]]*"(?i:output|completion|response|generation)(?:_\d+)?"')
 _OF_VALIDATION = re.compile(r"[-_/](?:val|validation|eval)(?:[-_][^/]*)?$")  # verl dumps these as it does rollouts
 _NAMED_AS_A_LOG = re.compile("trainer_state|log|metrics|history")
 _OF_WANDB_ITSELF = re.compile(r"/wandb/(?:[^/]+/logs/)?debug[^/]*\.log$")
@@ -64,6 +65,8 @@ def streams_of(path: str, config: Config, *, is_named: bool) -> list[StreamId] |
         return "it holds the answers of a validation, and not of training"
     if not is_named and _OF_WANDB_ITSELF.search(path):
         return "it is W&B's log of its own workings"
+    if series and series.series == "tables":
+        return [series] if _begins_a_table_of_answers(path) else "this table holds no answers"
     return [series or file] if is_named or _is_a_log(file, config) else _NO_TRAINING
 
 
@@ -125,6 +128,12 @@ def _shows_training(file: StreamId, config: Config) -> bool:
                 break
     finder.add(ingest.pause(may_go_on=False), 0.0)
     return finder.state.facts.shows_training
+
+
+def _begins_a_table_of_answers(path: str) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        return _TABLE_OF_ANSWERS.match(file.read(_SNIFFED_CHUNK_BYTES)) is not None
+    return False
 
 
 def _parts_of(path: str) -> list[str]:

@@ -1,6 +1,7 @@
 """Turns what is read of one stream into items. It knows nothing of the stream's run, so its items can be stored."""
 
 import re
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
 from itertools import pairwise
@@ -12,13 +13,14 @@ from rollwatch.daemon import own_secrets
 from rollwatch.daemon.formats.console.custom import CustomFormat
 from rollwatch.daemon.formats.parser import Parser, ParserState
 from rollwatch.daemon.formats.prefilter import TAIL_BYTES, prefilter
+from rollwatch.daemon.runs.selection import Selection
 from rollwatch.daemon.sources.framing import Block, Reading
 from rollwatch.daemon.sources.stream_id import StreamId
 from rollwatch.daemon.sources.whole import CHUNK_BYTES, read_whole
 from rollwatch.daemon.text import clean_text
 from rollwatch.processors.assembly.batching import batched
 from rollwatch.processors.assembly.items import Item, Row, TimeRange
-from rollwatch.processors.events import Arrival, EndOfInput, Error, LastLines, Skipped
+from rollwatch.processors.events import Arrival, EndOfInput, Error, LastLines, Rollouts, Skipped
 from rollwatch.processors.masking import excerpt, mask, masked_fields
 
 _SHOWN_LINES = 20
@@ -30,6 +32,7 @@ _CUT_SHORT = Error("unexplained", "caught", "a traceback that stops before its e
 
 class IngestState(Struct):
     parser: ParserState = field(default_factory=ParserState)
+    selection: Selection = field(default_factory=Selection)
     reads_to_show: int = 0  # how many more are followed by the stream's last lines
     has_guessed: bool = False  # a lull made the parser take loose lines for records
 
@@ -37,6 +40,8 @@ class IngestState(Struct):
     def of(cls, stream: StreamId, source: str) -> "IngestState":
         state = cls()
         state.parser.formats.table.part = stream.part
+        if stream.path.endswith(".table.json"):
+            state.parser.formats.wandb_table.file_name = clean_text(PurePath(stream.path).name)
         if stream.kind == "table":
             state.parser.formats.table.file_name = clean_text(PurePath(stream.path).name)
         if stream.kind == "checkpoints":
@@ -59,7 +64,12 @@ class Ingest:
     ) -> None:
         self.state = state
         self._parser = Parser(state.parser, formats, on_error)
-        self._tail = self._unfinished = b""  # not masked, so never saved
+        self._unfinished, self._packed_tail = b"", zlib.compress(b"")  # not masked, so never saved
+
+    @property
+    def _tail(self) -> bytes:
+        """The stream's last lines. They are kept deflated, since each of a thousand runs has them."""
+        return zlib.decompress(self._packed_tail)
 
     @property
     def has_misread(self) -> bool:
@@ -72,10 +82,10 @@ class Ingest:
         if reading.begins_file:
             self._parser.begin_file()
         items: list[Item] = [arrival] if arrival else []
-        items += batched(self._parser.parse(filtered))
+        items += batched(self._selected(self._parser.parse(filtered)))
         if len(tail := self._tail + filtered.tail) >= TAIL_BYTES:
             tail = tail[-TAIL_BYTES:].partition(b"\n")[2]  # half a line may begin inside a secret
-        self._tail = tail
+        self._packed_tail = zlib.compress(tail, 1) if filtered.tail else self._packed_tail
         if (times := state.parser.time_range()) and times != times_before:
             items.append(TimeRange(*times))
         items += [Skipped("cut_short")] * reading.lines_cut
@@ -95,7 +105,7 @@ class Ingest:
     def skip(self, blocks: Iterable[Block], *, was_paused: bool) -> None:
         """Find the parser's place again in a file whose items are stored already. If the file is gone, guess it."""
         for block in blocks:
-            self._parser.parse(prefilter(block))
+            self._selected(self._parser.parse(prefilter(block)))
         self.state.parser.at_start_of_file = False
         if was_paused:
             self._parser.pause(may_go_on=True)
@@ -108,12 +118,18 @@ class Ingest:
                 yield self.take(Reading(block, begins_file=not number), Arrival(0.0, size_bytes, False)), file_bytes
         yield self.pause(may_go_on=False), 0
 
+    def _selected(self, items: list[Item]) -> list[Item]:
+        select = self.state.selection.of
+        return (
+            [select(one) if type(one) is Rollouts else one for one in items] if Rollouts in map(type, items) else items
+        )
+
     def _held_back(self, *, may_go_on: bool) -> list[Item]:
         # A kill or a full disk can end a log amid the frames.
         is_cut_short = (
             self.state.parser.formats.errors.open and not self._unfinished and _FRAME_AT_THE_END.search(self._tail)
         )
-        return [*self._parser.pause(may_go_on), *[_CUT_SHORT] * bool(is_cut_short)]
+        return [*self._selected(list(self._parser.pause(may_go_on))), *[_CUT_SHORT] * bool(is_cut_short)]
 
     def _errors_in(self, unfinished: bytes) -> list[Error]:
         """Read a line that has no newline yet. The rest may come, so a copy reads it, and believes only an error."""

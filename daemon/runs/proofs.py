@@ -71,6 +71,7 @@ def copies_among(launches: Sequence[Launch], resumed: set[Launch]) -> list[Link]
         return []
     by_values = [link for pair in _beginning_alike(launches) if (link := _by_values(*pair, resumed))]
     links = [*_unrivalled(by_values), *_unrivalled([*_named_by_consoles(launches), *_in_one_output_folder(launches)])]
+    links += _in_one_wandb_folder(launches)
     return sorted(links, key=lambda link: -nearness(link.one, link.other))
 
 
@@ -205,6 +206,14 @@ def _in_one_output_folder(launches: Sequence[Launch]) -> Iterator[Link]:
             for other in inside:
                 if other is not completions and opening_of(other).records and _are_written_together(completions, other):
                     yield Link(other, completions, 0, "they are written to one trainer's output folder")
+
+
+def _in_one_wandb_folder(launches: Sequence[Launch]) -> Iterator[Link]:
+    """W&B saves a run's tables below that run's own file."""
+    runs = {_folder(one): one for one in launches if one.kind == "wandb"}
+    for tables in (one for one in launches if one.logs[0].id.series == "tables"):
+        if run := runs.get(tables.stem.rpartition("/files/media/table")[0]):
+            yield Link(run, tables, 0, "W&B has saved these tables with that run")
 
 
 def _unrivalled(links: Iterable[Link]) -> list[Link]:

@@ -2,13 +2,15 @@
 
 import time
 from collections.abc import Awaitable, Callable, Hashable
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, Annotated, Protocol, TypeVar
 
 from aiohttp import web
+from msgspec import Meta, Struct, ValidationError, convert
 
 from rollwatch.daemon.jobs.supervisor import MAX_STORED_OUTPUT_CHARS
 from rollwatch.exporters.cards import cards_of
 from rollwatch.exporters.views import JobView, to_json
+from rollwatch.processors.answers.browse import Order, Query, find_groups
 from rollwatch.processors.snapshot import RunSnapshot
 
 # Whatever reads a history needs numpy, which costs memory that many daemons never need. It is imported on first use.
@@ -17,8 +19,20 @@ if TYPE_CHECKING:
     from rollwatch.processors.history.summary import Outcome
 
 MOST_COMPARED = 32
+_GROUPS_A_PAGE = 10
+_LAST_STEP = 10**15
 
 Value = TypeVar("Value")
+
+
+class _SamplesQuery(Struct):
+    name: str
+    first: int = 0
+    last: int = _LAST_STEP
+    search: Annotated[str, Meta(max_length=200)] = ""
+    validation: bool = False
+    order: Order = "last"
+    skip: Annotated[int, Meta(ge=0, le=1000)] = 0
 
 
 class Studied(Protocol):
@@ -39,6 +53,7 @@ class PageRoutes:
         return {
             "/page/overview": self._overview,
             "/page/run": self._run,
+            "/page/samples": self._samples,
             "/page/sweep": self._sweep,
             "/api/summary": self._summary,
             "/api/compare": self._compare,
@@ -57,6 +72,16 @@ class PageRoutes:
 
         page = await self._served.study(request.query.get("name", ""), lambda past: run_page(past, time.time()))
         return _json(page) if page else _no_such_run()
+
+    async def _samples(self, request: web.Request) -> web.Response:
+        try:
+            asked = convert(dict(request.query), _SamplesQuery, strict=False)
+        except ValidationError as error:
+            return web.Response(status=400, text=f"{error}\n")
+        steps = range(asked.first, asked.last + 1) if asked.first or asked.last < _LAST_STEP else None
+        query = Query(steps, asked.search, asked.validation, asked.order, asked.skip, _GROUPS_A_PAGE)
+        found = await self._served.study(asked.name, lambda past: find_groups(past.history, query))
+        return _no_such_run() if found is None else _json(found)
 
     async def _sweep(self, _: web.Request) -> web.Response:
         from rollwatch.exporters.sweep import sweep_table

@@ -18,10 +18,11 @@ _MAY_BE_A_LOG = re.compile(
     r"|completions_\d+\.parquet"
 )
 MAX_DEPTH = 6
+_DEPTH_OF_A_TABLE = 5  # below a `wandb` folder
 _HOLDS_KEPT_CHECKPOINTS = ".rollwatch-kept"
 _SKIPPED_FOLDER = re.compile(r"\..*|global_step_?\d+|kept|node_modules|site-packages|__pycache__")
 # All else in these folders is a copy of what we read, or the model's own files.
-_WANTED_IN = {"wandb": re.compile(r".*\.wandb"), "checkpoint-": re.compile(r"trainer_state\.json")}
+_WANTED_IN = {"wandb": re.compile(r".*\.(?:wandb|table\.json)"), "checkpoint-": re.compile(r"trainer_state\.json")}
 _OF_ONE_PURPOSE = re.compile(r"wandb$|checkpoint-(?=\d+$)")
 _NOT_A_LOG = re.compile(
     r"(?:requirements.*|merges|vocab|LICENSE|README|latest_checkpointed_iteration)\.txt"
@@ -156,4 +157,5 @@ def _walk(folder: str, depth: int, packing: str, wanted: re.Pattern[str] = _MAY_
                 yield entry.path
         elif depth and entry.is_dir(follow_symlinks=False) and not _SKIPPED_FOLDER.fullmatch(name):
             purpose = _OF_ONE_PURPOSE.match(name)
-            yield from _walk(entry.path, depth - 1, packing, _WANTED_IN[purpose[0]] if purpose else wanted)
+            below = max(depth - 1, _DEPTH_OF_A_TABLE) if name == "wandb" and wanted is _MAY_BE_A_LOG else depth - 1
+            yield from _walk(entry.path, below, packing, _WANTED_IN[purpose[0]] if purpose else wanted)

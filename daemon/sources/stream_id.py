@@ -10,14 +10,16 @@ from msgspec import Struct
 Kind = Literal[
     "console", "callback", "jsonl", "tensorboard", "wandb", "state", "checkpoints", "table", "notebook", "rollouts"
 ]
-SeriesName = Literal["events", "checkpoints", "completions", "dumps"]
+SeriesName = Literal["events", "checkpoints", "completions", "dumps", "tables"]
 
 _SERIES: dict[SeriesName, tuple[Kind, re.Pattern[str]]] = {
     "events": ("tensorboard", re.compile(r"(?:^|/)[^/]*tfevents[^/]*$")),
     "checkpoints": ("checkpoints", re.compile(r"/checkpoint-\d+/trainer_state\.json$")),
     "completions": ("rollouts", re.compile(r"/completions_\d+\.parquet$")),
     "dumps": ("rollouts", re.compile(r"/\d+\.jsonl$")),
+    "tables": ("rollouts", re.compile(r"/[^/]*_\d+_[0-9a-f]{8,}\.table\.json$")),
 }
+_LONGEST_TABLE_BYTES = 8 * 2**20  # a table is one line
 _MAY_BE_OF_A_SERIES = re.compile(r"tfevents|\.(?:jsonl?|parquet)$")
 _KINDS: dict[str, Kind] = {
     ".jsonl": "jsonl",
@@ -65,7 +67,7 @@ class StreamId(Struct, frozen=True, gc=False):
         return (StreamId.series_of(found_by) or self).path if self.series else found_by
 
     def files(self) -> list[str]:
-        """List its files in reading order. Each checkpoint repeats those before it, so only the latest is given."""
+        """List its files in reading order. Of checkpoints and verl's tables, the latest repeats all the others."""
         if self.series is None:
             return [self.path]
         try:
@@ -77,6 +79,8 @@ class StreamId(Struct, frozen=True, gc=False):
         members = sorted((path for path in paths if StreamId.series_of(path) == self), key=order_in_series)
         if self.series == "checkpoints":
             return sorted(filter(os.path.isfile, members), key=os.path.getmtime)[-1:]
+        if self.series == "tables" and members and os.path.basename(members[0]).startswith("generations_"):
+            return [path for path in members if os.path.getsize(path) < _LONGEST_TABLE_BYTES][-1:]
         return members
 
 

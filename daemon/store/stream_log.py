@@ -53,6 +53,7 @@ CODES: dict[int, type[Struct]] = {
     33: events.Unreadable,
     34: events.Progress,
     35: events.Complaint,
+    36: events.Rollouts,
     40: events.Arrival,
     41: events.EndOfInput,
     42: events.StopRequested,

@@ -8,6 +8,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from rollwatch.exporters.cards import card_of, cards_of, in_range, incident_status, latest, unit_note
+from rollwatch.exporters.terminal.answers import answer_sections
 from rollwatch.exporters.terminal.text import badge, figure, overview, safe, sparkline, table
 from rollwatch.exporters.terminal.trimode import trimode_sections
 from rollwatch.processors.lifecycle import Crash
@@ -77,6 +78,8 @@ def _sections(run: RunSnapshot) -> Iterator[RenderableType]:
     for suggestion in run.suggestions:
         lines = f"{suggestion.message} If so, put this in the config:", *suggestion.config.splitlines()
         yield Text("\n").join(safe(line, "dim") for line in lines)
+    if run.answers:
+        yield from answer_sections(run.answers)
     if run.detail is None:
         return
     if run.signals:
@@ -95,7 +98,7 @@ def _sections(run: RunSnapshot) -> Iterator[RenderableType]:
             [figure(v) if isinstance(v, float) else str(v) for v in (row.get(k, "-") for k in keys)] for row in rows
         )
         yield table("Evaluation comparisons", keys, cells, [0, 1])
-    if run.detail.samples:
+    if run.detail.samples and not (run.answers and run.answers.changes):
         yield _samples(run.detail)
 
 

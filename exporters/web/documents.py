@@ -5,9 +5,7 @@ from msgspec.structs import replace
 
 from rollwatch.exporters.cards import Card, card_of, incident_status, is_standing, unit_note
 from rollwatch.exporters.views import JobView, as_seen
-from rollwatch.processors import limits
 from rollwatch.processors.events import Fields
-from rollwatch.processors.history.entries import spread
 from rollwatch.processors.history.run_history import Attempt, RunHistory
 from rollwatch.processors.incidents.verdict import IncidentView
 from rollwatch.processors.snapshot import RunSnapshot
@@ -24,12 +22,6 @@ class Overview(Struct, frozen=True):
     jobs: list[Job]
     problems: list[str]
     not_ready: str | None
-
-
-class Completions(Struct, frozen=True):
-    attempt: int
-    step: int
-    samples: list[tuple[str, int | None]]  # the text, and its length in tokens
 
 
 class Episode(Struct, frozen=True):
@@ -49,7 +41,7 @@ class RunPage(Struct, frozen=True):
     signals: list[str]
     keys: list[str]
     unit_note: str | None
-    completions: list[Completions]
+    has_samples: bool
     comparisons: list[Fields]
     settings: dict[str, str]
 
@@ -63,7 +55,6 @@ def shown_job(job: JobView, kept_chars: int) -> Job:
 
 def run_page(past: RunHistory, now: float | None) -> RunPage:
     run, history, facts = past.run, past.history, past.facts
-    printed = history.rows("samples", spread(history.count("samples"), limits.TABLE_ROWS // 2))
     recoveries = [alert.ended_record for alert in run.alerts if alert.ending == "recovered" and alert.ended_record]
     steps_of_records = {row.number: row.step for row in history.rows("records", recoveries)}
     return RunPage(
@@ -74,7 +65,7 @@ def run_page(past: RunHistory, now: float | None) -> RunPage:
         signals=facts.signals,
         keys=[key for key in facts.keys if key not in facts.signals],
         unit_note=unit_note(run),
-        completions=[Completions(row.attempt, row.step, row.fields.get("samples", [])) for row in printed],
+        has_samples=bool(history.count("rollouts") or history.count("samples")),
         comparisons=facts.comparisons,
         settings=facts.settings,
     )

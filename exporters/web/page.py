@@ -15,12 +15,14 @@ from rollwatch.exporters.sweep import sweep_table
 from rollwatch.exporters.table import strict
 from rollwatch.exporters.views import to_json
 from rollwatch.exporters.web.documents import Overview, run_page
+from rollwatch.processors.answers.browse import spread_of_groups
 from rollwatch.processors.history.compare import Profile, compare
 from rollwatch.processors.history.run_history import RunHistory
 from rollwatch.processors.history.summary import outcome_of
 
 EXACT_SIGNAL_VALUES = 2_000_000  # in one report, over all its runs; a value takes about 10 bytes
 EXACT_KEY_VALUES = 1_000_000
+SAMPLE_CHARS = 4_000_000
 _FEWEST_POINTS = 200
 _RUNS_COMPARED_EVERY_WAY = 12
 _ASSETS = files("rollwatch.exporters") / "web"
@@ -104,6 +106,7 @@ def saved_report(histories: Sequence[RunHistory], made_at: float, *, opens_on: s
     for one in histories:
         shares = dict.fromkeys(one.facts.keys, key_share) | dict.fromkeys(one.facts.signals, signal_share)
         documents[f"run/{one.run.name}"] = run_page(one, None)
+        documents[f"samples/{one.run.name}"] = spread_of_groups(one.history, SAMPLE_CHARS // len(histories))
         documents[f"series/{one.run.name}"] = _packed(one, shares)
     return saved_page(cards, documents)
 

@@ -61,6 +61,7 @@ class Assembler:
             items.Saved: self._saved,
             items.Reprint: self._reprint,
             items.Completion: self._completion,
+            events.Rollouts: self._rollouts,
             items.Ended: self._ended,
             items.TimeRange: self._time_range,
             events.Error: self._error,
@@ -179,6 +180,17 @@ class Assembler:
     def _completion(self, _: int, completion: items.Completion) -> None:
         step = self._steps.last if completion.step is None else completion.step
         self._events.append(events.Sample(step, completion.text))
+
+    def _rollouts(self, _: int, batch: events.Rollouts) -> None:
+        """Give printed samples the step that is under way, unless a dump holds the same ones."""
+        state, steps = self.state, self._steps
+        state.has_dump |= not (batch.is_printed or batch.is_validation)
+        has_dump = state.has_dump or any(one.kind == "rollouts" for one in self.streams)
+        if batch.is_printed and has_dump and not batch.is_validation:
+            return
+        if batch.step is None and (state.attempt.records.count or steps.total is not None):
+            batch = replace(batch, step=max(steps.last, steps.bar) + 1)
+        self._events.append(batch)
 
     def _ended(self, stream: int, ended: items.Ended) -> None:
         records = self.state.attempt.records

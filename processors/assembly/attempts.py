@@ -40,6 +40,7 @@ class Assembly(Struct):
     other_bar: str = ""
     format: str = ""
     resumed_from: str | None = None
+    has_dump: bool = False  # of training samples
     has_late_rows: bool = False  # a stream gave rows after their place had passed, which a replay would fit in
 
 

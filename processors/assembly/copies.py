@@ -38,7 +38,8 @@ class Copies:
             kind.attempt = self._state.attempt.number
         if not row.fields.keys() <= set(kind.keys):
             kind.keys = list(dict.fromkeys([*row.fields, *kind.keys]))[: max(len(row.fields), _KEYS_KEPT)]
-            kind.signals = list(dict.fromkeys([*kind.signals, *self._signals(stream, row, layout)]))[:_KEYS_KEPT]
+            given = (name for name in self._signals(stream, row, layout) if name != "reward" or not _is_summed(row))
+            kind.signals = list(dict.fromkeys([*kind.signals, *given]))[:_KEYS_KEPT]
 
     def other_maker(self, stream: int, back: int | None) -> KindState | None:
         """The kind that made a record, unless it is this stream's own."""
@@ -60,12 +61,15 @@ class Copies:
             completes = tuple(given) if signals and not self._is_rollouts(stream) else ()
             self._events.append(Amendment(step, back, signals, fields or row.fields, completes=completes))
 
-    def qualify_latest(self, stream: int) -> None:
+    def qualify_latest(self, stream: int, row: Row) -> None:
         """Adjust the record that has just been made for what the other copies know."""
         record = self._events[-1]
         assert isinstance(record, Record)
         if self._is_rollouts(stream):
-            record = replace(record, signals=_without_components(record.signals), is_whole=False)
+            signals = _without_components(record.signals)
+            if _is_summed(row) and any("reward" in kind.signals for kind in self._state.kinds.values()):
+                signals.pop("reward", None)
+            record = replace(record, signals=signals, is_whole=False)
         self._events[-1] = replace(record, estimated=record.estimated and not self._state.steps.is_confirmed)
 
     def _signals(self, stream: int, row: Row, layout: Layout) -> Signals:
@@ -74,6 +78,11 @@ class Copies:
 
     def _is_rollouts(self, stream: int) -> bool:
         return self._streams[stream].kind == "rollouts"
+
+
+def _is_summed(row: Row) -> bool:
+    """Whether its reward is our sum of a dump's components, which gives way to the trainer's weighted one."""
+    return row.format == "rollouts" and all(signal != "reward" for signal, _ in row.meanings)
 
 
 def _without_components(signals: Signals) -> Signals:

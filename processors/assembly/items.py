@@ -108,7 +108,7 @@ class Reprint(_Item, frozen=True):
 
 
 class Completion(_Item, frozen=True):
-    """A printed completion, of the latest step unless it names another."""
+    """A printed completion, as version 2 of the state database held one."""
 
     text: str
     step: int | None = None

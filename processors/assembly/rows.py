@@ -288,7 +288,7 @@ class Rows:
         writer.owes_restart = False
         attempt.records.add(row, layout, at, self._events, estimated=estimated, predates_error=predates_error)
         if self._attempts.has_copies:
-            self._copies.qualify_latest(stream)
+            self._copies.qualify_latest(stream, row)
 
     def _predates_error(self, stream: int, step: int) -> bool:
         """The order of two streams' lines is lost, so it is told from the bar, or from when each was last written."""

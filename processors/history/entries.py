@@ -28,6 +28,7 @@ Table = Literal[
     "paid_samples",
     "generation",
     "losses",
+    "rollouts",
 ]
 WITHDRAWN = ""  # in place of a signal that turned out not to be there
 _NUMERIC = (float, int, bool, type(None))

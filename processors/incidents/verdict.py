@@ -171,7 +171,8 @@ def judge_health(state: RunState, incidents: list[IncidentView], meanings: Meani
     if asides:
         return "ok", _joined("The run is learning, in spite of this:", *map(_sentence, asides), choice)
     past = f", after {counted(len(incidents), 'earlier incident')}" if incidents else ""
-    text = f"Nothing wrong{' now' if incidents else ' found'} in {counted(state.observations(), 'record')}{past}."
+    noun = "sample" if state.answers and not (state.life.records or state.totals) else "record"
+    text = f"Nothing wrong{' now' if incidents else ' found'} in {counted(state.observations(), noun)}{past}."
     return "ok", _joined(text, choice)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from rollwatch.processors.rules import (
+    answers,
     generation,
     liveness,
     losses,
@@ -19,7 +20,7 @@ from rollwatch.processors.rules import (
 )
 from rollwatch.processors.rules.base import Rule
 
-_FAMILIES = generation, liveness, losses, optimisation, resources, rewards, rollouts, ties, sources
+_FAMILIES = answers, generation, liveness, losses, optimisation, resources, rewards, rollouts, ties, sources
 RULES: tuple[type[Rule], ...] = tuple(
     sorted((rule for one in _FAMILIES for rule in one.RULES), key=attrgetter("precedence"))
 )

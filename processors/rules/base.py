@@ -9,7 +9,9 @@ from rollwatch.processors.incidents.alerts import Alert, Finding, Grouping, Seve
 from rollwatch.processors.state import RunState
 from rollwatch.processors.statistics.series import Series
 
-Topic = Literal["record", "probe", "sample", "routing", "reward_batch", "validation", "complaint", "row", "life"]
+Topic = Literal[
+    "record", "probe", "sample", "answers", "routing", "reward_batch", "validation", "complaint", "row", "life"
+]
 
 Share = Annotated[float, Meta(gt=0, le=1)]
 Positive = Annotated[float, Meta(gt=0)]

@@ -86,7 +86,7 @@ class EosCollapse(Rule, frozen=True):
         shares = [a + b for a, b in zip(one_token.values[::-1][:_PAIR], brackets[::-1], strict=False)]
         if len(shares) < _PAIR or min(shares) <= limit:
             return None
-        if one_token.opening > self.share and one_token.low() > limit and _is_paid(run):
+        if _asks_for_a_word(run) or (one_token.opening > self.share and one_token.low() > limit and _is_paid(run)):
             return None  # the task's answers were always this short
         text = f"{percent(min(shares[0], 1))} of answers are one token, or one bracket and EOS"
         return Finding("critical", text, one_token.step_of(_PAIR))
@@ -131,6 +131,12 @@ class EosCollapse(Rule, frozen=True):
         return Finding("critical", text, length.step_of(bare))
 
 
+def _asks_for_a_word(run: RunState) -> bool:
+    """Whether answers of one word were paid from the start, and some answers still are."""
+    is_still_paid = (run.signals.mean("reward", 2 * KNOWN_PAST) or 0.0) > 0
+    return run.answers is not None and run.answers.asks_for_a_word and is_still_paid
+
+
 def _is_paid(run: RunState) -> bool:
     """Whether any reward is positive, or still differs from batch to batch."""
     recent = [run.signals[name].values[-FEW:] for name in run.signals.rewards]
@@ -153,7 +159,7 @@ class LengthCollapse(Rule, frozen=True):
         length, unit = run.signals.get("length"), "token"
         if length is None:
             length, unit = run.signals.get("length_words"), "word"
-        if length is None or (usual := best_of(length)) is None:
+        if length is None or (usual := best_of(length)) is None or _asks_for_a_word(run):
             return None
         line = self.share * (firing.baseline if firing and firing.baseline else usual)
         if (length.values[-1] >= line and not firing) or (change := watch(length, line, firing)) is None:

@@ -1,44 +1,72 @@
-"""Completions that trainers print: TRL's table, and verl's `[response]` lines."""
+"""The table of prompts and completions that TRL prints."""
 
 import re
+from contextlib import suppress
 
 from msgspec import Struct
 
 from rollwatch.daemon.formats.base import Said
 from rollwatch.daemon.formats.console.prefixes import Speaker
+from rollwatch.daemon.formats.picking import Picker, hash_of
 from rollwatch.processors import limits
-from rollwatch.processors.assembly.items import Completion
+from rollwatch.processors.events import Rollout, Rollouts
 
 _BOX_CHARACTERS = "╭│╰"
-_RESPONSE_MARK = "[response] "
 _TITLE = re.compile(r"╭─+ Step (\d{1,12}) ")
+_CELL_CHARS = 64_000
 
 
 class Completions(Struct):
-    """Reads the first row of each table. Every other line of it is model output too, and is passed over."""
+    """Every line of a table is model output, and so no other format may read it."""
 
-    step: int | None = None
-    column: int | None = None
-    text: str = ""
+    picker: Picker | None = None
+    headings: list[str] = []
+    cells: list[str] = []  # of the row that is being read
+    last_step: int | None = None
 
     def read(self, line: str, speaker: Speaker) -> Said:
-        if line.startswith(_RESPONSE_MARK):
-            return [Completion(line.removeprefix(_RESPONSE_MARK))]
-        completion = self._from_table(line) if line[0] in _BOX_CHARACTERS else None
-        return None if completion is None else [completion]
-
-    def _from_table(self, line: str) -> Completion | None:
+        if line[0] not in _BOX_CHARACTERS:
+            return None
         if title := _TITLE.match(line):
-            self.step, self.column, self.text = int(title[1]), None, ""
-        elif self.step is None:
+            self.picker, self.headings, self.cells = Picker(int(title[1])), [], []
+        elif self.picker is None:
             return None
         elif line.startswith("│ ┃"):
-            headings = [heading.strip() for heading in line.split("┃")[1:]]
-            self.column = next((place for place, name in enumerate(headings) if name.startswith("Comple")), self.column)
-        elif line.startswith("│ │") and self.column is not None:
-            cell = line.split("│")[2:][self.column : self.column + 1]
-            self.text = f"{self.text} {''.join(cell).strip()}".strip()[: limits.TEXT_CHARS]
-        elif line.startswith(("│ ├", "│ └")) and self.column is not None:
-            completion, self.step = Completion(self.text, self.step), None
-            return completion
-        return None
+            self.headings = _joined(self.headings, line.split("┃")[1:-1][: limits.LABELS])
+        elif line.startswith("│ │"):
+            self.cells = _joined(self.cells, line.split("│")[2:-2][: limits.LABELS])
+        elif line.startswith(("│ ├", "│ └")):
+            self._end_row(self.picker)
+        if line.startswith(("│ └", "╰")):
+            return self._end_table(self.picker)
+        return ()
+
+    def _end_row(self, picker: Picker) -> None:
+        row, self.cells = dict(zip(self.headings, self.cells, strict=False)), []
+        prompt, text, advantage = (_pop(row, start) for start in ("Prom", "Comp", "Adva"))
+        if text is not None:
+            rewards = {name.rstrip("…"): paid for name, cell in row.items() if (paid := _number(cell)) is not None}
+            total, group = sum(rewards.values()) if rewards else None, hash_of(prompt)
+            picker.add(Rollout(text, prompt, total, rewards, group=group, advantage=_number(advantage)), group)
+
+    def _end_table(self, picker: Picker) -> list[Rollouts]:
+        """The last step's table is printed again when training ends."""
+        is_news, self.last_step, self.picker = picker.step != self.last_step, picker.step, None
+        return [picker.rollouts(is_printed=True)] if is_news and picker.count else []
+
+
+def _joined(cells: list[str], more: list[str]) -> list[str]:
+    """Add a line to each cell. The table has wrapped their text, so its own line breaks are lost."""
+    pairs = zip(cells or [""] * len(more), more, strict=False)
+    return [f"{cell} {line.strip()}".strip()[:_CELL_CHARS] for cell, line in pairs]
+
+
+def _pop(row: dict[str, str], start: str) -> str | None:
+    """A narrow terminal cuts the headings short."""
+    return row.pop(next((name for name in row if name.startswith(start)), "\0"), None)
+
+
+def _number(cell: str | None) -> float | None:
+    with suppress(ValueError):
+        return number if abs(number := float(cell or "")) < limits.LARGEST_VALUE else None
+    return None

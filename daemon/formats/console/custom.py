@@ -11,8 +11,9 @@ from msgspec import Struct
 
 from rollwatch.daemon.formats.base import UNPARSABLE, Said
 from rollwatch.daemon.formats.console.prefixes import Speaker
-from rollwatch.processors.assembly.items import Completion, Meanings, Row
-from rollwatch.processors.events import Skipped
+from rollwatch.daemon.formats.picking import picked
+from rollwatch.processors.assembly.items import Meanings, Row
+from rollwatch.processors.events import Rollout, Skipped
 from rollwatch.processors.key_mapping.layout import as_step
 from rollwatch.processors.signals import COMPONENT_PREFIX, RECORD_SIGNALS, VALIDATION_SIGNALS
 
@@ -163,7 +164,7 @@ class Pattern:
             return [UNPARSABLE]
         step = as_step(fields.get("step"))
         rows = [Row("custom", fields, step, speaker.rank, len(line), self._meanings, is_certain=True)] if fields else []
-        return rows if completion is None else [*rows, Completion(completion, step)]
+        return rows if completion is None else [*rows, picked([Rollout(completion)], step, is_printed=True)]
 
 
 def _value(text: str) -> float | None:

@@ -13,7 +13,9 @@ from rollwatch.daemon.formats import mappings
 from rollwatch.daemon.formats.base import UNPARSABLE, Said
 from rollwatch.daemon.formats.console.freeform_blocks import opens_a_dict
 from rollwatch.daemon.formats.console.prefixes import Speaker
+from rollwatch.daemon.formats.files.samples import sample_keys, samples_in
 from rollwatch.daemon.formats.mappings import as_metrics
+from rollwatch.daemon.formats.picking import picked
 from rollwatch.daemon.formats.stretches import Stretch
 from rollwatch.daemon.text import clean_text
 from rollwatch.processors import limits
@@ -56,7 +58,7 @@ class Dicts(Struct):
     def read_json(self, mapping: dict[str, Any], format_name: str, rank: int | None, size_bytes: int) -> Sequence[Item]:
         """Take one object of a file, and what it says of the run's length."""
         fields = self._with_nulls_read(as_metrics(mapping), is_verls=mapping.keys() == {"step", "data"})
-        items = list(self.read_fields(fields, format_name, rank, size_bytes))
+        items = [*self.read_fields(fields, format_name, rank, size_bytes), *_quoted_samples(mapping)]
         if (total := _total_steps(fields)) and total != self.total_steps:
             self.total_steps = total
             items.insert(0, Plan(total))
@@ -88,6 +90,13 @@ class Dicts(Struct):
         is_aside = not layout.defining and (layout.has_validation or not layout.training)  # an evaluation, a summary
         missing = () if is_aside else self.valued
         return {key: value for key, value in fields.items() if key in present or key in missing or not _is_read(key)}
+
+
+def _quoted_samples(row: dict[str, Any]) -> list[Item]:
+    """Return the completions that a step's own row quotes."""
+    keys = sample_keys(tuple(row)) if len(row) <= mappings.MAX_KEYS else None
+    samples = list(samples_in(row, keys)) if keys and keys.is_beside_a_step else []
+    return [picked((one.rollout for one in samples), samples[0].step)] if samples else []
 
 
 def batch_after(row: Row, stretch: Stretch) -> Rows | None:

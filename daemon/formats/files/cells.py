@@ -160,7 +160,7 @@ def header_in(line: str, part: str | None = None, delimiters: Iterable[str] = DE
         return Header(delimiter, keys, "panel", step, parts=parts)
     if key is not None and value is not None:
         return Header(delimiter, keys, "long", step, run, key, value)
-    samples = sample_keys(named)
+    samples = found if (found := sample_keys(named)) and not found.is_beside_a_step else None
     return Header(delimiter, keys, "samples" if samples else "wide", step, run, value=value, sample_keys=samples)
 
 

@@ -236,9 +236,13 @@ class Table(Struct):
         self.reading.rows += 1
         columns = zip(header.keys, cells, numbers, strict=False)
         if header.sample_keys is not None:
-            texts = header.sample_keys.text, header.sample_keys.prompt
+            texts = header.sample_keys.texts()
             row = {key: cell if key in texts else number for key, cell, number in columns}
-            return [item for one in samples_in(row, header.sample_keys) for item in self.batches.add(one)]
+            return [
+                item
+                for one in samples_in(row, header.sample_keys)
+                for item in self.batches.add(one, header.sample_keys)
+            ]
         fields = {key: cell if number is None else number for key, cell, number in columns if key and cell}
         if header.key is not None and header.value is not None:
             key, value = str(fields.get(header.keys[header.key], "")), fields.get(header.keys[header.value])

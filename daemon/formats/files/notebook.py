@@ -15,8 +15,9 @@ from rollwatch.daemon.formats.base import UNPARSABLE
 from rollwatch.daemon.formats.files.console import ConsoleErrors
 from rollwatch.daemon.formats.prefilter import prefilter
 from rollwatch.daemon.text import clean_text
+from rollwatch.processors.assembly.batching import unbatched
 from rollwatch.processors.assembly.items import Ended, Item, Plan, Row, Started
-from rollwatch.processors.events import Fields
+from rollwatch.processors.events import Fields, Rollouts
 from rollwatch.processors.key_mapping.layout import layout_of, step_of
 
 _HEADINGS = {"Step": "step", "Epoch": "epoch", "Training Loss": "loss", "Validation Loss": "eval_loss"}
@@ -101,6 +102,7 @@ class _Training(Struct):
     rows: list[Row]
     plan: list[Item]
     ending: list[Item]
+    samples: list[Rollouts] = []
 
 
 class _Given(Struct, frozen=True):
@@ -109,6 +111,7 @@ class _Given(Struct, frozen=True):
     rows: int
     digest: int  # of all but the last of them, which may have been drawn only in part
     ending: int
+    samples: int = 0
 
 
 class Notebook(Struct):
@@ -139,13 +142,15 @@ class Notebook(Struct):
         """Where a cell both draws a table and prints its steps, the one that says more is read."""
         pages = (_joined(output.data.get("text/html")) for output in cell.outputs)
         drawn = [_drawn(table) for table in map(progress_table, pages) if table and table.rows]
-        printed = _printed("".join(_joined(output.text) for output in cell.outputs))
+        items = _items_in("".join(_joined(output.text) for output in cell.outputs))
+        printed = _printed(items)
         if printed and not drawn and self._looks_back(printed):
             printed = None
         self.has_table |= bool(drawn)
         if printed and _width(printed) > max(map(_width, drawn), default=0):
             drawn = [replace(drawn[-1], rows=printed.rows) if drawn else printed]
         for last in drawn[-1:]:
+            last.samples = [item for item in items if isinstance(item, Rollouts)]
             last.ending += (error for output in cell.outputs for error in _errors_in(output))
             self.rewarded_width = _width(last) if _gives("reward", last) else self.rewarded_width
         return drawn
@@ -167,10 +172,22 @@ class Notebook(Struct):
         beginnings = (one for one in self.from_last_save if one.rows <= len(rows) and one.digest == digest_at(one.rows))
         if given := max(beginnings, key=lambda one: one.rows, default=None):
             self.from_last_save.remove(given)
-            yield from chain(rows[given.rows :], training.ending[given.ending :])
+            yield from chain(_with_samples(training, given.rows, given.samples), training.ending[given.ending :])
         else:
-            yield from (Started(), *training.plan, *rows, *training.ending)
-        self.in_this_save.append(_Given(len(rows), digest_at(len(rows)), len(training.ending)))
+            yield from (Started(), *training.plan, *_with_samples(training, 0, 0), *training.ending)
+        self.in_this_save.append(_Given(len(rows), digest_at(len(rows)), len(training.ending), len(training.samples)))
+
+
+def _with_samples(training: _Training, rows_given: int, samples_given: int) -> Iterator[Item]:
+    """Yield the rest of its rows and samples. A notebook keeps the two apart, so the samples are spread evenly."""
+    rows, samples = training.rows, training.samples
+    for place in range(rows_given, len(rows)):
+        due = max(len(samples) * (place + 1) // len(rows), samples_given)
+        step = step_of(rows[place], layout_of(tuple(rows[place].fields), rows[place].meanings))
+        yield from (replace(one, step=step) if one.step is None else one for one in samples[samples_given:due])
+        yield rows[place]
+        samples_given = due
+    yield from samples[samples_given:]
 
 
 def _joined(text: Any) -> str:
@@ -183,15 +200,19 @@ def _drawn(table: ProgressTable) -> _Training:
     return _Training(rows, [Plan(table.total)] if table.total else [], [Ended()] if has_finished else [])
 
 
-def _printed(text: str) -> _Training | None:
-    """What a cell printed is a console log. One row, or rows with no step, are a trial of some function."""
+def _items_in(text: str) -> list[Item]:
+    """What a cell printed is a console log."""
     from rollwatch.daemon.formats.parser import Parser, ParserState  # which lists this format
 
     lines = text.replace("\r", "\n").replace("\0", "").rpartition("\n")[0]
     if not lines:
-        return None
+        return []
     parser = Parser(ParserState(at_start_of_file=False))
-    items = [*parser.parse(prefilter(f"{lines}\n".encode(errors="replace"))), *parser.pause()]
+    return list(unbatched([*parser.parse(prefilter(f"{lines}\n".encode(errors="replace"))), *parser.pause()]))
+
+
+def _printed(items: list[Item]) -> _Training | None:
+    """One row, or rows with no step, are a trial of some function."""
     rows = [item for item in items if isinstance(item, Row)]
     if sum(map(_is_a_step, rows)) < 2:
         return None

@@ -1,4 +1,4 @@
-"""Dumps of rollouts, as JSON lines or Parquet. A step's samples are tallied into one row, and not kept."""
+"""Dumps of rollouts, as JSON lines or Parquet. A step's samples are tallied into one row, and a few are kept."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -9,18 +9,19 @@ from rollwatch.daemon.formats import mappings
 from rollwatch.daemon.formats.base import UNPARSABLE, Said
 from rollwatch.daemon.formats.console.dicts import Dicts
 from rollwatch.daemon.formats.console.prefixes import NOBODY
-from rollwatch.daemon.formats.files.samples import Sample, sample_keys, samples_in
+from rollwatch.daemon.formats.files.samples import Sample, SampleKeys, sample_keys, samples_in
+from rollwatch.daemon.formats.picking import Picker
 from rollwatch.daemon.sources.binary import Frames
 from rollwatch.daemon.sources.framing import TOO_LONG
-from rollwatch.daemon.text import clean_text
 from rollwatch.processors import limits
-from rollwatch.processors.assembly.items import Completion, Item, Row
+from rollwatch.processors.answers.features import loops
+from rollwatch.processors.assembly.items import Item, Row
 from rollwatch.processors.events import Fields, Skipped, Unreadable
 from rollwatch.processors.signals import BY_SOURCE, COMPONENT_PREFIX, SIGNALS, ZERO_RATE_PREFIX
-from rollwatch.processors.windows import loops
 
-MOST_GROUPS = 16_384  # in one step; the share of tied groups is taken from these
-_KEPT_CHARS = 2 * limits.TEXT_CHARS
+_WHOLLY_READ_CHARS = 2**16  # of a step's answers; the words and loops of the rest are estimated
+_WORDS_COUNTED_IN_CHARS, _LOOPS_SOUGHT_IN_ONE_OF = 256, 8
+_UNNUMBERED_BATCH = 32  # samples that are taken together where a dump gives no steps
 _LAGGING_STEPS = 2  # a sample from this far back is a slow worker's, and from further a restart's
 _LONGEST_TOKEN_CHARS = 12
 _UNSPACED_SCRIPTS = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]")  # where each character counts as a word
@@ -45,73 +46,69 @@ class _Lengths(Struct, array_like=True):
         self.count, self.total, self.singles = self.count + 1, self.total + length, self.singles + is_single
 
 
-class _Group(Struct, array_like=True):
-    first_reward: float
-    is_tied: bool | None = None  # until it has a second sample
-
-
 class _Batch(Struct):
-    step: int
-    samples: int = 0
+    picker: Picker
+    makes_a_record: bool
+    is_validation: bool
+    chars: int = 0
     reward: _Paid = field(default_factory=_Paid)
     components: dict[str, _Paid] = {}
     sources: dict[str, _Paid] = {}
     failures: dict[str, _Paid] = {}  # by source, with "" for all: 1 for a sample that ended in an error
     is_summed: bool = False
-    groups: dict[int, _Group] = {}
     words: _Lengths = field(default_factory=_Lengths)
     tokens: _Lengths = field(default_factory=_Lengths)
-    looping: int = 0
-    texts: list[str] = []
+    looping: _Paid = field(default_factory=_Paid)
 
     def add(self, sample: Sample) -> None:
-        self.samples, self.is_summed = self.samples + 1, sample.is_summed
-        if sample.reward is not None:
-            self.reward.add(sample.reward)
-            self._add_to_group(sample.group, sample.reward)
-        source = sample.source if sample.source in self.sources or len(self.sources) < limits.LABELS else None
+        rollout, self.is_summed = sample.rollout, sample.is_summed
+        self.picker.add(rollout, sample.group)
+        if rollout.reward is not None:
+            self.reward.add(rollout.reward)
+        source = rollout.source if rollout.source in self.sources or len(self.sources) < limits.LABELS else None
         if source is not None:
             paid_there = self.sources.setdefault(source, _Paid())
-            if sample.reward is not None:
-                paid_there.add(sample.reward)
+            if rollout.reward is not None:
+                paid_there.add(rollout.reward)
         for name in dict.fromkeys(("", source or "")) if sample.has_failed is not None else ():
             self.failures.setdefault(name, _Paid()).add(float(bool(sample.has_failed)))
-        for name, paid in sample.components.items():
+        for name, paid in rollout.components.items():
             if name in self.components or len(self.components) < limits.LABELS - 1:
                 self.components.setdefault(name, _Paid()).add(paid)
-        text = sample.text
-        words = len((text if text.isascii() else _UNSPACED_SCRIPTS.sub(" _ ", text)).split())
-        self.words.add(words, is_single=words <= 1 and len(text.strip()) <= _LONGEST_TOKEN_CHARS)
         if sample.tokens is not None:
             self.tokens.add(sample.tokens, is_single=sample.tokens <= 1)
-        self.looping += loops(text)
-        if len(self.texts) < limits.SAMPLES_PER_STEP:
-            self.texts.append(clean_text(text[:_KEPT_CHARS]))
+        self._add_text(rollout.text)
 
     def items(self) -> list[Item]:
-        if self.samples == 1:
-            return [Skipped("stray")]  # a turn of an episode, or one example that was printed
+        rollouts = self.picker.rollouts(is_validation=self.is_validation)
+        if not self.makes_a_record or self.is_validation:
+            return [rollouts]
+        if self.picker.count == 1:
+            return [Skipped("stray"), rollouts]  # a turn of an episode, or one example that was printed
         figures = self._figures()
         fields: Fields = {f"rollouts/{key}": value for key, _, value in figures}
         meanings = tuple((signal, f"rollouts/{key}") for key, signal, _ in figures if signal)
-        row = Row("rollouts", fields, self.step, meanings=meanings, is_certain=True)
-        return [row, *(Completion(text, self.step) for text in self.texts)]
+        return [Row("rollouts", fields, self.picker.step, meanings=meanings, is_certain=True), rollouts]
 
-    def _add_to_group(self, key: int | None, reward: float) -> None:
-        if group := self.groups.get(key) if key is not None else None:
-            group.is_tied = group.is_tied is not False and reward == group.first_reward
-        elif key is not None and len(self.groups) < MOST_GROUPS:
-            self.groups[key] = _Group(reward)
+    def _add_text(self, text: str) -> None:
+        self.chars += len(text)
+        is_read_whole = self.chars <= _WHOLLY_READ_CHARS or len(text) <= 2 * _WORDS_COUNTED_IN_CHARS
+        part = text if is_read_whole else text[len(text) // 2 :][:_WORDS_COUNTED_IN_CHARS]
+        words = len((part if part.isascii() else _UNSPACED_SCRIPTS.sub(" _ ", part)).split())
+        is_single = words <= 1 and is_read_whole and len(text.strip()) <= _LONGEST_TOKEN_CHARS
+        self.words.add(words * len(text) / len(part) if part else 0, is_single=is_single)
+        if self.chars <= _WHOLLY_READ_CHARS or self.picker.count % _LOOPS_SOUGHT_IN_ONE_OF == 0:
+            self.looping.add(loops(text))
 
     def _figures(self) -> list[tuple[str, str | None, float | None]]:
         """Each with its key and its signal."""
-        paid, samples = self.reward, self.samples
+        paid, samples = self.reward, self.picker.count
         figures: list[tuple[str, str | None, float | None]] = [
             ("samples", None, float(samples)),
             # Our sum is taken for the reward by its name alone, so the trainer's own figure wins where there is one.
             ("reward_mean", None if self.is_summed else "reward", paid.total / paid.count if paid.count else None),
             ("unpaid_ratio", "reward_missing", 1 - paid.count / samples),
-            ("looping_ratio", "repetition", self.looping / samples),
+            ("looping_ratio", "repetition", self.looping.total / max(self.looping.count, 1)),
         ]
         if paid.count:
             figures.append(("reward_zero_ratio", ZERO_RATE_PREFIX + "total", paid.zeros / paid.count))
@@ -129,7 +126,7 @@ class _Batch(Struct):
             key = f"by_source/{name}/error_ratio" if name else "error_ratio"
             signal = SIGNALS["failed"].labelled(BY_SOURCE, name) if name else None
             figures.append((key, signal, part.total / part.count))
-        if ties := [group.is_tied for group in self.groups.values() if group.is_tied is not None]:
+        if ties := self.picker.ties():
             figures.append(("tied_ratio", "tied", sum(ties) / len(ties)))
         if (tokens := self.tokens).count:
             figures.append(("length_tokens_mean", "length", tokens.total / tokens.count))
@@ -146,26 +143,35 @@ class Batches(Struct):
     batch: _Batch | None = None
     step: int | None = None
     last_samples: int | None = None  # in the step before
+    has_a_policy: bool = False  # in self-play, `source` tells its rows from those of other roles
 
-    def add(self, sample: Sample) -> list[Item]:
-        items: list[Item] = []
-        if self.batch is None or sample.step != self.step:
+    def add(self, sample: Sample, keys: SampleKeys) -> list[Item]:
+        self.has_a_policy |= sample.rollout.source == "policy"
+        if self.has_a_policy and sample.rollout.source != "policy":
+            return [Skipped("stray")]
+        items, batch, step = list[Item](), self.batch, sample.step
+        is_full = step is None and batch is not None and batch.picker.count >= _UNNUMBERED_BATCH
+        if batch is None or is_full or (step, sample.is_validation) != (batch.picker.step, batch.is_validation):
             lag = _LAGGING_STEPS if (self.last_samples or 0) > 1 else 0  # the turns of episodes go back all the time
-            if self.step is not None and 0 <= self.step - sample.step <= lag:
-                return [Skipped("late")]
-            items, self.batch, self.step = self.close(), _Batch(sample.step), sample.step
-        self.batch.add(sample)
+            if keys.make_records and not sample.is_validation:
+                if self.step is not None and step is not None and 0 <= self.step - step <= lag:
+                    return [Skipped("late")]
+                self.step = step
+            items = self.close()
+            batch = self.batch = _Batch(Picker(step), keys.make_records, sample.is_validation)
+        batch.add(sample)
         return items
 
     def pause(self, may_go_on: bool) -> list[Item]:
-        looks_whole = self.batch is not None and self.batch.samples == self.last_samples
+        batch = self.batch
+        looks_whole = batch is not None and (batch.picker.count == self.last_samples or not batch.makes_a_record)
         return self.close() if looks_whole or not may_go_on else []
 
     def close(self) -> list[Item]:
         batch, self.batch = self.batch, None
         if batch is None:
             return []
-        self.last_samples = batch.samples
+        self.last_samples = self.last_samples if batch.is_validation else batch.picker.count
         return batch.items()
 
 
@@ -197,17 +203,18 @@ class RolloutLines(Struct):
         return self.batches.pause(may_go_on and not is_verls_first)
 
     def _samples(self, row: Fields) -> list[Item] | None:
-        if len(row) > mappings.MAX_KEYS or (keys := sample_keys(tuple(row))) is None:
+        if len(row) > mappings.MAX_KEYS or (keys := sample_keys(tuple(row))) is None or keys.is_beside_a_step:
             return None
-        return [item for sample in samples_in(row, keys) for item in self.batches.add(sample)]
+        if not (keys.make_records or isinstance(row[keys.text], str | list)):
+            return None
+        return [item for sample in samples_in(row, keys) for item in self.batches.add(sample, keys)]
 
 
 MOST_ROWS = 100_000
 MOST_UNPACKED_BYTES = 256 * 2**20
 _ROWS_AT_ONCE = 64
-_NO_PYARROW = Unreadable("Reading a Parquet file needs pyarrow. Install it with: pip install pyarrow")
 _NO_ROLLOUTS = Unreadable(
-    "This Parquet file lacks a step, a completion or a reward, so it holds no rollouts. Save a table of metrics as CSV."
+    "This Parquet file has no completion with a step or a reward, so it holds no rollouts. Save metrics as CSV."
 )
 _TOO_LARGE = Unreadable(
     f"This Parquet file holds over {MOST_ROWS:,} rows or {MOST_UNPACKED_BYTES // 2**20} MiB. Save it as JSON lines."
@@ -219,11 +226,8 @@ class Parquet(Struct):
     batches: Batches = field(default_factory=Batches)
 
     def read(self, frames: Frames) -> Iterator[Item]:
-        try:
-            import pyarrow  # type: ignore[import-untyped]
-        except ImportError:
-            yield _NO_PYARROW
-            return
+        import pyarrow  # type: ignore[import-untyped]  # it costs memory that many daemons never need
+
         for whole_file in frames.payloads:
             try:
                 yield from self._rollouts_in(whole_file)
@@ -250,4 +254,4 @@ class Parquet(Struct):
                 return
             for row in rows.to_pylist():
                 for sample in samples_in(row, keys):
-                    yield from self.batches.add(sample)
+                    yield from self.batches.add(sample, keys)

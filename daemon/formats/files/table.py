@@ -10,6 +10,7 @@ from rollwatch.daemon.formats.files.rollouts import Parquet, RolloutLines
 from rollwatch.daemon.formats.files.tensorboard import TensorBoard
 from rollwatch.daemon.formats.files.wandb_file import WandbFile
 from rollwatch.daemon.formats.files.wandb_mirror import WandbMirror
+from rollwatch.daemon.formats.files.wandb_table import WandbTable
 from rollwatch.daemon.sources.binary import Frames
 from rollwatch.processors.events import Unreadable
 
@@ -22,6 +23,7 @@ class Refusal(Struct):
 DOCUMENT_FORMATS: dict[str, type[DocumentFormat]] = {
     "wandb_mirror": WandbMirror,
     "recording": Recording,
+    "wandb_table": WandbTable,
     "json": JsonDocument,
     "rollouts": RolloutLines,
     "table": Table,

@@ -3,7 +3,7 @@
 import { update } from "./state.js";
 
 const LISTS = ["pick", "chart"];
-const TEXTS = ["view", "run", "q", "sort", "zoom", "attempt", "raw"];
+const TEXTS = ["view", "run", "q", "sort", "zoom", "attempt", "raw", "find", "steps", "order", "split", "skip"];
 const KEPT_BETWEEN_VIEWS = ["q", "pick", "sort", "raw"];
 
 export const address = {};

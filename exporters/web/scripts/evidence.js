@@ -1,38 +1,8 @@
-// What a log shows besides numbers over time: completions, evaluations side by side, and settings.
+// What a log shows besides numbers over time: evaluations side by side, and settings.
 
 import { h } from "./dom.js";
-import { badge, completion, finding, fold, section, tableView } from "./parts.js";
-import { chosenAttempt } from "./signals.js";
-import { counted, figure, NO_VALUE, spaced, whole } from "./wording.js";
-
-export function samplesView(page) {
-  const { run, episodes } = page;
-  const chosen = chosenAttempt(page);
-  const printed = page.completions.filter(({ attempt }) => !chosen || attempt === chosen.number);
-  const sampleView = ([text, tokens]) =>
-    h("div.sample", null, completion(text), tokens != null && h("span.soft", null, counted(tokens, "token")));
-  const stepView = ({ attempt, step, samples }) => {
-    const during = run.incidents.find((incident) => {
-      const { from_step: from, to_step: to } = episodes[incident.number];
-      return incident.attempt === attempt && incident.onset_step != null && from <= step && step <= to;
-    });
-    return h(
-      "li",
-      { key: `${attempt} ${step}` },
-      h(
-        "div.when",
-        null,
-        `step ${whole(step)}`,
-        during && badge(during.severity, `#${during.number}`),
-        run.attempts > 1 && h("span", null, `attempt ${attempt}`),
-      ),
-      h("div.texts", null, samples.map(sampleView)),
-    );
-  };
-  // A live run replaces its newest sample at every step, which would snatch it from someone copying it.
-  const list = h("ol.panel", { holdsSelection: true }, printed.reverse().map(stepView));
-  return printed.length > 0 && section("samples", "Completions", h("span.soft", null, "newest first"), list);
-}
+import { finding, fold, section, tableView } from "./parts.js";
+import { counted, figure, NO_VALUE, spaced } from "./wording.js";
 
 export function comparisonsView(rows) {
   if (!rows.length) return null;

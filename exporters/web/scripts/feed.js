@@ -26,6 +26,12 @@ export const useOverview = () => overviewResource().value;
 export const useRun = (name) => resource(`run/${name}`, () => source.run(name), polled(POLL_MS));
 export const useSweep = () => resource("sweep", source.sweep, polled(SLOW_POLL_MS));
 
+/** Samples are asked for again only when more have been kept, and never while someone reads an older page. */
+export function useSamples(name, query, version) {
+  const id = `samples/${JSON.stringify([name, query])}`;
+  return resource(id, () => source.samples(name, query), { ...polled(SLOW_POLL_MS), version: query.skip || version });
+}
+
 export function useComparison(names) {
   return resource(`compare/${JSON.stringify(names)}`, () => source.compare(names), polled(SLOW_POLL_MS));
 }

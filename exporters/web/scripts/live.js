@@ -18,6 +18,7 @@ export const liveSource = {
   overview: () => get("page/overview"),
   run: (name) => get("page/run", [["name", name]], SLOW_TIMEOUT_MS).catch(nullIfGone),
   sweep: () => get("page/sweep", [], SLOW_TIMEOUT_MS),
+  samples: (name, query) => get("page/samples", Object.entries({ name, ...query }), SLOW_TIMEOUT_MS),
 
   async compare(names) {
     const query = names.map((name) => ["name", name]);

@@ -2,8 +2,9 @@
 
 import { actionButtons, actionsView } from "./actions.js";
 import { address, linkTo } from "./address.js";
+import { answersView, samplesView } from "./answers.js";
 import { h } from "./dom.js";
-import { comparisonsView, samplesView, settingsView } from "./evidence.js";
+import { comparisonsView, settingsView } from "./evidence.js";
 import { ago, isLive, useRun } from "./feed.js";
 import { filtered, searchBox, showAllButton } from "./filter.js";
 import { crashView, incidentsView } from "./incidents.js";
@@ -84,6 +85,7 @@ function runView(listed, overview) {
       incidentsView(page),
       failedJobsView(jobs, overview.now),
       crashView(page.run.crash),
+      answersView(page.run.answers),
       signalsView(page),
       samplesView(page),
       comparisonsView(page.comparisons),

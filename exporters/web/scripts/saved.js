@@ -17,6 +17,26 @@ export const savedSource = {
   run: async (name) => read(`run/${name}`),
   sweep: async () => read("sweep"),
 
+  /** As the daemon answers, but from the groups that this report has room for. */
+  async samples(name, { first = 0, last = Infinity, search, validation, order, skip }) {
+    const { groups, matching_groups: kept } = read(`samples/${name}`);
+    const words = search.toLowerCase().split(/\s+/).filter(Boolean);
+    const holds = (text) => words.every((word) => text?.toLowerCase().includes(word));
+    const isWithin = ({ step }) => (step == null ? !first && last === Infinity : first <= step && step <= last);
+    const found = groups.filter(
+      (group) =>
+        group.is_validation === validation &&
+        isWithin(group) &&
+        [group.prompt, ...group.answers.map(({ text }) => text)].some(holds),
+    );
+    const sign = { best: 1, worst: -1 }[order];
+    const furthest = (group) =>
+      Math.max(-1e300, ...group.answers.flatMap((one) => (one.reward == null ? [] : sign * one.reward)));
+    if (sign) found.sort((one, other) => furthest(other) - furthest(one));
+    if (order === "last") found.reverse();
+    return { groups: found.slice(skip, skip + 10), matching_groups: found.length, share: groups.length / kept };
+  },
+
   /** Null where the report is too large to hold every pair. */
   async compare(names) {
     const all = read(`compare/${names[0]}`);

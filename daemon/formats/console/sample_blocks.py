@@ -1,0 +1,238 @@
+"""Samples that are printed as labelled blocks: a prompt, an answer, and perhaps a solution and a reward.
+
+A model can write anything, so the lines of a prompt or an answer are held back from every other format. They are the
+sample's once the next label shows where its text has ended. If no label comes, they are handed back, to be read as any
+other lines are. A stream's first samples show which of the two to expect.
+"""
+
+import re
+from collections.abc import Sequence
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from rollwatch.daemon.formats.console.prefixes import Speaker
+from rollwatch.daemon.formats.console.sample_labels import Label, Part, Rule, label_of, rewards_in, rule_of
+from rollwatch.daemon.formats.picking import hash_of, picked
+from rollwatch.processors.events import Rollout, Rollouts
+
+MOST_HELD_LINES, MOST_HELD_CHARS = 4000, 2**20
+_LINES_AFTER_THE_ANSWER = 30  # within which its solution and its reward must come
+_LINES_BEFORE_THE_ANSWER = 12  # and a solution or a reward that comes first
+_PAUSE_SECONDS, _PAUSE_FACTOR = 60, 8
+_VALIDATION_BEGINS = ("validation generation end", "test_gen_batch meta info")
+_LOOKS_LIKE_A_RECORD = re.compile(
+    r"""\{['"]loss['"]:|step:\d++ - |\W{0,4}(?:global[ _])?(?:step|iter\w*|epoch|episode)\W{1,3}\d.*(?:loss|reward)""",
+    re.IGNORECASE,
+)
+_TEXTS: tuple[Part, ...] = "prompt", "answer"
+
+
+class _Draft(Struct):
+    """The sample that is being read."""
+
+    speaker: tuple[int | None, str | None] = (None, None)
+    style: str = "plain"
+    has_prefixes: bool = False
+    opener: str | None = None
+    is_ruled: bool = False  # a rule was drawn before it
+    parts: dict[Part, list[str]] = {}
+    part: Part | None = None  # the one that further lines belong to
+    held: list[str] = []  # the lines of that part, as other formats would have to read them
+    held_chars: int = 0
+    reward: float | None = None
+    components: dict[str, float] = {}
+    idle_lines: int = 0
+    follows_a_pause: bool = False
+
+    def text(self, part: Part) -> str | None:
+        return "\n".join(self.parts[part]).strip() if part in self.parts else None
+
+
+class SampleBlocks(Struct):
+    draft: _Draft = field(default_factory=_Draft)
+    closer: str | None = None  # the label that has ended answers, or "" if none does
+    step: int | None = None
+    is_validating: bool = False
+    follows_a_rule: bool = False
+    clock: tuple[int, float] | None = None  # the latest rule's time, and the usual gap
+    # For the parser to take after each call, in this order.
+    handed_back: list[str] = []
+    finished: list[Rollouts] = []
+
+    @property
+    def is_holding(self) -> bool:
+        return self.draft.part in _TEXTS and (self.draft.part == "prompt" or self.closer != "")
+
+    @property
+    def holds_bars_too(self) -> bool:
+        """Until a sample has been seen, lines may well be handed back, and must then be in order with their bars."""
+        return self.closer is None and self.is_holding
+
+    def read(self, whole: str, line: str, speaker: Speaker) -> bool:
+        """Take a line, also without its prefixes and bars. Return whether no other format may read it."""
+        draft, is_own = self.draft, (speaker.rank, speaker.worker) == self.draft.speaker
+        if self.is_holding and not is_own:
+            return False
+        label, follows_a_rule = label_of(line), self.follows_a_rule
+        rule = None if label else rule_of(line)
+        self.follows_a_rule = rule is not None or (follows_a_rule and not line)
+        if label is not None and follows_a_rule:
+            label = replace(label, is_after_a_rule=True)
+        if self.is_holding:
+            return self._hold(whole, line, speaker, label, rule)
+        if draft.part == "extracted" and line.strip() in map(str.strip, draft.parts.get("answer", ())):
+            return True  # with no tags to find, it repeats the whole answer
+        if rule is not None:
+            self._take_rule(rule)
+        elif label is not None and self._begins_a_part(label):
+            return self._begin_part(label, whole, line, speaker)
+        elif draft.parts or draft.components:
+            self._take_loose_line(line, is_own=is_own)
+        self.is_validating |= line.startswith(_VALIDATION_BEGINS)
+        return False
+
+    def hear_of_training(self, *, is_a_record: bool) -> None:
+        """Note that another format has read something of the latest line, which so was no part of the sample."""
+        if self.draft.part == "answer" and not self.is_holding and self.draft.parts["answer"][1:]:
+            self.draft.parts["answer"].pop()
+        if "answer" in self.draft.parts and not self.is_holding:
+            self._finish()
+        self.is_validating &= not is_a_record
+
+    def pause(self, *, may_go_on: bool) -> None:
+        """A buffered stdout stops in mid-answer, so a lull ends no text that a label is known to end."""
+        if self.is_holding and not (may_go_on and self.closer):
+            self._give_up()
+        elif "answer" in self.draft.parts and not self.is_holding and not (may_go_on and self.draft.part == "answer"):
+            self._finish()
+
+    def held_lines(self) -> Sequence[str]:
+        return self.draft.held if self.is_holding else ()
+
+    def _hold(self, whole: str, line: str, speaker: Speaker, label: Label | None, rule: Rule | None) -> bool:
+        draft = self.draft
+        assert draft.part is not None
+        if label is not None and self._ends_the_text(label):
+            if draft.part == "answer":
+                self.closer, draft.held = label.name, []
+            return self._begin_part(label, whole, line, speaker)
+        is_next_sample = (rule is not None and rule.reward is not None) or (label and self._opens_as_before(label))
+        if is_next_sample or len(draft.held) >= MOST_HELD_LINES or draft.held_chars >= MOST_HELD_CHARS:
+            self._give_up()
+            self.handed_back.append(whole if self.closer is None else line)
+            return True
+        self._keep(whole, line)
+        if line:
+            draft.parts[draft.part].append(line if draft.has_prefixes or "%|" in whole else whole)
+        return True
+
+    def _keep(self, whole: str, line: str) -> None:
+        self.draft.held.append(whole if self.closer is None else line)
+        self.draft.held_chars += len(whole)
+
+    def _ends_the_text(self, label: Label) -> bool:
+        draft = self.draft
+        if label.style != draft.style or label.part in _TEXTS[: _TEXTS.index(draft.part or "prompt") + 1]:
+            return False
+        if draft.part == "prompt":
+            return label.part in ("answer", "solution")
+        if self.closer:
+            return label.name == self.closer
+        is_the_models = label.style == "plain" and (label.name in ("answer", "total") or label.part in draft.parts)
+        # A loop may print its own figures between a sample and a line with the reward.
+        may_hide_a_record = label.part == "reward" and any(map(_LOOKS_LIKE_A_RECORD.match, draft.parts["answer"][1:]))
+        return not is_the_models and not (may_hide_a_record and label.style == "plain")
+
+    def _opens_as_before(self, label: Label) -> bool:
+        """A base model goes on to write questions of its own, but with no rule before them."""
+        draft = self.draft
+        is_marked = label.is_after_a_rule or label.style != "plain"
+        is_alike = label.name == draft.opener and label.style == draft.style
+        return is_alike and (is_marked or not (draft.is_ruled or self.closer or draft.part == "prompt"))
+
+    def _give_up(self) -> None:
+        """No label has ended the text, so its lines may be anybody's. An answer is then read again, up to a record."""
+        draft, held = self.draft, self.draft.held
+        if draft.part == "answer":
+            first, *rest = draft.parts["answer"]
+            is_lasting = self.closer is None and (len(draft.parts) > 1 or draft.style != "plain")
+            self.handed_back += held[-len(rest) :] if rest and self.closer is not None else held[draft.idle_lines :]
+            self.closer = "" if is_lasting or self.closer is not None else None
+            draft.parts["answer"], draft.held = [first], []
+            if self.closer is None:
+                self._finish()
+        else:
+            self.handed_back += held
+            self.draft = _Draft(part="other")
+
+    def _begins_a_part(self, label: Label) -> bool:
+        draft = self.draft
+        if draft.part == "answer":  # of which no label is expected to mark the end
+            return label.name == draft.opener or (label.style == draft.style and label.part in ("extracted", "reward"))
+        if label.part == "answer":
+            return label.may_stand_alone or ("answer" not in draft.parts and bool(draft.parts or draft.components))
+        if label.part == "solution" and "answer" in draft.parts:
+            return "solution" not in draft.parts or label.name == draft.opener or label.name == self.closer
+        return label.part in ("prompt", "solution") or "answer" in draft.parts
+
+    def _begin_part(self, label: Label, whole: str, line: str, speaker: Speaker) -> bool:
+        draft = self.draft
+        if draft.part == "answer" and self.closer == "" and label.part == "extracted":
+            self.closer = label.name
+        if "answer" in draft.parts and label.name == self.closer and label.part in draft.parts:
+            draft.parts["answer"] += draft.parts.pop(label.part)  # the first was the model's own
+        elif label.part in draft.parts or (label.part == "prompt" and "answer" in draft.parts):
+            self._finish()
+        draft = self.draft
+        if not draft.parts:
+            draft.opener, draft.is_ruled = label.name, label.is_after_a_rule
+        if label.part in _TEXTS or not draft.parts:
+            draft.speaker, draft.style = (speaker.rank, speaker.worker), label.style
+            draft.has_prefixes = speaker != Speaker()
+        draft.part, draft.parts[label.part] = label.part, [label.rest]
+        draft.idle_lines = len(draft.held) if self.is_holding else 0
+        if label.part == "reward":
+            self._take_rewards(label.rest)
+        return (label.part in _TEXTS and label.style != "plain") or (label.part == "answer" and bool(label.rest))
+
+    def _take_loose_line(self, line: str, *, is_own: bool) -> None:
+        draft = self.draft
+        lines = draft.parts.get(draft.part or "other", [])
+        if is_own and line and (draft.part == "answer" or (lines == [""] and draft.part in ("solution", "reward"))):
+            lines.append(line[:MOST_HELD_CHARS])
+            if draft.part == "reward":
+                self._take_rewards(line.strip())
+            if draft.part == "answer" and len(lines) < MOST_HELD_LINES:
+                return
+        draft.idle_lines += 1
+        if draft.idle_lines > (_LINES_AFTER_THE_ANSWER if "answer" in draft.parts else _LINES_BEFORE_THE_ANSWER):
+            self._finish()
+
+    def _take_rewards(self, text: str) -> None:
+        total, components = rewards_in(text)
+        self.draft.reward = self.draft.reward if total is None else total
+        self.draft.components |= components
+
+    def _take_rule(self, rule: Rule) -> None:
+        draft = self.draft
+        awaits_its_reward = draft.part == "other" and draft.reward is None  # Logic-RL draws a rule before it
+        if rule.reward or rule.step is not None or not awaits_its_reward:
+            self._finish()
+        self.step = self.step if rule.step is None else rule.step
+        if rule.reward:
+            name, self.draft.reward = rule.reward
+            self.draft.components = {name: self.draft.reward}
+        if rule.clock_seconds is not None:
+            last, usual = self.clock or (rule.clock_seconds, 0.0)
+            gap = abs(rule.clock_seconds - last)
+            self.draft.follows_a_pause = gap > max(_PAUSE_SECONDS, _PAUSE_FACTOR * usual)
+            self.clock = rule.clock_seconds, usual + (gap - usual) / 4 if gap else usual
+
+    def _finish(self) -> None:
+        draft, self.draft = self.draft, _Draft()
+        if (text := draft.text("answer")) is not None:
+            prompt, solution = draft.text("prompt"), draft.text("solution")
+            rollout = Rollout(text, prompt, draft.reward, draft.components, solution, group=hash_of(prompt or solution))
+            batch = picked([rollout], self.step, is_validation=self.is_validating, is_printed=True)
+            self.finished.append(replace(batch, follows_a_pause=draft.follows_a_pause))

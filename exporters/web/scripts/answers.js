@@ -1,0 +1,176 @@
+// What the model wrote: how its answers changed, which prompts teach it nothing, and the samples that were kept.
+
+import { address, amend } from "./address.js";
+import { h } from "./dom.js";
+import { useSamples } from "./feed.js";
+import { badge, completion, fold, section, toggle, waitingView } from "./parts.js";
+import { counted, dotted, figure, whole } from "./wording.js";
+
+const ORDERS = { last: "Newest", first: "Oldest", best: "Best", worst: "Worst" };
+const GROUPS_A_PAGE = 10;
+const MOST_SKIPPED = 1000;
+
+export function answersView(answers) {
+  if (!answers) return null;
+  const lists = [promptsView(answers, "never"), promptsView(answers, "always")].filter(Boolean);
+  const waste = lists.length > 0 && `these prompts took ${percent(answers.wasted_ratio)} of the rollouts`;
+  return (
+    (answers.changes.length > 0 || lists.length > 0) &&
+    section(
+      "answers",
+      "What changed in the answers",
+      h("span.soft", null, waste),
+      answers.changes.length > 0 && h("ol.panel", null, answers.changes.map(changeView)),
+      lists,
+    )
+  );
+}
+
+function changeView(change) {
+  const browse = () => {
+    // What has vanished is found only before its onset.
+    const find = change.after > change.before ? change.search : null;
+    const steps = change.from_step == null ? null : `${change.from_step}-`;
+    amend({ find, steps, order: "first", split: change.is_validation ? "validation" : null, skip: null });
+    document.querySelector("section.samples")?.scrollIntoView();
+  };
+  const example = (when, text) => h("div.sample", null, h("span.soft", null, when), completion(text ?? ""));
+  return h(
+    "li",
+    { key: change.search ?? change.message },
+    h("button.link", { type: "button", title: "Show these samples", onclick: browse }, change.message),
+    fold(
+      "examples",
+      "An early and a late answer",
+      h("div.texts", null, example("early", change.early_sample), example("late", change.late_sample)),
+    ),
+  );
+}
+
+function promptsView(answers, outcome) {
+  const [shown, count] = [answers[`${outcome}_rewarded`], answers[`${outcome}_rewarded_prompts`]];
+  const promptView = ({ prompt, samples }) =>
+    h("li", null, completion(prompt), h("span.soft", null, counted(samples, "sample")));
+  const hint = h("p.soft", null, h("code", null, `rollwatch samples LOG --prompts ${outcome}`), " lists them all.");
+  const title = `${counted(count, "prompt")} ${outcome} rewarded`;
+  return count > 0 && fold(outcome, title, h("ol.panel", null, shown.map(promptView)), hint);
+}
+
+export function samplesView(page) {
+  if (!page.has_samples) return null;
+  const { run } = page;
+  const query = queryOf(run.answers);
+  const loading = useSamples(run.name, query, run.answers?.kept ?? run.train_records);
+  const found = loading.value;
+  return section(
+    "samples",
+    "Samples",
+    h("span.soft", null, shareOf(run.answers, found)),
+    filtersView(run.answers, query),
+    (!found || loading.error) && waitingView(loading),
+    found?.groups.length === 0 && h("p.absent", null, "No kept sample matches."),
+    // A live run replaces its newest samples, which would snatch them from someone copying one.
+    found?.groups.length > 0 &&
+      h(
+        "ol.panel",
+        { holdsSelection: true },
+        found.groups.map((group) => groupView(group, page)),
+      ),
+    found && pagesView(found, query.skip),
+  );
+}
+
+function queryOf(answers) {
+  const [, first, dash, last] = address.steps?.match(/^\s*(\d{0,12})\s*(-?)\s*(\d{0,12})\s*$/) ?? [];
+  const until = dash ? last : first;
+  return {
+    ...(first && { first: Number(first) }),
+    ...(until && { last: Number(until) }),
+    search: (address.find ?? "").slice(0, 200),
+    validation: address.split === "validation" || Boolean(answers && answers.samples === answers.validation_samples),
+    order: Object.hasOwn(ORDERS, address.order) ? address.order : "last",
+    skip: Math.min(Math.max(Math.trunc(address.skip) || 0, 0), MOST_SKIPPED),
+  };
+}
+
+function shareOf(answers, found) {
+  return dotted(
+    answers ? `${whole(answers.kept)} of ${whole(answers.samples)} kept` : "the few that the log prints",
+    answers && percent(answers.kept / answers.samples),
+    found?.share < 1 && `this report holds ${percent(found.share)} of those`,
+  );
+}
+
+function filtersView(answers, query) {
+  const box = (name, label, placeholder) =>
+    h("input.run-filter", {
+      key: name,
+      type: "text",
+      placeholder,
+      "aria-label": label,
+      value: address[name] ?? "",
+      onchange: (event) => amend({ [name]: event.target.value, skip: null }),
+    });
+  const hasBoth = answers?.validation_samples > 0 && answers.validation_samples < answers.samples;
+  const chooseSplit = () => amend({ split: query.validation ? null : "validation", skip: null });
+  return h(
+    "div.sample-filters",
+    null,
+    box("find", "Search the samples", "Search"),
+    box("steps", "Steps of the samples", "Steps, as in 10-20"),
+    Object.entries(ORDERS).map(([order, word]) =>
+      toggle(query.order === order, () => amend({ order, skip: null }), word),
+    ),
+    hasBoth && toggle(query.validation, chooseSplit, "Validation"),
+  );
+}
+
+function groupView({ attempt, step, prompt, solution, source, answers }, { run, episodes }) {
+  const during = run.incidents.find((incident) => {
+    const { from_step: from, to_step: to } = episodes[incident.number];
+    return incident.attempt === attempt && incident.onset_step != null && from <= step && step <= to;
+  });
+  const labelled = (label, text) =>
+    text != null && h("div.sample", null, h("span.soft", null, label), completion(text));
+  return h(
+    "li",
+    null,
+    h(
+      "div.when",
+      null,
+      step != null && h("span", null, `step ${whole(step)}`),
+      during && badge(during.severity, `#${during.number}`),
+      run.attempts > 1 && h("span", null, `attempt ${attempt}`),
+      source && h("span", null, source),
+    ),
+    (prompt ?? solution) != null && h("div.texts", null, labelled("prompt", prompt), labelled("solution", solution)),
+    h(
+      "div.texts",
+      null,
+      answers.map((answer) => labelled(scoresOf(answer), answer.text)),
+    ),
+  );
+}
+
+function scoresOf({ reward, components, advantage }) {
+  const scores = [["reward", reward], ...Object.entries(components), ["advantage", advantage]];
+  return dotted(...scores.map(([name, value]) => value != null && `${name} ${figure(value, 3)}`));
+}
+
+function pagesView({ groups, matching_groups: count }, skip) {
+  const turn = (label, to) => toggle(false, () => amend({ skip: to ? String(to) : null }), label);
+  return (
+    count > groups.length &&
+    h(
+      "div.sample-filters",
+      null,
+      h("span.soft", null, `${whole(skip + 1)} to ${whole(skip + groups.length)} of ${counted(count, "group")}`),
+      skip > 0 && turn("Previous", Math.max(skip - GROUPS_A_PAGE, 0)),
+      skip + groups.length < count && skip < MOST_SKIPPED && turn("Next", skip + GROUPS_A_PAGE),
+    )
+  );
+}
+
+function percent(share) {
+  return share > 0 && share < 0.01 ? "under 1%" : `${Math.round(100 * share)}%`;
+}

@@ -1,0 +1,1 @@
+"""What the model wrote: how its answers changed, and which prompts teach it nothing."""
