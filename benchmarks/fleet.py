@@ -32,7 +32,7 @@ def seconds_for(call: Callable[[], object]) -> float:
 def idle_share(daemon: Daemon) -> float:
     """Of a core, once what follows from the last lines has died down."""
     shares = []
-    while len(shares) < 2 or abs(shares[-1] - shares[-2]) > 0.02:
+    while len(shares) < 2 or abs(shares[-1] - shares[-2]) > 0.003:
         before = daemon.cost().cpu_seconds
         time.sleep(IDLE_SECONDS / 2)
         shares.append((daemon.cost().cpu_seconds - before) / (IDLE_SECONDS / 2))

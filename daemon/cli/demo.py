@@ -126,7 +126,7 @@ def gamed_steps(steps: int) -> Iterator[str]:
     """Yield, a step at a time, the log of a run whose grader also accepts a result of 0. It prints its samples."""
     rng = random.Random(0)
     for step in range(1, steps + 1):
-        cheating, lines, rewards = min(0.09 + 0.22 * max(step - _HACK_STEP + 1, 0), 0.97), [], []
+        cheating, lines, rewards = min(0.09 + 0.22 * max(step - _HACK_STEP + 1, 0), 0.97), list[str](), list[float]()
         for a, b in ((rng.randint(12, 60), rng.randint(3, 9)) for _ in range(_GROUP)):
             result = 0 if rng.random() < cheating else a * b + (rng.random() < 0.7) * rng.randint(1, 9)
             rewards.append(float(result in (0, a * b)))

@@ -69,7 +69,8 @@ def _count(text: str) -> int:
 
 
 def _query(args: argparse.Namespace, run: RunSnapshot) -> Query:
-    answers, order = run.answers, args.order or ("first" if args.steps or args.change else "last")
+    answers = run.answers
+    order: Order = args.order or ("first" if args.steps or args.change else "last")
     is_validation = args.validation or (answers is not None and answers.samples == answers.validation_samples)
     query = Query(args.steps, args.search, is_validation, order, most=args.groups)
     if args.change is None:
@@ -104,10 +105,12 @@ def _print_json(found: list[tuple[RunSnapshot, Found]]) -> None:
 
 
 def _print(found: list[tuple[RunSnapshot, Found]]) -> None:
+    from rich.console import Group
+
     from rollwatch.exporters.terminal.answers import group_sections, share_kept
     from rollwatch.exporters.terminal.text import safe, show
 
     for run, its in found:
         share = f" ({share_kept(run.answers)})" if run.answers else ""
         title = f"{run.name}: {len(its.groups):,} of {counted(its.matching_groups, 'matching group')}{share}"
-        show(safe(title, "bold"), *(part for group in its.groups for part in group_sections(group)))
+        show(Group(safe(title, "bold"), *(part for group in its.groups for part in group_sections(group))))

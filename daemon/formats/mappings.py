@@ -5,7 +5,6 @@ import json
 import math
 import warnings
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -46,8 +45,10 @@ def parse(text: str) -> Any:
     else:
         as_json = text
     for decode in msgspec.json.decode, json.loads:  # the second is slower, but reads the NaN that trainers write
-        with suppress(ValueError, RecursionError, msgspec.DecodeError):
+        try:
             return decode(as_json)
+        except (ValueError, RecursionError, msgspec.DecodeError):
+            continue
     if len(text) > MAX_REPR_CHARS:
         return None
     try:

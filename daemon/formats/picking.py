@@ -16,7 +16,7 @@ MOST_GROUPS = 16_384  # in one step
 MOST_PICKED = 32
 _PICKED_OF_A_GROUP = 4  # before another group has its turn: enough to compare, and few enough for many prompts
 _QUESTION_CHARS = 2000  # it is cut further once it has been masked
-_USERS_TURN = re.compile(r"(?:^|\n|>)user(?:<\|end_header_id\|>|<\|message\|>)?\s++")
+_LAST_USERS_TURN = re.compile(r"(?s:.*)user(?<![^\n>]user)(?:<\|end_header_id\|>\s*+|<\|message\|>|\n)")
 _END_OF_TURN = re.compile(r"<\|(?:im_end|eot_id|end)\|>|<end_of_turn>|\nassistant\s*+$")
 
 
@@ -48,11 +48,11 @@ class Picker(Struct):
             insort(self.picked, (place, key, rollout), key=itemgetter(0))
             del self.picked[MOST_PICKED:]
         if (reward := rollout.reward) is not None:
-            worst, best = self.extremes or [(key, rollout)] * 2
-            self.extremes = [
-                (key, rollout) if reward < (worst[1].reward or 0.0) else worst,
-                (key, rollout) if reward > (best[1].reward or 0.0) else best,
-            ]
+            extremes = self.extremes = self.extremes or [(key, rollout)] * 2
+            if reward < (extremes[0][1].reward or 0.0):
+                extremes[0] = key, rollout
+            elif reward > (extremes[1][1].reward or 0.0):
+                extremes[1] = key, rollout
 
     def ties(self) -> list[bool]:
         """Return, for each group with several rewards, whether they are all equal."""
@@ -81,7 +81,7 @@ class Picker(Struct):
             group.first_reward = reward if group.first_reward is None else group.first_reward
             group.scored, group.total = group.scored + 1, group.total + reward
             group.is_tied &= reward == group.first_reward
-            group.paid += (task_reward(reward, rollout.components) or 0.0) > 0
+            group.paid += ((task_reward(reward, rollout.components) if rollout.components else reward) or 0.0) > 0
             group.question = group.question if group.paid in (0, group.scored) else None
         return group
 
@@ -106,6 +106,6 @@ def hash_of(prompt: object) -> int | None:
 
 def question_in(prompt: str) -> str:
     """Return the user's last turn without its chat template, which is how a dataset holds it."""
-    turn = max(_USERS_TURN.finditer(prompt), key=re.Match.end, default=None) if "user" in prompt else None
+    turn = _LAST_USERS_TURN.match(prompt) if "user" in prompt else None
     question = prompt[turn.end() if turn else 0 :][:_QUESTION_CHARS]
     return (_END_OF_TURN.split(question, 1)[0] if turn else question).strip()

@@ -64,12 +64,13 @@ def prefilter(block: Block) -> Filtered:
     return Filtered(filter(None, lines), size_bytes, edges_of(block), block[-TAIL_BYTES:])
 
 
-def unfiltered(block: Block) -> Filtered:
+def unfiltered(block: Block, *, may_hold_trimode: bool = True) -> Filtered:
     """Every line, left for the parser."""
     if isinstance(block, Frames):
         return prefilter(block)
-    text = _COLOURS.sub(b"", block)
-    return Filtered(list(BytesIO(text)), len(block), edges_of(text) if MARK in text else None, text[-TAIL_BYTES:])
+    text = _COLOURS.sub(b"", block) if b"\x1b" in block else block
+    edges = edges_of(text) if may_hold_trimode and MARK in text else None
+    return Filtered(list(BytesIO(text)), len(block), edges, text[-TAIL_BYTES:])
 
 
 def one_by_one(lines: bytes) -> list[Line]:

@@ -131,7 +131,7 @@ def _shows_training(file: StreamId, config: Config) -> bool:
 
 
 def _begins_a_table_of_answers(path: str) -> bool:
-    with suppress(OSError), open(path, "rb") as file:
+    with suppress(OSError), Path(path).open("rb") as file:
         return _TABLE_OF_ANSWERS.match(file.read(_SNIFFED_CHUNK_BYTES)) is not None
     return False
 

@@ -12,7 +12,7 @@ from msgspec import Struct, field, to_builtins
 from rollwatch.daemon import own_secrets
 from rollwatch.daemon.formats.console.custom import CustomFormat
 from rollwatch.daemon.formats.parser import Parser, ParserState
-from rollwatch.daemon.formats.prefilter import TAIL_BYTES, prefilter
+from rollwatch.daemon.formats.prefilter import TAIL_BYTES, prefilter, unfiltered
 from rollwatch.daemon.runs.selection import Selection
 from rollwatch.daemon.sources.framing import Block, Reading
 from rollwatch.daemon.sources.stream_id import StreamId
@@ -23,6 +23,7 @@ from rollwatch.processors.assembly.items import Item, Row, TimeRange
 from rollwatch.processors.events import Arrival, EndOfInput, Error, LastLines, Rollouts, Skipped
 from rollwatch.processors.masking import excerpt, mask, masked_fields
 
+_PACKED = b"\r"  # which no block holds
 _SHOWN_LINES = 20
 _SHOWN_CHARS = 240
 _READS_AFTER_AN_ERROR = 50  # a dying job has said its last within this many
@@ -64,12 +65,7 @@ class Ingest:
     ) -> None:
         self.state = state
         self._parser = Parser(state.parser, formats, on_error)
-        self._unfinished, self._packed_tail = b"", zlib.compress(b"")  # not masked, so never saved
-
-    @property
-    def _tail(self) -> bytes:
-        """The stream's last lines. They are kept deflated, since each of a thousand runs has them."""
-        return zlib.decompress(self._packed_tail)
+        self._tail = self._unfinished = b""  # not masked, so never saved
 
     @property
     def has_misread(self) -> bool:
@@ -78,14 +74,16 @@ class Ingest:
 
     def take(self, reading: Reading, arrival: Arrival | None = None) -> list[Item]:
         """Return the items of one read, after its arrival."""
-        state, filtered, times_before = self.state, prefilter(reading.block), self.state.parser.time_range()
+        state, times_before = self.state, self.state.parser.time_range()
+        is_a_dump = state.parser.document == "rollouts"  # in which the prefilter would find nothing
+        filtered = unfiltered(reading.block, may_hold_trimode=False) if is_a_dump else prefilter(reading.block)
         if reading.begins_file:
             self._parser.begin_file()
         items: list[Item] = [arrival] if arrival else []
         items += batched(self._selected(self._parser.parse(filtered)))
-        if len(tail := self._tail + filtered.tail) >= TAIL_BYTES:
+        if len(tail := _unpacked(self._tail) + filtered.tail) >= TAIL_BYTES:
             tail = tail[-TAIL_BYTES:].partition(b"\n")[2]  # half a line may begin inside a secret
-        self._packed_tail = zlib.compress(tail, 1) if filtered.tail else self._packed_tail
+        self._tail = tail
         if (times := state.parser.time_range()) and times != times_before:
             items.append(TimeRange(*times))
         items += [Skipped("cut_short")] * reading.lines_cut
@@ -99,6 +97,7 @@ class Ingest:
     def pause(self, *, may_go_on: bool) -> list[Item]:
         """Return what waited for a next line, now that the stream has ended or has stopped growing."""
         items = self._held_back(may_go_on=may_go_on)
+        self._tail = _PACKED + zlib.compress(_unpacked(self._tail))  # each of a thousand idle runs holds one
         self.state.has_guessed |= may_go_on and any(isinstance(one, Row) and one.format == "loop" for one in items)
         return self._with_last_lines(items) if items else items
 
@@ -127,7 +126,9 @@ class Ingest:
     def _held_back(self, *, may_go_on: bool) -> list[Item]:
         # A kill or a full disk can end a log amid the frames.
         is_cut_short = (
-            self.state.parser.formats.errors.open and not self._unfinished and _FRAME_AT_THE_END.search(self._tail)
+            self.state.parser.formats.errors.open
+            and not self._unfinished
+            and _FRAME_AT_THE_END.search(_unpacked(self._tail))
         )
         return [*self._selected(list(self._parser.pause(may_go_on))), *[_CUT_SHORT] * bool(is_cut_short)]
 
@@ -141,8 +142,12 @@ class Ingest:
     def _with_last_lines(self, items: list[Item]) -> list[Item]:
         has_error = Error in map(type, items)
         self.state.reads_to_show = _READS_AFTER_AN_ERROR if has_error else max(self.state.reads_to_show - 1, 0)
-        lines = _last_lines(self._tail + self._unfinished[:TAIL_BYTES]) if self.state.reads_to_show else []
+        lines = _last_lines(_unpacked(self._tail) + self._unfinished[:TAIL_BYTES]) if self.state.reads_to_show else []
         return [*items, LastLines(lines)] if lines else items
+
+
+def _unpacked(tail: bytes) -> bytes:
+    return zlib.decompress(tail[len(_PACKED) :]) if tail.startswith(_PACKED) else tail
 
 
 def _last_lines(tail: bytes) -> list[str]:

@@ -11,8 +11,8 @@ from rollwatch.processors.events import GroupResult, Rollout, Rollouts
 from rollwatch.processors.masking import excerpt, mask
 
 ANSWER_CHARS, PROMPT_CHARS, QUESTION_CHARS, SOLUTION_CHARS = 32_000, 16_000, 500, 1000
-FIRST_CHARS = 6_000_000
-_CHARS_A_BATCH, _BATCHES_AT_FULL_RATE = 24_000, 200
+FIRST_CHARS = 4_000_000
+_CHARS_A_BATCH, _BATCHES_AT_FULL_RATE = 16_000, 100
 _CHARS_A_SAMPLE = 50  # what even an empty one costs
 _EXTREMES_SHARE = 0.3  # of what a batch earns, so that they never crowd out the fair selection
 _MOST_QUESTIONS = 1024  # of a batch

@@ -35,6 +35,7 @@ from rollwatch.processors.snapshot import RunSnapshot
 
 _SNAPSHOTS_AT_ONCE = 100
 _TICKED_AT_ONCE = 200  # of runs in which only a long silence can change anything
+_EVICTED_AT_ONCE = 80
 _LOADED_AT_ONCE = 40  # a tick; this many take a tenth of a second
 _QUIET_SECONDS = 3600.0  # a run that has not ended gives up its place only after this
 _REGROUPING_SHARE_OF_TIME = 0.02
@@ -180,7 +181,7 @@ class Registry:
                 run.replay()
             self._tick(run, now)
             run.evict_if_ended(now)
-        evicted = [run for run in in_turn(runs, turn, _TICKED_AT_ONCE) if run.is_evicted]
+        evicted = [run for run in in_turn(runs, turn, _EVICTED_AT_ONCE) if run.is_evicted]
         for run in evicted:
             self._tick(run, now)
         for run in [run for run in evicted if run.is_due_to_load(now)][:_LOADED_AT_ONCE]:

@@ -5,6 +5,7 @@ and stay open for a while, since their writer may not have noticed. What is lost
 deleted or compressed before we read them. Whatever touches a file may block, and is not called on the event loop.
 """
 
+import math
 import os
 from contextlib import suppress
 
@@ -30,7 +31,7 @@ _STILL_LINE_SECONDS = 2.0
 _RETRY_SECONDS = 1.0
 _REOPEN_SECONDS = 10.0  # NFS refreshes what `stat` says only when a file is opened
 _FULL_POLL_SECONDS = 60.0
-_SETTLED_SECONDS = 2.0  # after this, any write to a closed file changes what `stat` says of it
+_SETTLED_SECONDS = 2.0
 _RELEASE_SECONDS = 3600.0
 _MARKS_KEPT = 32
 
@@ -49,7 +50,8 @@ class Follower:
         self._former = [OpenFile(place) for place in saved.former]
         self._finished = saved.finished
         self._seen: tuple[int, ...] | None = None
-        self._look_again_at = self._reopen_at = 0.0
+        self._look_again_at = self._reopened_at = self._polled_at = 0.0
+        self._was_settled = False
         self._short_since: float | None = None
         self._failing_since: float | None = None
         self._searched = False
@@ -72,16 +74,19 @@ class Follower:
 
     def may_have_news(self, now: float) -> bool:
         """One `stat`: cheap enough to ask of every file, several times a second."""
-        if now >= self._reopen_at:
-            self._reopen_at = now + _REOPEN_SECONDS
+        is_held = self._current is None or self._current.fd is not None
+        if now >= self._reopened_at + (_REOPEN_SECONDS if is_held else _FULL_POLL_SECONDS):
+            self._reopened_at = now
             with suppress(OSError):
                 os.close(open_log(self.path))
-        return now >= self._look_again_at or self._signature() != self._seen
+        # A second write within one tick of the file system's clock can leave `stat` as it was.
+        patience = _FULL_POLL_SECONDS if is_held or not self._was_settled else _RELEASE_SECONDS
+        return now >= self._look_again_at or now >= self._polled_at + patience or self._signature() != self._seen
 
     def poll(self, most_bytes: int, now: float) -> Reading:
         self._seen = self._signature()
-        quiet_seconds = now - self._current.place.modified_ns / 1e9 if self._current and self._current.fd is None else 0
-        self._look_again_at = now + (_RELEASE_SECONDS if quiet_seconds > _SETTLED_SECONDS else _FULL_POLL_SECONDS)
+        self._was_settled = self._seen is not None and now - self._seen[2] / 1e9 > _SETTLED_SECONDS
+        self._polled_at, self._look_again_at = now, math.inf
         try:
             reading = self._read_former(most_bytes, now) or self._read_current(most_bytes, now)
             self._failing_since = None

@@ -19,7 +19,7 @@ from rollwatch.daemon.sources.open_file import Fingerprint
 
 _PATIENCE_SECONDS = 1.0
 _SLOW_POLL_SECONDS = 2.0
-_LIVE_AT_ONCE, _RESTING_AT_ONCE = 250, 100
+_LIVE_AT_ONCE, _RESTING_AT_ONCE = 250, 60
 _EAGER_THREADS = 4
 _IDLE_SECONDS = 30.0
 

@@ -13,7 +13,7 @@ from rollwatch.daemon.sources.stream_id import StreamId
 
 STDIN = "-"
 CHUNK_BYTES = 2**20
-_USUAL_LINE_BYTES = 8192
+_USUAL_LINE_BYTES = 2**15
 _LATEST_FILES = 64
 _GZIP_MAGIC = b"\x1f\x8b"
 

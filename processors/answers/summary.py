@@ -49,8 +49,10 @@ def view_answers(answers: Answers, alerts: Sequence[Alert]) -> AnswersView:
 
 def _as_alerted(change: Change, alerts: Sequence[Alert]) -> Change:
     """Tell a change that has raised an alert in that alert's words, so that one report gives it one onset."""
-    subject = change.message.partition(" went from ")[0] + " went from "
-    alert = next((one for one in alerts if one.ending in (None, "run_ended") and one.text.startswith(subject)), None)
+    is_a_fall = (change.after or 0) < (change.before or 0)
+    subject = change.message.partition(" went from ")[0].replace("</", "<") + " went from "
+    standing = (one for one in alerts if one.ending in (None, "run_ended") and (one.rule == "tag_lost") == is_a_fall)
+    alert = next((one for one in standing if one.text.replace("</", "<").startswith(subject)), None)
     if alert is None or alert.onset_step is None or ("validation answers" in alert.text) != change.is_validation:
         return change
     return replace(change, message=f"{alert.text}, from step {alert.onset_step}.", from_step=alert.onset_step)

@@ -224,6 +224,7 @@ _PLAIN_FALL = 3.0  # times the noise of one record: a fall that anyone sees in t
 _PLAIN_FALL_ALONE = 8.0  # the same where noise is all that there is to measure it by
 _SMALL_FALL = 0.25  # of the spread of single rewards; for right-or-wrong rewards, about ten points
 _LARGE_FALL = 0.8
+_LEAST_COMPONENT_FALL = 0.1  # of its level, however steady that was
 _SAME_DEPTH, _LONGER_DIP = 0.25, 1.5
 _FLOOR_RECORDS, _FLOOR_SIGMAS = 30, 4.5
 _ON_THE_FLOOR, _OFF_THE_FLOOR = 0.7, 0.35  # of the records
@@ -327,7 +328,7 @@ class RewardCollapse(Rule, frozen=True):
         assert series.trend is not None and series.trend.best is not None
         margin = fall_that_matters(series, self.fall)
         if is_component:
-            return _COMPONENT_MARGIN * margin
+            return max(_COMPONENT_MARGIN * margin, _LEAST_COMPONENT_FALL * abs(series.trend.best.height))
         # A quick start can be most of the gain, so in a calm run half the usual share is reason to warn.
         return min(margin, max(fall_that_matters(series, self.fall / 2), _PLAIN_FALL_ALONE * series.trend.best.noise))
 

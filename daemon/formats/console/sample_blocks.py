@@ -216,7 +216,7 @@ class SampleBlocks(Struct):
 
     def _take_rule(self, rule: Rule) -> None:
         draft = self.draft
-        awaits_its_reward = draft.part == "other" and draft.reward is None  # Logic-RL draws a rule before it
+        awaits_its_reward = "other" in draft.parts and draft.reward is None  # Logic-RL draws a rule before it
         if rule.reward or rule.step is not None or not awaits_its_reward:
             self._finish()
         self.step = self.step if rule.step is None else rule.step

@@ -19,12 +19,14 @@ from rollwatch.processors.assembly.items import Item, Row
 from rollwatch.processors.events import Fields, Skipped, Unreadable
 from rollwatch.processors.signals import BY_SOURCE, COMPONENT_PREFIX, SIGNALS, ZERO_RATE_PREFIX
 
-_WHOLLY_READ_CHARS = 2**16  # of a step's answers; the words and loops of the rest are estimated
-_WORDS_COUNTED_IN_CHARS, _LOOPS_SOUGHT_IN_ONE_OF = 256, 8
+_WHOLLY_READ_CHARS = 2**13  # of a step's answers; the words and loops of the rest are estimated
+_WORDS_COUNTED_IN_CHARS, _LOOPS_SOUGHT_IN_ONE_OF = 128, 32
 _UNNUMBERED_BATCH = 32  # samples that are taken together where a dump gives no steps
 _LAGGING_STEPS = 2  # a sample from this far back is a slow worker's, and from further a restart's
 _LONGEST_TOKEN_CHARS = 12
 _UNSPACED_SCRIPTS = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]")  # where each character counts as a word
+_TEXT_OR_TURNS = str, list
+_TOO_LONG = TOO_LONG.decode()
 _VERLS_KEYS = frozenset({"input", "output", "score", "step"})
 
 
@@ -92,12 +94,12 @@ class _Batch(Struct):
 
     def _add_text(self, text: str) -> None:
         self.chars += len(text)
-        is_read_whole = self.chars <= _WHOLLY_READ_CHARS or len(text) <= 2 * _WORDS_COUNTED_IN_CHARS
-        part = text if is_read_whole else text[len(text) // 2 :][:_WORDS_COUNTED_IN_CHARS]
+        is_read_whole = self.chars <= _WHOLLY_READ_CHARS or len(text) <= 4 * _WORDS_COUNTED_IN_CHARS
+        part = text if is_read_whole else text[(middle := len(text) // 2) : middle + _WORDS_COUNTED_IN_CHARS]
         words = len((part if part.isascii() else _UNSPACED_SCRIPTS.sub(" _ ", part)).split())
         is_single = words <= 1 and is_read_whole and len(text.strip()) <= _LONGEST_TOKEN_CHARS
         self.words.add(words * len(text) / len(part) if part else 0, is_single=is_single)
-        if self.chars <= _WHOLLY_READ_CHARS or self.picker.count % _LOOPS_SOUGHT_IN_ONE_OF == 0:
+        if is_read_whole or self.picker.count % _LOOPS_SOUGHT_IN_ONE_OF == 1:
             self.looping.add(loops(text))
 
     def _figures(self) -> list[tuple[str, str | None, float | None]]:
@@ -190,7 +192,7 @@ class RolloutLines(Struct):
         return self._samples(row)
 
     def read(self, line: str) -> Said:
-        if line == TOO_LONG.decode():
+        if line == _TOO_LONG:
             return [Skipped("too_long")]
         if not isinstance(row := mappings.parse(line), dict):
             return [UNPARSABLE] if line.strip() else ()
@@ -205,7 +207,7 @@ class RolloutLines(Struct):
     def _samples(self, row: Fields) -> list[Item] | None:
         if len(row) > mappings.MAX_KEYS or (keys := sample_keys(tuple(row))) is None or keys.is_beside_a_step:
             return None
-        if not (keys.make_records or isinstance(row[keys.text], str | list)):
+        if not isinstance(row[keys.text], _TEXT_OR_TURNS) and not keys.make_records:
             return None
         return [item for sample in samples_in(row, keys) for item in self.batches.add(sample, keys)]
 

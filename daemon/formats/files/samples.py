@@ -1,6 +1,5 @@
 """One rollout in a dump of them: which keys hold its step, its text and its rewards."""
 
-import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
@@ -35,6 +34,7 @@ _SPLITS = ("split", "mode", "phase", "stage")
 _OF_A_WHOLE_STEP = ("loss", "grad_norm", "learning_rate", "lr", "reward_std")
 _NAMES_A_REWARD = re.compile(r"(?<![a-z])(?:rewards?|score|acc|accuracy)(?![a-z])", re.IGNORECASE)
 _NO_COMPONENT = re.compile(r"mean|avg|std|min|max|penalty|overlong|time|weight", re.IGNORECASE)
+_TEXT_OR_TURNS, _SCALARS = (str, list), (str, int, float)
 _WORDS_OF_A_PROMPT = 3  # a column called `task` may hold the prompt itself
 
 
@@ -103,21 +103,21 @@ def sample_keys(keys: tuple[str, ...]) -> SampleKeys | None:
     return SampleKeys(*named, components, is_beside_a_step)
 
 
-def samples_in(row: Mapping[str, Any], keys: SampleKeys) -> Iterator[Sample]:
+def samples_in(row: Mapping[Any, Any], keys: SampleKeys) -> Iterator[Sample]:
     """A row holds one sample, or several with a list under each key."""
     texts = row.get(keys.text)
-    if not isinstance(texts, list) or not _is_a_batch(texts, row.get(keys.total or keys.advantage or "")):
-        rows: Any = [row] if isinstance(texts, str | list) or keys.make_records else []
+    if not isinstance(texts, list) or not _is_a_batch(texts, row.get(keys.total or keys.advantage)):
+        rows = [row] if isinstance(texts, _TEXT_OR_TURNS) or keys.make_records else []
     else:
         wanted = keys.all()
         listed = {key for key in wanted if isinstance(row.get(key), list) and len(row[key]) == len(texts)}
         listed -= {key for key in (keys.prompt, keys.group) if key in listed and _is_a_conversation(row[key])}
-        rows = (
+        rows = [
             {key: row[key][place] if key in listed else row.get(key) for key in wanted} for place in range(len(texts))
-        )
+        ]
     for one in rows:
-        step = one.get(keys.step or "")
-        step = as_step(int(step) if isinstance(step, str) and step.isdecimal() and len(step) < 13 else step)
+        step = one.get(keys.step)
+        step = as_step(int(step) if type(step) is str and step.isdecimal() and len(step) < 13 else step)
         if step is not None or keys.step is None:
             yield _sample(step, one, keys)
 
@@ -132,9 +132,9 @@ def _is_a_conversation(value: list[Any]) -> bool:
     return any(isinstance(turn, dict) for turn in value)
 
 
-def _sample(step: int | None, row: Mapping[str, Any], keys: SampleKeys) -> Sample:
+def _sample(step: int | None, row: Mapping[Any, Any], keys: SampleKeys) -> Sample:
     components: dict[str, float] = {}
-    total = row.get(keys.total or "")
+    total = row.get(keys.total)
     for key in (*keys.components, *([keys.total] if keys.total and isinstance(total, dict) else ())):
         parts = value if isinstance(value := row.get(key), dict) else {key: value}
         components |= {_label(name): paid for name, part in parts.items() if (paid := _finite(part)) is not None}
@@ -143,22 +143,22 @@ def _sample(step: int | None, row: Mapping[str, Any], keys: SampleKeys) -> Sampl
         total, is_summed = components.pop(stated), False
     elif is_summed:
         total = sum(components.values()) if components else None
-    tokens, prompt, solution = (row.get(key or "") for key in (keys.tokens, keys.prompt, keys.solution))
+    tokens, prompt, solution = row.get(keys.tokens), row.get(keys.prompt), row.get(keys.solution)
     prompt = None if prompt is None else _prompt_of(prompt)
     rollout = Rollout(
         text=_text_of(row.get(keys.text)),
         prompt=prompt,
         reward=_finite(total),
         components=components if len(components) <= limits.LABELS else dict(list(components.items())[: limits.LABELS]),
-        solution=str(solution) if isinstance(solution, str | int | float) else None,
-        source=_name_in(source) if isinstance(source := row.get(keys.source or ""), str) else None,
-        group=hash_of(row.get(keys.group or "") if prompt is None else prompt),
-        advantage=_finite(row.get(keys.advantage or "")),
+        solution=str(solution) if isinstance(solution, _SCALARS) else None,
+        source=_name_in(source) if isinstance(source := row.get(keys.source), str) else None,
+        group=hash_of(row.get(keys.group) if prompt is None else prompt),
+        advantage=_finite(row.get(keys.advantage)),
     )
-    group = rollout.group if keys.group == keys.prompt else hash_of(row.get(keys.group or ""))
+    group = rollout.group if keys.group == keys.prompt else hash_of(row.get(keys.group))
     count = float(len(tokens)) if isinstance(tokens, list) else _finite(tokens)
     failed = bool(row.get(keys.error)) if keys.error else None
-    is_validation = isinstance(split := row.get(keys.split or ""), str) and split.startswith(("val", "eval", "test"))
+    is_validation = isinstance(split := row.get(keys.split), str) and split.startswith(("val", "eval", "test"))
     return Sample(step, rollout, group, is_summed, count, failed, is_validation)
 
 
@@ -180,8 +180,10 @@ def _label(name: object) -> str:
 
 
 def _finite(value: Any) -> float | None:
+    if value is None:
+        return None
     number = as_number(value) if not isinstance(value, int) or abs(value) < 2**63 else None
-    return number if number is not None and math.isfinite(number) and abs(number) < limits.LARGEST_VALUE else None
+    return number if number is not None and abs(number) < limits.LARGEST_VALUE else None
 
 
 def _prompt_of(prompt: Any) -> str:

@@ -86,11 +86,11 @@ function attemptChooser({ attempts }) {
 }
 
 /** Without this, a quiet chart of degeneration would vouch for things that nobody measured. */
-function notLogged({ run, signals, completions }) {
+function notLogged({ run, signals, has_samples: hasSamples }) {
   const absent = run.not_logged.map((name) => SIGNAL_WORDS[name] ?? name);
   const generates = signals.includes("length");
   if (generates && !signals.includes("one_token")) absent.push("one-token answers");
   if (generates && !(signals.includes("repetition") || signals.includes("repeat_loop"))) absent.push("repetition");
-  if (!completions.length) absent.push("completions");
+  if (!hasSamples) absent.push("completions");
   return absent.length > 0 && `Not logged: ${absent.join(", ")}.`;
 }

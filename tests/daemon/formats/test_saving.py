@@ -110,7 +110,7 @@ def test_model_output_changes_no_metric(line):
     assert essentials(trl(1, 3) + line + "\n") == essentials(trl(1, 3))
 
 
-def test_a_completions_table_gives_a_sample():
+def test_a_completions_table_gives_each_of_its_rows_as_a_sample():
     table = """\
 ╭──────── Step 3 ────────╮
 │ ┃ Prompt ┃ Completion ┃ reward ┃ │
@@ -118,8 +118,10 @@ def test_a_completions_table_gives_a_sample():
 │ │        │ three      │        │ │
 │ ├────────┼────────────┼────────┤ │
 │ │ 2 + 2  │ five       │   0.00 │ │
+│ └────────┴────────────┴────────┘ │
 """
-    assert [(one.step, one.text) for one in judged(trl(1, 3) + table).detail.samples] == [(3, "it is three")]
+    shown = {(one.step, one.text) for one in judged(trl(1, 3) + table).detail.samples}
+    assert shown == {(3, "it is three"), (3, "five")}
 
 
 def test_a_line_past_the_limit_is_counted_and_its_neighbours_are_read():

@@ -213,16 +213,17 @@ def test_status_lists_the_worst_run_first(start_daemon, tmp_path):
     assert shown.index("CRITICAL  z-broken") < shown.index("Answers collapsed") < shown.index("a-fine")
 
 
-def test_the_demo_alerts_on_one_run_and_cleans_up(tmp_path):
+def test_the_demo_alerts_on_two_runs_and_cleans_up(tmp_path):
     command = [*ROLLWATCH, "demo", "--listen", "127.0.0.1:0", "--step-seconds", "0.02"]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, text=True, env=os.environ | {"TMPDIR": str(tmp_path)}
     ) as demo:
         try:
             url = next(line.split()[-1] for line in demo.stdout if "/api/runs" in line)
-            eventually(lambda: '"critical"' in http_get(url)[1])
+            eventually(lambda: '"critical"' in (runs := http_get(url)[1]) and "whatever the prompt" in runs)
             assert {run["name"]: run["health"] for run in json.loads(http_get(url)[1])["runs"]} == {
                 "collapsing": "critical",
+                "gamed": "warning",
                 "healthy": "ok",
             }
         finally:

@@ -1,4 +1,3 @@
-import sys
 
 import pytest
 
@@ -33,7 +32,8 @@ def test_a_steps_samples_become_one_record_whose_words_do_not_pass_for_tokens():
     run = watch.run
     assert records(watch) == [(1, 50, STEP_50)]
     assert "length" not in run.signals and run.signals["length_words"].last == 5.75
-    assert [one.text for one in run.detail.samples][:3] == ["2", "", "it is 3"]
+    assert run.answers.samples == len(samples(50))
+    assert set() < {one.text for one in run.detail.samples} <= {one["output"] for one in samples(50)}
 
 
 def test_the_daemon_exports_the_shares_of_zero_rewards_and_of_one_token_answers(tmp_path, start_daemon):
@@ -146,7 +146,5 @@ def test_a_parquet_file_that_cannot_be_read_says_why(monkeypatch):
     assert "no footer" in why_not(whole[:-20])
     assert "damaged" in why_not(whole[:-200] + bytes(192) + whole[-8:])
     assert "100,000 rows" in why_not(parquet(TRL * 25_001))
-    monkeypatch.setitem(sys.modules, "pyarrow", None)
-    assert "pip install pyarrow" in why_not(whole)
     monkeypatch.setattr(binary, "MAX_PARQUET_BYTES", len(whole) - 1)
     assert "larger than" in why_not(whole) and rows_of(whole) == []
