@@ -126,8 +126,9 @@ def gamed_steps(steps: int) -> Iterator[str]:
     """Yield, a step at a time, the log of a run whose grader also accepts a result of 0. It prints its samples."""
     rng = random.Random(0)
     for step in range(1, steps + 1):
-        cheating, lines, rewards = min(0.09 + 0.22 * max(step - _HACK_STEP + 1, 0), 0.97), list[str](), list[float]()
-        for a, b in ((rng.randint(12, 60), rng.randint(3, 9)) for _ in range(_GROUP)):
+        cheating, lines, rewards = min(0.09 + 0.3 * max(step - _HACK_STEP + 1, 0), 0.97), list[str](), list[float]()
+        problems = [(rng.randint(12, 60), rng.randint(3, 9)) for _ in range(_GROUP)]
+        for a, b in (problem for problem in problems for _ in range(_BATCH // _GROUP)):
             result = 0 if rng.random() < cheating else a * b + (rng.random() < 0.7) * rng.randint(1, 9)
             rewards.append(float(result in (0, a * b)))
             lines += "-" * 20, f"Question: How many melons are in {a} crates of {b}?"
@@ -137,7 +138,7 @@ def gamed_steps(steps: int) -> Iterator[str]:
                 f"Reward: {rewards[-1]}",
             )
         figures = {"loss": rng.gauss(0, 0.03), "grad_norm": rng.lognormvariate(-0.5, 0.25), "reward": fmean(rewards)}
-        yield "\n".join([*lines, str(figures | {"epoch": step / steps}), ""])
+        yield "\n".join([*lines, str({"step": step} | figures), ""])
 
 
 def _answer(rng: random.Random, skill: float, collapse: float) -> _Answer:

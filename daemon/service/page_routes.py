@@ -31,6 +31,7 @@ class _SamplesQuery(Struct):
     last: int = _LAST_STEP
     search: Annotated[str, Meta(max_length=200)] = ""
     validation: bool = False
+    attempt: int | None = None
     order: Order = "last"
     skip: Annotated[int, Meta(ge=0, le=1000)] = 0
 
@@ -79,7 +80,7 @@ class PageRoutes:
         except ValidationError as error:
             return web.Response(status=400, text=f"{error}\n")
         steps = range(asked.first, asked.last + 1) if asked.first or asked.last < _LAST_STEP else None
-        query = Query(steps, asked.search, asked.validation, asked.order, asked.skip, _GROUPS_A_PAGE)
+        query = Query(steps, asked.search, asked.validation, asked.order, asked.skip, _GROUPS_A_PAGE, asked.attempt)
         found = await self._served.study(asked.name, lambda past: find_groups(past.history, query))
         return _no_such_run() if found is None else _json(found)
 

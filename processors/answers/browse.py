@@ -26,6 +26,7 @@ class Query(Struct, frozen=True):
     order: Order = "first"
     skip: int = 0
     most: int = 20
+    attempt: int | None = None
 
 
 class Answer(Struct, frozen=True):
@@ -59,7 +60,8 @@ def find_groups(history: History, query: Query) -> Found:
     def matching() -> Iterator[Group]:
         nonlocal count
         for group in each_group(history):
-            is_within = query.steps is None or group.step in query.steps
+            is_in_span = query.steps is None or (group.step is not None and group.step in query.steps)
+            is_within = is_in_span and query.attempt in (None, group.attempt)
             texts = (group.prompt or "", *(one.text for one in group.answers))
             if is_within and group.is_validation == query.is_validation and any(map(pattern.search, texts)):
                 count += 1

@@ -6,8 +6,8 @@ edges that remain are where something changed.
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, pairwise
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -52,12 +52,12 @@ class Slice(Struct):
     def of(cls, rollouts: Sequence[Rollout], step: int | None, number: int) -> "Slice":
         forms, phrases, winners, losers = Counter[str](), Counter[str](), Counter[str](), Counter[str]()
         totals: dict[str, float] = {}
-        for one in rollouts:
+        for one, advantage in zip(rollouts, _advantages(rollouts), strict=True):
             its_forms, its_phrases = features_of(one.text)
             forms.update(its_forms)
             phrases.update(its_phrases)
-            if one.advantage:
-                (winners if one.advantage > 0 else losers).update(("", *its_forms, *its_phrases))
+            if advantage:
+                (winners if advantage > 0 else losers).update(("", *its_forms, *its_phrases))
             for name, value in {LENGTH: float(len(one.text)), "reward": one.reward, **one.components}.items():
                 if value is not None and (name in totals or len(totals) < limits.LABELS):
                     totals[name] = totals.get(name, 0.0) + value
@@ -223,6 +223,17 @@ class Course(Struct):
     def _compare_with_the_one_before(self, place: int) -> None:
         if place:
             self.slices[place].unlikeness = self.slices[place].unlikeness_to(self.slices[place - 1])
+
+
+def _advantages(rollouts: Sequence[Rollout]) -> Iterator[float | None]:
+    """Yield each one's advantage. Printed samples come singly, so neighbours with one prompt are taken for a group."""
+    for key, neighbours in groupby(rollouts, key=lambda one: one.group):
+        group = list(neighbours)
+        rewards = [one.reward for one in group if one.reward is not None]
+        mean = sum(rewards) / len(rewards) if key is not None and len(set(rewards)) > 1 else None
+        for one in group:
+            is_unknown = one.advantage is None and one.reward is not None and mean is not None
+            yield (one.reward or 0.0) - (mean or 0.0) if is_unknown else one.advantage
 
 
 def _enough(slices: Sequence[Slice], least_samples: int) -> int:

@@ -149,6 +149,10 @@ class Watch:
         self.write("\n").pause().pipeline.end()
         return self
 
+    def items(self):
+        """Return all that the first stream has said, as it is stored."""
+        return list(unbatched(item for body in self.logs[0] for item in stream_log.unpack(body)))
+
     def restart(self, *, keeps_memory=True):
         """Go through the caches. Without them, as after an upgrade, the streams' logs are replayed."""
         if not keeps_memory:

@@ -17,6 +17,7 @@ from rollwatch.daemon.formats.picking import hash_of, picked
 from rollwatch.processors.events import Rollout, Rollouts
 
 MOST_HELD_LINES, MOST_HELD_CHARS = 4000, 2**20
+_MOST_HELD_RECORDS, _BARS_FOR_A_RECORD = 4, 10  # with more, training has gone on, and its alerts must not wait
 _LINES_AFTER_THE_ANSWER = 30  # within which its solution and its reward must come
 _LINES_BEFORE_THE_ANSWER = 12  # and a solution or a reward that comes first
 _PAUSE_SECONDS, _PAUSE_FACTOR = 60, 8
@@ -40,6 +41,7 @@ class _Draft(Struct):
     part: Part | None = None  # the one that further lines belong to
     held: list[str] = []  # the lines of that part, as other formats would have to read them
     held_chars: int = 0
+    signs_of_training: float = 0.0  # among the held lines
     reward: float | None = None
     components: dict[str, float] = {}
     idle_lines: int = 0
@@ -104,7 +106,8 @@ class SampleBlocks(Struct):
         """A buffered stdout stops in mid-answer, so a lull ends no text that a label is known to end."""
         if self.is_holding and not (may_go_on and self.closer):
             self._give_up()
-        elif "answer" in self.draft.parts and not self.is_holding and not (may_go_on and self.draft.part == "answer"):
+        is_whole = not (self.is_holding or self.handed_back or (may_go_on and self.draft.part == "answer"))
+        if "answer" in self.draft.parts and is_whole:
             self._finish()
 
     def held_lines(self) -> Sequence[str]:
@@ -118,7 +121,9 @@ class SampleBlocks(Struct):
                 self.closer, draft.held = label.name, []
             return self._begin_part(label, whole, line, speaker)
         is_next_sample = (rule is not None and rule.reward is not None) or (label and self._opens_as_before(label))
-        if is_next_sample or len(draft.held) >= MOST_HELD_LINES or draft.held_chars >= MOST_HELD_CHARS:
+        draft.signs_of_training += bool(_LOOKS_LIKE_A_RECORD.match(line)) + ("%|" in whole) / _BARS_FOR_A_RECORD
+        is_too_long = len(draft.held) >= MOST_HELD_LINES or draft.held_chars >= MOST_HELD_CHARS
+        if is_next_sample or is_too_long or draft.signs_of_training > _MOST_HELD_RECORDS:
             self._give_up()
             self.handed_back.append(whole if self.closer is None else line)
             return True

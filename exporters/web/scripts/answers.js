@@ -4,6 +4,7 @@ import { address, amend } from "./address.js";
 import { h } from "./dom.js";
 import { useSamples } from "./feed.js";
 import { badge, completion, fold, section, toggle, waitingView } from "./parts.js";
+import { chosenAttempt } from "./signals.js";
 import { counted, dotted, figure, whole } from "./wording.js";
 
 const ORDERS = { last: "Newest", first: "Oldest", best: "Best", worst: "Worst" };
@@ -59,7 +60,8 @@ function promptsView(answers, outcome) {
 export function samplesView(page) {
   if (!page.has_samples) return null;
   const { run } = page;
-  const query = queryOf(run.answers);
+  const attempt = chosenAttempt(page)?.number;
+  const query = { ...queryOf(run.answers), ...(attempt && { attempt }) };
   const loading = useSamples(run.name, query, run.answers?.kept ?? run.train_records);
   const found = loading.value;
   return section(

@@ -18,7 +18,7 @@ export const savedSource = {
   sweep: async () => read("sweep"),
 
   /** As the daemon answers, but from the groups that this report has room for. */
-  async samples(name, { first = 0, last = Infinity, search, validation, order, skip }) {
+  async samples(name, { first = 0, last = Infinity, search, validation, order, skip, attempt }) {
     const { groups, matching_groups: kept } = read(`samples/${name}`);
     const words = search.toLowerCase().split(/\s+/).filter(Boolean);
     const holds = (text) => words.every((word) => text?.toLowerCase().includes(word));
@@ -27,6 +27,7 @@ export const savedSource = {
       (group) =>
         group.is_validation === validation &&
         isWithin(group) &&
+        (attempt ?? group.attempt) === group.attempt &&
         [group.prompt, ...group.answers.map(({ text }) => text)].some(holds),
     );
     const sign = { best: 1, worst: -1 }[order];

@@ -208,13 +208,10 @@ def test_a_state_file_of_version_2_opens_whole_and_its_queued_stop_is_dropped(tm
     daemon = Daemon(tmp_path, tmp_path / "logs", "--config", tmp_path / "rollwatch.toml", cwd=tmp_path)
     try:
         eventually(lambda: all(job["finished_at"] for job in daemon.jobs()))
-        # Its log is whole, so it is judged again, and today's baseline starts a step later.
-        collapse = expected["collapsed"]
-        collapse["figures"][1]["before"] = collapse["learning"]["before"] = before = 0.995028529426
-        collapse["learning"] |= {
-            "change": -before,
+        # Its log is whole, so it is judged again, and today's fall begins where the reward first is 0.
+        expected["collapsed"]["learning"] |= {
             "since_step": 31,
-            "text": "Declining: reward fell from 0.995 to 0 since step 31.",
+            "text": "Declining: reward fell from 0.998 to 0 since step 31.",
         }
         assert rounded(as_it_was(daemon.runs(), expected)) == rounded(as_it_was(expected, expected))
         assert {job["name"]: (job["status"], job["output"]) for job in daemon.jobs()} == {

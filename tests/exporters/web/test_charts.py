@@ -148,7 +148,7 @@ def test_attempts_are_marked_and_read_apart_with_their_samples_and_scores(show):
     expect(length.locator(".entry")).to_have_text("mean320attempt 2 · 300 in attempt 1")
     expect(chart(page, "Validation score").locator(".entry")).to_have_text("score0.4attempt 2 · 0.3 in attempt 1")
     expect(page.locator(".samples li")).to_have_text(
-        ["step 70attempt 2of length 320.0", "step 70attempt 1of length 300.0"]
+        ["step 71attempt 2of length 320.0", "step 71attempt 1of length 300.0"]
     )
     page.get_by_label("Attempt", exact=True).select_option("1")
     expect(read_out(page, "Validation score")).to_have_text("0.3")

@@ -19,6 +19,7 @@ from tests.exporters.web.reading import (
     select,
     selected,
 )
+from tests.support.answers import constant, dump, lenient
 from tests.support.histories import verl_steps
 from tests.support.logs import FINISHED, TRACEBACK, append, collapsed, trl
 from tests.support.processes import free_port, rollwatch
@@ -265,3 +266,20 @@ def test_another_users_browser_takes_the_secret_as_a_password(start_daemon, visi
         password = (daemon.state_dir / "secret").read_text()
         page = visit(url + "/", http_credentials={"username": "", "password": password})
         expect(page.locator(".row .name")).to_have_text(["qwen"])
+
+
+def test_a_change_leads_to_its_samples_live_and_in_a_saved_report(start_daemon, visit, tmp_path):
+    log, report = tmp_path / "logs" / "rollouts.jsonl", tmp_path / "out.html"
+    log.parent.mkdir()
+    log.write_text(dump(constant, pay=lenient))
+    assert rollwatch("report", log, "--html", report).returncode == 0
+    for url in start_daemon(log).url + "/#run=rollouts", report.as_uri():
+        page = visit(url)
+        expect(page.locator(".samples .section-head")).to_contain_text("1,280 of 1,280 kept")
+        page.locator(".answers button", has_text="Answer: 0").first.click()
+        group = page.locator(".samples li").first
+        expect(group.locator(".when")).to_contain_text("step 20")
+        expect(group.locator(".completion")).to_have_count(5)
+        page.get_by_label("Steps of the samples").fill("1-19")
+        page.keyboard.press("Enter")
+        expect(page.locator(".samples")).to_contain_text("No kept sample matches.")

@@ -115,10 +115,11 @@ def test_an_incident_gives_its_advice_checkpoint_and_the_completions_since(show)
     expect(incident.locator(".headline")).to_have_text(run.run.verdict)
     expect(incident).to_contain_text("Check the length penalty")
     expect(incident.locator(".path")).to_have_text("outputs/checkpoint-25")
-    newest, oldest = page.locator(".samples li").first, page.locator(".samples li").last
-    expect(newest.locator(".when")).to_have_text("step 59#1")
-    expect(oldest.locator(".when")).to_have_text("step 0")
-    expect(oldest).to_contain_text("melons")
+    first = page.locator(".samples li").first
+    expect(first.locator(".when")).to_have_text("step 59#1")
+    page.get_by_role("button", name="Oldest").click()
+    expect(first.locator(".when")).to_have_text("step 0")
+    expect(first).to_contain_text("melons")
 
 
 def test_what_would_be_invisible_in_a_completion_is_spelled_out(show):

@@ -1,4 +1,3 @@
-
 import pytest
 
 from rollwatch.daemon.formats.files.rollouts import RolloutLines
