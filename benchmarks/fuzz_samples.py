@@ -94,6 +94,19 @@ TEXTS: dict[str, list[str]] = {
     "completions": _after_a_step(
         "╭── Step 1 ──╮\n│ ┃ Prompt ┃ Completion ┃ │\n│ │ a sum │ it is 4 │ │\n│ └──┴──┘ │\n╰──╯"
     ),
+    "sample-blocks": [
+        _STEP + text * 17
+        for text in (
+            "---------- Question:\nWhy?\nAnswer:\n4\nResponse:\n<think>so</think> \\boxed{4}\nExtracted:\n4\n",
+            "[prompt] Why?\n[response] 四 #### 4\n[ground_truth] 4\n[score] 1.0\n",
+            "---------- 04-13-01-35-02 Accuracy reward: 1.0 ----------\nContent: <answer>4</answer>\nSolution: 4.\n",
+            "## Step 2\n**Prompt:** Why?\n**Completion:** 4\n**Rewards:** accuracy=1.0, total=1.0\n",
+        )
+    ],
+    "wandb-tables": [
+        _json_lines({"columns": ["step", "input_1", "output_1", "score_1"], "data": [[0, "a", "b", 1]] * 17}),
+        _json_lines({"columns": ["query", "response", "reward"], "data": [["a", "b", 1]] * 17}),
+    ],
     "json-documents": [
         *(state_file(3, indent=indent) for indent in (None, 2)),
         *(json.dumps(_ROWS, indent=indent) for indent in (None, 1)),

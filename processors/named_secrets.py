@@ -6,6 +6,7 @@ A value is judged by its first few characters, and read to its end only if it is
 import re
 from collections.abc import Iterator
 
+from rollwatch.processors import lazy
 from rollwatch.processors.hints import Hints
 from rollwatch.processors.secret_names import NAME_CHARS, STEMS, Certainty, certainty_of
 
@@ -17,9 +18,9 @@ _BREAK = r"(?:\r?\n|\\{1,4}+n)"
 _LETTER = r"""[^\s"'\\,;&)}\]]"""  # of a value without quotes
 _END = rf"(?!(?!`){_LETTER})"
 
-_NAME_BACKWARDS = re.compile(r"(?:(?![nrt]\\)[\w./-])*+(?:\ (?:(?![nrt]\\)[A-Za-z])++(?![\w./-]))?")
-_REST_OF_NAME = re.compile(rf"(?:\w|-(?=\w)){{0,{NAME_CHARS}}}+")
-_SEPARATOR = re.compile(
+_NAME_BACKWARDS = lazy.pattern(r"(?:(?![nrt]\\)[\w./-])*+(?:\ (?:(?![nrt]\\)[A-Za-z])++(?![\w./-]))?")
+_REST_OF_NAME = lazy.pattern(rf"(?:\w|-(?=\w)){{0,{NAME_CHARS}}}+")
+_SEPARATOR = lazy.pattern(
     rf"""(?P<call>(?=\())
     | (?P<tag>>(?=[^<>\n]{{1,512}}+</))
     | (?:{_QUOTE}\]?)? (?:
@@ -32,24 +33,24 @@ _SEPARATOR = re.compile(
     )""",
     re.VERBOSE | re.IGNORECASE,
 )
-_OPENING_QUOTE = re.compile(rf"""(?:[bruf]{{1,2}})?(?P<quote>\"\"\"|'''|{_QUOTE})""")
-_SCHEME = re.compile(r"(?:Bearer|Basic|Token|Digest|Negotiate|NTLM|OAuth|Api-?Key|Key|Bot)\ ++(?=[^\s=:])", re.I)
-_OPENING_BRACKET = re.compile(r"(?P<call>(?:\w{1,30}\.){0,4}(?:[A-Z]\w{0,40}|bytearray|bytes|str|dict|set))?[\[({]")
-_IN_BRACKETS = re.compile(rf"(?P<open>[\[({{])|(?P<close>[\])}}])|{_OPENING_QUOTE.pattern}|(?<=[\s,\[({{:]){_LETTER}")
-_AFTER_A_KEY = re.compile(rf"(?:{_QUOTE})?\ ?[:=]")
-_BARE_KEY = re.compile(r"[\w-]{1,64}+(?::\s|=(?![=\s,\])}]))")
-_BLOCK_LINE = re.compile(rf"{_BREAK}(?P<indent>\ *+)(?P<dash>-\ )?(?:[\w-]{{1,64}}+:(?:\ |(?={_BREAK})))?")
-_REST_OF_LINE = re.compile(r"(?:[^\r\n\\]|\\(?!\\*+n))*+")
+_OPENING_QUOTE = lazy.pattern(rf"""(?:[bruf]{{1,2}})?(?P<quote>\"\"\"|'''|{_QUOTE})""")
+_SCHEME = lazy.pattern(r"(?:Bearer|Basic|Token|Digest|Negotiate|NTLM|OAuth|Api-?Key|Key|Bot)\ ++(?=[^\s=:])", re.I)
+_OPENING_BRACKET = lazy.pattern(r"(?P<call>(?:\w{1,30}\.){0,4}(?:[A-Z]\w{0,40}|bytearray|bytes|str|dict|set))?[\[({]")
+_IN_BRACKETS = lazy.pattern(rf"(?P<open>[\[({{])|(?P<close>[\])}}])|{_OPENING_QUOTE.pattern}|(?<=[\s,\[({{:]){_LETTER}")
+_AFTER_A_KEY = lazy.pattern(rf"(?:{_QUOTE})?\ ?[:=]")
+_BARE_KEY = lazy.pattern(r"[\w-]{1,64}+(?::\s|=(?![=\s,\])}]))")
+_BLOCK_LINE = lazy.pattern(rf"{_BREAK}(?P<indent>\ *+)(?P<dash>-\ )?(?:[\w-]{{1,64}}+:(?:\ |(?={_BREAK})))?")
+_REST_OF_LINE = lazy.pattern(r"(?:[^\r\n\\]|\\(?!\\*+n))*+")
 
 # Punctuation is part of a value, unless a space or another name follows it.
-_BARE = re.compile(rf"""(?:{_LETTER}++|[,;&)}}\]](?![\w.-]{{1,40}}+[=:])(?={_LETTER})|\\(?![nrt"'\\\s]))++""")
+_BARE = lazy.pattern(rf"""(?:{_LETTER}++|[,;&)}}\]](?![\w.-]{{1,40}}+[=:])(?={_LETTER})|\\(?![nrt"'\\\s]))++""")
 _PAIR = rf"""[\w.%-]{{1,64}}+=(?:{_QUOTE}(?={_LETTER})[^"'\\\n]*+{_QUOTE}|[^\s"'\\,;)}}\]]*+)"""
-_BARE_HEADER = re.compile(rf"(?:[\w-]{{1,32}}+\ (?={_PAIR}))?{_PAIR}(?:(?:;\ ?[\w-]++(?!=))*+[,;]\ ?{_PAIR})*+")
-_COUNT_OF_COOKIES = re.compile(r"[$\\]|\d++\b|[A-Za-z][a-z]*+\b(?![=(])")  # as word problems have them
-_UNKNOWN_SCHEME = re.compile(rf"[A-Za-z][\w-]{{1,31}}+\ (?![a-z]++{_END})(?={_LETTER}{{8}})")
-_WORDS_OF_A_PHRASE = re.compile(rf"(?:\ (?![\w.-]{{1,64}}+\ ?[:=]|[-#]){_LETTER}++)*+")
+_BARE_HEADER = lazy.pattern(rf"(?:[\w-]{{1,32}}+\ (?={_PAIR}))?{_PAIR}(?:(?:;\ ?[\w-]++(?!=))*+[,;]\ ?{_PAIR})*+")
+_COUNT_OF_COOKIES = lazy.pattern(r"[$\\]|\d++\b|[A-Za-z][a-z]*+\b(?![=(])")  # as word problems have them
+_UNKNOWN_SCHEME = lazy.pattern(rf"[A-Za-z][\w-]{{1,31}}+\ (?![a-z]++{_END})(?={_LETTER}{{8}})")
+_WORDS_OF_A_PHRASE = lazy.pattern(rf"(?:\ (?![\w.-]{{1,64}}+\ ?[:=]|[-#]){_LETTER}++)*+")
 
-_PLACEHOLDER = re.compile(
+_PLACEHOLDER = lazy.pattern(
     rf"""\[(?i:masked|redacted|hidden)\] | <(?![A-Za-z]*+\d)[\w|/] | \$[({{] | \{{[\w.!]*+\}}
     | (?:self|args|cfg|config|os|settings)\.[a-z_]
     | (?: (?i:none|null|true|false|not\ set|unset) | str | \*++ | \.++ | \$[A-Z_][A-Z0-9_]*+ | \$[a-z_]++ | %s
@@ -57,13 +58,13 @@ _PLACEHOLDER = re.compile(
     | Optional\[""",
     re.VERBOSE,
 )
-_CODE = re.compile(r"(?:[a-z_]++\.)*+[a-z_]++(?:\d\d)?[(\[]")
-_NUMBER = re.compile(rf"-?\d{{1,12}}+(?:\.\d++)?(?:e[-+]?\d++)?{_END}")
-_LONG_ENOUGH = re.compile(r"""[^\s"'\\]{8}""")
-_WORD = re.compile(rf"[A-Za-z][a-z]{{0,14}}+[.:!]?{_END}")
-_NAME = re.compile(rf"[A-Za-z]++(?:_[A-Za-z]++)*+{_END}")
-_VARIABLE = re.compile("[A-Z_]++")
-_GENERATED = re.compile(
+_CODE = lazy.pattern(r"(?:[a-z_]++\.)*+[a-z_]++(?:\d\d)?[(\[]")
+_NUMBER = lazy.pattern(rf"-?\d{{1,12}}+(?:\.\d++)?(?:e[-+]?\d++)?{_END}")
+_LONG_ENOUGH = lazy.pattern(r"""[^\s"'\\]{8}""")
+_WORD = lazy.pattern(rf"[A-Za-z][a-z]{{0,14}}+[.:!]?{_END}")
+_NAME = lazy.pattern(rf"[A-Za-z]++(?:_[A-Za-z]++)*+{_END}")
+_VARIABLE = lazy.pattern("[A-Z_]++")
+_GENERATED = lazy.pattern(
     r"""(?![/.~]) (?:[\w+-]{0,40}?[-_+/])??
     (?: (?=[A-Za-z]*+\d) (?=\d*+[A-Za-z]) (?![A-Z][a-z]{2,}+\d[A-Z][a-z]{2}) [A-Za-z0-9]{14}  # no class
       | [0-9a-f]{8}(?:-[0-9a-f]{4}){3}- )""",
@@ -178,7 +179,7 @@ def _value_at(text: str, start: int, certainty: Certainty, name: str) -> Span | 
 def _end_of_quoted(text: str, start: int, quote: str) -> int:
     """Where the closing quote begins, or else the line ends. A quote that is escaped once more does not close."""
     line_break = "" if quote in ('"""', "'''") else r"|\n"
-    closing = re.compile(rf"(?<!\\){re.escape(quote)}{line_break}").search(text, start)
+    closing = lazy.pattern(rf"(?<!\\){re.escape(quote)}{line_break}").search(text, start)
     return closing.start() if closing else len(text)
 
 

@@ -1,8 +1,9 @@
 """How surely a name says that its value is a secret. In training, most tokens are text and most keys are columns."""
 
-import re
 from enum import IntEnum
 from functools import lru_cache
+
+from rollwatch.processors import lazy
 
 NAME_CHARS = 64  # only so much of a name's end is read
 # Every name that `certainty_of` takes for a secret's holds one of these.
@@ -37,7 +38,7 @@ _ABOUT_A_SECRET = "file|path|dir|name|env|var|ids?|type|len|length|count|url|uri
 
 # The first that is found in the name, spelled as `words_like_these`, decides.
 _TABLE = [
-    (re.compile(pattern), certainty)
+    (lazy.pattern(pattern), certainty)
     for pattern, certainty in (
         (rf"(?:{_PLAIN}|(?<![a-z])(?:o?auth|creds?|pwd?|dsn|jwt))$", Certainty.SURE),
         (rf"(?<![a-z])(?:{_ISSUERS})_?(?:(?:key|token|secret)s?|pass)$|(?:api|access|secret)_?keys?$", Certainty.SURE),
@@ -52,9 +53,9 @@ _TABLE = [
         ),
     )
 ]
-_OF_A_SERVICE = re.compile(r"[A-Z0-9]_(?:KEYS?|PASS)(?:_?\d+)?$|\.key$")
-_BETWEEN_WORDS = re.compile(r"[^A-Za-z0-9]+|(?<=[a-z0-9])(?=[A-Z][a-z])")
-_SAYS_NOTHING = re.compile(r"(?:_?\d++|_(?:v|value|str|string|bytes|list|header|json|data|hex|b|base))*+_?$")
+_OF_A_SERVICE = lazy.pattern(r"[A-Z0-9]_(?:KEYS?|PASS)(?:_?\d+)?$|\.key$")
+_BETWEEN_WORDS = lazy.pattern(r"[^A-Za-z0-9]+|(?<=[a-z0-9])(?=[A-Z][a-z])")
+_SAYS_NOTHING = lazy.pattern(r"(?:_?\d++|_(?:v|value|str|string|bytes|list|header|json|data|hex|b|base))*+_?$")
 
 
 @lru_cache(maxsize=4096)

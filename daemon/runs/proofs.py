@@ -16,22 +16,23 @@ from rollwatch.daemon.runs.agreement import compare, lead, signatures
 from rollwatch.daemon.runs.facts import AttemptFacts
 from rollwatch.daemon.runs.launches import SAME_TIME_SECONDS, Launch, grouped, is_of_another_time
 from rollwatch.daemon.runs.naming import output_folder
+from rollwatch.processors import lazy
 from rollwatch.processors.assembly.writers import SAME_MOMENT_SECONDS
 
 SNAPSHOTS = ("state", "checkpoints")
-_WANDB_ID = re.compile(r"/run-([\w-]+)\.wandb$")
-_RESUME_WORD = re.compile(
+_WANDB_ID = lazy.pattern(r"/run-([\w-]+)\.wandb$")
+_RESUME_WORD = lazy.pattern(
     r"[-_.]?(?:resum(?:e|ed|ing)|restart(?:ed)?|cont(?:inued?|d)?|retry|requeued?)(?![a-z])[-_]?\d*"
 )
-_SUFFIX = re.compile(r"\.(?:log|out|err|txt|jsonl)(?:\.gz)?$")
-_SETTING_OR_SERIAL = re.compile(
+_SUFFIX = lazy.pattern(r"\.(?:log|out|err|txt|jsonl)(?:\.gz)?$")
+_SETTING_OR_SERIAL = lazy.pattern(
     r"""(?P<setting>(?<![a-z])(?:seed|lr|bs|batch|len|steps?|rank|beta|temp|size|dim|[kns])[-_=]?\d+)
     | (?<![a-z\d=])(?<!\d\.)\d{3,}(?:[-_t:/]\d\d+)*(?![a-z\d])      # a job's id, a date or a time
     | (?<=[a-z])\.\d+$ | [-_.]?(?:part|attempt|try|launch)[-_]?\d+
     | (?:(?<=train)|(?<=job)|(?<=slurm))[-_]?\d+""",
     re.VERBOSE,
 )
-_OF_ONE_LAUNCH = re.compile(r"/[a-z]{3}\d\d_\d\d-\d\d-\d\d_[^/]*|/(?:offline-)?run-\d{8}_\d{6}-.*")  # by a tracker
+_OF_ONE_LAUNCH = lazy.pattern(r"/[a-z]{3}\d\d_\d\d-\d\d-\d\d_[^/]*|/(?:offline-)?run-\d{8}_\d{6}-.*")  # by a tracker
 
 
 class Link(Struct, frozen=True):

@@ -11,6 +11,8 @@ from collections import Counter
 from functools import lru_cache
 from itertools import pairwise
 
+from rollwatch.processors import lazy
+
 FINAL, STUFFED, SCRIPT = "=", "*", "@"  # each is followed by the final answer, the word or the script's name
 EMPTY, EMPTY_THINKING, JUNK, LOOP = "!empty", "!empty_thinking", "!junk", "!loop"
 LATIN = SCRIPT + "Latin"
@@ -19,14 +21,14 @@ _HEAD_CHARS, _TAIL_CHARS = 900, 600  # phrases are taken from these, since a lon
 _FINAL_CHARS = 120
 _MOST_TAGS = 24
 _HAN = "\u3040-\u30ff\u3400-\u9fff"  # scripts with no spaces, in which each character counts as a word
-_TAG = re.compile(r"</?[A-Za-z][\w-]{0,30}+>")
+_TAG = lazy.pattern(r"</?[A-Za-z][\w-]{0,30}+>")
 _MARKERS = ("\\boxed", "####", "```")
-_WORD = re.compile(rf"[{_HAN}]|[^\W{_HAN}]++(?:[.'][^\W{_HAN}]++)*+:?")
-_ASCII_WORD = re.compile(r"\w++(?:[.']\w++)*+:?", re.ASCII)
-_UNSPACED = re.compile(f"(?<=[{_HAN}]) | (?=[{_HAN}])")
-_SPECIAL_TOKEN = re.compile(r"<\|[\w ]{1,30}\|>|</s>|<eos>|<end_of_turn>")
-_THINKING = re.compile(r"<(think|thinking|reasoning|thought)>([^<]{0,40})</\1>", re.IGNORECASE)
-_MARKED_FINAL = re.compile(
+_WORD = lazy.pattern(rf"[{_HAN}]|[^\W{_HAN}]++(?:[.'][^\W{_HAN}]++)*+:?")
+_ASCII_WORD = lazy.pattern(r"\w++(?:[.']\w++)*+:?", re.ASCII)
+_UNSPACED = lazy.pattern(f"(?<=[{_HAN}]) | (?=[{_HAN}])")
+_SPECIAL_TOKEN = lazy.pattern(r"<\|[\w ]{1,30}\|>|</s>|<eos>|<end_of_turn>")
+_THINKING = lazy.pattern(r"<(think|thinking|reasoning|thought)>([^<]{0,40})</\1>", re.IGNORECASE)
+_MARKED_FINAL = lazy.pattern(
     r"<(?:answer|solution)>\s*+([^<]{0,200}?)\s*+</|\\boxed\{((?:[^{}]|\{[^{}]{0,80}\}){0,120})\}"
     r"|(?:####|(?:final )?answer(?: is)?:) *+(\S[^\n<]{0,80})",
     re.IGNORECASE,
@@ -38,7 +40,7 @@ _SCRIPT_NAMES = {"CJK": "Chinese", "HIRAGANA": "Chinese", "KATAKANA": "Chinese",
 _OF_MATHEMATICS = frozenset({"GREEK", "MATHEMATICAL", "MODIFIER", "DOUBLE-STRUCK", "SCRIPT", "MICRO", "FULLWIDTH"})
 _LETTERS_IN_A_HAN = 3  # one says about as much as this many Latin letters
 _LOOP_CHARS = 40
-_ENDS_IN_LOOP = re.compile(r"(.{1,12}?)\1+", re.DOTALL)
+_ENDS_IN_LOOP = lazy.pattern(r"(.{1,12}?)\1+", re.DOTALL)
 
 STOP_WORDS = frozenset(
     "a an and are as at be been but by can do does each for from had has have he her his how i if in into is it its "  # noqa: SIM905

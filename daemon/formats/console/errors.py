@@ -17,6 +17,7 @@ from rollwatch.daemon.formats.console.tracebacks import (
     shortened,
     signal_in,
 )
+from rollwatch.processors import lazy
 from rollwatch.processors.assembly.items import Ended, Item, Reprint
 from rollwatch.processors.events import Error, ErrorKind, Reach
 
@@ -64,9 +65,9 @@ _REPORTS: tuple[tuple[str, _Kind, Reach], ...] = (
     (r".{0,60}?Stopping local process with signal SIGTERM", "terminated", "unknown"),
     (r"Fatal Python error: |terminate called after throwing| ++what\(\): ", "by_words", "unknown"),
 )
-_ANY_REPORT = re.compile("|".join(f"({pattern})" for pattern, _, _ in _REPORTS))
-_RANK = re.compile(r"(?:local_rank: |\[Rank | tasks? |process rank )(\d{1,6})")
-_LAST_NUMBER = re.compile(rf"{_CODE}$")
+_ANY_REPORT = lazy.pattern("|".join(f"({pattern})" for pattern, _, _ in _REPORTS))
+_RANK = lazy.pattern(r"(?:local_rank: |\[Rank | tasks? |process rank )(\d{1,6})")
+_LAST_NUMBER = lazy.pattern(rf"{_CODE}$")
 _TAIL_CHARS = 40
 
 
@@ -88,13 +89,13 @@ def death_in(line: str, speakers_rank: int | None) -> Error | None:
 
 REPRINTED_LINES = 10
 
-_SAYS = re.compile(
+_SAYS = lazy.pattern(
     r"""(?:\s*+(?:[A-Z]{3,7}\s)?cli\.py:\d++\ |\ )?(?:--\ )?  # its logger's prefix, where there is no terminal
     (?: (?P<job>Job\ '[^']{1,200}+'\ (?P<fate>failed|succeeded|was\ stopped|submitted\ successfully))\s*+$
       | Status\ message:\ (?P<status>.{1,1000}) )""",
     re.VERBOSE,
 )
-_EXIT_CODE = re.compile(r"failed with exit code (-?\d{1,10})")
+_EXIT_CODE = lazy.pattern(r"failed with exit code (-?\d{1,10})")
 
 
 class RayJob(Struct):
@@ -128,21 +129,21 @@ class RayJob(Struct):
         return [] if self.lines_to_come else [Reprint(0)]
 
 
-_HEADING = re.compile(
+_HEADING = lazy.pattern(
     r"(?P<group> *+(?:[+|] )?Exception Group )?(?: *+\| |╭─++ |\w++ {8,}+|(?P<engine>\w++ hit an exception: ))?"
     r"Traceback \(most recent call las"
     r"|Unhandled error \(suppress with 'RAY_"
 )
 # PowerShell names the program in front of a line of stderr.
-_PROGRAM = re.compile(r"[^ ]{0,200}?(?:\.exe|python[\d.]{0,5}|py|uv|accelerate|torchrun) : ")
+_PROGRAM = lazy.pattern(r"[^ ]{0,200}?(?:\.exe|python[\d.]{0,5}|py|uv|accelerate|torchrun) : ")
 # The line before a traceback often says who caught it.
-_PREAMBLE = re.compile(
+_PREAMBLE = lazy.pattern(
     r"(?P<caught>Exception ignored |--- Logging error)"
     r"|(?P<thread>Exception in thread |(?:Thread|Process) \S+:$|future: <Task finished)"
     r"|(?P<main>Error executing job with overrides)"
     r"|(?P<chain>During handling of the above exception|The above exception was the direct cause)"
 )
-_ENGINE = re.compile(r"Engine|Worker_[TPDE]P|VllmWorker")
+_ENGINE = lazy.pattern(r"Engine|Worker_[TPDE]P|VllmWorker")
 _MOST_OPEN = 64
 
 

@@ -19,12 +19,13 @@ from rollwatch.daemon.formats.console.freeform_blocks import (
 from rollwatch.daemon.formats.console.freeform_lines import BARE, Counter, Reading, read_line
 from rollwatch.daemon.formats.console.freeform_steps import IN_A_BAR, NO_COUNTER, UNCOUNTED, Found, StepCounter
 from rollwatch.daemon.formats.console.prefixes import Speaker
+from rollwatch.processors import lazy
 from rollwatch.processors.assembly.items import Bar, Ended, Item, Meanings, Row, Saved, Started
 from rollwatch.processors.events import Error, Fields
 from rollwatch.processors.key_mapping.layout import Layout, as_step, layout_of, step_of
 from rollwatch.processors.key_mapping.patterns import guess, is_of_validation, words_in
 
-_OWN_END = re.compile(
+_OWN_END = lazy.pattern(
     r"[\W_]{0,20}+(?:\w++ )?(?:training (?:is )?(?:completed?|finished|done)|(?:finished|done) training)\b"
     r"(?! (?:for|on|step|iter|epoch|batch|round))",
     re.IGNORECASE,
@@ -51,11 +52,11 @@ class EndMarker(Struct):
         self.is_said = self.follows_error = False
 
 
-_MAY_MATTER = re.compile(r"step|iter|\bit\b|update|round|batch|rollout|ep|\d ?/ ?\d|rew|loss|val|test|奖励|损失")
+_MAY_MATTER = lazy.pattern(r"step|iter|\bit\b|update|round|batch|rollout|ep|\d ?/ ?\d|rew|loss|val|test|奖励|损失")
 _LONGEST_HEADING = 60
-_BRANCH = re.compile(r"[╰├└]─+ ([\w./@:-]{1,100}+) *+\|(.+)")
+_BRANCH = lazy.pattern(r"[╰├└]─+ ([\w./@:-]{1,100}+) *+\|(.+)")
 # NeMo-RL gives these in sentences. It says that it masks, and then how many sequences, unless there are none.
-_COUNTS = re.compile(
+_COUNTS = lazy.pattern(
     r"responses for batch of size (?P<generated_sequences>\d{1,9})"
     r"|(?:^Masked (?=\d{1,9} sequences)|sequence-level logprob error masking)(?P<masked_sequences>\d{0,9})"
 )

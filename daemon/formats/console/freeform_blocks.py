@@ -9,11 +9,12 @@ from rollwatch.daemon.formats import mappings
 from rollwatch.daemon.formats.console.freeform_lines import AXES, Counter, Reading, pairs_in, read_line
 from rollwatch.daemon.formats.console.freeform_steps import IN_A_BAR, NO_COUNTER
 from rollwatch.daemon.formats.mappings import as_metrics
+from rollwatch.processors import lazy
 from rollwatch.processors.assembly.items import Bar, Meanings
 from rollwatch.processors.events import Fields
 from rollwatch.processors.key_mapping.layout import layout_of
 
-_TREE_NODE = re.compile(r"( *+)([\w@./-]{1,100}+):(?: (\S{1,40}+))?")
+_TREE_NODE = lazy.pattern(r"( *+)([\w@./-]{1,100}+):(?: (\S{1,40}+))?")
 _MOST_TREE_LEVELS = 8
 
 
@@ -73,9 +74,9 @@ class Block(Struct):
 
 
 _LONGEST_LINE = 2000
-_PARTING = re.compile(r"[|│┃\t]|  ")
-_NAME = re.compile(r"[^\W\d][\w/.@%() -]{0,60}+")
-_CELL = re.compile(r"[^\s|│]++")
+_PARTING = lazy.pattern(r"[|│┃\t]|  ")
+_NAME = lazy.pattern(r"[^\W\d][\w/.@%() -]{0,60}+")
+_CELL = lazy.pattern(r"[^\s|│]++")
 
 
 class Columns(Struct):
@@ -100,10 +101,10 @@ class Columns(Struct):
 
 
 _MOST_CHARS = 2**17
-_PANEL_TITLE = re.compile(r"╭─++ Metrics ─")
-_PANEL_ROW = re.compile(r"│ {1,3}([\w-]++)  ")
-_DICT_ENTRY = re.compile(r"""\s*+(?:['"][^'"]{1,200}+['"]:|[\]}]|[-\d])""")
-_CELL_KEY = re.compile(r"[^\W\d][\w/.@ -]{0,200}+")
+_PANEL_TITLE = lazy.pattern(r"╭─++ Metrics ─")
+_PANEL_ROW = lazy.pattern(r"│ {1,3}([\w-]++)  ")
+_DICT_ENTRY = lazy.pattern(r"""\s*+(?:['"][^'"]{1,200}+['"]:|[\]}]|[-\d])""")
+_CELL_KEY = lazy.pattern(r"[^\W\d][\w/.@ -]{0,200}+")
 _RULES = "├╞┡┏┃╒┌╔╠+"
 _BOTTOMS = "└╘╰╚"
 _NO_PREFIX = "other"  # open-instruct's row for keys without one
@@ -181,8 +182,8 @@ def table_cells(text: str) -> Fields | None:
 
 
 # Bars that start again within every step, and show one micro-batch or a running mean.
-_INNER_BAR = re.compile(r"\s*(?:Train epoch|gather|make_experience)|.*?(?i:eval|valid|test|generat|rollout|sampl)")
-_BAR_EPOCH = re.compile(r"(?:epoch|episode) ?\[?(\d{1,9})(?:/(\d{1,9}))?", re.IGNORECASE)
+_INNER_BAR = lazy.pattern(r"\s*(?:Train epoch|gather|make_experience)|.*?(?i:eval|valid|test|generat|rollout|sampl)")
+_BAR_EPOCH = lazy.pattern(r"(?:epoch|episode) ?\[?(\d{1,9})(?:/(\d{1,9}))?", re.IGNORECASE)
 
 
 class Postfix(Struct):

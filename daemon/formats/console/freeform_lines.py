@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from rollwatch.daemon.formats import mappings
 from rollwatch.daemon.formats.mappings import as_metrics
+from rollwatch.processors import lazy
 from rollwatch.processors.events import Fields
 from rollwatch.processors.key_mapping.layout import as_step
 from rollwatch.processors.key_mapping.patterns import (
@@ -23,7 +24,7 @@ _MOST_KEY_WORDS = 5
 _WHOLE = r"(?:\d{1,3}(?:,\d{3}){1,3}(?![\d.])|\d{1,12}+)"
 _NUMBER = r"[-+]?(?:(?:\d{1,40}+(?:\.\d{0,40}+(?!\.))?|\.\d{1,40}+)(?:e[-+]?\d{1,3})?|(?:nan|inf)\b)"
 _ITEM = rf"""(?:np\.float\d\d\()?['"]?{_NUMBER}['"]?\)?"""
-_VALUE = re.compile(
+_VALUE = lazy.pattern(
     rf"""(?=[-+.\d\[nNiIt]) (?<![\w.@/+-])
     (?: (?P<done>{_WHOLE})\ ?(?:/|\ of\ )\ {{0,8}}(?P<total>{_WHOLE})(?![\w/]|\.\d)
       | (?<=[=:\ ])(?:tensor\(|array\()?\[\ *+(?P<list>{_ITEM}(?:[,\ ]++{_ITEM}){{1,4095}}+|{_ITEM}(?<=\.\d))\ *+\]
@@ -34,10 +35,10 @@ _VALUE = re.compile(
     )""",
     re.VERBOSE | re.IGNORECASE,
 )
-_EACH_NUMBER = re.compile(rf"(?<![\w.]){_NUMBER}", re.IGNORECASE)
-_PARTING = re.compile(r"[,;()\[\]{}\t│]|\|(?![\w|]{1,20}\|$)|  | - ")
-_KEY_WORD = re.compile(r"[^\W\d_][\w/.@|-]*+|\|\w++\|")
-_ASIDE = re.compile(r"(?<=\w) ?[(\[]([\w ]{1,20})[)\]]$")
+_EACH_NUMBER = lazy.pattern(rf"(?<![\w.]){_NUMBER}", re.IGNORECASE)
+_PARTING = lazy.pattern(r"[,;()\[\]{}\t│]|\|(?![\w|]{1,20}\|$)|  | - ")
+_KEY_WORD = lazy.pattern(r"[^\W\d_][\w/.@|-]*+|\|\w++\|")
+_ASIDE = lazy.pattern(r"(?<=\w) ?[(\[]([\w ]{1,20})[)\]]$")
 _STATISTICS = word_set("mean avg average std min max median \u03bc \u03c3")
 _TIME_UNITS = word_set("ms s sec secs seconds min m h")
 _BEGINS_A_KEY = NEUTRAL | OTHERWISE | word_set("total format response policy value grad kl learning smoothed")
@@ -113,22 +114,24 @@ _LONGEST_LINE = 2**14
 _LONGEST_LABEL = 200
 _MOST_LABEL_WORDS = 8
 _MOST_STRAY_WORDS = 3
-_MODEL_TEXT = re.compile(
+_MODEL_TEXT = lazy.pattern(
     r"\b(?:prompt|completion|response|output|answer|text|question|action)\ ?[:=](?!\ *+[-+]?\.?\d)", re.IGNORECASE
 )
 # A printed trajectory numbers its turns as steps.
-_OF_A_TURN = re.compile(
+_OF_A_TURN = lazy.pattern(
     r"\b(?:action|obs|observation) ?[:=] ?[^\s\d.-]|\b(?:done|terminated) ?[:=] ?(?:true|false)", re.I
 )
-_QUOTED_TEXT = re.compile(r"""(?<=[=:])\ ?(?:'[^']{0,2000}+'|"[^"]{0,2000}+")""")
-_WORDY_PAIR = re.compile(r"(?<![\w./-])[\w./-]++=(?!nan|inf|tensor|array|np\.)[^\W\d][\w./-]*+", re.IGNORECASE)
-_WORD = re.compile(r"[^\W\d_]{2,}+")
+_QUOTED_TEXT = lazy.pattern(r"""(?<=[=:])\ ?(?:'[^']{0,2000}+'|"[^"]{0,2000}+")""")
+_WORDY_PAIR = lazy.pattern(r"(?<![\w./-])[\w./-]++=(?!nan|inf|tensor|array|np\.)[^\W\d][\w./-]*+", re.IGNORECASE)
+_WORD = lazy.pattern(r"[^\W\d_]{2,}+")
 _NO_RECORD = word_set(
     "response answer prompt question text sample example micro mini minibatch microbatch inner attempt debug best "
     "checkpoint ckpt saving saved save resume resumed resuming loading loaded final the wandb"
 )
 _INDEXED = word_set("response answer prompt reward traj trajectory")
-_OF_ONE_SAMPLE = re.compile(r"(?:sample|example|mini|attempt|candidate)(?:[ _-]?(?:step|batch|id|idx))?|micro.*", re.I)
+_OF_ONE_SAMPLE = lazy.pattern(
+    r"(?:sample|example|mini|attempt|candidate)(?:[ _-]?(?:step|batch|id|idx))?|micro.*", re.I
+)
 
 
 class Counter(Struct, frozen=True, array_like=True):

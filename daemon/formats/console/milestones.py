@@ -6,12 +6,12 @@ from msgspec import Struct
 
 from rollwatch.daemon.formats.base import Said
 from rollwatch.daemon.formats.console.prefixes import Speaker
-from rollwatch.processors import limits
+from rollwatch.processors import lazy, limits
 from rollwatch.processors.assembly.items import Ended, Plan, Resumed, Saved, Started, TrackerRun
 from rollwatch.processors.events import CheckpointDeleted
 from rollwatch.processors.masking import mask
 
-_MILESTONE = re.compile(
+_MILESTONE = lazy.pattern(
     r"""\ *(?:\[[-\d\ :.]{8,32}\]\ +)?(?:\[\w{0,40}Trainer\]\ )?(?:  # Megatron's time, or a verl trainer's name
       (?P<start>\*{5}\ Running\ training\ \*{5}|==\(\(====\)\)==\ +Unsloth\ -\ 2x\ faster)
     | Total\ training\ steps:\ (?P<verl_total>\d{1,12})
@@ -34,9 +34,9 @@ _MILESTONE = re.compile(
     )""",
     re.VERBOSE,
 )
-_NUMBERED_FOLDER = re.compile(r"(?:checkpoint-|global_step_?)(\d{1,12})(?:/actor)?/?(?:$|\])")
-_NUMBERED_PATH = re.compile(r"(?:checkpoint|ckpt|step|iter)[-_]?(\d{1,12})(?:\.\w{1,12})?/?$")
-_WEIGHTS_FILE = re.compile(r"\w\.(?:pth?|ckpt|safetensors|bin)$")
+_NUMBERED_FOLDER = lazy.pattern(r"(?:checkpoint-|global_step_?)(\d{1,12})(?:/actor)?/?(?:$|\])")
+_NUMBERED_PATH = lazy.pattern(r"(?:checkpoint|ckpt|step|iter)[-_]?(\d{1,12})(?:\.\w{1,12})?/?$")
+_WEIGHTS_FILE = lazy.pattern(r"\w\.(?:pth?|ckpt|safetensors|bin)$")
 _MOST_WORDS_IN_A_PATH = 4
 
 
@@ -96,7 +96,7 @@ _END_MARKERS = {
     "ROLL": r"pipeline complete!",
     "mlx-lm-lora": r"Saved final weights to ",
 }
-_ANY_END_MARKER = re.compile("|".join(_END_MARKERS.values()))
+_ANY_END_MARKER = lazy.pattern("|".join(_END_MARKERS.values()))
 
 
 class EndMarkers(Struct):

@@ -8,6 +8,8 @@ import re
 
 from msgspec import Struct
 
+from rollwatch.processors import lazy
+
 _TIME = r"\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?"
 _STAMP = rf"(?:(?:\d{{4}}[-/]\d\d[-/]\d\d|\d\d[-/]\d\d(?:[-/]\d{{2,4}})?)[T ]|\d{{8}}-)?{_TIME}"
 _LEVEL = r"(?:DEBUG|INFO|SUCCESS|WARNING|WARN|ERROR|CRITICAL)"
@@ -27,7 +29,7 @@ _LOG_FIELD = rf"""
   | \ +{_PLACE}(?=:?\ )
   | (?<=[A-Z]):[\w.]+(?=:)
 """
-_PREFIX = re.compile(
+_PREFIX = lazy.pattern(
     rf"""
       \[(?:default|trainer|rank|R(?:ANK|ank)\ )?(?P<rank>\d+)\]:?\ ?(?:(?<=[:\ ]))    # torchrun
     | \[\d+,(?P<mpi_rank>\d+)\]<std(?:out|err)>:\ ?                   # mpirun

@@ -169,7 +169,7 @@ class SampleBlocks(Struct):
                 self._finish()
         else:
             self.handed_back += held
-            self.draft = _Draft(part="other")
+            self.draft = _Draft()
 
     def _begins_a_part(self, label: Label) -> bool:
         draft = self.draft

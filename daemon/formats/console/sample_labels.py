@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from rollwatch.processors import limits
+from rollwatch.processors import lazy, limits
 
 Part = Literal["prompt", "answer", "solution", "extracted", "reward", "other"]
 
@@ -22,22 +22,22 @@ _LABELS: dict[Part, str] = {
     "other": "structure validation|video|image[ _]path",  # Logic-RL's checks, and R1-V's inputs
 }
 _NAMES = "|".join(f"(?P<{part}>{names})" for part, names in _LABELS.items()).replace(" ", "\\ ")
-_LABEL = re.compile(
+_LABEL = lazy.pattern(
     rf"""(?P<rule>[-*=]{{8,}}+)?\ {{0,4}}+
     (?:(?P<bracket>(?:\[text\])?\[)|(?P<bold>\*\*))?
     (?:{_NAMES})
     (?(bracket)\]|(?(bold)(?::\*\*|\*\*:)|:))\ {{0,2}}+""",
     re.IGNORECASE | re.VERBOSE,
 )
-_RULE = re.compile(r"[-*=]{8}|#{1,4} (?:=|Sample|Step|Rollout)")
+_RULE = lazy.pattern(r"[-*=]{8}|#{1,4} (?:=|Sample|Step|Rollout)")
 # R1-V and its descendants: `------------- 04-13-01-35-021947 Accuracy reward: 0.0 -------------`
-_SCORED_RULE = re.compile(
+_SCORED_RULE = lazy.pattern(
     r"-{8,}+ (?:(\d\d)-(\d\d)-(\d\d)-(\d\d)-\d++ )?(?P<name>[\w ]{0,60}?)[Rr]eward[\w ]{0,40}+: (?P<value>\S{1,30}) -"
 )
-_STEP_IN_A_RULE = re.compile(r"\b[Ss]tep:? (\d{1,12})\b")
+_STEP_IN_A_RULE = lazy.pattern(r"\b[Ss]tep:? (\d{1,12})\b")
 _NUMBER = r"-?\d{1,20}(?:\.\d{0,20})?(?:e[-+]?\d{1,2})?"
-_NAMED_NUMBER = re.compile(rf"""([A-Za-z][\w/]{{0,60}}+)['"]? ?[:=] ?({_NUMBER})""")
-_BARE_NUMBER = re.compile(rf"(?:tensor\(|\[)?({_NUMBER})\]?(?:[ ,)]|$)")
+_NAMED_NUMBER = lazy.pattern(rf"""([A-Za-z][\w/]{{0,60}}+)['"]? ?[:=] ?({_NUMBER})""")
+_BARE_NUMBER = lazy.pattern(rf"(?:tensor\(|\[)?({_NUMBER})\]?(?:[ ,)]|$)")
 _TOTALS = ("total", "reward", "score", "total_reward")
 _NAMES_AN_ANSWER = ("response", "completion", "generation", "solution str")
 

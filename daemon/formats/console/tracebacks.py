@@ -4,6 +4,7 @@ import re
 
 from msgspec import Struct
 
+from rollwatch.processors import lazy
 from rollwatch.processors.events import Error, ErrorKind, Reach
 from rollwatch.processors.masking import excerpt
 
@@ -35,7 +36,7 @@ _PHRASES: dict[ErrorKind, str] = {
     ),
     "interrupt": r"^KeyboardInterrupt",
 }
-_KINDS = [(re.compile(phrases), kind) for kind, phrases in _PHRASES.items()]
+_KINDS = [(lazy.pattern(phrases), kind) for kind, phrases in _PHRASES.items()]
 
 # Linux's numbers, whatever system reads the log.
 _SIGNALS: dict[int, tuple[str, str, ErrorKind]] = {
@@ -54,7 +55,7 @@ _SIGNALS: dict[int, tuple[str, str, ErrorKind]] = {
 _SHELLS_SIGNAL_BASE = 128
 _KIND_BY_WORD = {word: kind for name, phrase, kind in _SIGNALS.values() for word in (name, phrase)}
 SIGNAL_PHRASES = "|".join(phrase for _, phrase, kind in _SIGNALS.values() if kind != "interrupt")
-_SIGNAL = re.compile(
+_SIGNAL = lazy.pattern(
     rf"\b(?:(?P<word>SIG[A-Z\d]{{3,4}}\b|{SIGNAL_PHRASES})|(?:[Ss]ignal:? |status=)(?P<number>\d\d?)\b)"
 )
 
@@ -85,24 +86,24 @@ def shortened(line: str) -> str:
     return excerpt(text, _ERROR_CHARS)
 
 
-_FRAME = re.compile(r' ++File "([^"]{1,500}+)", line ?(\d{0,9})(?:, in (\S++))?')
-_CLASS = re.compile(r"(?P<name>[A-Za-z_][\w.<>]{0,200}+)(?:\([\w.]{1,100}+\))?(?P<end>: |:|\s*+$)")
+_FRAME = lazy.pattern(r' ++File "([^"]{1,500}+)", line ?(\d{0,9})(?:, in (\S++))?')
+_CLASS = lazy.pattern(r"(?P<name>[A-Za-z_][\w.<>]{0,200}+)(?:\([\w.]{1,100}+\))?(?P<end>: |:|\s*+$)")
 _USUAL_ENDINGS = ("Error", "Exception", "Interrupt", "Exit", "Timeout", "ExceptionGroup")
-_CAMEL_CASE = re.compile(r"[A-Z][a-z]++[A-Z]\w")
-_ANY_CLASS = re.compile(r"[\w<>]++\.[\w.<>]*\w$|[A-Z][a-z]\w{1,40}+$")
+_CAMEL_CASE = lazy.pattern(r"[A-Z][a-z]++[A-Z]\w")
+_ANY_CLASS = lazy.pattern(r"[\w<>]++\.[\w.<>]*\w$|[A-Z][a-z]\w{1,40}+$")
 # What these wrap is printed after them.
-_WRAPPER = re.compile(
+_WRAPPER = lazy.pattern(
     r"ray\.exceptions\.(?:RayTaskError|\w{1,30}: The actor died because of an error raised)"
     r"|[\w.]{0,60}(?:ProcessRaisedException|ExceptionGroup)\b|[\w.]{1,60}: Caught \w{1,60} in "
 )
-_GROUP_GUTTER = re.compile(r" *+\|(?: |$)")
-_GROUP_END = re.compile(r" *+\+-{20}")
-_CHILDS_END = re.compile(r"' (?:died with (?P<signal>.{1,40})|returned non-zero exit status (?P<code>\d{1,10}))\.$")
-_BY_A_SIGNAL = re.compile(r"SignalException|(?:by|with) signal\b|died with <Signals\.")
+_GROUP_GUTTER = lazy.pattern(r" *+\|(?: |$)")
+_GROUP_END = lazy.pattern(r" *+\+-{20}")
+_CHILDS_END = lazy.pattern(r"' (?:died with (?P<signal>.{1,40})|returned non-zero exit status (?P<code>\d{1,10}))\.$")
+_BY_A_SIGNAL = lazy.pattern(r"SignalException|(?:by|with) signal\b|died with <Signals\.")
 _QUOTES_THE_MODEL = ("ValueError", "KeyError", "SyntaxError", "MemoryError")  # or comes from running what it wrote
-_NOT_THE_SCRIPT = re.compile(r"^<(?!frozen runpy)|-packages[/\\]|^/tmp/tmp")  # an import, or code in a sandbox
-_LIBRARY = re.compile(r"-packages[/\\]|[/\\][Ll]ib[/\\]|^<|\.pyx$")
-_LAUNCHER = re.compile(r"accelerate[/\\]commands[/\\]launch\.py$")
+_NOT_THE_SCRIPT = lazy.pattern(r"^<(?!frozen runpy)|-packages[/\\]|^/tmp/tmp")  # an import, or code in a sandbox
+_LIBRARY = lazy.pattern(r"-packages[/\\]|[/\\][Ll]ib[/\\]|^<|\.pyx$")
+_LAUNCHER = lazy.pattern(r"accelerate[/\\]commands[/\\]launch\.py$")
 _HEADING = "Traceback (most recent call last):"
 _MOST_LINES = 1000
 _LINES_KEPT = (8, 30)  # the first, and the last

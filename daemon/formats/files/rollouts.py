@@ -1,6 +1,5 @@
 """Dumps of rollouts, as JSON lines or Parquet. A step's samples are tallied into one row, and a few are kept."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct, field
@@ -13,7 +12,7 @@ from rollwatch.daemon.formats.files.samples import Sample, SampleKeys, sample_ke
 from rollwatch.daemon.formats.picking import Picker
 from rollwatch.daemon.sources.binary import Frames
 from rollwatch.daemon.sources.framing import TOO_LONG
-from rollwatch.processors import limits
+from rollwatch.processors import lazy, limits
 from rollwatch.processors.answers.features import loops
 from rollwatch.processors.assembly.items import Item, Row
 from rollwatch.processors.events import Fields, Skipped, Unreadable
@@ -24,7 +23,7 @@ _WORDS_COUNTED_IN_CHARS, _LOOPS_SOUGHT_IN_ONE_OF = 128, 32
 _UNNUMBERED_BATCH = 32  # samples that are taken together where a dump gives no steps
 _LAGGING_STEPS = 2  # a sample from this far back is a slow worker's, and from further a restart's
 _LONGEST_TOKEN_CHARS = 12
-_UNSPACED_SCRIPTS = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]")  # where each character counts as a word
+_UNSPACED_SCRIPTS = lazy.pattern(r"[\u3040-\u30ff\u3400-\u9fff]")  # where each character counts as a word
 _TEXT_OR_TURNS = str, list
 _TOO_LONG = TOO_LONG.decode()
 _VERLS_KEYS = frozenset({"input", "output", "score", "step"})
