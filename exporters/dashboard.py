@@ -11,13 +11,13 @@ from msgspec import Struct
 from rollwatch.processors.history.entries import Entry, History, Table, spread
 from rollwatch.processors.key_mapping.layout import as_number
 from rollwatch.processors.state import RunState
+from rollwatch.processors.statistics.signal_set import EXACTLY_SUMMARISED
 
 FORMAT_VERSION = 1
 NAMED_ROLES = ("center", "warehouse")
 PHASES = ("sft", "grpo")
 _TABLES: tuple[Table, Table] = ("records", "reward_batches")
 _ALIASES = {"reward": "reward", "completion_length": "length", "clipped_ratio": "truncated"}
-_SUMMARISED = ("reward", "loss", "truncated", "length")
 
 Document = dict[str, Any]
 
@@ -93,7 +93,7 @@ def series_entry(rows: dict[str, Any], source: str, identity: SeriesIdentity) ->
 
 def summary_entry(state: RunState) -> Document:
     """Exact over the whole run, however thinned its series is. `with_ends` completes it."""
-    summaries = {name: series.summary() for name, series in state.signals.series.items() if name in _SUMMARISED}
+    summaries = {name: series.summary() for name, series in state.signals.series.items() if name in EXACTLY_SUMMARISED}
     means = {name: whole.exact_mean() for name, whole in summaries.items() if whole.count}
     counts = ("reward_batches", "invalid_payloads", "invalid_actions")
     summary: Document = {"steps": state.life.records} | {name: state.totals.get(name, 0) for name in counts}

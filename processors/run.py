@@ -41,7 +41,8 @@ class Run:
         self._signals = state.signals
         self._judge = Judge(state, rules, on_rule_error)
         self._recorder = Recorder(state.history, state.skipped, is_on=keeps_history)
-        keep = self._keep if keeps_history or on_row else None
+        self._wants_rows = keeps_history or on_row is not None
+        keep = self._keep if self._wants_rows else None
         self._trimode = Diagnostics(state.trimode, state.signals, state.totals, keep)
         self._handlers: dict[type, Callable[[Any], None]] = {
             events.Record: self._record,
@@ -217,17 +218,19 @@ class Run:
 
     def _sample(self, sample: events.Sample) -> None:
         state, signals = self.state, self._signals
-        (printed := signals["looping_samples"]).add(float(loops(sample.text)), sample.step)
+        is_looping, printed = loops(sample.text), signals["looping_samples"]
+        printed.add(float(is_looping), sample.step)
         sample = events.Sample(sample.step, excerpt(sample.text, limits.TEXT_CHARS), sample.tokens)
         is_same_step = bool(state.samples) and state.samples[0].step == sample.step
         if not is_same_step:
             state.samples = [sample]
         elif len(state.samples) < limits.SAMPLES_PER_STEP and all(sample.text != one.text for one in state.samples):
             state.samples.append(sample)
-        looping = printed.mean(printed.steps[-limits.WINDOW_VALUES :].count(sample.step) if is_same_step else 1)
-        kept = [(one.text, one.tokens) for one in state.samples]
-        self._keep("samples", sample.step, {"samples": kept}, {"looping_samples": looping}, is_same_step)
-        if looping or self._judge.is_firing:
+        if self._wants_rows:
+            looping = printed.mean(printed.steps[-limits.WINDOW_VALUES :].count(sample.step) if is_same_step else 1)
+            kept = [(one.text, one.tokens) for one in state.samples]
+            self._keep("samples", sample.step, {"samples": kept}, {"looping_samples": looping}, is_same_step)
+        if is_looping or self._judge.is_firing:
             self._judge.consider("sample")
 
     def _rollouts(self, batch: events.Rollouts) -> None:

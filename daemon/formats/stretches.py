@@ -6,6 +6,7 @@ It is the prefilter's short cut to the batch that `batching.py` would make of th
 import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
+from itertools import islice
 from typing import Annotated, Any, final
 
 import msgspec
@@ -32,7 +33,9 @@ _DICT_AND_BARS = re.compile(
         _bar(rb"(?P<next>\d{1,12}+)", rb"(?P=total)"),
     )
 )
+_OF_THE_BARS = [_DICT_AND_BARS.groupindex[name] for name in ("done", "total", "between", "next")]
 _DONE = re.compile(rb"\| *+(\d++)/")
+_QUOTE = ord('"')
 _DOUBLE_QUOTES = bytes.maketrans(b"'", b'"')
 _StorableInt = Annotated[int, Meta(gt=-(2**63), le=2**63 - 1)]
 
@@ -66,22 +69,20 @@ def find_stretches(block: bytes) -> Iterator[Stretch]:
 
 def _adjacent_dicts(block: bytes) -> Iterator[list[_Match]]:
     """Yield runs of dicts that have nothing between them, or nothing but one bar that moves on."""
-    dicts: list[_Match] = []
+    dicts, expected = list[_Match](), None
     for match in _DICT_AND_BARS.finditer(block):
-        if dicts and not _follows(dicts[-1], match):
+        done, total, between, wiped_at = match.group(*_OF_THE_BARS)
+        if (match.start(), done, total) != expected:
             yield dicts
             dicts = []
         dicts.append(match)
+        moves_on = done is None or (int(done) < int(wiped_at) and not (between and _goes_back(between, int(done))))
+        expected = (match.end(), wiped_at, total) if moves_on else None
     yield dicts
 
 
-def _follows(before: _Match, after: _Match) -> bool:
-    done, total, between, wiped_at = before.group("done", "total", "between", "next")
-    if before.end() != after.start() or after.group("done", "total") != (wiped_at, total):
-        return False
-    if done is None:
-        return True
-    return int(done) < int(wiped_at) and not (between and int(done) > min(map(int, _DONE.findall(between))))
+def _goes_back(bars_between: bytes, done: int) -> bool:
+    return min(map(int, _DONE.findall(bars_between))) < done
 
 
 def _like_rows(dicts: list[_Match], first: int) -> tuple[tuple[str, ...], list[Struct]]:
@@ -91,13 +92,13 @@ def _like_rows(dicts: list[_Match], first: int) -> tuple[tuple[str, ...], list[S
     if not 0 < len(keys) < MAX_KEYS or keys != _keys_of(dicts[first + 1]["dict"], is_json):
         return keys, rows
     decode, last = _row_decoder(keys, is_json), None
-    for place in range(first, len(dicts)):
-        text = dicts[place]["dict"]
+    for match in islice(dicts, first, None):
+        text = match[1]
         try:
-            row = decode(_as_json(text, is_json))
+            row = decode(text if is_json else text.translate(_DOUBLE_QUOTES))
         except (ValueError, msgspec.DecodeError):
             break
-        if row == last or (b'"' in text) != is_json:
+        if row == last or (_QUOTE in text) != is_json:
             break
         rows.append(last := row)
     return keys, rows

@@ -124,7 +124,7 @@ def _read_line(raw: bytes) -> _OfOneStep | Skipped | None:
     step = int(digits or UNKNOWN_STEP)
     try:
         if message == "raw generate summary ":
-            fields = _probe_fields(line, header.end())
+            fields = _probe_fields(line.partition(" | generation_config={")[0], header.end())
             fields["step"], fields["training"] = step, "/eval" not in label
             return msgspec.convert(fields, Probe, strict=False)
         return _detail(line, header.end(), message, step) if rank == "0" else None

@@ -19,7 +19,7 @@ class Summary(Struct):
     last: float = 0.0
     low: float = math.inf
     high: float = -math.inf
-    terms: list[float] = []  # these add up to the sum with no rounding error
+    terms: list[float] = []  # these add up to the sum, with no further rounding
 
     @classmethod
     def of(cls, values: list[float]) -> "Summary":
@@ -114,6 +114,7 @@ class Series(Struct):
     gap_step: int = 0  # and that of its latest gap
     past: Summary = field(default_factory=Summary)
     outline: Outline | None = None
+    is_exact: bool = False  # its mean must be right to the last bit, as those of the dashboard JSON are
 
     @property
     def opening(self) -> float:
@@ -183,7 +184,7 @@ class Series(Struct):
         trend = self.trend and self.trend.next_attempt(self.values, self.steps)
         if self.values:
             self._evict(len(self.values))
-        return Series(trend=trend, past=self.past, outline=self.outline)
+        return Series(trend=trend, past=self.past, outline=self.outline, is_exact=self.is_exact)
 
     def summary(self) -> Summary:
         return self.past.followed_by(Summary.of(self.values))
@@ -232,6 +233,7 @@ class Series(Struct):
     def _evict(self, count: int) -> None:
         old, self.settled_opening = self.values[:count], self.opening
         evicted = Summary.of(old)
+        evicted.terms = old if self.is_exact else [sum(old)]
         self.evicted_low, self.evicted_high = min(self.evicted_low, evicted.low), max(self.evicted_high, evicted.high)
         self.past = self.past.followed_by(evicted)
         if self.outline is not None:

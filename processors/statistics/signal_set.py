@@ -15,6 +15,7 @@ from rollwatch.processors.statistics.series import Outline, Series
 from rollwatch.processors.statistics.trend import Trend
 
 Direction = Literal["fall", "rise"]
+EXACTLY_SUMMARISED = ("reward", "loss", "truncated", "length")
 
 
 class CheckedKey(Struct):
@@ -50,6 +51,7 @@ class SignalSet(Struct):
             series = self.series[name] = Series(
                 trend=Trend(scale, is_component=parsed.label == "component") if scale else None,
                 outline=Outline() if has_spark else None,
+                is_exact=name in EXACTLY_SUMMARISED,
             )
         return series
 

@@ -61,7 +61,9 @@ class Diagnostics:
 
     def add_probe(self, probe: events.Probe) -> None:
         one_token, bracket = probe.one_token_count, probe.paren_then_eos_count
-        self._add("", {"probes": 1, "one_token": one_token or 0, "paren_then_eos": bracket or 0})
+        totals = self._totals
+        for name, more in ("probes", 1), ("one_token", one_token), ("paren_then_eos", bracket):
+            totals[name] = totals.get(name, 0) + (more or 0)
         shares: Signals = {}
         if probe.training:
             size = self._state.batch_size = probe.batch_size or self._state.batch_size
