@@ -33,7 +33,7 @@ from rollwatch.daemon.store.schema import Member, StoredRun, StoredStream
 from rollwatch.daemon.text import clean_text
 from rollwatch.processors.snapshot import RunSnapshot
 
-_SNAPSHOTS_AT_ONCE = 100
+_SNAPSHOT_TURN_SECONDS = 0.03
 _TICKED_AT_ONCE = 200  # of runs in which only a long silence can change anything
 _EVICTED_AT_ONCE = 80
 _LOADED_AT_ONCE = 40  # a tick; this many take a tenth of a second
@@ -75,9 +75,11 @@ class Registry:
         return {run.name for run in self.runs.values()}
 
     async def snapshots(self, runs: list[WatchedRun], *, is_brief: bool = False) -> AsyncIterator[RunSnapshot]:
-        for number, run in enumerate(runs, 1):
-            if number % _SNAPSHOTS_AT_ONCE == 0:
+        turn_ends = time.monotonic() + _SNAPSHOT_TURN_SECONDS
+        for run in runs:
+            if time.monotonic() > turn_ends:
                 await asyncio.sleep(0)
+                turn_ends = time.monotonic() + _SNAPSHOT_TURN_SECONDS
             try:
                 if run.key in self.runs:
                     yield run.snapshot(is_brief=is_brief)

@@ -1,7 +1,10 @@
 """All that a run remembers of its samples."""
 
+from operator import itemgetter
+
 from msgspec import Struct, field
 
+from rollwatch.processors.answers.changes import MOST_CHANGES, Change, changes_in
 from rollwatch.processors.answers.course import Course
 from rollwatch.processors.answers.features import script_of, tags_in
 from rollwatch.processors.answers.grading import task_reward
@@ -28,6 +31,7 @@ class Answers(Struct):
     paid_bare_answers: int = 0  # in the opening
     has_restarted: bool = False
     after_a_pause: bool = False
+    known_changes: list[Change] | None = None  # until a course moves on, since finding them takes milliseconds
 
     @property
     def asks_for_a_word(self) -> bool:
@@ -37,10 +41,19 @@ class Answers(Struct):
     def courses(self) -> list[Course]:
         return [one for one in (self.training, self.validation) if one.slices]
 
+    def changes(self) -> list[Change]:
+        """Return the most telling first."""
+        if self.known_changes is None:
+            found = [
+                one for course in self.courses() for one in changes_in(course, is_validation=course is self.validation)
+            ]
+            self.known_changes = [change for _, change in sorted(found, key=itemgetter(0), reverse=True)[:MOST_CHANGES]]
+        return self.known_changes
+
     def add(self, batch: Rollouts) -> bool:
         """Take one step's samples, and return whether there is something new to judge."""
         if self.has_restarted:
-            self.has_restarted = False
+            self.has_restarted, self.known_changes = False, None
             self.training.rewind(batch.step)
             self.validation.rewind(batch.step)
         typical = [one for one in batch.kept if not one.is_extreme]
@@ -50,6 +63,7 @@ class Answers(Struct):
         if batch.follows_a_pause:
             course.waiting, self.after_a_pause = [], True
         is_new = course.add(typical, batch.step, self.samples + 1)
+        self.known_changes = None if is_new else self.known_changes
         if is_new and self.after_a_pause:
             self.after_a_pause = False
             _forget_another_launch(course)

@@ -1,12 +1,11 @@
 """What a run's snapshot says of its answers."""
 
 from collections.abc import Sequence
-from operator import itemgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rollwatch.processors.answers.changes import MOST_CHANGES, Change, changes_in
+from rollwatch.processors.answers.changes import Change
 from rollwatch.processors.answers.prompts import Prompt
 from rollwatch.processors.answers.state import Answers
 from rollwatch.processors.incidents.alerts import Alert
@@ -27,18 +26,13 @@ class AnswersView(Struct, frozen=True):
 
 
 def view_answers(answers: Answers, alerts: Sequence[Alert]) -> AnswersView:
-    changes = [
-        change for one in answers.courses() for change in changes_in(one, is_validation=one is answers.validation)
-    ]
     never, always = answers.prompts.listed("never"), answers.prompts.listed("always")
     wasted = sum(one.samples for one in (*never, *always))
     return AnswersView(
         samples=answers.samples,
         validation_samples=answers.validation_samples,
         kept=answers.kept,
-        changes=[
-            _as_alerted(change, alerts) for _, change in sorted(changes, key=itemgetter(0), reverse=True)[:MOST_CHANGES]
-        ],
+        changes=[_as_alerted(change, alerts) for change in answers.changes()],
         never_rewarded=never[:_PROMPTS_SHOWN],
         always_rewarded=always[:_PROMPTS_SHOWN],
         never_rewarded_prompts=len(never),
