@@ -97,14 +97,14 @@ def daemon_urls(tmp_path, start_daemon):
             batch = {"message": "reward_batch", "count": 8, "mean_reward": 1, "invalid_payloads": 1}
             (logs / "roles.log").write_text(json.dumps(batch) + "\n")
             (logs / "verl.log").write_text(verl(1) + verl(2, val__reward=0.5))
-            (logs / "trl.log").write_text(trl(1, 5, tied=ABSENT) + "{'eval_loss': 0.4, 'epoch': 0.1}\n")
             (logs / "tasks.log").write_text(multi_task(["math", "code"]))
             daemon = start_daemon(logs, "--config", config)
+            # A log that was there first is a backlog, whose end starts no job.
+            (logs / "trl.log").write_text(trl(1, 5, tied=ABSENT) + "{'eval_loss': 0.4, 'epoch': 0.1}\n")
             daemon.read("trl", 5)
             append(logs / "trl.log", FINISHED)
-            eventually(
-                lambda: daemon.jobs("ok") and "rollwatch_incident_open" in http_get(f"http://{address}/metrics")[1]
-            )
+            eventually(lambda: daemon.jobs("ok"))
+            eventually(lambda: "rollwatch_incident_open" in http_get(f"http://{address}/metrics")[1])
             yield [f"http://{address}", daemon.url]
         finally:
             demo.terminate()
