@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from rollwatch.processors import lazy
 from rollwatch.processors.hints import Hints
 from rollwatch.processors.named_secrets import is_named_a_secret, spans_of_named_secrets
 from rollwatch.processors.secret_names import Certainty, certainty_of
@@ -30,7 +31,7 @@ _URL_REST = r"""(?P<secret>[^\s"'\\<>)\]]++)"""
 
 # Each pattern is tried only on text that holds one of its hints, which is far quicker than a search.
 _SHAPES = [
-    (tuple(hint.lower() for hint in hints), pattern)
+    (tuple(hint.lower() for hint in hints), lazy.pattern(pattern, re.VERBOSE))
     for hints, pattern in (
         (("private key",), r"PRIVATE\ KEY-----(?P<secret>(?:[\w+/=\s]|\\n){16,}+)"),
         (("hf_",), rf"{_START}(?P<secret>hf_(?=[a-z0-9]{{0,29}}+[A-Za-z0-9])[A-Za-z0-9]{{10,}}+)"),
@@ -81,7 +82,7 @@ def _masked(text: str) -> str:
     present = set(_SHAPE_HINTS.found_in(text.lower()))
     for hints, pattern in _SHAPES if present else ():
         if not present.isdisjoint(hints):
-            text = re.sub(pattern, _without_secret, text, flags=re.VERBOSE)
+            text = pattern.sub(_without_secret, text)
     return text
 
 

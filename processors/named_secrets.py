@@ -179,7 +179,7 @@ def _value_at(text: str, start: int, certainty: Certainty, name: str) -> Span | 
 def _end_of_quoted(text: str, start: int, quote: str) -> int:
     """Where the closing quote begins, or else the line ends. A quote that is escaped once more does not close."""
     line_break = "" if quote in ('"""', "'''") else r"|\n"
-    closing = lazy.pattern(rf"(?<!\\){re.escape(quote)}{line_break}").search(text, start)
+    closing = re.compile(rf"(?<!\\){re.escape(quote)}{line_break}").search(text, start)
     return closing.start() if closing else len(text)
 
 
