@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from rollwatch.exporters.table import as_text
-from rollwatch.processors.history.summary import Outcome
+from rollwatch.processors.history.summary import Outcome, score
 from rollwatch.processors.snapshot import HEALTH_ORDER
 from rollwatch.processors.wording import number, percent
 
@@ -42,14 +42,12 @@ def _figure(value: float | None, step: int | None = None, word: Callable[[float]
     return _ABSENT if value is None else Cell(word(value), value, None if step is None else f"step {step:,}")
 
 
-def _reward(value: float) -> str:
-    """A sweep's runs may differ only in the fourth digit."""
-    return f"{value:,.2f}" if 10 <= abs(value) < 1e4 else f"{value:.3f}" if 0.1 <= abs(value) < 10 else number(value)
-
-
 def _validation(outcome: Outcome) -> Cell:
-    word = _reward if outcome.validation_signal == "validation" else lambda loss: f"loss {_reward(loss)}"
-    return _figure(outcome.best_validation, outcome.best_validation_step, word)
+    """It says its step, since the checkpoint to resume from stands beside it and may be of another."""
+    if (best := outcome.best_validation) is None:
+        return _ABSENT
+    word, order = ("", best) if outcome.validation_signal == "validation" else ("loss ", -best)
+    return Cell(f"{word}{score(best)} at step {outcome.best_validation_step:,}", order, outcome.best_validation_path)
 
 
 def _learning(outcome: Outcome) -> Cell:
@@ -73,8 +71,8 @@ _COLUMNS: dict[Heading, Callable[[Outcome], Cell]] = {
     Heading("health", "health", False): lambda one: Cell(one.health, HEALTH_ORDER.index(one.health)),
     Heading("name", "run", False): lambda one: Cell(one.name, one.name),
     Heading("step", "last step", True): lambda one: _figure(one.step, word=_whole),
-    Heading("final_reward", "final reward", True): lambda one: _figure(one.final_reward, word=_reward),
-    Heading("best_reward", "best reward", True): lambda one: _figure(one.best_reward, one.best_reward_step, _reward),
+    Heading("final_reward", "final reward", True): lambda one: _figure(one.final_reward, word=score),
+    Heading("best_reward", "best reward", True): lambda one: _figure(one.best_reward, one.best_reward_step, score),
     Heading("learning", "trend", False): _learning,
     Heading("best_validation", "best validation", True): _validation,
     Heading("resume_step", "resume from", True): _resume,

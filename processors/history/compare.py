@@ -15,7 +15,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from rollwatch.processors.history.run_history import Line, RunHistory
+from rollwatch.processors.history.seeds import names_the_launch
+from rollwatch.processors.history.summary import failure_of
 from rollwatch.processors.incidents.verdict import Health
+from rollwatch.processors.lifecycle import State
 from rollwatch.processors.limits import LARGEST_VALUE
 from rollwatch.processors.signals import COMPONENT_PREFIX
 from rollwatch.processors.wording import counted, listed, number
@@ -32,6 +35,7 @@ _FEWEST_MEANS = 12
 _HEAD_START_STEPS = 8
 _TREND_REACH = 20
 _TREND_SAMPLES = 2000
+_MOST_WANDER = 8.0  # times the usual noise between neighbours
 _BROKEN_STEPS = 3
 _SHOWN_STEPS = 10
 
@@ -97,12 +101,13 @@ def aligned(first: Line, other: Line) -> tuple[NDArray[np.int64], Values, Values
         return first.steps[:0], first.values[:0], other.values[:0]
     start, end = max(first.steps[0], other.steps[0]), min(first.steps[-1], other.steps[-1])
     grid = min((np.unique(line.steps[(line.steps >= start) & (line.steps <= end)]) for line in (first, other)), key=len)
-    (first_counts, first_sums), (other_counts, other_sums) = (_gathered(line, grid, start) for line in (first, other))
+    (first_counts, first_sums), (other_counts, other_sums) = (gathered(line, grid, start) for line in (first, other))
     both = (first_counts > 0) & (other_counts > 0)
     return grid[both], first_sums[both] / first_counts[both], other_sums[both] / other_counts[both]
 
 
-def _gathered(line: Line, grid: NDArray[np.int64], start: int) -> tuple[Values, Values]:
+def gathered(line: Line, grid: NDArray[np.int64], start: int) -> tuple[Values, Values]:
+    """Return the count and the sum of a line's values up to each step of a grid, since the step before it."""
     places = np.searchsorted(grid, line.steps)
     inside = (line.steps >= start) & (places < len(grid))
     values = np.where(np.isfinite(line.values), np.clip(line.values, -LARGEST_VALUE, LARGEST_VALUE), math.nan)[inside]
@@ -115,7 +120,7 @@ def find_divergence(
 ) -> Divergence | None:
     """Takes what `aligned` gives."""
     finite = np.flatnonzero(np.isfinite(first) & np.isfinite(other))
-    gaps = _gaps(_scaled(first[finite], margin), _scaled(other[finite], margin), margin)
+    gaps = _gaps(steps[finite], _scaled(first[finite], margin), _scaled(other[finite], margin), margin)
     spans = [(finite[began], finite[shown]) for began, shown in gaps]
     if (broken := _first_break(first, other)) is not None:
         spans.append((broken, broken))
@@ -145,23 +150,24 @@ def _first_break(first: Values, other: Values) -> int | None:
     return int(lasting[0]) if len(lasting) else None
 
 
-def _gaps(first: Values, other: Values, margin: Margin) -> Iterator[tuple[int, int]]:
+def _gaps(steps: NDArray[np.int64], first: Values, other: Values, margin: Margin) -> Iterator[tuple[int, int]]:
     """For each width of mean and each direction that shows a gap: where it began, and where it was beyond doubt."""
     if len(first) < FEWEST_STEPS:
         return
     least, width = _least_unit(first, other, margin), 1
+    head_start_records = int(_HEAD_START_STEPS // np.median(np.diff(steps)))
     while width == 1 or len(first) >= width * _FEWEST_MEANS:
         first_means, other_means = _means(first, width), _means(other, width)
         unit = max(_JITTERS_IN_A_UNIT * _jitter(first_means, other_means), least)
         needed = max(_EVIDENCE_UNITS, 1.2 * math.log(len(first_means)))  # a longer run has more chances of a fluke
         for sign in (1, -1):
-            lead = _lead(sign * other_means, sign * first_means, _HEAD_START_STEPS // width)
+            lead = _lead(sign * other_means, sign * first_means, head_start_records // width)
             excess = np.clip(lead / unit, -_MOST_UNITS, _MOST_UNITS) - 1
             total = np.cumsum(np.append(0, excess))
             if len(proven := np.flatnonzero(total - np.minimum.accumulate(total) >= needed)):
                 end = int(proven[0]) * width
                 suspected = int(np.argmin(total[: proven[0]])) * width
-                gap = _lead(sign * other, sign * first, _HEAD_START_STEPS if width <= _HEAD_START_STEPS else 0)
+                gap = _lead(sign * other, sign * first, head_start_records if width <= head_start_records else 0)
                 yield _onset(gap[:end], suspected, unit), end - 1
         width *= _WIDENING
 
@@ -210,8 +216,11 @@ def _deviation(values: Values) -> float:
     """About the trend. Neighbours give it for plain noise, and a running median for noise that wanders."""
     around = sliding_window_view(np.pad(values, _TREND_REACH, "reflect"), 2 * _TREND_REACH + 1)
     stride = len(values) // _TREND_SAMPLES + 1
-    wander = np.abs(values[::stride] - np.median(around[::stride], axis=1))
-    return max(float(np.sqrt(np.mean(np.diff(values, 2) ** 2) / 6)), float(np.quantile(wander, 0.68)))
+    wander = float(np.quantile(np.abs(values[::stride] - np.median(around[::stride], axis=1)), 0.68))
+    bends = np.abs(np.diff(values, 2)) / math.sqrt(6)
+    if len(values) <= 2 * _TREND_REACH:  # the median spans the whole run, and takes all that it has learnt for noise
+        wander = min(wander, _MOST_WANDER * float(np.median(bends)))
+    return max(float(np.sqrt(np.mean(bends**2))), wander)
 
 
 class Profile(Struct, frozen=True):
@@ -222,6 +231,8 @@ class Profile(Struct, frozen=True):
     last_step: int | None
     lines: dict[str, Line]
     settings: dict[str, str]
+    state: State
+    failure: str | None  # the rule of a critical fault in the training itself, from which it has not recovered
 
     @classmethod
     def of(cls, past: RunHistory) -> "Profile":
@@ -230,7 +241,7 @@ class Profile(Struct, frozen=True):
         is_rl = not _REWARDS.isdisjoint(signals) and "preference_margin" not in signals
         compared = [name for name in signals if margin_of(name) and not (is_rl and name == "loss")]
         lines = {name: past.line(name) for name in sorted(compared, key=precedence)}
-        return cls(run.name, run.health, run.step, lines, past.facts.settings)
+        return cls(run.name, run.health, run.step, lines, past.facts.settings, run.state, failure_of(past))
 
 
 class SettingChange(Struct, frozen=True):
@@ -309,12 +320,15 @@ def _settings_finding(first: Profile, other: Profile, changes: list[SettingChang
         silent = [run.name for run in (first, other) if not run.settings]
         return "Neither run logs its settings." if len(silent) == 2 else f"{silent[0]} does not log its settings."
     if not changes:
-        return "The logged settings are the same."
+        but = "" if first.settings == other.settings else ", but for those of the launch, such as its output folder"
+        return f"The logged settings are the same{but}."
     return f"{counted(len(changes), 'logged setting')} {'differs' if len(changes) == 1 else 'differ'}."
 
 
 def _changes(first: dict[str, str], other: dict[str, str]) -> list[SettingChange]:
     changes = (SettingChange(name, other.get(name), first.get(name)) for name in sorted(first | other))
-    differing = [change for change in changes if change.value != change.first_value]
+    differing = [
+        change for change in changes if change.value != change.first_value and not names_the_launch(change.name)
+    ]
     # A name that only one has is more often another version of the trainer than a choice.
     return sorted(differing, key=lambda change: None in (change.value, change.first_value))

@@ -2,15 +2,18 @@
 
 import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from rollwatch.processors.history.run_history import Line, RunHistory
 from rollwatch.processors.incidents.verdict import Health, IncidentView
 from rollwatch.processors.learning import Direction
 from rollwatch.processors.lifecycle import State
 from rollwatch.processors.settings import gpu_count
+from rollwatch.processors.wording import number
 
 _WINDOW_RECORDS = range(5, 101)
 _NOT_OF_TRAINING = ("job_failed", "unreadable")
+_HALTS = ("crash", "stall")
 
 
 class Outcome(Struct, frozen=True):
@@ -36,6 +39,7 @@ class Outcome(Struct, frozen=True):
     gpus: int | None
     wasted_gpu_hours: float | None
     tied_share: float | None
+    best_validation_path: str | None  # of a checkpoint from that very step
 
 
 def outcome_of(past: RunHistory) -> Outcome:
@@ -44,8 +48,8 @@ def outcome_of(past: RunHistory) -> Outcome:
     window = _window(len(rewards.steps))
     best_reward, best_reward_step = _best_mean(rewards, window)
     validation_signal = next((name for name in ("validation", "validation_loss") if name in signals), None)
-    validations, sign = past.line(validation_signal or "validation"), 1 if "validation" in signals else -1
-    best_validation, best_validation_step = _best_mean(Line(validations.steps, sign * validations.values), 1)
+    validations = past.line(validation_signal or "validation")
+    best_validation, best_validation_step = best_of(validations, is_a_loss="validation" not in signals)
     wasted, checkpoint, gpus = _wasted(past), run.resume_from, gpu_count(past.facts.settings)
     hours = _hours(past, wasted)
     return Outcome(
@@ -56,11 +60,11 @@ def outcome_of(past: RunHistory) -> Outcome:
         state=run.state,
         step=run.step,
         window=window or None,
-        final_reward=_final_mean(rewards, window),
+        final_reward=final_mean(rewards),
         best_reward=best_reward,
         best_reward_step=best_reward_step,
         validation_signal=validation_signal,
-        best_validation=None if best_validation is None else sign * best_validation,
+        best_validation=best_validation,
         best_validation_step=best_validation_step,
         resume_step=checkpoint.step if checkpoint else None,
         resume_path=checkpoint.path if checkpoint else None,
@@ -69,7 +73,37 @@ def outcome_of(past: RunHistory) -> Outcome:
         gpus=gpus,
         wasted_gpu_hours=hours * gpus if gpus and hours is not None else None,
         tied_share=signals["tied"].mean if "tied" in signals else None,
+        best_validation_path=next((one.path for one in run.checkpoints if one.step == best_validation_step), None),
     )
+
+
+def failure_of(past: RunHistory) -> str | None:
+    """Return the rule of a critical fault in the training itself, if the latest attempt has not recovered from one."""
+    standing = (one for one in _unrecovered(past) if one.attempt == past.run.attempts and one.severity == "critical")
+    return next((one.rule for one in standing if one.rule not in _HALTS), None)
+
+
+def final_values(line: Line) -> NDArray[np.float64]:
+    """Return the last window of numbers. A line that ends without a number, or with few, has none."""
+    window, finite = _window(len(line.values)), np.isfinite(line.values)
+    has_lasted = window and finite[-1] and finite[-window:].mean() >= 0.5
+    return line.values[finite][-window:] if has_lasted else line.values[:0]
+
+
+def final_mean(line: Line) -> float | None:
+    return _means(values, len(values)).item() if len(values := final_values(line)) else None
+
+
+def best_of(line: Line, *, is_a_loss: bool) -> tuple[float | None, int | None]:
+    """Return the highest score or the lowest loss, and its step."""
+    sign = -1 if is_a_loss else 1
+    best, step = _best_mean(Line(line.steps, sign * line.values), 1)
+    return None if best is None else sign * best, step
+
+
+def score(value: float) -> str:
+    """Word a reward or a validation. A sweep's runs may differ only in the fourth digit."""
+    return f"{value:,.2f}" if 10 <= abs(value) < 1e4 else f"{value:.3f}" if 0.1 <= abs(value) < 10 else number(value)
 
 
 def _window(records: int) -> int:
@@ -77,9 +111,8 @@ def _window(records: int) -> int:
     return min(max(records // 10, _WINDOW_RECORDS[0]), _WINDOW_RECORDS[-1], records)
 
 
-def _final_mean(line: Line, window: int) -> float | None:
-    last = line.values[len(line.values) - window :]
-    return float(last[np.isfinite(last)].mean()) if np.isfinite(last).any() else None
+def _means(values: NDArray[np.float64], window: int) -> NDArray[np.float64]:
+    return np.asarray(np.convolve(values, np.ones(window), "valid") / window)
 
 
 def _best_mean(line: Line, window: int) -> tuple[float | None, int | None]:
@@ -87,7 +120,7 @@ def _best_mean(line: Line, window: int) -> tuple[float | None, int | None]:
     if not finite.any():
         return None, None
     window = min(window, int(finite.sum()))
-    means = np.convolve(line.values[finite], np.ones(window), "valid") / window
+    means = _means(line.values[finite], window)
     return float(means.max()), int(line.steps[finite][means.argmax() + window - 1])
 
 

@@ -90,6 +90,18 @@ def test_runs_that_log_at_different_paces_are_compared_by_step():
     assert divergence(rising, means, every=5).step == 205
 
 
+@pytest.mark.parametrize("every", [5, 50, 1000])
+def test_the_allowed_lead_is_counted_in_steps(every):
+    random, steps = np.random.default_rng(5), np.arange(1, 11) * every
+    stuck = random.normal(0.11, 0.01, 10)
+    learnt = np.append(stuck[:4], random.normal(0.9, 0.01, 6))
+    assert find_divergence("reward", steps, stuck, learnt, margin_of("reward")).step == 5 * every
+    # The same rise, and four records later.
+    later = np.append(random.normal(0.11, 0.01, 8), random.normal(0.9, 0.01, 2))
+    found = find_divergence("reward", steps * 10, later, learnt, margin_of("reward"))
+    assert (found.step, found.value > found.first_value) == (50 * every, True)
+
+
 def test_extreme_and_constant_values_raise_no_warning():
     with np.errstate(all="raise", under="ignore"):
         assert divergence(np.zeros(50), np.zeros(50)) is None

@@ -2,6 +2,7 @@ import math
 
 import pytest
 
+from rollwatch.exporters.sweep import sweep_table
 from rollwatch.processors.history.run_history import Attempt
 from rollwatch.processors.history.summary import outcome_of
 from tests.support.histories import named, verl_settings, verl_steps
@@ -25,6 +26,27 @@ def test_rewards_are_means_over_a_tenth_of_the_run():
 def test_a_reward_that_went_missing_has_no_final_value():
     outcome = outcome_of(named("run", trl(1, 40, reward=1.0) + trl(41, 60, reward=math.nan)))
     assert (outcome.final_reward, outcome.best_reward) == (None, 1.0)
+
+
+@pytest.mark.parametrize("broken", [math.nan, math.inf])
+@pytest.mark.parametrize("steps", [[100], range(93, 101), range(91, 100), [95], [92, 97]], ids=str)
+def test_a_final_reward_is_never_above_the_best(steps, broken):
+    outcome = outcome_of(named("run", trl(1, 100, reward=lambda step: broken if step in steps else step / 100)))
+    if 100 in steps or len(steps) > 5:
+        assert outcome.final_reward is None
+    else:
+        assert outcome.final_reward == outcome.best_reward
+
+
+def test_the_best_validation_says_its_own_step_and_checkpoint():
+    text = "".join(
+        verl_steps(step - 99, step) + f"step:{step} - val-core/math/acc/mean@1:{value}\n" + saved(step)
+        for step, value in ((100, 0.8), (200, 0.78))
+    )
+    table = sweep_table([outcome_of(named("run", text + verl_steps(201, 202)))])
+    cells = {heading.name: (cell.text, cell.more) for heading, cell in zip(table.headings, table.rows[0], strict=True)}
+    assert cells["best_validation"] == ("0.800 at step 100", "out/global_step_100")
+    assert cells["resume_step"] == ("step 200", "out/global_step_200")
 
 
 def test_waste_runs_from_the_onset_and_the_checkpoint_is_the_one_before_it():
