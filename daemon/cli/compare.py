@@ -1,4 +1,4 @@
-"""`rollwatch compare`: where each run parts from the first, and which logged settings differ."""
+"""`rollwatch compare`: which group of seeds is best, where each run parts from the first, and which settings differ."""
 
 import argparse
 import sys
@@ -18,19 +18,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     from rollwatch.exporters.terminal.text import render_comparison, show
-    from rollwatch.processors.history.compare import Profile, compare
+    from rollwatch.processors.history.compare import Profile
+    from rollwatch.processors.history.groups import compare_runs
 
     bugs = Bugs()
     histories = [with_history(run) for run in replay_logs(args, bugs, keeps_history=True, output=args.html)]
     if len(histories) < 2:
         raise UserError(f"these logs are all one run, {histories[0].run.name!a}; give at least two runs to compare")
-    first = Profile.of(histories[0])
-    differences = [compare(first, first), *(compare(first, Profile.of(one)) for one in histories[1:])]
+    comparison = compare_runs([Profile.of(one) for one in histories])
     if args.html:
         write_page(args.html, histories, opens_on="compare")
     if args.json:
-        sys.stdout.buffer.write(to_json({"runs": differences}, indent=True))
+        sys.stdout.buffer.write(to_json(comparison, indent=True))
     else:
-        show(*render_comparison(differences))
-    is_complete = not bugs.places and all(one.compared_signals for one in differences[1:])
+        show(*render_comparison(comparison))
+    is_complete = not bugs.places and all(one.compared_signals for one in comparison.runs[1:])
     return Exit.DONE if is_complete else Exit.COULD_NOT_CHECK

@@ -14,6 +14,7 @@ from rich.text import Text
 from rollwatch.exporters.cards import Card
 from rollwatch.exporters.sweep import SweepTable
 from rollwatch.processors.history.compare import Difference
+from rollwatch.processors.history.groups import Comparison, SeedGroup, Spread
 from rollwatch.processors.wording import counted, number
 
 STYLES = {
@@ -106,10 +107,23 @@ def summary_lines(sweep: SweepTable) -> Iterator[Text]:
     yield Text(f"\n{sweep.note}", "dim")
 
 
-def render_comparison(differences: Sequence[Difference]) -> Iterator[RenderableType]:
-    for place, one in enumerate(differences):
+def render_comparison(comparison: Comparison) -> Iterator[RenderableType]:
+    if len(comparison.groups) < len(comparison.runs):
+        headings = "group", "runs counted", "final reward", "best validation", "runs"
+        yield table("", headings, map(_group_row, comparison.groups), left=(0, 4))
+        notes = (safe(note, "dim") for note in comparison.notes)
+        yield Text("\n").join([Text(), safe(comparison.finding, "bold"), *notes, Text()])
+    for place, one in enumerate(comparison.runs):
         yield Text.assemble("\n" if place else "", safe(one.name, "bold"), "  ", badge(one.health))
         yield Padding(Text("\n").join([safe(one.finding), *(_settings(one) if place else ())]), (0, 0, 0, 2))
+
+
+def _group_row(group: SeedGroup) -> list[str]:
+    def cell(spread: Spread | None) -> str:
+        return "loss " * (spread.signal == "validation_loss") + spread.text if spread else "-"
+
+    counts = f"{len(group.counted)} of {len(group.runs)}"
+    return [group.name, counts, cell(group.final_reward), cell(group.best_validation), ", ".join(group.runs)]
 
 
 def _settings(difference: Difference) -> Iterator[Text]:

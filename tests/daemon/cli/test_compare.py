@@ -4,7 +4,7 @@ import pytest
 
 from rollwatch.daemon.cli import main
 from tests.support.histories import verl_settings, verl_steps
-from tests.support.logs import collapsed, trl
+from tests.support.logs import FINISHED, TRACEBACK, collapsed, trl
 
 
 @pytest.fixture
@@ -39,6 +39,23 @@ def test_settings_that_differ_are_named(compare):
     assert "actor_rollout_ref.actor.optim.lr: 1e-06 → 5e-05" in text
     assert "nnodes" not in text
     assert "silent does not log its settings." in text
+
+
+def test_a_sweep_is_judged_by_its_groups_in_text_and_json_alike(compare):
+    def log(rate, seed, level, steps=60):
+        settings = f"Namespace(learning_rate={rate}, seed={seed}, output_dir='out/{rate}-{seed}')\n"
+        return settings + trl(1, steps, reward=level + seed / 100) + (FINISHED if steps == 60 else TRACEBACK)
+
+    logs = {f"job{100 + seed}": log(1e-6, seed, 0.4) for seed in range(3)}
+    logs |= {f"job{200 + seed}": log(1e-5, seed, 0.7, 20 if seed == 3 else 60) for seed in range(4)}
+    found = json.loads(compare("--json", **logs)[1].out)
+    assert [group["runs"] for group in found["groups"]] == [list(logs)[:3], list(logs)[3:]]
+    assert (found["best_group"], found["ignored_settings"]) == (1, ["output_dir"])
+    assert found["groups"][1]["left_out"] == {"job203": "crashed and got only to step 20 of 60"}
+    assert [change["name"] for change in found["runs"][3]["settings"]] == ["learning_rate"]
+    text = " ".join(compare(**logs)[1].out.split())
+    assert "learning_rate=1e-05 3 of 4 0.710 ± 0.01 - job200, job201, job202, job203" in text
+    assert all(sentence in text for sentence in (found["finding"], *found["notes"]))
 
 
 def test_too_little_in_common_is_not_called_equal(compare):
