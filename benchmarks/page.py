@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 
-from playwright.sync_api import Page, sync_playwright
+from playwright.sync_api import Browser, sync_playwright
 
 from benchmarks import inputs
 from benchmarks.harness import ROLLWATCH, Daemon, Scoreboard, measure, wait_for
@@ -22,18 +22,24 @@ _PAINTED = "new Promise((done) => requestAnimationFrame(() => setTimeout(done)))
 
 
 class Stopwatch:
-    def __init__(self, page: Page, board: Scoreboard) -> None:
-        self.page, self._board = page, board
+    def __init__(self, browser: Browser, board: Scoreboard) -> None:
+        self.page, self._board, self._session = browser.new_page(), board, browser.new_browser_cdp_session()
+        self.page.set_default_timeout(300_000)
 
     def time(self, work: str, most_seconds: float, *actions: Callable[[], object]) -> None:
-        """The median, from each action to the frame after it."""
-        seconds = []
+        """Print the median time from an action to the frame after it, and the browser's mean CPU time for one."""
+        seconds, before = [], self._cpu_seconds()
         for action in actions:
             began = time.perf_counter()
             action()
             self.page.evaluate(_PAINTED)
             seconds.append(time.perf_counter() - began)
-        self._board.row(work, f"{median(seconds):.2f} s", f"{most_seconds:g} s", median(seconds) < most_seconds)
+        cpu_seconds = sum(spent - before.get(process, 0) for process, spent in self._cpu_seconds().items())
+        figures = f"{median(seconds):.2f} s ({cpu_seconds / len(actions):.3f} s CPU)"
+        self._board.row(work, figures, f"{most_seconds:g} s", median(seconds) < most_seconds)
+
+    def _cpu_seconds(self) -> dict[int, float]:
+        return {one["id"]: one["cpuTime"] for one in self._session.send("SystemInfo.getProcessInfo")["processInfo"]}
 
     def opening(self, url: str, selector: str) -> Callable[[], object]:
         return lambda: (self.page.goto(url), self.page.wait_for_selector(selector, state="attached"))
@@ -51,7 +57,7 @@ def many_runs(folder: Path, watch: Stopwatch) -> None:
         watch.time("1,000 runs: the overview opens", 3, watch.opening(daemon.url, ".row"))
         watch.page.get_by_label("Filter runs").focus()
         watch.time("1,000 runs: a key typed in the filter", 0.2, *watch.pressing(*"seed-99", *["Backspace"] * 7))
-        watch.time("1,000 runs: a run opens", 3, watch.opening(f"{daemon.url}#run=seed-500", "path.line"))
+        watch.time("1,000 runs: a run opens", 3, watch.opening(f"{daemon.url}#run=seed-500", "step-plot canvas"))
         watch.time("1,000 runs: the summary opens", 15, watch.opening(f"{daemon.url}#view=summary", "td.name"))
         sort = watch.page.get_by_role("button", name="final reward")
         watch.time("1,000 runs: the summary is sorted", 0.5, *[lambda: sort.dispatch_event("click")] * 5)
@@ -74,9 +80,7 @@ def main() -> int:
     board = Scoreboard()
     with tempfile.TemporaryDirectory() as temporary, sync_playwright() as playwright:
         folder = Path(temporary)
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.set_default_timeout(300_000)
-        watch = Stopwatch(page, board)
+        watch = Stopwatch(playwright.chromium.launch(executable_path=shutil.which("chromium")), board)
         many_runs(folder, watch)
         log, report = inputs.one_long_run(STEPS, folder / "long.log"), folder / "long.html"
         with Daemon(folder / "long", log) as daemon:

@@ -39,6 +39,7 @@ class SeriesQuery(Struct, frozen=True):
     keys: list[str]
     steps: range | None
     points: int | None
+    is_as_logged: bool = False  # a key wins over a signal of the same name
 
     @classmethod
     def of(cls, keys: Sequence[str], given: Mapping[str, str]) -> "SeriesQuery":
@@ -49,7 +50,7 @@ class SeriesQuery(Struct, frozen=True):
         if points is not None and points < MIN_POINTS:
             raise ValueError(f"`points` must be at least {MIN_POINTS}, or no extreme could be promised")
         steps = range(first or 0, _STEPS.stop if last is None else last + 1)
-        return cls(list(dict.fromkeys(keys)), None if steps == _STEPS else steps, points)
+        return cls(list(dict.fromkeys(keys)), None if steps == _STEPS else steps, points, given.get("logged") == "1")
 
 
 def _whole_number(name: str, text: str | None) -> int | None:
@@ -60,7 +61,7 @@ def _whole_number(name: str, text: str | None) -> int | None:
 
 async def series_json(store: Store, run: WatchedRun, query: SeriesQuery) -> AsyncIterator[bytes]:
     """Yield the answer a few keys at a time, so that a request for many of them costs no more memory."""
-    signals = set(run.state.signals.series)
+    signals = set() if query.is_as_logged else set(run.state.signals.series)
 
     def read(keys: list[str], history: History) -> bytes:
         from rollwatch.processors.history.curves import curves  # numpy costs memory that many daemons never need

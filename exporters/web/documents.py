@@ -63,7 +63,7 @@ def run_page(past: RunHistory, now: float | None) -> RunPage:
         attempts=past.attempts,
         episodes={one.number: _episode(past, one, steps_of_records) for one in run.incidents},
         signals=facts.signals,
-        keys=[key for key in facts.keys if key not in facts.signals],
+        keys=facts.keys,
         unit_note=unit_note(run),
         has_samples=bool(history.count("rollouts") or history.count("samples")),
         comparisons=facts.comparisons,
@@ -72,11 +72,14 @@ def run_page(past: RunHistory, now: float | None) -> RunPage:
 
 
 def _episode(past: RunHistory, incident: IncidentView, steps_of_records: dict[int, int]) -> Episode:
-    run, began = past.run, incident.onset_step
+    run = past.run
+    members = [alert for alert in run.alerts if alert.incident == incident.number]
+    # The incident's own onset is that of its first sign, which need not be the step that its headline names.
+    named = (one.onset_step for one in members if one.message == incident.headline and one.onset_step is not None)
+    began = next(named, incident.onset_step)
     if began is None:
         began = ended = None if incident.rule == "job_failed" else incident.step
     elif incident.ending == "recovered":
-        members = (alert for alert in run.alerts if alert.incident == incident.number)
         ended = max(steps_of_records.get(alert.ended_record or 0, began) for alert in members)
     else:
         ended = next((one.last_step for one in past.attempts if one.number == incident.attempt), began)

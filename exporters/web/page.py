@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.resources import files
@@ -17,6 +18,7 @@ from rollwatch.exporters.views import to_json
 from rollwatch.exporters.web.documents import Overview, run_page
 from rollwatch.processors.answers.browse import spread_of_groups
 from rollwatch.processors.history.compare import Profile, compare
+from rollwatch.processors.history.curves import curves
 from rollwatch.processors.history.run_history import RunHistory
 from rollwatch.processors.history.summary import outcome_of
 
@@ -26,7 +28,7 @@ SAMPLE_CHARS = 4_000_000
 _FEWEST_POINTS = 200
 _RUNS_COMPARED_EVERY_WAY = 12
 _ASSETS = files("rollwatch.exporters") / "web"
-_STYLES = ("base.css", "overview.css", "run.css", "charts.css", "sweep.css")
+_STYLES = ("vendor/uPlot.min.css", *(f"styles/{name}.css" for name in ("base", "overview", "run", "charts", "sweep")))
 
 
 @cache
@@ -41,7 +43,7 @@ def saved_page(cards: Sequence[Card], documents: Mapping[str, object]) -> str:
 
 
 def _render(cards: Sequence[Card] | None, documents: dict[str, str]) -> str:
-    style = "\n".join((_ASSETS / "styles" / name).read_text(encoding="utf-8") for name in _STYLES)
+    style = "\n".join(map(_asset, _STYLES))
     import_map = _import_map()
     # A hash cannot vouch for what a script imports, while a nonce is handed down. This one depends on all the text
     # from logs, so no such text can hold it.
@@ -57,9 +59,10 @@ def _render(cards: Sequence[Card] | None, documents: dict[str, str]) -> str:
         "require-trusted-types-for": "'script'",  # with no policy defined, innerHTML and its kin throw
     }
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
-    return environment.from_string((_ASSETS / "page.html").read_text(encoding="utf-8")).render(
+    return environment.from_string(_asset("page.html")).render(
         policy="; ".join(f"{directive} {sources}" for directive, sources in policy.items()),
         style=style,
+        uplot=f"/*\n{_asset('vendor/uPlot.LICENSE')}\n*/\n{_asset('vendor/uPlot.iife.min.js')}",
         import_map=import_map,
         nonce=nonce,
         version=__version__,
@@ -68,12 +71,16 @@ def _render(cards: Sequence[Card] | None, documents: dict[str, str]) -> str:
     )
 
 
+def _asset(name: str) -> str:
+    return (_ASSETS / name).read_text(encoding="utf-8")
+
+
 def _import_map() -> str:
     """Each module is a data URL. Those have no folder to be relative to, so they import each other by name."""
     imports = {}
     for script in sorted((_ASSETS / "scripts").iterdir(), key=lambda script: script.name):
         name, source = f"rollwatch/{script.name}", script.read_text(encoding="utf-8")
-        source = source.replace(' from "./', ' from "rollwatch/') + f"//# sourceURL={name}"
+        source = re.sub(r'\b(from|import) "\./', r'\1 "rollwatch/', source) + f"//# sourceURL={name}"
         imports[name] = f"data:text/javascript;base64,{base64.b64encode(source.encode()).decode()}"
     return _embeddable({"imports": imports})
 
@@ -83,12 +90,18 @@ def _embeddable(document: object) -> str:
     return to_json(document).decode().replace("<", "\\u003c")
 
 
+class PackedSeries(Struct):
+    name: str
+    is_signal: bool
+    is_thinned: bool
+    curves: list[tuple[int, int, int]]  # each attempt, with the places of its steps and its values
+
+
 class Packed(Struct):
     """A run's series. Most share their steps, and a signal is often a key by another name, so lists are kept once."""
 
-    lists: list[Raw] = []
-    series: dict[str, list[tuple[int, int, int]]] = {}  # each attempt, with the places of its steps and its values
-    thinned: list[str] = []
+    lists: list[Raw]
+    series: list[PackedSeries]
 
 
 def saved_report(histories: Sequence[RunHistory], made_at: float, *, opens_on: str = "overview") -> str:
@@ -104,10 +117,9 @@ def saved_report(histories: Sequence[RunHistory], made_at: float, *, opens_on: s
     signal_share = _share(EXACT_SIGNAL_VALUES, [(one, one.facts.signals) for one in histories])
     key_share = _share(EXACT_KEY_VALUES, [(one, one.facts.keys) for one in histories])
     for one in histories:
-        shares = dict.fromkeys(one.facts.keys, key_share) | dict.fromkeys(one.facts.signals, signal_share)
         documents[f"run/{one.run.name}"] = run_page(one, None)
         documents[f"samples/{one.run.name}"] = spread_of_groups(one.history, SAMPLE_CHARS // len(histories))
-        documents[f"series/{one.run.name}"] = _packed(one, shares)
+        documents[f"series/{one.run.name}"] = _packed(one, signal_share, key_share)
     return saved_page(cards, documents)
 
 
@@ -115,19 +127,20 @@ def _share(room: int, wanted: list[tuple[RunHistory, list[str]]]) -> float:
     return room / max(sum(past.run.train_records * len(names) for past, names in wanted), room)
 
 
-def _packed(past: RunHistory, shares: dict[str, float]) -> Packed:
-    packed, places = Packed(), dict[bytes, int]()
+def _packed(past: RunHistory, signal_share: float, key_share: float) -> Packed:
+    places = dict[bytes, int]()
 
     def place_of(values: Sequence[object]) -> int:
         return places.setdefault(to_json(values).strip(), len(places))
 
-    for name, share in shares.items():
-        curves, most = past.curves(name), max(int(share * past.run.train_records), _FEWEST_POINTS)
-        if share < 1 and sum(len(curve.steps) for curve in curves) > most:
-            curves = past.curves(name, most)
-            packed.thinned.append(name)
-        packed.series[name] = [
-            (one.attempt, place_of(one.steps), place_of([*map(strict, one.values)])) for one in curves
-        ]
-    packed.lists = list(map(Raw, places))
-    return packed
+    def pack(name: str, share: float, *, is_signal: bool) -> PackedSeries:
+        found = curves(past.history, name, is_signal=is_signal)
+        most = max(int(share * past.run.train_records), _FEWEST_POINTS)
+        if is_thinned := share < 1 and sum(len(curve.steps) for curve in found) > most:
+            found = curves(past.history, name, is_signal=is_signal, most=most)
+        placed = [(one.attempt, place_of(one.steps), place_of([*map(strict, one.values)])) for one in found]
+        return PackedSeries(name, is_signal, is_thinned, placed)
+
+    series = [pack(name, signal_share, is_signal=True) for name in past.facts.signals]
+    series += [pack(name, key_share, is_signal=False) for name in past.facts.keys]
+    return Packed(list(map(Raw, places)), series)

@@ -2,7 +2,7 @@
 
 import { update } from "./state.js";
 
-const LISTS = ["pick", "chart"];
+const LISTS = ["pick", "chart", "log", "linear"];
 const TEXTS = ["view", "run", "q", "sort", "zoom", "attempt", "raw", "find", "steps", "order", "split", "skip"];
 const KEPT_BETWEEN_VIEWS = ["q", "pick", "sort", "raw"];
 

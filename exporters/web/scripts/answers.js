@@ -129,8 +129,8 @@ function filtersView(answers, query) {
 
 function groupView({ attempt, step, prompt, solution, source, answers }, { run, episodes }) {
   const during = run.incidents.find((incident) => {
-    const { from_step: from, to_step: to } = episodes[incident.number];
-    return incident.attempt === attempt && incident.onset_step != null && from <= step && step <= to;
+    const { attempt: itsAttempt, onset_step: from, number } = incident;
+    return itsAttempt === attempt && from != null && from <= step && step <= episodes[number].to_step;
   });
   const labelled = (label, text) =>
     text != null && h("div.sample", null, h("span.soft", null, label), completion(text));
@@ -155,7 +155,9 @@ function groupView({ attempt, step, prompt, solution, source, answers }, { run, 
 }
 
 function scoresOf({ reward, components, advantage }) {
-  const scores = [["reward", reward], ...Object.entries(components), ["advantage", advantage]];
+  const parts = Object.entries(components);
+  const repeatsTheTotal = parts.length === 1 && parts[0][1] === reward;
+  const scores = [["reward", reward], ...(repeatsTheTotal ? [] : parts), ["advantage", advantage]];
   return dotted(...scores.map(([name, value]) => value != null && `${name} ${figure(value, 3)}`));
 }
 

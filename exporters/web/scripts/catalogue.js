@@ -129,9 +129,9 @@ export const SIGNAL_WORDS = {
 
 /** The charts that these signals can fill. One that no chart here knows gets a chart of its own. */
 export function chartsFor(signals) {
-  const known = CHARTS.map((chart, id) => ({
+  const known = CHARTS.map((chart) => ({
     ...chart,
-    id,
+    id: Object.keys(chart.lines)[0],
     lines: linesOf(chart, signals),
     isOfSeveral: isOfSeveral(chart),
   }));
@@ -142,6 +142,11 @@ export function chartsFor(signals) {
 
 export function chartOfKey(key, title = key) {
   return { id: `key ${key}`, title, spikes: true, lines: [{ key, label: "value" }] };
+}
+
+/** What a line is called away from its chart. */
+export function titleOf(chart, label) {
+  return chart.isOfSeveral && label !== "mean" ? `${chart.titleOfOne ?? chart.title}: ${label}` : chart.title;
 }
 
 function isOfSeveral({ lines }) {

@@ -1,15 +1,16 @@
 // One chart. Its legend is the read-out: the latest values, or those at the step under the cursor of any chart.
 
-import { address, zoomed } from "./address.js";
+import "./plot.js";
+import { address, amend, zoomed } from "./address.js";
 import { h } from "./dom.js";
 import { faultText } from "./live.js";
+import { cursorView, gapsView, marksView } from "./marks.js";
 import { levelIcon, toggle } from "./parts.js";
-import { axesView, drawLines, marksView, offset, rule, span } from "./plot.js";
-import { stepScale } from "./scales.js";
+import { pictureOf } from "./picture.js";
 import { useSeries } from "./series.js";
 import { state, update } from "./state.js";
 import { extent, lastReading, piecesOf, readingsAt } from "./traces.js";
-import { dotted, figure, NO_VALUE, percent, whole } from "./wording.js";
+import { dotted, figure, NO_VALUE, percent, tickLabel, whole } from "./wording.js";
 import { plotHandlers } from "./zoom.js";
 
 const LINE_COLOURS = 12;
@@ -24,28 +25,36 @@ export const colourOf = (place) => `colour-${place % LINE_COLOURS}`;
 export function frameOf(attempts, marks) {
   const steps = attempts.flatMap((attempt) => [attempt.first_step, attempt.last_step]);
   const [first, last] = steps.length ? extent(steps) : [0, 1];
-  const x = stepScale(...(zoomed() ?? [first, last]));
-  return { first, last, x, marks: marksView(marks, x) };
+  const asked = zoomed();
+  const zoom = asked && asked[0] < last && asked[1] > first ? asked : null; // it may be of another attempt's steps
+  const [low, high] = zoom ?? (first < last ? [first, last] : [Math.max(first - 1, 0), last + 1]);
+  const x = { low, high, label: high - low < 20000 ? String : tickLabel };
+  return { first, last, zoom, x, marks: marksView(marks, x) };
 }
 
-/** A line of a chart: one key of the run whose document is `page`, over all its attempts or a chosen one. */
-export function lineOf(page, key, { label, colour, attempt = null }) {
-  const series = useSeries(page, key);
+/**
+ * A line of a chart: one series of the run whose document is `page`, over all its attempts or a chosen one. With
+ * `asLogged`, it is the log's own key even where a signal has the same name.
+ */
+export function lineOf(page, key, { label, colour, attempt = null, asLogged = false }) {
+  const series = useSeries(page, key, asLogged && page.keys.includes(key) && page.signals.includes(key));
   const pieces = piecesOf(series.value?.curves ?? [], page.attempts, attempt);
-  return { id: `${page.run.name}: ${key}`, label, colour, series, pieces, run: page.run };
+  return { id: `${page.run.name}: ${key}`, key, label, colour, series, pieces, run: page.run };
 }
 
 /** `chart` has an `id`, a `title` and `lines`, and may have `unit`, `shares`, `spikes`, an `alert` and `onremove`. */
 export function chartView(chart, frame) {
   const isolated = chart.lines.find((line) => line.id === state.isolated[chart.id]);
   const shown = isolated ? [isolated] : chart.lines;
-  const drawn = remembered(chart, shown, frame.x);
-  const { y, isLog } = drawn;
-  const switchScale = () => update({ logScale: { ...state.logScale, [chart.id]: !isLog } });
+  const { picture, gaps } = remembered(chart, shown, frame.x);
+  const switchScale = () => {
+    const [on, off] = picture.isLog ? ["linear", "log"] : ["log", "linear"];
+    amend({ [on]: [...address[on], chart.id], [off]: address[off].filter((id) => id !== chart.id) });
+  };
   const word = (value) =>
-    typeof value === "number" ? (drawn.isShare ? percent : figure)(value) : (value ?? "missing");
-  const widestLabel = y.ticks.map(y.label).reduce((a, b) => (b.length > a.length ? b : a), "");
+    typeof value === "number" ? (picture.isShare ? percent : figure)(value) : (value ?? "missing");
   const pieces = shown.flatMap((line) => line.pieces);
+  const endsApart = new Set(chart.lines.flatMap((line) => lastReading(line.pieces)?.step ?? [])).size > 1;
   return h(
     "figure.chart",
     { key: chart.id },
@@ -56,7 +65,7 @@ export function chartView(chart, frame) {
       chart.alert && h("span", { title: chart.alert.message }, levelIcon(chart.alert.severity)),
       chart.unit && h("span.unit", null, chart.unit),
       h("span.at-step", null, state.hoverStep != null && `step ${whole(state.hoverStep)}`),
-      drawn.canLog && toggle(isLog, switchScale, "log"),
+      picture.canLog && toggle(picture.isLog, switchScale, "log"),
       chart.onremove &&
         h("button.toggle", { type: "button", "aria-label": `Remove ${chart.title}`, onclick: chart.onremove }, "×"),
     ),
@@ -68,42 +77,35 @@ export function chartView(chart, frame) {
         "aria-label": `${chart.title} by step. Arrow keys read it, and plus and minus zoom.`,
         ...plotHandlers(frame, pieces),
       },
-      h("span.ruler", { "aria-hidden": "true" }, widestLabel),
-      h(
-        "svg",
-        { "aria-hidden": "true", class: zoomed() && "zoomed" },
-        drawn.axes,
-        frame.marks,
-        drawn.curves,
-        drawn.gaps,
-        cursorView(shown, frame.x, y),
-      ),
+      h("step-plot", { picture }),
+      h("svg", { "aria-hidden": "true" }, frame.marks, gaps, cursorView(shown, picture)),
       !pieces.length && h("span.empty-plot", null, whyEmpty(shown)),
     ),
     h(
       "div.legend",
       { class: chart.lines.some(({ label }) => label.length > SHORT_LABEL_CHARS) && "tall" },
-      chart.lines.map((line) => legendEntry(chart, line, isolated, word)),
+      chart.lines.map((line) => legendEntry(chart, line, { isolated, word, endsApart })),
     ),
     h(
       "p.gap-key",
       null,
-      [...drawn.gapKinds].map((kind) => h("span", { class: kind }, GAP_WORDS[kind])),
+      [...new Set(picture.gaps.map((gap) => gap.kind))].map((kind) => h("span", { class: kind }, GAP_WORDS[kind])),
     ),
   );
 }
 
 /** Every move of the pointer redraws the page, and must not walk a long run again. */
 function remembered(chart, lines, x) {
-  const options = { ...chart, wantsLog: state.logScale[chart.id], isSmooth: !address.raw };
-  const cuts = String(lines.flatMap((line) => line.pieces.map((piece) => [piece.attempt, piece.end])));
-  const inputs = [x.low, x.high, options.wantsLog, options.isSmooth, cuts, ...lines.map((line) => line.series.value)];
+  const wantsLog = address.log.includes(chart.id) || (address.linear.includes(chart.id) ? false : undefined);
+  const options = { ...chart, wantsLog, isSmooth: !address.raw };
+  const cuts = String(lines.map((line) => [line.colour, line.pieces.map((piece) => [piece.attempt, piece.end])]));
+  const inputs = [x.low, x.high, wantsLog, options.isSmooth, cuts, ...lines.map((line) => line.series.value)];
   const owner = chart.lines[0].series;
   const last = drawings.get(owner)?.[chart.id];
   if (last?.inputs.length === inputs.length && last.inputs.every((input, place) => input === inputs[place]))
     return last;
-  const drawn = drawLines(lines, x, options);
-  const fresh = { ...drawn, axes: axesView(x, drawn.y), inputs };
+  const picture = pictureOf(lines, x, options);
+  const fresh = { picture, gaps: gapsView(picture), inputs };
   drawings.set(owner, { ...drawings.get(owner), [chart.id]: fresh });
   return fresh;
 }
@@ -114,29 +116,14 @@ function whyEmpty(lines) {
   return lines.some((line) => !line.series.value) ? "Loading…" : "No values";
 }
 
-function cursorView(lines, x, y) {
-  const { hoverStep, dragFrom, dragTo } = state;
-  if (hoverStep == null || hoverStep < x.low || hoverStep > x.high) return null;
-  const dot = (line, { value }) =>
-    typeof value === "number" &&
-    h("circle", { class: line.colour, cx: offset(x.at(hoverStep)), cy: offset(100 - y.at(value)), r: 3.5 });
-  return h(
-    "g.cursor",
-    null,
-    dragFrom != null && span("drag", ...extent([dragFrom, dragTo]), x),
-    rule("hair", hoverStep, x),
-    lines.map((line) => readingsAt(line.pieces, hoverStep).map((reading) => dot(line, reading))),
-  );
-}
-
-function legendEntry(chart, line, isolated, word) {
+function legendEntry(chart, line, { isolated, word, endsApart }) {
   const isHovered = state.hoverStep != null;
   const [reading, ...earlier] = isHovered ? readingsAt(line.pieces, state.hoverStep) : [lastReading(line.pieces)];
   const isOfAnotherAttempt =
     reading && (reading.isDiscarded || earlier.length || (!isHovered && reading.attempt !== line.run.attempts));
   const note = dotted(
-    // The last value of a series that has stopped must not pass for the current one.
-    !isHovered && reading && reading.step < latestStep(line) && `at step ${whole(reading.step)}`,
+    // A last value must pass neither for the current one, nor for one of the same step as its neighbours.
+    !isHovered && reading && (endsApart || reading.step < latestStep(line)) && `at step ${whole(reading.step)}`,
     reading?.count > 1 && `last of ${reading.count}`,
     isOfAnotherAttempt && `attempt ${reading.attempt}`,
     ...earlier.map(({ attempt, value }) => `${word(value)} in attempt ${attempt}`),

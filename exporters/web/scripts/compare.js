@@ -1,17 +1,22 @@
 // The selected runs on shared axes, with where each parts from the first, and the settings that differ.
 
 import { address, amend, linkTo } from "./address.js";
-import { chartsFor } from "./catalogue.js";
+import { chartsFor, titleOf } from "./catalogue.js";
 import { chartView, colourOf, frameOf, lineOf, thinningNote } from "./chart.js";
 import { h } from "./dom.js";
 import { useComparison, useRun } from "./feed.js";
 import { MOST_PICKED } from "./filter.js";
 import { chosenCharts, finderView } from "./finder.js";
-import { badge, fold, section, tableView, waitingView } from "./parts.js";
+import { badge, fold, section, staleView, tableView, waitingView } from "./parts.js";
+import { isAlwaysZero, repeatsTheTotal } from "./silence.js";
 import { counted } from "./wording.js";
 import { zoomControls } from "./zoom.js";
 
 const SETTINGS_LISTED = 5;
+// Most comparisons are of two runs, and blue is easier to tell from orange than from teal.
+const FIRST_COLOURS = [0, 3, 2, 1];
+
+export const colourOfPlace = (place) => colourOf(FIRST_COLOURS[place] ?? place);
 
 export function compareView({ cards }) {
   const picked = address.pick.flatMap((name) => cards.find((card) => card.name === name) ?? []).slice(0, MOST_PICKED);
@@ -33,6 +38,7 @@ export function compareView({ cards }) {
       null,
       picked.map((card, place) => contenderView(card, place, comparison)),
     ),
+    staleView(comparison, ...pages),
     settingsView(differences),
     unready
       ? waitingView(unready)
@@ -49,7 +55,7 @@ function contenderView({ name, health }, place, comparison) {
   const isNotSaved = comparison.value === null;
   return h(
     "li",
-    { key: name, class: colourOf(place) },
+    { key: name, class: colourOfPlace(place) },
     h("a.name", { href: linkTo({ run: name }), "data-run": name }, name),
     badge(health),
     h(
@@ -95,22 +101,20 @@ function settingsView([first, ...others]) {
 
 /** A chart holds one signal, with a line for each run that has it. What a restart discarded is left out. */
 function chartsView(pages, differences) {
-  const signals = [...new Set(pages.flatMap((page) => page.signals))];
+  const signals = [...new Set(pages.flatMap((page) => page.signals.filter((key) => !repeatsTheTotal(page, key))))];
   const single = (chart) =>
-    chart.lines.map(({ key, label }) => {
-      const title =
-        chart.isOfSeveral && label !== "mean" ? `${chart.titleOfOne ?? chart.title}: ${label}` : chart.title;
-      return { ...chart, id: `${chart.id} ${key}`, key, title };
-    });
-  const chosen = chosenCharts(pages).map((chart) => ({ ...chart, key: chart.lines[0].key }));
-  const charts = [...chosen, ...chartsFor(signals).flatMap(single)].map((chart) => {
+    chart.lines.map(({ key, label }) => ({ ...chart, id: key, key, title: titleOf(chart, label) }));
+  const filled = ({ key, asLogged, ...chart }) => {
     const lines = pages.flatMap((page, place) => {
-      if (!page.signals.includes(chart.key) && !page.keys.includes(chart.key)) return [];
-      const line = lineOf(page, chart.key, { label: page.run.name, colour: colourOf(place) });
+      if (!page.signals.includes(key) && !(asLogged && page.keys.includes(key))) return [];
+      const line = lineOf(page, key, { label: page.run.name, colour: colourOfPlace(place), asLogged });
       return { ...line, pieces: line.pieces.filter((piece) => !piece.isDiscarded) };
     });
-    return { ...chart, lines };
-  });
+    return { ...chart, key, lines };
+  };
+  const chosen = chosenCharts(pages).map((chart) => filled({ ...chart, key: chart.lines[0].key }));
+  const usual = chartsFor(signals).flatMap(single).map(filled);
+  const charts = [...chosen, ...usual.filter((chart) => !chart.lines.every(isAlwaysZero))];
   const attempts = pages.flatMap((page) => page.attempts);
   const view = (chart) => chartView(chart, frameOf(attempts, partingMarks(differences, chart.key)));
   return section(
@@ -127,6 +131,8 @@ function partingMarks(differences, key) {
   return differences.flatMap(({ name, partings }, place) => {
     const step = partings.find((parting) => parting.signal === key)?.step;
     const title = `${name} parts at step ${step}`;
-    return step == null ? [] : { kind: `parting ${colourOf(place)}`, label: String(step), title, from: step, to: step };
+    return step == null
+      ? []
+      : { kind: `parting ${colourOfPlace(place)}`, label: String(step), title, from: step, to: step };
   });
 }

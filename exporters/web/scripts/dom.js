@@ -2,19 +2,21 @@
 // an update. A string only ever becomes a text node or an attribute's value: nothing here parses markup.
 
 export const SVG_NAMESPACE = "http://www.w3.org/2000/svg";
-const LIVE_PROPERTIES = ["value", "checked", "selected"]; // once the reader changes these, their attributes do nothing
+// Once the reader changes the first three, their attributes do nothing. A picture is no text.
+const PROPERTIES = ["value", "checked", "selected", "picture"];
 const descriptions = new WeakMap();
 
 /**
  * `h("a.row.open", {href}, ...children)`. Children that are null, undefined, booleans or "" are left out.
  * Besides attributes and `on…` handlers, props take `class`, a `key` that identifies a node among its siblings,
- * and `holdsSelection`, which freezes the node's content while some of it is selected.
+ * `holdsSelection`, which freezes the node's content while some of it is selected, and `onshow`, which is called
+ * with the node when it first appears.
  */
 export function h(selector, props, ...children) {
   const [tag, ...classes] = selector.split(".");
-  const { key, holdsSelection, ...attributes } = props ?? {};
+  const { key, holdsSelection, onshow, ...attributes } = props ?? {};
   attributes.class = [...classes, attributes.class].filter(Boolean).join(" ") || null;
-  return { tag, id: `${selector} ${key ?? ""}`, holdsSelection, attributes, children: described(children) };
+  return { tag, id: `${selector} ${key ?? ""}`, holdsSelection, onshow, attributes, children: described(children) };
 }
 
 function described(children) {
@@ -58,7 +60,7 @@ function createNode({ tag }, parent) {
 function patchNode(node, wanted, inUse) {
   if (descriptions.get(node) === wanted) return; // a view that was remembered has not changed
   if (wanted.holdsSelection && node.contains(inUse.selected)) return;
-  const before = descriptions.get(node)?.attributes ?? {};
+  const [isNew, before] = [!descriptions.has(node), descriptions.get(node)?.attributes ?? {}];
   descriptions.set(node, wanted);
   if (!wanted.tag) return patchText(node, wanted.text);
   // Compared with the last description and not with the DOM, so what the reader opened or typed is left alone.
@@ -66,11 +68,12 @@ function patchNode(node, wanted, inUse) {
     const value = wanted.attributes[name];
     if (value === before[name]) continue;
     if (name.startsWith("on")) node[name] = value;
-    else if (LIVE_PROPERTIES.includes(name)) node[name] = value;
+    else if (PROPERTIES.includes(name)) node[name] = value;
     else if (value == null || value === false) node.removeAttribute(name);
     else node.setAttribute(name, value === true ? "" : value);
   }
-  patchChildren(node, wanted.children, inUse);
+  if (!wanted.tag.includes("-")) patchChildren(node, wanted.children, inUse); // a custom element fills itself
+  if (isNew) wanted.onshow?.(node);
 }
 
 /** Replaces only the part that differs, so a selection outlives a count that ticks inside it. */

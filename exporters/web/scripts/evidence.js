@@ -7,7 +7,10 @@ import { counted, figure, NO_VALUE, spaced } from "./wording.js";
 export function comparisonsView(rows) {
   if (!rows.length) return null;
   const keys = [...new Set(["role", "label", ...rows.flatMap(Object.keys)])];
-  const columns = keys.filter((key) => key !== "message" && rows.some((row) => row[key] != null));
+  const zeros = keys.filter((key) => rows.length > 1 && rows.every((row) => row[key] === 0));
+  const columns = keys.filter(
+    (key) => key !== "message" && !zeros.includes(key) && rows.some((row) => row[key] != null),
+  );
   const alignment = (key) => (rows.some((row) => typeof row[key] === "number") ? "number" : null);
   const cell = (row, key) => {
     const [value, baseline] = [row[key], rows.find((first) => first.role === row.role)[key]];
@@ -27,6 +30,7 @@ export function comparisonsView(rows) {
     "Evaluations",
     h("span.soft", null, "changes are from each role's first row"),
     tableView(columns.map(heading), rows.map(rowView)),
+    h("p.footnote", null, zeros.length > 0 && `Zero in every row: ${zeros.map(spaced).join(", ")}.`),
   );
 }
 

@@ -13,16 +13,24 @@ const KEYS_OFFERED = 60;
 export function chosenCharts(pages) {
   const keys = keysOf(pages);
   const chosen = address.chart.filter((key) => keys.includes(key));
-  return chosen.map((key) => ({ ...chartOfKey(key), id: `chosen ${key}`, onremove: () => toggleIn("chart", key) }));
+  return chosen.map((key) => ({
+    ...chartOfKey(key),
+    id: `chosen ${key}`,
+    asLogged: true, // a signal of the same name has its chart already
+    onremove: () => toggleIn("chart", key),
+  }));
 }
 
 function keysOf(pages) {
   return [...new Set(pages.flatMap((page) => [...page.keys, ...page.signals]))];
 }
 
+/** The closer to what was typed, the earlier. */
 function matching(keys, search) {
-  const words = search.toLowerCase().split(/\s+/);
-  return keys.filter((key) => words.every((word) => key.toLowerCase().includes(word)));
+  const typed = search.trim();
+  const words = typed.toLowerCase().split(/\s+/);
+  const found = keys.filter((key) => words.every((word) => key.toLowerCase().includes(word)));
+  return typed ? found.sort((a, b) => (b === typed) - (a === typed) || a.length - b.length) : found;
 }
 
 export function finderView(pages) {

@@ -26,10 +26,10 @@ export const liveSource = {
   },
 
   /** `range` has the `from`, `to` and `points` of /api/series, and `size` is about how many values it holds. */
-  series(name, key, range, size) {
+  series(name, key, asLogged, range, size) {
     return new Promise((resolve, reject) => {
       queue.push({
-        query: Object.entries({ name, ...range }),
+        query: Object.entries({ name, ...range, ...(asLogged && { logged: 1 }) }),
         key,
         size,
         resolve,

@@ -56,6 +56,12 @@ export function waitingView({ error }) {
   return h("p.absent", null, error ? faultText(error) : "Loading…");
 }
 
+/** Says that what is shown of these resources is old, if the latest request for one has failed. */
+export function staleView(...resources) {
+  const error = resources.find((one) => one.value && one.error)?.error;
+  return error && h("p.outdated", { role: "status" }, badge("warning", "Out of date"), " ", faultText(error));
+}
+
 /** Text from a log or a job. It opens at its end, where the news is. */
 export function logText(text) {
   return h("div.log-text", { tabindex: 0 }, h("pre", null, visible(text)));

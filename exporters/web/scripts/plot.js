@@ -1,116 +1,126 @@
-// The picture of one chart. Everything is placed in percent, so it fits any width without being measured.
+// `<step-plot>` has uPlot draw a picture: its axes, lines and bands. Marks and the cursor lie over it, as SVG.
 
-import { h } from "./dom.js";
-import { allowsLog, isSpiky, linearScale, logScale, shareScale } from "./scales.js";
-import { extent, outline, smoothed, smoothingReach } from "./traces.js";
+const FONT = '11px Inter, system-ui, -apple-system, "Segoe UI", sans-serif';
+const CHAR_PIXELS = 6.6;
+const MARGINS = { top: 18, right: 16, bottom: 23 }; // as in charts.css
+const FAINT = 0.3;
+const WHOLE_INTERVALS = Array.from({ length: 13 }, (_, power) => [1, 2, 5].map((size) => size * 10 ** power)).flat();
 
-const DOTTED_UP_TO = 30; // with so few points, a bare line would suggest more data than there is
-const LABEL_PERCENT_PER_CHAR = 3; // on the narrowest chart
+const theme = getComputedStyle(document.documentElement);
+const paints = new Map();
 
-export const offset = (place) => `${place.toFixed(2)}%`;
-
-/** The value scale `y`, and the `curves` and `gaps` as drawn. This walks every value in view. */
-export function drawLines(lines, x, { shares, spikes, wantsLog, isSmooth }) {
-  const outlined = lines.map((line) => line.pieces.map((piece) => ({ ...piece, ...outline(piece, x.low, x.high) })));
-  const columns = outlined.flat().flatMap((piece) => piece.stretches.flat());
-  const inView = columns.filter((column) => column.isInView);
-  const values = (inView.length ? inView : columns).flatMap((column) => [column.low, column.high]);
-  const [least, most] = extent(values);
-  const isShare = Boolean(shares) && least >= 0 && most <= 1;
-  const canLog = !isShare && allowsLog(values);
-  const isLog = canLog && (wantsLog ?? Boolean(spikes && isSpiky(values)));
-  const y = (isShare ? shareScale : isLog ? logScale : linearScale)(values);
-  const lineView = (line, place) =>
-    h("g", { key: line.id, class: line.colour }, piecesView(outlined[place], x, y, isSmooth));
-  const gaps = outlined.flat().flatMap((piece) => piece.gaps);
-  // The first line matters most, so it is drawn last.
-  const curves = h(
-    "svg.curves",
-    { viewBox: "0 0 100 100", preserveAspectRatio: "none" },
-    lines.map(lineView).reverse(),
-  );
-  return { y, canLog, isLog, isShare, curves, gaps: gapsView(gaps, x), gapKinds: new Set(gaps.map((gap) => gap.kind)) };
+/** A canvas knows no CSS, and to ask for a style while the page is changing would be slow. */
+function paint(name) {
+  return () => paints.get(name) ?? paints.set(name, theme.getPropertyValue(`--${name}`)).get(name);
 }
 
-function piecesView(pieces, x, y, isSmooth) {
-  const count = pieces.reduce((sum, piece) => sum + (piece.isDiscarded ? 0 : piece.stretches.flat().length), 0);
-  // A neighbour outside the view may lie far off the scale.
-  const level = (value) => 100 - Math.min(Math.max(y.at(value), -1e4), 1e4);
-  const spot = (column, height) => `${x.at(column.step).toFixed(2)} ${height.toFixed(2)}`;
-  const edge = (columns, side) => columns.map((column) => spot(column, level(column[side])));
-  const band = (columns) => `M${[...edge(columns, "high"), ...edge(columns, "low").reverse()].join("L")}z`;
-  const line = (columns, reach) => {
-    const levels = smoothed(
-      columns.map((column) => level(column.mean)),
-      reach,
-    );
-    // The closing h0 gives a lone point a round cap to be seen by.
-    return `M${columns.map((column, place) => spot(column, levels[place])).join("L")}h0`;
-  };
-  return pieces.map(({ stretches, isDiscarded, attempt }) => {
-    const columns = stretches.flat();
-    const reach = isSmooth ? smoothingReach(columns, x.high - x.low) : 0;
-    const hasBand = reach > 0 || columns.some((column) => column.high > column.low);
-    const dotted = count <= DOTTED_UP_TO ? columns : stretches.filter((one) => one.length === 1).flat();
-    return h(
-      isDiscarded ? "g.discarded" : "g.kept",
-      { key: attempt },
-      hasBand && h("path.band", { d: stretches.map(band).join("") }),
-      h("path.line", { d: stretches.map((stretch) => line(stretch, reach)).join("") }),
-      dotted.length > 0 && h("path.dots", { d: dotted.map((column) => line([column], 0)).join("") }),
-    );
-  });
+// Printing changes the colours too.
+matchMedia("screen and (prefers-color-scheme: dark)").addEventListener("change", () => {
+  paints.clear();
+  for (const element of document.querySelectorAll("step-plot")) element.plot?.redraw(false);
+});
+
+const sizes = new ResizeObserver((entries) => {
+  for (const { target, contentRect } of entries) target.resize(contentRect);
+});
+
+class StepPlot extends HTMLElement {
+  plot = null;
+  #picture = null;
+  #size = null;
+  #layout = null;
+
+  connectedCallback() {
+    sizes.observe(this);
+  }
+
+  disconnectedCallback() {
+    sizes.unobserve(this);
+    this.plot?.destroy();
+    this.plot = this.#size = null;
+  }
+
+  set picture(picture) {
+    this.#picture = picture;
+    this.#draw();
+  }
+
+  resize({ width, height }) {
+    this.#size = { width, height };
+    if (this.plot) this.plot.setSize(this.#size);
+    else this.#draw();
+  }
+
+  #draw() {
+    if (!this.#size) return;
+    const layers = layersOf(this.#picture);
+    const data = [null, ...layers.map(({ steps, heights }) => [steps, heights])];
+    const layout = String(layers.map(({ role, colour }) => [role, colour]));
+    if (this.plot && layout === this.#layout) {
+      this.plot.setData(data);
+      this.plot.redraw(false, true);
+      return;
+    }
+    this.plot?.destroy();
+    this.plot = layers.length ? new uPlot(this.#options(layers), data, this) : null;
+    this.#layout = layout;
+  }
+
+  #options(layers) {
+    const axis = { font: FONT, stroke: paint("soft"), ticks: { show: false }, gap: 6 };
+    const labels = (scale) => (_, ticks) => ticks.map(this.#picture[scale].label);
+    const stepAxis = {
+      ...axis,
+      size: MARGINS.bottom,
+      grid: { show: false },
+      incrs: WHOLE_INTERVALS,
+      space: () => 26 + CHAR_PIXELS * String(this.#picture.x.high).length,
+      values: labels("x"),
+    };
+    const valueAxis = {
+      ...axis,
+      size: (_, texts) => 14 + CHAR_PIXELS * Math.max(4, ...(texts ?? []).map((text) => text.length)),
+      grid: { stroke: paint("grid"), width: 1 },
+      incrs: () => this.#picture.y.intervals,
+      space: 22,
+      values: labels("y"),
+    };
+    const range = (scale) => () => [this.#picture[scale].low, this.#picture[scale].high];
+    const seriesOf = ({ role, colour }, place) => ({
+      facets: [{ scale: "x" }, { scale: "y" }],
+      stroke: paint(colour),
+      width: role === "line" ? 1.5 : 1,
+      alpha: role === "line" ? 1 : FAINT,
+      pxAlign: false,
+      points: { show: false, size: 4.5, fill: paint(colour), filter: () => layersOf(this.#picture)[place].dots },
+    });
+    const bandOf = ({ role, colour }, place) =>
+      role === "low" ? { series: [place, place + 1], fill: paint(colour) } : [];
+    const alignOverlay = ({ over }) => this.parentNode?.style.setProperty("--axis-width", over.style.left);
+    return {
+      ...this.#size,
+      mode: 2, // each series has steps of its own
+      padding: [MARGINS.top, MARGINS.right, 0, 0],
+      legend: { show: false },
+      cursor: { show: false }, // it follows neither a finger nor the keyboard
+      select: { show: false },
+      scales: { x: { time: false, range: range("x") }, y: { range: range("y") } },
+      axes: [stepAxis, valueAxis],
+      series: [{}, ...layers.map(seriesOf)],
+      bands: layers.flatMap(bandOf),
+      hooks: { setSize: [alignOverlay] },
+    };
+  }
 }
 
-/** Ticks along the top for NaN and infinity, and along the bottom for what was logged as missing. */
-function gapsView(gaps, x) {
-  const ticks = (kind, stroke) => {
-    const d = gaps.flatMap((gap) => (gap.kind === kind ? `M${x.at(gap.step).toFixed(2)} ${stroke}` : [])).join("");
-    return d && h(`path.${kind}`, { d });
-  };
-  const box = { viewBox: "0 0 100 100", preserveAspectRatio: "none" };
-  return h("svg.gaps", box, ticks("not-finite", "0v9"), ticks("missing", "100v-9"));
+/** uPlot's series. Bands lie behind all lines, and the first line matters most, so it is drawn last. */
+function layersOf({ strokes }) {
+  const layer = ({ colour, steps }, role, heights, dots) => (heights ? { role, colour, steps, heights, dots } : []);
+  const inOrder = strokes.toReversed();
+  return [
+    ...inOrder.flatMap((one) => [layer(one, "high", one.highs), layer(one, "low", one.lows)].flat()),
+    ...inOrder.map((one) => layer(one, "line", one.means, one.dots)),
+  ];
 }
 
-export function axesView(x, y) {
-  const level = (tick) => offset(100 - y.at(tick));
-  return h(
-    "g.axes",
-    null,
-    y.ticks.map((tick) => [
-      h("line", { x2: "100%", y1: level(tick), y2: level(tick) }),
-      h("text.value", { x: -7, y: level(tick), dy: "0.33em" }, y.label(tick)),
-    ]),
-    x.ticks.map((tick) => h("text.step", { x: offset(x.at(tick)), y: "100%", dy: 16 }, x.label(tick))),
-  );
-}
-
-export function rule(kind, step, x) {
-  const at = offset(x.at(step));
-  return step >= x.low && step <= x.high && h(`line.${kind}`, { x1: at, x2: at, y2: "100%" });
-}
-
-export function span(kind, from, to, x) {
-  const [left, right] = [Math.max(x.at(from), 0), Math.min(x.at(to), 100)];
-  return right > left && h(`rect.${kind}`, { x: offset(left), width: offset(right - left), height: "100%" });
-}
-
-/** A mark is `{kind, label, title, from, to}`. Where labels would overlap, the one listed first is shown. */
-export function marksView(marks, x) {
-  const taken = [];
-  const markView = ({ kind, label, title, from, to }) => {
-    const half = (label.length * LABEL_PERCENT_PER_CHAR) / 2;
-    const centre = Math.min(Math.max(x.at(from), half - 3), 102 - half);
-    const hasRoom = taken.every((other) => Math.abs(other.centre - centre) > other.half + half + 1);
-    if (hasRoom) taken.push({ centre, half });
-    return h(
-      "g.mark",
-      { key: title, class: kind },
-      h("title", null, title),
-      span("span", from, to, x),
-      rule("onset", from, x),
-      hasRoom && h("text", { x: offset(centre), y: -5 }, label),
-    );
-  };
-  return h("g", null, marks.filter((mark) => mark.to >= x.low && mark.from <= x.high).map(markView));
-}
+customElements.define("step-plot", StepPlot);

@@ -44,12 +44,13 @@ export const savedSource = {
     return all && names.map((name) => all.find((difference) => difference.name === name));
   },
 
-  async series(name, key) {
-    const { lists, series, thinned } = read(`series/${name}`);
-    const curves = Object.hasOwn(series, key) ? series[key] : [];
+  async series(name, key, asLogged) {
+    const { lists, series } = read(`series/${name}`);
+    const named = series.filter((one) => one.name === key);
+    const found = named.find((one) => one.is_signal !== asLogged) ?? named[0];
     return {
-      curves: curves.map(([attempt, steps, values]) => ({ attempt, steps: lists[steps], values: lists[values] })),
-      isThinned: thinned.includes(key),
+      curves: found.curves.map(([attempt, steps, values]) => ({ attempt, steps: lists[steps], values: lists[values] })),
+      isThinned: found.is_thinned,
     };
   },
 };

@@ -1,6 +1,6 @@
 // One key of one run, kept whole and exact in the page, and brought up to date by its tail alone.
 
-import { zoomed } from "./address.js";
+import { address, zoomed } from "./address.js";
 import { isLive, source } from "./feed.js";
 import { resource } from "./resources.js";
 
@@ -11,21 +11,21 @@ const PAUSE_MS = 1000;
 const THINNED_PAUSE_MS = 30000;
 
 /** A resource of `{curves, isThinned}`. `page` is a run's document. */
-export function useSeries(page, key) {
+export function useSeries(page, key, asLogged) {
   const { run } = page;
-  if (!isLive) return resource(JSON.stringify([run.name, key]), () => source.series(run.name, key));
+  if (!isLive) return resource(JSON.stringify([run.name, key, asLogged]), () => source.series(run.name, key, asLogged));
   const range = rangeOf(page);
   const lineage = JSON.stringify([run.attempts, run.sources]);
   const load = async (last) => {
     const canExtend = last?.lineage === lineage && last.step <= run.step && !Object.keys(range).length;
     const from = canExtend ? last.step - TAIL_STEPS : 0;
     const fresh = await (from > 0
-      ? source.series(run.name, key, { from }, TAIL_STEPS)
-      : source.series(run.name, key, range, run.train_records));
+      ? source.series(run.name, key, asLogged, { from }, TAIL_STEPS)
+      : source.series(run.name, key, asLogged, range, run.train_records));
     const curves = from > 0 ? extended(last.curves, fresh.curves, run.attempts, from) : fresh.curves;
     return { ...fresh, curves, lineage, step: run.step };
   };
-  return resource(JSON.stringify([run.name, key, range]), load, {
+  return resource(JSON.stringify([run.name, key, asLogged, range]), load, {
     version: JSON.stringify([lineage, run.train_records, run.validation_records, run.last_event_at]),
     pause: () => (run.train_records > EXACT_RECORDS ? THINNED_PAUSE_MS : PAUSE_MS),
   });
@@ -34,7 +34,9 @@ export function useSeries(page, key) {
 function rangeOf({ run, attempts }) {
   const zoom = zoomed();
   if (run.train_records <= EXACT_RECORDS) return {};
-  if (!zoom) return { points: THINNED_POINTS };
+  const shown = attempts.filter(({ number }) => String(number) === address.attempt);
+  const isInZoom = (attempt) => zoom[0] < attempt.last_step && zoom[1] > attempt.first_step;
+  if (!zoom || !(shown.length ? shown : attempts).some(isInZoom)) return { points: THINNED_POINTS };
   const [from, to] = zoom;
   const steps = attempts.reduce((sum, attempt) => sum + attempt.last_step - attempt.first_step + 1, 0);
   return (run.train_records * (to - from)) / steps <= EXACT_RECORDS

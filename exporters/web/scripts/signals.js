@@ -1,11 +1,12 @@
 // One run's charts, with its incidents and restarts marked on each.
 
 import { address, amend } from "./address.js";
-import { chartsFor, SIGNAL_WORDS } from "./catalogue.js";
+import { chartsFor, SIGNAL_WORDS, titleOf } from "./catalogue.js";
 import { chartView, colourOf, frameOf, lineOf, thinningNote } from "./chart.js";
 import { h } from "./dom.js";
 import { chosenCharts, finderView } from "./finder.js";
 import { section } from "./parts.js";
+import { isAlwaysZero, repeatsTheTotal } from "./silence.js";
 import { whole } from "./wording.js";
 import { zoomControls } from "./zoom.js";
 
@@ -24,16 +25,25 @@ export function signalsView(page) {
   const filled = (chart) => {
     const alerts = standing.filter((alert) => chart.rules?.includes(alert.rule));
     const line = ({ key, label }, place) =>
-      lineOf(page, key, { label, colour: colourOf(place), attempt: attempt?.number });
+      lineOf(page, key, { label, colour: colourOf(place), attempt: attempt?.number, asLogged: chart.asLogged });
     return {
       ...chart,
       lines: chart.lines.map(line),
       alert: alerts.find((one) => one.severity === "critical") ?? alerts[0],
     };
   };
-  const charts = [...chosenCharts([page]), ...chartsFor(page.signals)].map(filled);
+  const usual = chartsFor(page.signals.filter((key) => !repeatsTheTotal(page, key))).map(filled);
+  const isSilent = (chart, line) => isAlwaysZero(line) && !(chart.alert && chart.lines.every(isAlwaysZero));
+  const zeros = usual.flatMap((chart) =>
+    chart.lines.filter((line) => isSilent(chart, line)).map((line) => titleOf(chart, line.label)),
+  );
+  const telling = usual
+    .map((chart) => ({ ...chart, lines: chart.lines.filter((line) => !isSilent(chart, line)) }))
+    .filter((chart) => chart.lines.length)
+    .sort((a, b) => Boolean(b.alert) - Boolean(a.alert));
+  const charts = [...chosenCharts([page]).map(filled), ...telling];
   const notes = [
-    !address.raw && "A line is a running mean that follows the zoom. The faint band behind it holds every value.",
+    !address.raw && "A line is smoothed to suit the zoom. The faint band behind it holds every value.",
     !attempt &&
       page.attempts.some((one) => one.discarded_from != null) &&
       "Grey curves are steps that a restart discarded.",
@@ -51,6 +61,7 @@ export function signalsView(page) {
       null,
       charts.map((chart) => chartView(chart, frame)),
     ),
+    h("p.footnote.zeros", null, zeros.length > 0 && `Zero throughout: ${[...new Set(zeros)].join("; ")}.`),
     h("p.footnote.not-logged", null, notLogged(page)),
     h("p.footnote", null, notes.filter(Boolean).join(" ")),
   );
@@ -78,7 +89,7 @@ function attemptChooser({ attempts }) {
     attempts.length > 1 &&
     h(
       "select",
-      { "aria-label": "Attempt", onchange: (event) => amend({ attempt: event.target.value }) },
+      { "aria-label": "Attempt", onchange: (event) => amend({ attempt: event.target.value, zoom: null }) },
       option("", "All attempts"),
       attempts.map(optionOf),
     )

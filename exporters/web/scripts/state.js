@@ -12,7 +12,6 @@ export function freshChartState() {
     dragFrom: null,
     dragTo: null,
     isolated: {},
-    logScale: {},
     keySearch: "",
     form: null,
     notice: null,

@@ -4,11 +4,12 @@ import { address, amend, linkTo } from "./address.js";
 import { h } from "./dom.js";
 import { useSweep } from "./feed.js";
 import { filtered, filtersView, pickBox, selectionBar, showAllButton } from "./filter.js";
-import { badge, LEVEL_WORDS, tableView, toggle, waitingView } from "./parts.js";
+import { badge, HEALTH_ORDER, LEVEL_WORDS, staleView, tableView, toggle, waitingView } from "./parts.js";
 import { state, update } from "./state.js";
 import { counted, whole } from "./wording.js";
 
 const ROWS_LISTED = 200;
+const WITH_A_PATH = ["best_validation", "resume_step"];
 const byName = new Intl.Collator(undefined, { numeric: true }).compare;
 
 export function summaryView({ cards }) {
@@ -18,16 +19,20 @@ export function summaryView({ cards }) {
     "main.summary",
     null,
     h("div.lead", null, title, filtersView(cards)),
-    sweep.value ? sweepView(sweep.value, new Set(filtered(cards).map((card) => card.name))) : waitingView(sweep),
+    staleView(sweep),
+    sweep.value ? sweepView(sweep.value, filtered(cards)) : waitingView(sweep),
     selectionBar(),
   );
 }
 
-function sweepView({ headings, rows, note }, names) {
+function sweepView({ headings, rows, note }, cards) {
   const nameOf = (row) => row[headings.findIndex((heading) => heading.name === "name")].text;
   const isDescending = Boolean(address.sort?.startsWith("-"));
   const column = headings.findIndex((heading) => heading.name === address.sort?.replace("-", ""));
-  const shown = rows.filter((row) => names.has(nameOf(row)));
+  const byRun = new Map(cards.map((card) => [card.name, card]));
+  const shown = rows
+    .filter((row) => byRun.has(nameOf(row)))
+    .map((row) => withVerdictOf(byRun.get(nameOf(row)), row, headings));
   if (column >= 0) shown.sort((a, b) => inOrder(a[column].order, b[column].order, isDescending ? -1 : 1));
   if (!shown.length) return h("p.nothing.panel", null, "No run matches. ", showAllButton("Show all runs"));
 
@@ -42,7 +47,14 @@ function sweepView({ headings, rows, note }, names) {
     if (name === "health") return h("td.health", null, badge(text, h("span.word", null, LEVEL_WORDS[text])));
     if (name === "name") return h("td.name", null, h("a", { href: linkTo({ run: text }), "data-run": text }, text));
     if (name === "verdict") return h("td.verdict", { title: text }, h("span", null, text));
-    return h("td", { class: `${isNumber ? "number" : ""} ${order == null ? "absent" : ""}`, title: more }, text);
+    const detail =
+      more && (WITH_A_PATH.includes(name) ? h("code.path.detail", null, more) : h("span.detail", null, more));
+    return h(
+      "td",
+      { class: `${isNumber ? "number" : ""} ${order == null ? "absent" : ""}` },
+      h("span", null, text),
+      detail,
+    );
   };
   const rowView = (row) => h("tr", { key: nameOf(row) }, h("td.picks", null, pickBox(nameOf(row))), row.map(cellView));
   const listed = state.wholeGroups.includes("summary") ? shown : shown.slice(0, ROWS_LISTED);
@@ -52,6 +64,15 @@ function sweepView({ headings, rows, note }, names) {
     listed.length < shown.length && h("p.more", null, toggle(false, listAll, `Show all ${whole(shown.length)}`)),
     h("p.footnote", null, note),
   ];
+}
+
+/** The table is asked for less often than the cards, and must not go on calling a run well. */
+function withVerdictOf({ health, verdict }, row, headings) {
+  const fresh = {
+    health: { text: health, order: HEALTH_ORDER.indexOf(health) },
+    verdict: { text: verdict, order: verdict },
+  };
+  return row.map((cell, place) => fresh[headings[place].name] ?? cell);
 }
 
 /** A run that lacks the figure comes last either way. */

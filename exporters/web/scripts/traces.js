@@ -45,7 +45,7 @@ export function outline({ steps, values, start, end }, low, high) {
   let [column, isBroken] = [null, true];
   for (let place = first; place < stop; place++) {
     const [step, value] = [steps[place], values[place]];
-    const index = Math.floor((step - low) / width);
+    const index = step === high ? COLUMNS - 1 : Math.floor((step - low) / width); // a lone last value would be a hook
     const isInView = step >= low && step <= high;
     if (typeof value !== "number") {
       const kind = value === null ? "missing" : "not-finite";
@@ -81,11 +81,26 @@ export function smoothingReach(columns, stepsInView) {
   return spacing > 0 ? Math.floor((stepsInView * SMOOTHING_SHARE) / spacing) : 0;
 }
 
-/** A centred mean: a trailing one would show every change later than it happened. */
-export function smoothed(levels, reach) {
-  return levels.map((_, place) => {
-    const around = levels.slice(Math.max(place - reach, 0), place + reach + 1);
-    return around.reduce((sum, level) => sum + level, 0) / around.length;
+/**
+ * Fits a straight line to the heights around each column. A trailing mean would show every change late, and a centred
+ * one bends a trend at its ends. A column counts for as many values as it holds, since the last may hold only one.
+ */
+export function smoothed(columns, heights, reach) {
+  if (!reach) return heights;
+  return columns.map(({ step }, place) => {
+    let [count, sumX, sumY, sumXX, sumXY, lowest, highest] = [0, 0, 0, 0, 0, Infinity, -Infinity];
+    for (let other = Math.max(place - reach, 0); other <= Math.min(place + reach, columns.length - 1); other++) {
+      const [weight, x, y] = [columns[other].count, columns[other].step - step, heights[other]];
+      count += weight;
+      sumX += weight * x;
+      sumY += weight * y;
+      sumXX += weight * x * x;
+      sumXY += weight * x * y;
+      lowest = Math.min(lowest, y);
+      highest = Math.max(highest, y);
+    }
+    const slope = (count * sumXY - sumX * sumY) / (count * sumXX - sumX * sumX) || 0;
+    return Math.min(Math.max((sumY - slope * sumX) / count, lowest), highest);
   });
 }
 

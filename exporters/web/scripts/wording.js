@@ -14,6 +14,13 @@ export function figure(value, digits = READ_OUT_DIGITS) {
   return size >= 1e9 || size < 1e-4 ? rounded.toExponential().replace("+", "") : String(rounded);
 }
 
+export function tickLabel(value) {
+  const size = Math.abs(value);
+  if (size >= 1e9 || (size > 0 && size < 1e-3)) return Number(value.toPrecision(12)).toExponential().replace("+", "");
+  const [unit, suffix] = size >= 1e6 ? [1e6, "M"] : size >= 1e4 ? [1e3, "k"] : [1, ""];
+  return `${Number((value / unit).toPrecision(12))}${suffix}`;
+}
+
 export function percent(share) {
   return `${figure(100 * share, READ_OUT_DIGITS - 1)}%`;
 }

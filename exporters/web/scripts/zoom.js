@@ -1,6 +1,6 @@
 // Zooming and reading by mouse, finger and keyboard. All the charts of a view share one zoom and one cursor.
 
-import { address, amend, zoomed } from "./address.js";
+import { address, amend } from "./address.js";
 import { h } from "./dom.js";
 import { toggle } from "./parts.js";
 import { state, update } from "./state.js";
@@ -33,7 +33,7 @@ function pan(direction, frame) {
 const showAll = () => amend({ zoom: null });
 
 export function zoomControls(frame) {
-  const zoom = zoomed();
+  const { zoom } = frame;
   // Not `disabled`, which would drop the focus of whoever has just zoomed out.
   const button = (sign, label, onclick, isUseful = true) =>
     h(
@@ -62,7 +62,7 @@ export function plotHandlers(frame, pieces) {
   const { x } = frame;
   const positionOf = (event) => {
     const box = event.currentTarget.querySelector("svg").getBoundingClientRect();
-    return x.stepAt((event.clientX - box.left) / box.width);
+    return x.low + Math.min(Math.max((event.clientX - box.left) / box.width, 0), 1) * (x.high - x.low);
   };
   const nearest = (position) =>
     stepsAround(pieces, position).find((step) => step >= x.low && step <= x.high) ?? Math.round(position);

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from rollwatch.daemon.cli.demo import toy_steps
+from tests.support.processes import eventually
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -44,6 +45,38 @@ def read_out(page, title):
 
 def drawn_points(path):
     return [(float(x), float(y)) for x, y in re.findall(r"[ML](-?[\d.]+) (-?[\d.]+)", path.get_attribute("d"))]
+
+
+def ticks(figure, axis):
+    """The labels that uPlot has drawn on the axis of steps (0) or of values (1)."""
+    return _of_plot(figure, f"plot.axes[{axis}]._values")
+
+
+def expect_ticks(figure, axis, labels):
+    eventually(lambda: ticks(figure, axis) == labels, explain=lambda: ticks(figure, axis))
+
+
+def strokes(figure, *, faint=False):
+    """The lines that uPlot has drawn, or the edges of their bands. Each has `steps`, `heights` and `colour`."""
+    found = _of_plot(
+        figure,
+        "plot.series.slice(1).map((one, place) => ({ steps: plot.data[place + 1][0], heights: plot.data[place + 1][1],"
+        " colour: one._stroke, faint: one.alpha < 1, dots: one.points.filter() ?? [] }))",
+    )
+    return [one for one in found if one["faint"] == faint][::-1]
+
+
+def is_painted(figure, step, height, colour):
+    """Whether the canvas has this colour, given as `#rrggbb`, within a pixel of this point."""
+    corner = f"plot.valToPos({step}, 'x', true) - 1, plot.valToPos({height}, 'y', true) - 1"
+    data = _of_plot(figure, f"[...plot.ctx.getImageData({corner}, 3, 3).data]")
+    wanted = pytest.approx(list(bytes.fromhex(colour[1:])), abs=12)
+    return any(data[start : start + 3] == wanted for start in range(0, len(data), 4))
+
+
+def _of_plot(figure, expression):
+    figure.locator("canvas").wait_for()
+    return figure.locator("step-plot").evaluate(f"({{ plot }}) => {expression}")
 
 
 def select(locator):

@@ -27,3 +27,7 @@ def test_a_name_can_neither_end_its_element_nor_know_the_nonce():
     assert name not in hostile
     assert hostile.count("<script") == plain.count("<script")
     assert policy(hostile)["script-src"] != policy(plain)["script-src"]
+
+
+def test_a_saved_report_carries_the_licence_of_its_copy_of_uplot():
+    assert re.search(r"Copyright \(c\) \d+ Leon Sorokin.*var uPlot=", saved_report([named("run", trl(1, 5))], 0), re.S)

@@ -2,10 +2,10 @@
 
 import json
 
-from tests.exporters.web.reading import chart, expect, point_at, read_out
+from tests.exporters.web.reading import chart, expect, point_at, read_out, strokes
 from tests.support.histories import named, verl_settings, verl_steps
 from tests.support.logs import trl
-from tests.support.processes import rollwatch
+from tests.support.processes import eventually, rollwatch
 
 
 def test_the_summary_sorts_by_any_column_and_its_rows_can_be_compared(show):
@@ -38,3 +38,38 @@ def test_compare_writes_a_page_with_shared_axes_its_findings_and_the_settings(vi
     for share, values in (0.4, ["0.5", "0.125"]), (0.8, ["0.5", "\N{EN DASH}"]):
         point_at(chart(page, "Reward"), share)
         expect(read_out(page, "Reward")).to_have_text(values)
+
+
+def test_each_line_has_the_colour_of_its_run_and_says_at_which_step_it_rests(show):
+    runs = named("long", trl(1, 60, reward=2.0)), named("short", trl(1, 30, reward=4.0))
+    page = show(*runs, at="#view=compare&pick=long&pick=short")
+    reward = chart(page, "Reward")
+    expect(reward.locator(".entry")).to_have_text(["long2at step 60", "short4at step 30"])
+
+    def colours():
+        return {line["heights"][0]: line["colour"] for line in strokes(reward)}
+
+    first, second = colours()[2], colours()[4]
+    page.get_by_role("button", name="Compare with this").click()
+    expect(reward.locator(".name")).to_have_text(["short", "long"])
+    eventually(lambda: colours() == {4: first, 2: second})
+
+
+def test_the_summary_spells_out_steps_and_paths_and_marks_its_order(show):
+    saved = (
+        trl(1, 25, reward=lambda step: step / 25)
+        + "Saving model checkpoint to out/checkpoint-25\n"
+        + trl(26, 30, reward=0.9)
+    )
+    page = show(named("a", saved), named("b", trl(1, 9)), at="#view=summary&sort=-final_reward")
+    row = page.locator("tr", has=page.get_by_role("link", name="a", exact=True))
+    expect(row.locator(".detail")).to_have_text(["step 27", "out/checkpoint-25"], use_inner_text=True)
+    arrow = page.locator("[aria-sort] button").evaluate("(node) => getComputedStyle(node, '::after').content")
+    assert arrow == '"\N{DOWNWARDS ARROW}"'
+
+
+def test_the_lowest_validation_loss_sorts_first(show):
+    runs = (named(name, trl(1, 9) + f"{{'eval_loss': {loss}}}\n") for name, loss in {"a": 0.9, "b": 0.2}.items())
+    page = show(*runs, at="#view=summary")
+    page.get_by_role("button", name="best validation").click()
+    expect(page.locator("td.name")).to_have_text(["b", "a"])
