@@ -1,14 +1,21 @@
 """What the page reads. The daemon serves these documents, and a saved report carries them. They are no public API."""
 
+import re
+
 from msgspec import Struct
 from msgspec.structs import replace
 
 from rollwatch.exporters.cards import Card, card_of, incident_status, is_standing, unit_note
 from rollwatch.exporters.views import JobView, as_seen
 from rollwatch.processors.events import Fields
-from rollwatch.processors.history.run_history import Attempt, RunHistory
+from rollwatch.processors.history.run_history import Attempt, RunFacts, RunHistory
 from rollwatch.processors.incidents.verdict import IncidentView
+from rollwatch.processors.key_mapping.patterns import is_of_validation
 from rollwatch.processors.snapshot import RunSnapshot
+
+_SCORE = re.compile("reward|score|acc|pass", re.IGNORECASE)
+_NO_MEAN = re.compile("(?<![a-z])(?:std|min|max|best|worst|maj|runtime|second)(?![a-z])", re.IGNORECASE)
+_VALIDATION_LINES = 4
 
 
 class Job(Struct, frozen=True):
@@ -40,6 +47,7 @@ class RunPage(Struct, frozen=True):
     episodes: dict[int, Episode]  # by incident
     signals: list[str]
     keys: list[str]
+    validation_keys: list[str]  # to chart, where no validation signal is known
     unit_note: str | None
     has_samples: bool
     comparisons: list[Fields]
@@ -64,11 +72,20 @@ def run_page(past: RunHistory, now: float | None) -> RunPage:
         episodes={one.number: _episode(past, one, steps_of_records) for one in run.incidents},
         signals=facts.signals,
         keys=facts.keys,
+        validation_keys=_validation_keys(facts) if run.validation_records else [],
         unit_note=unit_note(run),
         has_samples=bool(history.count("rollouts") or history.count("samples")),
         comparisons=facts.comparisons,
         settings=facts.settings,
     )
+
+
+def _validation_keys(facts: RunFacts) -> list[str]:
+    """Return the keys that look most like a validation's scores. Rules need more proof than a chart does."""
+    if not {"validation", "validation_loss"}.isdisjoint(facts.signals):
+        return []
+    means = [key for key in facts.keys if is_of_validation(key) and not _NO_MEAN.search(key)]
+    return ([key for key in means if _SCORE.search(key)] or means)[:_VALIDATION_LINES]
 
 
 def _episode(past: RunHistory, incident: IncidentView, steps_of_records: dict[int, int]) -> Episode:

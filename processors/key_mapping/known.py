@@ -18,7 +18,6 @@ _VALIDATION_KEYS = {
         re.compile(r"eval[_/]reward|val/reward|val/reward_score|test/env/all/reward/total|eval/all/avg_score"),
         re.compile(r"val-core/.+/mean@\d+"),
         re.compile(r"(val/)?test_score/.+"),
-        re.compile(r"val-aux/.+/reward/mean@\d+"),  # some runs of verl class no figure as core
     ),
     "validation_loss": (re.compile(r"eval[_/]loss|val/loss"),),
 }

@@ -140,6 +140,12 @@ export function chartsFor(signals) {
   return [...known.filter((chart) => chart.lines.length), ...others.map((key) => chartOfKey(key, spaced(key)))];
 }
 
+/** A chart of these keys, if there are any, for a run whose validations give no signal. */
+export function validationCharts(keys) {
+  const lines = keys.map((key) => ({ key, label: key }));
+  return keys.length ? [{ id: "validation keys", title: "Validation", unit: "not judged", asLogged: true, lines }] : [];
+}
+
 export function chartOfKey(key, title = key) {
   return { id: `key ${key}`, title, spikes: true, lines: [{ key, label: "value" }] };
 }

@@ -1,7 +1,7 @@
 // One run's charts, with its incidents and restarts marked on each.
 
 import { address, amend } from "./address.js";
-import { chartsFor, SIGNAL_WORDS, titleOf } from "./catalogue.js";
+import { chartsFor, SIGNAL_WORDS, titleOf, validationCharts } from "./catalogue.js";
 import { chartView, colourOf, frameOf, lineOf, thinningNote } from "./chart.js";
 import { h } from "./dom.js";
 import { chosenCharts, finderView } from "./finder.js";
@@ -32,7 +32,8 @@ export function signalsView(page) {
       alert: alerts.find((one) => one.severity === "critical") ?? alerts[0],
     };
   };
-  const usual = chartsFor(page.signals.filter((key) => !repeatsTheTotal(page, key))).map(filled);
+  const signals = page.signals.filter((key) => !repeatsTheTotal(page, key));
+  const usual = [...chartsFor(signals), ...validationCharts(page.validation_keys)].map(filled);
   const isSilent = (chart, line) => isAlwaysZero(line) && !(chart.alert && chart.lines.every(isAlwaysZero));
   const zeros = usual.flatMap((chart) =>
     chart.lines.filter((line) => isSilent(chart, line)).map((line) => titleOf(chart, line.label)),

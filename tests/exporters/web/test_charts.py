@@ -294,9 +294,10 @@ def test_the_mark_is_at_the_step_that_the_headline_names(show):
     assert percent_of(chart(show(run), "Reward").locator(".mark .onset"), "x1") == 46
 
 
-def test_validations_that_verl_calls_auxiliary_get_a_chart(show):
-    scores = "".join(verl_steps(step, step, **{"val-aux/aime/reward/mean@30": step / 8}) for step in range(1, 6))
-    expect(read_out(show(named("run", scores)), "Validation score")).to_have_text("0.625")
+def test_validations_that_give_no_signal_still_get_a_chart(show):
+    scores = {"val-aux/aime/reward/mean@30": lambda step: step / 8, "val-aux/aime/reward/best@2/mean": 1.0}
+    page = show(named("run", verl_steps(1, 5, **scores)))
+    expect(chart(page, "Validation").locator(".entry")).to_have_text("val-aux/aime/reward/mean@300.625")
 
 
 def test_zeros_and_a_lone_component_that_repeats_the_total_are_left_out(show):
