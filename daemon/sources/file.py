@@ -79,6 +79,8 @@ class Follower:
             self._reopened_at = now
             with suppress(OSError):
                 os.close(open_log(self.path))
+        if not self._polled_at and self._is_as_it_was_left(signature := self._signature(), now):
+            self._seen, self._was_settled, self._polled_at, self._look_again_at = signature, True, now, math.inf
         # A second write within one tick of the file system's clock can leave `stat` as it was.
         patience = _FULL_POLL_SECONDS if is_held or not self._was_settled else _RELEASE_SECONDS
         return now >= self._look_again_at or now >= self._polled_at + patience or self._signature() != self._seen
@@ -112,6 +114,16 @@ class Follower:
 
     def _tracks(self) -> list[OpenFile]:
         return [*self._former, self._current] if self._current else list(self._former)
+
+    def _is_as_it_was_left(self, signature: tuple[int, ...] | None, now: float) -> bool:
+        """Whether the saved cursor stands at the end of a file that has not changed since, with nothing left to do."""
+        if self._current is None or signature is None or self._former or self._current.place.withheld_bytes:
+            return False
+        place = self._current.place
+        is_unchanged = signature[:3] == (place.mark.inode, place.mark.offset, place.modified_ns)
+        has_been_touched = signature[3] / 1e9 > place.grew_at  # `cp -p` can keep the size and the time of a write
+        is_settled = now - place.modified_ns / 1e9 > _SETTLED_SECONDS
+        return is_unchanged and is_settled and not (has_been_touched or place.splitter.partial)
 
     def _still_line(self, place: ReadPosition, now: float) -> bytes:
         """A buffered stdout leaves half a line for minutes, so it is shown, once, and not cut off."""

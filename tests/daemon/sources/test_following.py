@@ -273,3 +273,17 @@ def test_random_writes_rotations_truncations_and_restarts_equal_a_plain_replay(t
                 tail.drain()
     write(unfinished)
     assert tail.drain() == written
+
+
+@pytest.mark.parametrize("change", ["none", "grown", "rewritten with its old time", "half a line"])
+def test_after_a_restart_only_a_file_that_may_have_changed_is_read(tmp_path, change):
+    (path := tmp_path / "a.log").write_text("one\ntw" if change == "half a line" else "one\n")
+    os.utime(path, ns=(10**9, 10**9))
+    tail = Tail(path)
+    tail.now = path.stat().st_ctime - (60 if change.startswith("rewritten") else -1)
+    tail.drain(), tail.restart()
+    if change == "grown":
+        append(path, "two\n")
+    assert tail.follower.may_have_news(tail.now + 100) == (change != "none")
+    append(path, "three\n")
+    assert tail.follower.may_have_news(tail.now + 101)
