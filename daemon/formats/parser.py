@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from rollwatch.daemon.formats.base import DocumentFormat, LineFormat
 from rollwatch.daemon.formats.console import bars
@@ -114,10 +115,14 @@ class Parser:
         return [*items, *self._death_in(state.blocks.held_lines()), *state.loop.pause(may_go_on)]
 
     def _death_in(self, held: Sequence[str]) -> list[Item]:
-        """Return the error with which held lines end. A job can die with half an answer written."""
+        """Return the error with which held lines end, since a job can be killed with half an answer written.
+
+        The model may as well have written it, so only a long silence will confirm it.
+        """
         errors = Errors()
         said = [errors.read(line, NOBODY) or () for line in held if line.strip()]
-        return [item for items in said[-_LINES_AFTER_A_DEATH:] for item in items if isinstance(item, Error)]
+        found = (item for items in said[-_LINES_AFTER_A_DEATH:] for item in items if isinstance(item, Error))
+        return [replace(error, reach="unknown") for error in found]
 
     def parse(self, filtered: Filtered) -> list[Item]:
         """Return the items of a block."""
@@ -144,7 +149,7 @@ class Parser:
                 elif type(line) is bytes:
                     if is_plain and len(line) > _SHORTEST_WIPE and line.isspace():
                         items.append(_WIPED)
-                    else:
+                    elif not (is_plain and line == b"\n"):  # only a sample needs its blank lines
                         self._parse_line(line[:-1].decode("utf-8", "replace"))
                 elif type(line) is Numbers and is_plain:
                     self._add_numbers(line, None)
@@ -177,7 +182,11 @@ class Parser:
         whole, blocks, size = line, state.blocks, len(self._items)
         holds_bars = blocks.holds_bars_too
         line, speaker = self._bare(line)
-        if (line or holds_bars) and not self._patterns and blocks.read(whole, line, speaker):
+        if (
+            (line or holds_bars or (blocks.is_in_a_text and not whole))
+            and not self._patterns
+            and blocks.read(whole, line, speaker)
+        ):
             if (holds_bars and blocks.holds_bars_too) or blocks.handed_back[-1:] == [whole]:
                 del self._items[size:]
             self._take_from_blocks()

@@ -74,7 +74,7 @@ def unfiltered(block: Block, *, may_hold_trimode: bool = True) -> Filtered:
 
 
 def one_by_one(lines: bytes) -> list[Line]:
-    return [_read(line) for line in BytesIO(lines) if line != b"\n"]
+    return [_read(line) for line in BytesIO(lines)]
 
 
 def _with_stretches(block: bytes) -> list[Line]:

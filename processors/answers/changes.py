@@ -7,7 +7,7 @@ from statistics import StatisticsError, correlation
 from msgspec import Struct
 
 from rollwatch.processors.answers import features
-from rollwatch.processors.answers.course import LENGTH, Course, Shift, Slice, Span
+from rollwatch.processors.answers.course import LENGTH, SPAN_SAMPLES, Course, Shift, Slice, Span
 from rollwatch.processors.answers.features import FINAL, SCRIPT, STOP_WORDS, STUFFED, is_tag, spelled, words_in
 from rollwatch.processors.wording import number, percent
 
@@ -44,7 +44,7 @@ class Change(Struct, frozen=True):
 
 def changes_in(course: Course, *, is_validation: bool) -> list[tuple[float, Change]]:
     """Return each change with how telling it is."""
-    now = course.latest(max(int(_RECENT_SHARE * course.counted), 48))
+    now = course.latest(max(int(_RECENT_SHARE * course.counted), SPAN_SAMPLES))
     shifts = sorted(_shifts(course, now), key=lambda one: (-_weight(one), -len(one.feature), one.feature))
     found, told = list[tuple[float, Change]](), list[tuple[Shift, set[str]]]()
     for shift in shifts:

@@ -24,7 +24,7 @@ _SLICES_PER_RUN = 64
 _MOST_SLICES, _UNMERGED_SLICES = 24, 6
 _MOST_FORMS, _MOST_PHRASES = 64, 320
 _MOST_PROMPTS, _MOST_EXAMPLES, _EXAMPLE_CHARS = 32, 4, 400
-_SPAN_SAMPLES, _SPAN_GROUPS = 48, 16  # with fewer, a share says more of the prompts than of the model
+SPAN_SAMPLES, _SPAN_GROUPS = 48, 16  # with fewer, a share says more of the prompts than of the model
 _SAMPLES_PER_GROUP = 2  # what a group's answers are worth as evidence, since they are much alike
 _ONSET_SHARE = 0.25  # of a change, at which it is taken to have begun
 
@@ -189,7 +189,7 @@ class Course(Struct):
         self.slices = [one for one in self.slices if step is not None and one.step is not None and one.step < step]
         self.counted, self.waiting = Span(self.slices).samples, []
 
-    def latest(self, samples: int = _SPAN_SAMPLES) -> Span:
+    def latest(self, samples: int = SPAN_SAMPLES) -> Span:
         """Return the fewest of the latest slices that are enough to know a share, or else all."""
         return Span(self.slices[len(self.slices) - _enough(self.slices[::-1], samples) :])
 
@@ -199,8 +199,8 @@ class Course(Struct):
         if Span(past).samples < _SLICE_SAMPLES[0]:
             return None
         starts = range(len(past)) if from_peak else [0]
-        spans = ((start, Span(past[start : start + _enough(past[start:], _SPAN_SAMPLES)])) for start in starts)
-        whole = (one for one in spans if not one[0] or one[1].samples >= _SPAN_SAMPLES)
+        spans = ((start, Span(past[start : start + _enough(past[start:], SPAN_SAMPLES)])) for start in starts)
+        whole = (one for one in spans if not one[0] or one[1].samples >= SPAN_SAMPLES)
         start, first = max(whole, key=lambda one: one[1].share(feature))
         after = now.share(feature)
         onset = self._onset(feature, start + 1, first.share(feature), after)

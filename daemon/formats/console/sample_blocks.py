@@ -2,11 +2,13 @@
 
 A model can write anything, so the lines of a prompt or an answer are held back from every other format. They are the
 sample's once the next label shows where its text has ended. If no label comes, they are handed back, to be read as any
-other lines are. A stream's first samples show which of the two to expect.
+other lines are. A stream's first samples show which of the two to expect. Where no label ends the answers, lines are
+held only inside a tag or a code fence that the answer has opened.
 """
 
 import re
 from collections.abc import Sequence
+from typing import Literal
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -17,7 +19,8 @@ from rollwatch.daemon.formats.picking import hash_of, picked
 from rollwatch.processors.events import Rollout, Rollouts
 
 MOST_HELD_LINES, MOST_HELD_CHARS = 4000, 2**20
-_MOST_HELD_RECORDS, _BARS_FOR_A_RECORD = 4, 10  # with more, training has gone on, and its alerts must not wait
+_MOST_HELD_RECORDS, _MOST_HELD_BARS = 4, 40  # with more, the label was a stray one, and alerts must not wait
+_MOST_LULLS = 1  # an answer is printed at once, so only a full buffer can cut it
 _LINES_AFTER_THE_ANSWER = 30  # within which its solution and its reward must come
 _LINES_BEFORE_THE_ANSWER = 12  # and a solution or a reward that comes first
 _PAUSE_SECONDS, _PAUSE_FACTOR = 60, 8
@@ -26,6 +29,7 @@ _LOOKS_LIKE_A_RECORD = re.compile(
     r"""\{['"]loss['"]:|step:\d++ - |\W{0,4}(?:global[ _])?(?:step|iter\w*|epoch|episode)\W{1,3}\d.*(?:loss|reward)""",
     re.IGNORECASE,
 )
+_OPENING = re.compile(r"```|<(think|thinking|reasoning|answer|code|tool_call|tool_response|output)>")
 _TEXTS: tuple[Part, ...] = "prompt", "answer"
 
 
@@ -40,20 +44,55 @@ class _Draft(Struct):
     parts: dict[Part, list[str]] = {}
     part: Part | None = None  # the one that further lines belong to
     held: list[str] = []  # the lines of that part, as other formats would have to read them
+    lines_before_holding: int = 0  # of that part
     held_chars: int = 0
-    signs_of_training: float = 0.0  # among the held lines
+    held_records: int = 0  # the lines among them that look like one
+    held_bars: int = 0
+    lulls: set[int] = set()  # how many lines were held at each
+    awaited: str | None = None  # what will close the tag or the fence that the answer is in
+    is_given_up: bool = False  # its lines have been handed back once
     reward: float | None = None
     components: dict[str, float] = {}
-    idle_lines: int = 0
+    idle_lines: int = 0  # since its last part
     follows_a_pause: bool = False
+
+    @property
+    def is_evident(self) -> bool:
+        """Whether more than a plain label, which any program may print, shows that it is a sample."""
+        return self.is_ruled or self.style != "plain" or bool(self.components)
+
+    def add_text(self, line: str) -> None:
+        assert self.part is not None
+        self.parts.setdefault(self.part, []).append(line)
+        if self.part == "answer" and not self.is_given_up:
+            self.awaited = _awaited_after(line, self.awaited)
+
+    def begin_holding(self) -> None:
+        self.held, self.lines_before_holding = [], len(self.parts[self.part or "other"])
+        self.held_chars = self.held_records = self.held_bars = 0
+        self.lulls = set()
 
     def text(self, part: Part) -> str | None:
         return "\n".join(self.parts[part]).strip() if part in self.parts else None
 
 
+def _awaited_after(line: str, awaited: str | None) -> str | None:
+    """Return what must come, after this line, to close the outermost tag or fence."""
+    place = 0
+    while True:
+        if awaited is not None:
+            if (place := line.find(awaited, place)) < 0:
+                return awaited
+            place, awaited = place + len(awaited), None
+        if (opening := _OPENING.search(line, place)) is None:
+            return None
+        place, awaited = opening.end(), f"</{opening[1]}>" if opening[1] else opening[0]
+
+
 class SampleBlocks(Struct):
     draft: _Draft = field(default_factory=_Draft)
-    closer: str | None = None  # the label that has ended answers, or "" if none does
+    answers_end: Literal["unknown", "at a label", "unmarked"] = "unknown"
+    closer: str | None = None  # that label
     step: int | None = None
     is_validating: bool = False
     follows_a_rule: bool = False
@@ -63,12 +102,18 @@ class SampleBlocks(Struct):
     finished: list[Rollouts] = []
 
     @property
+    def is_in_a_text(self) -> bool:
+        return self.draft.part in _TEXTS
+
+    @property
     def is_holding(self) -> bool:
-        return self.draft.part in _TEXTS and (self.draft.part == "prompt" or self.closer != "")
+        if self.draft.part == "answer" and self.answers_end == "unmarked":
+            return self.draft.awaited is not None
+        return self.is_in_a_text
 
     @property
     def holds_bars_too(self) -> bool:
-        """Until a sample has been seen, lines may well be handed back, and must then be in order with their bars."""
+        """Unless a label is known to end them, lines may well be handed back, and must be in order with their bars."""
         return self.closer is None and self.is_holding
 
     def read(self, whole: str, line: str, speaker: Speaker) -> bool:
@@ -104,7 +149,8 @@ class SampleBlocks(Struct):
 
     def pause(self, *, may_go_on: bool) -> None:
         """A buffered stdout stops in mid-answer, so a lull ends no text that a label is known to end."""
-        if self.is_holding and not (may_go_on and self.closer):
+        self.draft.lulls |= {len(self.draft.held)} if self.is_holding else set()
+        if self.is_holding and not (may_go_on and self.closer and len(self.draft.lulls) <= _MOST_LULLS):
             self._give_up()
         is_whole = not (self.is_holding or self.handed_back or (may_go_on and self.draft.part == "answer"))
         if "answer" in self.draft.parts and is_whole:
@@ -118,30 +164,35 @@ class SampleBlocks(Struct):
         assert draft.part is not None
         if label is not None and self._ends_the_text(label):
             if draft.part == "answer":
-                self.closer, draft.held = label.name, []
+                self.answers_end, self.closer = "at a label", label.name
             return self._begin_part(label, whole, line, speaker)
         is_next_sample = (rule is not None and rule.reward is not None) or (label and self._opens_as_before(label))
-        draft.signs_of_training += bool(_LOOKS_LIKE_A_RECORD.match(line)) + ("%|" in whole) / _BARS_FOR_A_RECORD
-        is_too_long = len(draft.held) >= MOST_HELD_LINES or draft.held_chars >= MOST_HELD_CHARS
-        if is_next_sample or is_too_long or draft.signs_of_training > _MOST_HELD_RECORDS:
+        draft.held.append(whole if self.closer is None else line)
+        draft.held_chars += len(whole)
+        draft.held_records += bool(_LOOKS_LIKE_A_RECORD.match(line))
+        draft.held_bars += "%|" in whole
+        if is_next_sample or self._has_held_too_much():
             self._give_up()
-            self.handed_back.append(whole if self.closer is None else line)
             return True
-        self._keep(whole, line)
-        if line:
-            draft.parts[draft.part].append(line if draft.has_prefixes or "%|" in whole else whole)
+        if line or not whole:
+            draft.add_text(line if draft.has_prefixes or "%|" in whole else whole)
         return True
 
-    def _keep(self, whole: str, line: str) -> None:
-        self.draft.held.append(whole if self.closer is None else line)
-        self.draft.held_chars += len(whole)
+    def _has_held_too_much(self) -> bool:
+        draft = self.draft
+        may_be_stray = self.closer is None and not draft.is_evident and draft.awaited is None
+        has_training_gone_on = (may_be_stray and draft.held_records > _MOST_HELD_RECORDS) or (
+            self.closer is None and draft.held_bars > _MOST_HELD_BARS
+        )
+        return has_training_gone_on or len(draft.held) >= MOST_HELD_LINES or draft.held_chars >= MOST_HELD_CHARS
 
     def _ends_the_text(self, label: Label) -> bool:
         draft = self.draft
         if label.style != draft.style or label.part in _TEXTS[: _TEXTS.index(draft.part or "prompt") + 1]:
             return False
         if draft.part == "prompt":
-            return label.part in ("answer", "solution")
+            may_be_stray = self.closer is None and not draft.is_evident
+            return label.part in ("answer", "solution") and not (may_be_stray and draft.held_records)
         if self.closer:
             return label.name == self.closer
         is_the_models = label.style == "plain" and (label.name in ("answer", "total") or label.part in draft.parts)
@@ -158,18 +209,20 @@ class SampleBlocks(Struct):
 
     def _give_up(self) -> None:
         """No label has ended the text, so its lines may be anybody's. An answer is then read again, up to a record."""
-        draft, held = self.draft, self.draft.held
-        if draft.part == "answer":
-            first, *rest = draft.parts["answer"]
-            is_lasting = self.closer is None and (len(draft.parts) > 1 or draft.style != "plain")
-            self.handed_back += held[-len(rest) :] if rest and self.closer is not None else held[draft.idle_lines :]
-            self.closer = "" if is_lasting or self.closer is not None else None
-            draft.parts["answer"], draft.held = [first], []
-            if self.closer is None:
-                self._finish()
-        else:
-            self.handed_back += held
+        draft = self.draft
+        self.handed_back += draft.held
+        if draft.part != "answer":
             self.draft = _Draft()
+            return
+        is_a_sample = self.answers_end != "unknown" or len(draft.parts) > 1 or draft.style != "plain"
+        draft.is_given_up = self.answers_end == "unmarked"  # its tag was never closed
+        del draft.parts["answer"][draft.lines_before_holding :]
+        draft.held, draft.awaited = [], None
+        if is_a_sample:
+            self.answers_end, self.closer = "unmarked", None
+            draft.awaited = None if draft.is_given_up else _awaited_after(draft.parts["answer"][0], None)
+        else:
+            self._finish()
 
     def _begins_a_part(self, label: Label) -> bool:
         draft = self.draft
@@ -183,8 +236,8 @@ class SampleBlocks(Struct):
 
     def _begin_part(self, label: Label, whole: str, line: str, speaker: Speaker) -> bool:
         draft = self.draft
-        if draft.part == "answer" and self.closer == "" and label.part == "extracted":
-            self.closer = label.name
+        if draft.part == "answer" and self.answers_end == "unmarked" and label.part == "extracted":
+            self.answers_end, self.closer = "at a label", label.name
         if "answer" in draft.parts and label.name == self.closer and label.part in draft.parts:
             draft.parts["answer"] += draft.parts.pop(label.part)  # the first was the model's own
         elif label.part in draft.parts or (label.part == "prompt" and "answer" in draft.parts):
@@ -195,8 +248,9 @@ class SampleBlocks(Struct):
         if label.part in _TEXTS or not draft.parts:
             draft.speaker, draft.style = (speaker.rank, speaker.worker), label.style
             draft.has_prefixes = speaker != Speaker()
-        draft.part, draft.parts[label.part] = label.part, [label.rest]
-        draft.idle_lines = len(draft.held) if self.is_holding else 0
+        draft.part, draft.parts[label.part], draft.idle_lines = label.part, [], 0
+        draft.add_text(label.rest)
+        draft.begin_holding()
         if label.part == "reward":
             self._take_rewards(label.rest)
         return (label.part in _TEXTS and label.style != "plain") or (label.part == "answer" and bool(label.rest))
@@ -204,8 +258,9 @@ class SampleBlocks(Struct):
     def _take_loose_line(self, line: str, *, is_own: bool) -> None:
         draft = self.draft
         lines = draft.parts.get(draft.part or "other", [])
-        if is_own and line and (draft.part == "answer" or (lines == [""] and draft.part in ("solution", "reward"))):
-            lines.append(line[:MOST_HELD_CHARS])
+        if is_own and (draft.part == "answer" or (line and lines == [""] and draft.part in ("solution", "reward"))):
+            draft.add_text(line[:MOST_HELD_CHARS])
+            draft.begin_holding()
             if draft.part == "reward":
                 self._take_rewards(line.strip())
             if draft.part == "answer" and len(lines) < MOST_HELD_LINES:

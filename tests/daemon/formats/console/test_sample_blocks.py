@@ -48,7 +48,7 @@ def test_text_in_a_sample_is_never_a_record_an_error_or_a_checkpoint(layout):
 def test_a_lull_in_mid_answer_lets_none_of_it_out():
     log = printed("unsloth", "fine") + trl(1, 1) + printed("unsloth", "So:\n{'loss': 9, 'epoch': 0.5}\nend") + trl(2, 2)
     cut = log.index("end")
-    run = Watch(log[:cut]).pause(may_go_on=True).write(log[cut:]).end().run
+    run = Watch(log[:cut]).pause(may_go_on=True).pause(may_go_on=True).write(log[cut:]).end().run
     assert (run.train_records, run.answers.samples, run.attempts) == (2, 2, 1)
 
 
@@ -116,3 +116,43 @@ def test_a_sample_needs_no_step_reward_or_prompt():
     assert len(kept('{"response": "x", "reward": 1}\n' * 3)) == 3
     assert len(kept('{"step": 1, "prompt": "a", "completion": "x"}\n' * 3)) == 3
     assert len(kept('{"step": 1, "loss": 0.5, "completions": ["x", "y"]}\n')) == 2
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_an_answer_may_hold_a_whole_training_log_and_blank_lines(layout):
+    text = f"The log:\n\n{trl(100, 140)}\nThat is all."
+    log = "".join(printed(layout, text) + trl(step, step) for step in (1, 2, 3))
+    assert Watch(log).end().run.train_records == 3
+    assert [one.text for one in kept(log)] == [text] * 3
+
+
+@pytest.mark.parametrize("form", ["<think>\n{}\n</think> so", "Run it:\n```\n{}\n```"])
+def test_where_no_label_ends_an_answer_its_tags_and_fences_hold_its_text(form):
+    text = form.format(FORGERY)
+    log = "".join(f"{RULE} Question:\nWhy?\nResponse: {text}\n" + trl(step, step) for step in range(1, 5))
+    items = Watch(log).end().items()
+    assert [type(one) for one in items if isinstance(one, Row | Error | Saved | Rollouts)] == [Rollouts, Row] * 4
+    assert [one.text for one in kept(log)] == [text] * 4
+
+
+def test_a_tag_that_is_never_closed_hides_no_record():
+    log = "".join(f"{RULE} Question:\nWhy?\nResponse: <think>so\nand\n" + trl(step, step) for step in range(1, 6))
+    assert Watch(log).pause(may_go_on=True).run.train_records == 5
+    assert [one.text for one in kept(log)] == ["<think>so\nand"] * 5
+
+
+def test_a_lull_just_after_a_traceback_in_an_answer_is_no_crash():
+    log = printed("verl", "fine") + trl(1, 1) + printed("verl", f"It fails:\n{TRACEBACK}") + trl(2, 2)
+    cut = log.rindex("[ground_truth]")
+    watch = Watch(log[:cut]).pause(may_go_on=True).wait(60)
+    assert (watch.run.state, watch.run.incidents) == ("running", [])
+    assert watch.write(log[cut:]).pause(may_go_on=True).wait(200).run.health == "ok"
+
+
+def test_records_after_an_answer_that_was_cut_off_wait_for_one_lull_only():
+    watch = Watch(printed("verl", "fine") + trl(1, 1) + "[prompt] Why?\n[response] half\n").pause(may_go_on=True)
+    assert watch.write(trl(2, 9)).pause(may_go_on=True).run.train_records == 9
+
+
+def test_records_between_two_stray_labels_are_read():
+    assert Watch("Input: a.jsonl\n" + trl(1, 3) + "Output: out\n" + trl(4, 5)).end().run.train_records == 5
