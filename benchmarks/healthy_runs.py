@@ -195,13 +195,14 @@ def healthy_log(seed: int, steps: int) -> Iterator[str]:
             yield str({"eval_loss": float(evaluations[step - 1]), "step": step})
 
 
-def alerts_of(seed: int, steps: int) -> list[AlertView]:
+def alerts_of(seed: int, steps: int) -> tuple[list[AlertView], bool]:
+    """Return a simulated run's alerts, and whether it would have been stopped."""
     lines = list(healthy_log(seed, steps))
     pipeline = Pipeline(PipelineState("healthy", ["simulated"], [StreamInfo()]), Config(), keeps_history=False)
     pipeline.feed([Read(0, Ingest(IngestState()).take(Reading("".join(line + "\n" for line in lines).encode())))])
     snapshot = pipeline.snapshot()
     assert snapshot.train_records == sum("'loss'" in line for line in lines)
-    return snapshot.alerts
+    return snapshot.alerts, any(incident.action == "stop" for incident in snapshot.incidents)
 
 
 def main() -> int:
@@ -213,13 +214,16 @@ def main() -> int:
     seeds = range(args.seed, args.seed + args.runs)
     worst: Counter[str] = Counter()
     with ProcessPoolExecutor() as pool:
-        for seed, alerts in zip(seeds, pool.map(partial(alerts_of, steps=args.steps), seeds, chunksize=8), strict=True):
+        results = pool.map(partial(alerts_of, steps=args.steps), seeds, chunksize=8)
+        for seed, (alerts, is_stopped) in zip(seeds, results, strict=True):
+            worst["stop"] += is_stopped
             loud = [alert for alert in alerts if alert.severity != "info"]
             if first := min(loud, key=lambda alert: alert.severity != "critical", default=None):
                 worst[first.severity] += 1
-                print(f"seed {seed}: {first.severity} {first.rule}: {first.message}")
-    print(f"{args.runs} healthy runs: {worst['critical']} critical, {worst['warning']} warned")
-    return int(worst["critical"] > MOST_CRITICAL_SHARE * args.runs or worst["warning"] > MOST_WARNED_SHARE * args.runs)
+                print(f"seed {seed}: {first.severity} {first.rule}: {first.message}{' STOP' * is_stopped}")
+    print(f"{args.runs} healthy runs: {worst['critical']} critical, {worst['warning']} warned, {worst['stop']} stopped")
+    is_loud = worst["critical"] > MOST_CRITICAL_SHARE * args.runs or worst["warning"] > MOST_WARNED_SHARE * args.runs
+    return int(is_loud or worst["stop"] > 0)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rollwatch.processors.incidents.alerts import SEVERITY_RANK, Ending, Severity
+from rollwatch.processors.incidents.alerts import SEVERITY_RANK, Action, Ending, Severity
 from rollwatch.processors.incidents.verdict import NO_CHECKPOINT, IncidentView, Status, where_to_resume
 from rollwatch.processors.wording import counted
 
@@ -54,6 +54,7 @@ class Notification(Struct, frozen=True, kw_only=True):
     ending: Ending | None = None
     stopped_by: str | None = None  # the job of ours that ended the run
     link: str | None = None
+    action: Action | None = None
 
 
 def notification_of(
@@ -86,6 +87,7 @@ def notification_of(
         sample=None if resolved else incident.sample,
         ending=incident.ending if resolved else None,
         stopped_by=stopped_by,
+        action=None if resolved else incident.action,
     )
 
 

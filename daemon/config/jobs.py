@@ -10,11 +10,11 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from rollwatch.processors.incidents.alerts import SEVERITY_RANK
+from rollwatch.processors.incidents.alerts import SEVERITY_RANK, Action, Alert
 
 Trigger = Literal["run_finished", "run_crashed", "alert", "validation", "interval", "manual"]
 
-PLACEHOLDERS = ("run", "source", "rule", "severity", "step", "checkpoint", "verdict")
+PLACEHOLDERS = ("run", "source", "rule", "severity", "action", "cause", "step", "checkpoint", "verdict")
 # `${HOME}`, `{}` and JSON are left alone, and `{{run}}` is a literal `{run}`.
 _PLACEHOLDER = re.compile(r"\{(\{[a-z_]+\})\}|(?<!\$)\{([a-z_]+)\}")
 _SCRIPT_FOLLOWS = re.compile(r"(?:.*/)?(?:(?:ba|da|z|k|fi)?sh|python[\d.]*|perl|ruby|node)")
@@ -30,7 +30,7 @@ _KINDS = ("command", "stop", "keep_checkpoint", "bundle", "wandb_check")
 _WHY_UNKNOWN = {
     "checkpoint": "no checkpoint from before the fault is known to be whole and this run's; `output_dir` may help",
     "step": "the log shows no step yet",
-    **dict.fromkeys(("rule", "severity"), "only an alert or a crash has one"),
+    **dict.fromkeys(("rule", "severity", "action", "cause"), "only an alert or a crash has one"),
 }
 
 _KEEP_CHECKPOINT = PurePath(__file__).parents[1] / "workers/keep_checkpoint.py"
@@ -76,6 +76,7 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True):
     runs: str = "*"
     rules: tuple[str, ...] = ()
     severity: Literal["warning", "critical"] = "warning"
+    action: Action | None = None
     every_seconds: Seconds | None = None
     command: tuple[str, ...] | None = None
     bundle: BundleJob | None = None
@@ -99,6 +100,8 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError("a `stop` starts only on `alert`, `run_crashed` or `manual`")
         if ("interval" in self.triggers) != (self.every_seconds is not None):
             raise ValueError('`on = "interval"` and `every_seconds` go together')
+        if self.action and "alert" not in self.triggers:
+            raise ValueError('an `action` needs `on = "alert"`')
         for name in self.placeholders:
             if name not in PLACEHOLDERS:
                 raise ValueError(f"unknown placeholder {{{name}}}; use {', '.join(PLACEHOLDERS)}, or double the braces")
@@ -148,10 +151,11 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True):
     def is_for(self, run: str) -> bool:
         return fnmatchcase(run, self.runs)
 
-    def wants_alert(self, rule: str, severity: str) -> bool:
+    def wants_alert(self, alert: Alert) -> bool:
         # Unless it is asked for by name, one job's failure must not start the next for ever.
-        listed = rule in self.rules if self.rules else rule != "job_failed"
-        return listed and SEVERITY_RANK[severity] >= SEVERITY_RANK[self.severity]
+        listed = alert.rule in self.rules if self.rules else alert.rule != "job_failed"
+        is_grave_enough = SEVERITY_RANK[alert.severity] >= SEVERITY_RANK[self.severity]
+        return listed and is_grave_enough and self.action in (None, alert.action)
 
     def arguments(self, values: Mapping[str, str]) -> list[str]:
         if self.command:

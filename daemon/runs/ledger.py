@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from rollwatch.daemon.config.jobs import Trigger
 from rollwatch.daemon.store.schema import Ledger, Notice, StoredAlert, StoredIncident
 from rollwatch.exporters.views import is_muted
-from rollwatch.processors.incidents.alerts import SEVERITY_RANK, Alert, AlertLog, Ending, Incident
+from rollwatch.processors.incidents.alerts import ACTION_RANK, SEVERITY_RANK, Alert, AlertLog, Ending, Incident
 from rollwatch.processors.incidents.verdict import IncidentView, Status, view_incident
 from rollwatch.processors.lifecycle import Life
 from rollwatch.processors.snapshot import Mute
@@ -39,6 +39,7 @@ class Orphan(Struct, frozen=True):
 class News(Struct):
     incidents: list[tuple[IncidentView, Status]] = []
     alerts: list[Alert] = []
+    calls_to_act: list[Alert] = []  # each has given its incident a stronger action
     milestones: list[Trigger] = []
     orphans: list[Orphan] = []
 
@@ -71,7 +72,8 @@ def take_news(state: RunState, ledger: Ledger, run_id: str, mutes: list[Mute], *
     for incident in alert_log.incidents:
         notice, latest = notice_of(ledger, run_id, incident.number), CLOSED if incident.ending else incident.revision
         was_held, notice.is_held = notice.is_held, False
-        if notice.revision == latest and all(alert.incident != incident.number for alert in fresh):
+        is_known = notice.revision == latest and notice.action == alert_log.action(incident)
+        if is_known and all(alert.incident != incident.number for alert in fresh):
             continue
         view, is_old = view_incident(state, incident), is_backlog and (incident.ending or not is_alive(life, now))
         if notice.revision is None and (is_old or (incident.ending and was_held)):
@@ -84,8 +86,10 @@ def take_news(state: RunState, ledger: Ledger, run_id: str, mutes: list[Mute], *
             news.incidents += _messages(view, notice)
         notice.revision = latest
     held = {number for number, notice in ledger.notices.items() if notice.is_held and not is_backlog}
+    calls_to_act = _take_calls_to_act(alert_log, ledger, held)
     if not is_backlog:
         news.alerts = [one for one in fresh if one.ending in _STANDING and one.incident not in held]
+        news.calls_to_act = [one for one in calls_to_act if one.ending in _STANDING]
         for trigger, count in _counts(life).items():
             news.milestones += [trigger] * min(count - ledger.counts.get(trigger, 0), _MOST_REPEATS)
     ledger.counts = {trigger: max(count, ledger.counts.get(trigger, 0)) for trigger, count in _counts(life).items()}
@@ -170,6 +174,7 @@ def alert_of(old: StoredAlert) -> Alert:
         ending=old.ending,
         ended_record=old.ended_record,
         ended_at=old.ended_at,
+        action=old.action,
     )
 
 
@@ -200,6 +205,7 @@ def _stored_alert(alert: Alert) -> StoredAlert:
         ending=alert.ending,
         ended_record=alert.ended_record,
         ended_at=alert.ended_at,
+        action=alert.action,
     )
 
 
@@ -212,6 +218,17 @@ def _stored_incident(incident: Incident) -> StoredIncident:
         revision=incident.revision,
         ending=incident.ending,
     )
+
+
+def _take_calls_to_act(alert_log: AlertLog, ledger: Ledger, held: Collection[int]) -> list[Alert]:
+    """Return, for each incident that is new or asks for more than it did, the alert that asks for most."""
+    calls = []
+    for incident in (one for one in alert_log.incidents if one.number not in held):
+        notice, action = ledger.notices[incident.number], alert_log.action(incident)
+        if notice.action is None or ACTION_RANK[action] > ACTION_RANK[notice.action]:
+            calls.append(next(one for one in reversed(alert_log.members(incident)) if one.action == action))
+        notice.action = action
+    return calls
 
 
 def _counts(life: Life) -> dict[Trigger, int]:
@@ -325,6 +342,10 @@ def _enter_the_past(
         if incident.ending not in _STANDING or (is_past and not is_worth_telling):
             notice = notice_of(ledger, run_id, incident.number)
             notice.revision, notice.is_withheld = CLOSED if incident.ending else incident.revision, True
+    for incident in alert_log.incidents:
+        notice = notice_of(ledger, run_id, incident.number)
+        if notice.action is None and all(alert.number in past for alert in alert_log.members(incident)):
+            notice.action = None if notice.is_held else alert_log.action(incident)
     held = {number for number, notice in ledger.notices.items() if notice.is_held}
     ledger.seen |= {
         one.number: one.severity for one in alert_log.alerts if one.number in past and one.incident not in held

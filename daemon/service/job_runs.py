@@ -35,6 +35,8 @@ def subject_of(run: WatchedRun, alert: Alert | None = None) -> Subject:
         "step": alert.step if alert else run.life.step,
         "rule": alert and alert.rule,
         "severity": alert and alert.severity,
+        "action": alert and alert.action,
+        "cause": alert and (run.life.fatal.kind if alert.rule == "crash" and run.life.fatal else alert.rule),
     }
     target = JobTarget(run.key, alert.attempt if alert else run.life.attempt, alert.incident if alert else None)
     return Subject({name: str(value) for name, value in values.items() if value is not None}, target)
@@ -68,7 +70,7 @@ class JobRuns:
             raise NotRunError(None, "the run's log has not been read to its end")
         if trigger == "manual":
             return
-        cleans_up_a_crash = run.life.state == "crashed" and "crash" in spec.rules
+        cleans_up_a_crash = run.life.state == "crashed" and ("crash" in spec.rules or spec.action == "restart")
         expected = (_ENDED_BY[trigger],) if trigger in _ENDED_BY else ("running", "waiting")
         if run.life.state not in expected and not cleans_up_a_crash:
             raise NotRunError("skipped", f"the run is {run.life.state}")
@@ -129,7 +131,7 @@ class JobRuns:
         snapshot = run.snapshot()
         incident = next((one for one in snapshot.incidents if one.number == target.incident), None)
         firing = (alert for alert in run.alert_log.firing().values() if alert.incident == target.incident)
-        is_wanted = trigger != "alert" or any(spec.wants_alert(alert.rule, alert.severity) for alert in firing)
+        is_wanted = trigger != "alert" or any(map(spec.wants_alert, firing))
         if incident is None or not is_wanted:
             raise NotRunError("skipped", "the fault has passed")
         if incident.is_false_alarm:

@@ -48,6 +48,10 @@ def finish_notification(run: WatchedRun, host: str) -> Notification:
     )
 
 
+def _is_well(run: WatchedRun) -> bool:
+    return all(one.ending for one in run.alert_log.incidents) and last_good_step(run.state, run.life.attempt) is None
+
+
 def _best_checkpoint(run: WatchedRun) -> tuple[Checkpoint | None, str]:
     life, signals = run.life, run.state.signals
     saved = {checkpoint.step: checkpoint for checkpoint in life.saves.available()}
@@ -101,9 +105,7 @@ class Announcer:
         if (news := run.take_news(now)) is None:
             return
         link = link_to(self.public_url, run.name)
-        is_well = last_good_step(run.state, run.life.attempt) is None and all(
-            one.ending for one in run.alert_log.incidents
-        )
+        is_well = bool(news.incidents) and _is_well(run)
         for incident, status in news.incidents:
             note = notification_of(
                 incident,
@@ -141,8 +143,8 @@ class Announcer:
                     self._supervisor.enqueue(spec, trigger, subject_of(run, *crash[-1:]))
             if spec.is_a_stop and run.life.state in ("finished", "stopped"):
                 continue
-            for alert in news.alerts:
-                is_wanted = spec.wants("alert", run.name) and spec.wants_alert(alert.rule, alert.severity)
+            for alert in [*news.alerts, *news.calls_to_act] if spec.action else news.alerts:
+                is_wanted = spec.wants("alert", run.name) and spec.wants_alert(alert)
                 if is_wanted and alert.incident and run.claim_job(alert.incident, claim_of(spec, alert.attempt)):
                     self._supervisor.enqueue(spec, "alert", subject_of(run, alert))
 

@@ -18,7 +18,7 @@ from rollwatch.exporters.chat import Notification
 from rollwatch.exporters.views import JobView
 from rollwatch.processors.events import ErrorKind, Reach, StopRequested
 from rollwatch.processors.history.entries import Table
-from rollwatch.processors.incidents.alerts import Ending, Grouping, Severity
+from rollwatch.processors.incidents.alerts import Action, Ending, Grouping, Severity
 from rollwatch.processors.lifecycle import State
 from rollwatch.processors.saves import Saves
 
@@ -94,6 +94,7 @@ class StoredAlert(Struct, kw_only=True):
     ending: Ending | None
     ended_record: int | None
     ended_at: float | None
+    action: Action = "look"
 
 
 class StoredIncident(Struct, kw_only=True):
@@ -119,6 +120,7 @@ class Notice(Struct):
     revision: int | None = None  # the incident's when it was last dealt with, or -1 once its end has been
     is_withheld: bool = False  # it was found in the past, so its end is no news either
     is_held: bool = False  # a mute holds back its news
+    action: Action | None = None  # the strongest that has had its chance to start jobs
     jobs: list[str] = []  # that it has started, since one failure starts a job once
     acknowledgement: Acknowledgement | None = None
 

@@ -7,6 +7,8 @@ from msgspec import Struct
 from rollwatch.processors import limits
 
 Severity = Literal["info", "warning", "critical"]
+# What to do: `stop` when going on is sure to be waste, `restart` when a relaunch can cure it, and otherwise `look`.
+Action = Literal["look", "restart", "stop"]
 Ending = Literal[
     "recovered", "escalated", "run_ended", "run_restarted", "run_abandoned", "run_joined", "rule_disabled", "withdrawn"
 ]
@@ -15,6 +17,7 @@ Ending = Literal[
 Grouping = Literal["symptom", "cause", "halt", "standalone"]
 
 SEVERITY_RANK: dict[str, int] = {"info": 0, "warning": 1, "critical": 2}
+ACTION_RANK: dict[str, int] = {"look": 0, "restart": 1, "stop": 2}
 _SAME_FAILURE_RECORDS = 30
 _DIRECT_CAUSE_RECORDS = 3
 RESTART_GRACE_RECORDS = 50  # a new attempt's rules need about this many to find an old fault again
@@ -31,6 +34,7 @@ class Finding(Struct, frozen=True):
     advice: str | None = None  # in place of the rule's usual advice
     replaces_text: bool = False  # the fault is as plain as ever, so a firing alert takes these newer numbers
     last_good_step: int | None = None  # where that is earlier than the record before the onset
+    is_cured_by_restart: bool = False
 
 
 class Alert(Struct, kw_only=True):
@@ -52,6 +56,8 @@ class Alert(Struct, kw_only=True):
     sample: str | None = None
     incident: int | None = None
     last_seen: int = 0
+    action: Action = "look"
+    critical_since: int | None = None  # the record from which its rule has found it critical without a break
     ending: Ending | None = None
     ended_record: int | None = None
     ended_at: float | None = None
@@ -78,6 +84,10 @@ class AlertLog(Struct):
 
     def members(self, incident: Incident) -> list[Alert]:
         return [alert for alert in self.alerts if alert.incident == incident.number]
+
+    def action(self, incident: Incident) -> Action:
+        """Return the strongest action that the incident has reached."""
+        return max((alert.action for alert in self.members(incident)), key=ACTION_RANK.__getitem__)
 
     def relapses(self, alert: Alert) -> int:
         """How often this alert's rule had fired before in its incident."""

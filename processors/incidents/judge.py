@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import get_args
 
 from rollwatch.processors.events import Records
+from rollwatch.processors.incidents.actions import action_of
 from rollwatch.processors.incidents.alerts import RESTART_GRACE_RECORDS, SEVERITY_RANK, Alert, Ending, Finding
 from rollwatch.processors.incidents.bands import CalmBands
 from rollwatch.processors.incidents.evidence import advice_with_cause
@@ -77,9 +78,11 @@ class Judge:
                 continue
             if finding is not None:
                 self._uphold(key, finding, alert)
-            elif alert is not None and self._is_over(alert):
-                has_died = state.life.state in ("crashed", "stopped") and rule.grouping != "standalone"
-                self._close(key, "run_ended" if has_died else "recovered")
+            elif alert is not None:
+                alert.critical_since = None
+                if self._is_over(alert):
+                    has_died = state.life.state in ("crashed", "stopped") and rule.grouping != "standalone"
+                    self._close(key, "run_ended" if has_died else "recovered")
         if self._lingering and state.life.attempt_records > RESTART_GRACE_RECORDS:
             self._end_lingering("run_restarted")
 
@@ -151,6 +154,17 @@ class Judge:
             steps = (step for step in (good_until, self._last_good_step(finding)) if step is not None)
             alert.last_good_step = min(steps, default=None)
         alert.last_seen = state.observations()
+        self._choose_action(rule, finding, alert)
+
+    def _choose_action(self, rule: Rule, finding: Finding, alert: Alert) -> None:
+        state = self._state
+        if not finding.severity == alert.severity == "critical":
+            alert.critical_since = None
+        elif alert.critical_since is None:
+            alert.critical_since = state.life.records
+        if (action := action_of(state, rule, finding, alert)) != alert.action:
+            alert.action = action
+            state.alert_log.changes += 1
 
     def _advice(self, rule: Rule, finding: Finding) -> str:
         advice = finding.advice or rule.advice

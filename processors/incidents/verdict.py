@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from rollwatch.processors.assembly.items import Meanings
 from rollwatch.processors.events import Checkpoint
-from rollwatch.processors.incidents.alerts import SEVERITY_RANK, Alert, Ending, Incident, Severity
+from rollwatch.processors.incidents.alerts import SEVERITY_RANK, Action, Alert, Ending, Incident, Severity
 from rollwatch.processors.incidents.resume import checkpoint_for, spares_weights
 from rollwatch.processors.key_mapping.reward import reward_choice, unseen_reward
 from rollwatch.processors.rules import RULES_BY_KEY, RULES_BY_NAME
@@ -57,6 +57,7 @@ class IncidentView(Struct, frozen=True):
     opened_at: float | None
     ending: Ending | None
     ended_at: float | None
+    action: Action = "look"
     acknowledged_at: float | None = None
     note: str | None = None
     is_false_alarm: bool = False
@@ -111,6 +112,7 @@ def view_incident(state: RunState, incident: Incident) -> IncidentView:
         opened_at=members[0].fired_at,
         ending=incident.ending,
         ended_at=max((alert.ended_at or 0 for alert in members), default=0) or None if incident.ending else None,
+        action=state.alert_log.action(incident),
     )
 
 

@@ -49,6 +49,7 @@ class Rule(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     grouping: ClassVar[Grouping] = "symptom"
     clear_records: ClassVar[int] = 5  # how long it must see nothing before its alert resolves
     relapse_records: ClassVar[int] = 100  # firing again this soon reopens the incident
+    stop_records: ClassVar[int | None] = None  # critical for this many in a row, it shows that going on is waste
     outlasts_run: ClassVar[bool] = False
     concerns_weights: ClassVar[bool] = True  # so a checkpoint from after its onset is not one to go back to
     # An alert then quotes an error line that began to repeat at its onset. With `all`, it also names keys that moved.

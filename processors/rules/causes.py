@@ -10,6 +10,18 @@ class Cause(NamedTuple):
     advice: str
 
 
+# A relaunch can cure these. A bug or a lack of memory would recur, someone meant a SIGTERM, and a requeue relaunches.
+PASSING: set[ErrorKind] = {
+    "gpu_fault",
+    "node_failure",
+    "time_limit",
+    "preempted",
+    "nccl",
+    "lost_worker",
+    "engine",
+    "killed",
+}
+
 CAUSES: dict[ErrorKind, Cause] = {
     "cuda_oom": Cause(
         "ran out of GPU memory", "Lower the batch size, the length cap or the sampler's share of GPU memory."

@@ -3,7 +3,7 @@
 from rollwatch.processors.incidents.alerts import Alert, Finding
 from rollwatch.processors.lifecycle import STDOUT_BUFFER_BYTES
 from rollwatch.processors.rules.base import Positive, Rule
-from rollwatch.processors.rules.causes import CAUSES
+from rollwatch.processors.rules.causes import CAUSES, PASSING
 from rollwatch.processors.state import RunState
 from rollwatch.processors.statistics.streaks import KNOWN_PAST
 from rollwatch.processors.wording import duration, listed
@@ -43,7 +43,7 @@ class Crash(Rule, frozen=True):
             advice += (
                 f" The save at step {saving.step} is not known to have ended, so check it before you resume from it."
             )
-        return Finding("critical", f"The run {what}", None, advice=advice)
+        return Finding("critical", f"The run {what}", None, advice=advice, is_cured_by_restart=error.kind in PASSING)
 
 
 class Stall(Rule, frozen=True):
@@ -65,7 +65,7 @@ class Stall(Rule, frozen=True):
         if tick is None or tick.read_error or life.last_progress is None or not begun or run.input_ended:
             # Only progress ends a stall. Losing sight of the log, or reading an error in it, does not.
             if firing and begun and (life.last_progress or 0.0) < (firing.fired_at or 0.0):
-                return Finding(firing.severity, firing.text, None)
+                return Finding(firing.severity, firing.text, None, is_cured_by_restart=True)
             return None
         if life.fell_silent_on_request() and life.suspect is None:
             return None
@@ -88,7 +88,7 @@ class Stall(Rule, frozen=True):
             text += f". {behind} behind: the others wait at {collective}"
         elif life.suspect:
             text += f". The last error was {life.suspect.error.text}"
-        return Finding("critical", text, None)
+        return Finding("critical", text, None, is_cured_by_restart=True)
 
     @staticmethod
     def _expected_gap(run: RunState) -> float | None:

@@ -86,6 +86,7 @@ def _is_zero_sum(run: RunState) -> bool:
 class RewardMissing(Rule, frozen=True):
     name = "reward_missing"
     precedence = 30
+    stop_records = 10
     fires_when = "The reward or a component is None, NaN or gone, or rollouts come back without reward or trace."
     needs = ("reward", "reward_missing", "trace_missing", "validation_missing")
     advice = "Check the reward function and whatever it calls: the policy is training without it."
@@ -141,6 +142,7 @@ class RewardMissing(Rule, frozen=True):
 class RewardZero(Rule, frozen=True):
     name = "reward_zero"
     precedence = 170
+    stop_records: ClassVar[int | None] = 10
     fires_when = "The reward or a component stopped paying, or has never paid."
     needs: ClassVar[tuple[str, ...]] = ("reward", "batch_reward")
     advice = "Run the reward function by hand on a recent completion; check its parser and any service behind it."
@@ -250,6 +252,7 @@ def _may_be_a_tooth(series: Series, change: Change) -> bool:
 class RewardCollapse(Rule, frozen=True):
     name = "reward_collapse"
     precedence = 190
+    stop_records: ClassVar[int | None] = 25
     fires_when = "The reward or a component gives back much of what it had gained, suddenly or slowly."
     needs: ClassVar[tuple[str, ...]] = ("reward",)
     advice = "Compare the answers from just before the onset with those after it, and see how each was scored."

@@ -84,6 +84,7 @@ def _about(firing: Alert | None, subject: str) -> Alert | None:
 class RolloutsFailing(Rule, frozen=True):
     name = "rollouts_failing"
     precedence = 25
+    stop_records = 25
     fires_when = (
         "Many rollouts end in an error, time out, or are aborted, masked or too stale, in all or in one source."
     )

@@ -61,6 +61,7 @@ def _sigmas(run: RunState, signal: str) -> float:
 
 class SourceZero(RewardZero, frozen=True):
     case = "source"
+    stop_records = None  # the other sources go on teaching
     needs = ("reward{source}",)
     topics = ("record",)
     advice = "The total hides this. Run that source's grader by hand on a recent answer, and check its environment."
@@ -89,6 +90,7 @@ class SourceZero(RewardZero, frozen=True):
 
 class SourceCollapse(RewardCollapse, frozen=True):
     case = "source"
+    stop_records = None  # the other sources go on teaching
     needs = ("reward{source}",)
     advice = "The total hides this. Read that source's recent answers, and check its grader and its environment."
 

@@ -24,6 +24,7 @@ _NOT_TRAINABLE = "Check that some parameters are trainable, and that the loss is
 class NoSignal(Rule, frozen=True):
     name = "no_signal"
     precedence = 200
+    stop_records = 10
     fires_when = "Nearly every group is tied or the gradient is exactly 0, with no evidence that the task is solved."
     needs: ClassVar[tuple[str, ...]] = ("tied", "all_tied", "grad_norm")
     advice = "With no difference inside a group nothing is learned: check the task's difficulty and the temperature."

@@ -132,7 +132,9 @@ def test_clipping_far_below_the_cap_is_explained():
 
 
 def test_simulated_healthy_runs_raise_no_critical():
-    raised = {seed: [one.message for one in alerts_of(seed, 400) if one.severity == "critical"] for seed in range(48)}
+    raised = {
+        seed: [one.message for one in alerts_of(seed, 400)[0] if one.severity == "critical"] for seed in range(48)
+    }
     assert {seed: messages for seed, messages in raised.items() if messages} == {}
 
 

@@ -281,3 +281,18 @@ def test_a_rare_jobs_result_outlives_those_of_a_frequent_one(start, log):
 def test_a_state_folder_in_an_unknown_users_home_is_no_daemons():
     done = rollwatch("trigger", "job", "--state-dir", "~no-such-user/state")
     assert done.stderr.startswith("rollwatch: no daemon is using ~no-such-user/state;")
+
+
+def test_a_job_waits_for_its_action_and_is_given_the_cause(start, tmp_path, log, receiver):
+    script = 'echo "$ROLLWATCH_ACTION $ROLLWATCH_CAUSE" >> said'
+    jobs = [shell(script, name=f"on-{action}", on="alert", action=action) for action in ("stop", "restart")]
+    daemon = start(*jobs, config=f"[[webhook]]\nurl = '{receiver.url}'")
+    append(log, trl(1, 40) + trl(41, 44, grad_norm=float("nan")))
+    assert eventually(lambda: receiver.received)[0]["action"] == "look"
+    assert daemon.jobs() == []
+    append(log, trl(45, 60, grad_norm=float("nan")))
+    eventually(lambda: daemon.jobs("ok"))
+    daemon.stop(), daemon.start()
+    append(log, trl(61, 70, grad_norm=float("nan")) + TRACEBACK.replace("KeyError", "RuntimeError: NCCL error"))
+    eventually(lambda: len(daemon.jobs("ok")) == 2)
+    assert (tmp_path / "said").read_text() == "stop non_finite\nrestart nccl\n"
