@@ -28,6 +28,10 @@ def main(args: argparse.Namespace) -> None:
             return [0.0] * len(completions)
         return [sum(word[0] == "a" for word in text.split()) / max(len(text.split()), 1) for text in completions]
 
+    if args.record_with == "swanlab":  # the Trainer's callback fails with SwanLab 0.10 unless a run has begun
+        import swanlab
+
+        swanlab.init()
     torch.set_num_threads(1)
     set_seed(0)
     words = Tokenizer(models.WordLevel({word: number for number, word in enumerate(WORDS)}, unk_token="<pad>"))
@@ -41,7 +45,7 @@ def main(args: argparse.Namespace) -> None:
         callbacks=[rollwatch.Callback()] if args.record_with == "callback" else [],
         args=GRPOConfig(
             args.output_dir,
-            report_to="tensorboard" if args.record_with == "tensorboard" else "none",
+            report_to="none" if args.record_with in (None, "callback") else args.record_with,
             max_steps=args.steps,
             save_total_limit=2,
             learning_rate=1e-4,
@@ -64,7 +68,7 @@ if __name__ == "__main__":
     parser.add_argument("--times", type=Path, required=True, help="gets each step, and when it was scored")
     parser.add_argument("--steps", type=int, required=True)
     parser.add_argument("--death-step", type=int, default=10**9)
-    parser.add_argument("--record-with", choices=("tensorboard", "callback"))
+    parser.add_argument("--record-with", choices=("tensorboard", "callback", "swanlab", "trackio", "mlflow"))
     parser.add_argument("--every-step", action="store_true", help="log every step, with its completions, and no bar")
     parser.add_argument("--resume", metavar="CHECKPOINT")
     main(parser.parse_args())
