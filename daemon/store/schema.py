@@ -108,7 +108,7 @@ class StoredIncident(Struct, kw_only=True):
 
 class Acknowledgement(Struct, frozen=True):
     time: float
-    revision: int  # it lapses when the incident gets worse
+    revision: int  # it lapses when the incident gets worse, and is 0 once undone; the note stays
     note: str | None
     is_false_alarm: bool
 
@@ -246,6 +246,7 @@ class StoredMute(Struct, frozen=True):
     runs: str
     rule: str | None
     until: float
+    spared: list[str] = []  # globs of the runs for which it has been lifted
 
 
 class StoredLetter(Struct, frozen=True):
@@ -276,6 +277,7 @@ SETTINGS: dict[str, Any] = {
     "wandb_watched_since": dict[str, float],  # by source
     "run_id_seed": bytes,
     "mutes": list[StoredMute],
+    "acknowledged_jobs": list[str],  # failures that are in no run's incident
     "job_outcomes": dict[str, dict[str, int]],
     "failed_jobs": dict[str, str],  # those of no run, each with the id of its notification
     "last_intervals": dict[str, float],
