@@ -149,6 +149,21 @@ TEXTS: dict[str, list[str]] = {
     ],
 }
 
+SWANLAB_CONFIG = """\
+max_steps:
+  desc: ''
+  sort: 0
+  value: 9
+trainer:
+  desc: ''
+  sort: 1
+  value:
+    '0': 'it''s: long
+      and folded'
+    logger:
+    - console
+    - lr: 1.0e-06
+"""
 TRACKED = """\
 0 args/text_summary {"max_steps": 9, "beta": 0.1}
 0 max_steps 9
@@ -212,4 +227,5 @@ FILE_NAMES = [
     "runs/a/slurm-123.out\nruns/a/slurm-123.err\nruns/a/train_rank0.log\nruns/a/train_rank1.log\njob.o12\n",
     "a/node-0/local_rank_1/stderr.log\nb/lr1e-6_seed3_resume2-2026-01-01_10-00.log.gz\nattempt_0/1/stdout.log\n",
     "out/checkpoint-5/trainer_state.json\ndump/12.jsonl\ntb/Jan01_10-00-00_n1/events.out.tfevents.1700000000.n1\n",
+    "swanlog/run-20260101_100000-ab12/run-ab12.swanlab\ntrackio/inbox/0123456789abcdef/00000001.jsonl\nmlflow.db\n",
 ]

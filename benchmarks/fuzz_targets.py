@@ -14,12 +14,14 @@ from zlib import crc32
 from wandb.proto.wandb_internal_pb2 import Record
 
 from benchmarks import fuzz_samples as samples
-from rollwatch.daemon.config.settings import load_config
+from rollwatch.daemon.config.settings import Config, load_config
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.formats.console.custom import UserRegex
+from rollwatch.daemon.runs.finding import find_streams
 from rollwatch.daemon.runs.grouping import group_logs, name_groups
 from rollwatch.daemon.runs.launches import Log
 from rollwatch.daemon.runs.proofs import family_of
+from rollwatch.daemon.runs.replay import Replayer
 from rollwatch.daemon.sources.pipes import JournalSource
 from rollwatch.daemon.sources.stream_id import StreamId
 from rollwatch.daemon.workers.bundle import json_files
@@ -28,7 +30,7 @@ from rollwatch.daemon.workers.bundle.plan import make_plan
 from rollwatch.daemon.workers.bundle.spec import load_spec
 from rollwatch.exporters.views import to_json
 from rollwatch.processors.masking import excerpt, mask
-from tests.support import files
+from tests.support import files, trackers
 from tests.support.logs import Watch
 
 _CHUNK_BYTES = 2**17
@@ -148,6 +150,58 @@ def _wandb_values(content: bytes) -> bytes:
     return files.wandb_file(*(record(*triple) for triple in _triples(content)), {"exit": {"exit_code": 1}})
 
 
+def _swanlab_file(content: bytes) -> bytes:
+    return trackers.SWANLAB_HEADER + _wandb_file(content)[len(trackers.SWANLAB_HEADER) :]
+
+
+def _number(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def _swanlab_values(content: bytes) -> bytes:
+    def record(step: int, key: str, value: str) -> bytes:
+        if isinstance(number := _number(value), float):
+            return trackers.swanlab_scalar(step % 2**64, key, number)
+        return trackers.swanlab_crash(value) if step else trackers.swanlab_stderr(value)
+
+    return trackers.swanlab_file(record(*triple)[: 2**14] for triple in _triples(content))
+
+
+def _swanlab_config(data: bytes) -> None:
+    run = Watch()
+    run.ingests[0].state.parser.formats.swanlab_config.is_expected = True
+    to_json(run.write(data).restart().end().run)
+
+
+def _database(write: Callable[[Path, list[tuple[int, str, float | str]]], None]) -> Callable[[bytes], bytes]:
+    def wrap(content: bytes) -> bytes:
+        with tempfile.TemporaryDirectory() as folder:
+            write(
+                path := Path(folder, "runs.db"), [(step, key, _number(text)) for step, key, text in _triples(content)]
+            )
+            return path.read_bytes()
+
+    return wrap
+
+
+def _mlflow_values(path: Path, values: list[tuple[int, str, float | str]]) -> None:
+    database = trackers.Mlflow(path).begin("run", {key: value for step, key, value in values if not step})
+    database.log("run", [(step, {key: value}) for step, key, value in values if step]).end("run", "FINISHED")
+
+
+def _trackio_values(path: Path, values: list[tuple[int, str, float | str]]) -> None:
+    database = trackers.Trackio(path).begin("run", {key: value for step, key, value in values if not step})
+    database.log("run", [(step, {key: value}) for step, key, value in values if step])
+
+
+def _report(path: Path) -> None:
+    for run in Replayer(Config()).replay_all(find_streams([str(path)], Config())):
+        to_json(run.snapshot(detail=False))
+
+
 def _encoded(*texts: str) -> list[bytes]:
     return [text.encode() for text in texts]
 
@@ -155,6 +209,7 @@ def _encoded(*texts: str) -> list[bytes]:
 _ROWS = files.training(3, "train/")
 _HISTORY = [files.history(step, row) for step, row in _ROWS]
 _EVENTS = [files.event(step, tag=key, simple_value=value)[12:-4] for step, row in _ROWS for key, value in row.items()]
+_SCALARS = [trackers.swanlab_scalar(step, key, value) for step, row in _ROWS for key, value in row.items()]
 _PLAIN = samples.TEXTS["dicts"][0]
 
 TARGETS: dict[str, Target] = {
@@ -172,6 +227,15 @@ TARGETS: dict[str, Target] = {
         watch, [_BETWEEN_RECORDS.join(Record(**one).SerializeToString() for one in _HISTORY)], _wandb_file
     ),
     "wandb-values": Target(watch, _encoded(samples.TRACKED), _wandb_values),
+    "swanlab-records": Target(watch, [_BETWEEN_RECORDS.join(_SCALARS)], _swanlab_file),
+    "swanlab-values": Target(watch, _encoded(samples.TRACKED), _swanlab_values),
+    "swanlab-config": Target(_swanlab_config, _encoded(samples.SWANLAB_CONFIG)),
+    "trackio-fragments": Target(watch, _encoded(trackers.fragment("run", _ROWS, {"max_steps": 3}))),
+    "trackio-values": Target(_from_a_file(_report), _encoded(samples.TRACKED), _database(_trackio_values)),
+    "mlflow-values": Target(_from_a_file(_report), _encoded(samples.TRACKED), _database(_mlflow_values)),
+    "database-pages": Target(
+        _from_a_file(_report), [_database(one)(samples.TRACKED.encode()) for one in (_mlflow_values, _trackio_values)]
+    ),
     "parquet": Target(watch, [files.parquet(files.samples(1) + files.samples(2))]),
     "masking": Target(_mask, _encoded(*samples.SECRETS)),
     "journal": Target(_journal, _encoded(samples.JOURNAL)),

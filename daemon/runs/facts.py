@@ -29,6 +29,7 @@ _SAVES_KEPT = 200
 _PACKED_RECORD = struct.Struct(f"<2q{len(COMPARED)}f")
 _LARGEST_KEPT = 3e38  # in four bytes
 _SIGNS_OF_TRAINING = events.Record, events.Validation, events.RewardBatch, events.Comparison, Probe
+_TRACKERS = "wandb", "swanlab", "fragments"
 _SAMPLERS_KEYS = "rollout/", "perf/", "eval/"
 
 
@@ -142,8 +143,9 @@ class FactFinder:
         if isinstance(event, events.Rollouts):  # an evaluation's results have scores too, but no steps
             return event.step is not None or (event.is_printed and any(one.components for one in event.kept))
         is_of_a_job = isinstance(event, events.Error) or (isinstance(event, events.Progress) and event.total_steps)
-        is_of_a_tracker = self._kind == "wandb" and isinstance(event, events.Extra)
-        return isinstance(event, _SIGNS_OF_TRAINING) or is_of_a_tracker or bool(self._kind == "console" and is_of_a_job)
+        is_of_a_tracker = self._kind in _TRACKERS and isinstance(event, events.Extra)
+        tells_of_a_job = self._kind in ("console", "swanlab") and is_of_a_job
+        return isinstance(event, _SIGNS_OF_TRAINING) or is_of_a_tracker or bool(tells_of_a_job)
 
     def _record(self, record: events.Record) -> None:
         facts, attempt = self.state.facts, self.state.facts.attempts[-1]

@@ -1,9 +1,10 @@
-"""Finds the streams that files give: a file itself, its series, one for each run in a table, or none.
+"""Finds the streams that files give: a file itself, its series, one for each run in a table or a database, or none.
 
 A console log is always a stream, so that one which we cannot read is reported. Other kinds of file lie in a run's
 folder for many reasons, and count only once they show training. A file that the user has named always counts.
 """
 
+import errno
 import math
 import os
 import re
@@ -12,29 +13,50 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.formats.console.custom import meanings_of
 from rollwatch.daemon.formats.files.csv_table import parts_in
+from rollwatch.daemon.formats.files.table import DATABASE_LAYOUTS
 from rollwatch.daemon.runs.facts import FactFinder, FactsState
 from rollwatch.daemon.runs.ingest import Ingest, IngestState
 from rollwatch.daemon.runs.launches import Log
 from rollwatch.daemon.runs.naming import folders_below
 from rollwatch.daemon.sources.discovery import find_logs, is_excluded, link_depth
-from rollwatch.daemon.sources.stream_id import StreamId
-from rollwatch.daemon.sources.whole import STDIN, read_lines, read_whole
+from rollwatch.daemon.sources.open_file import open_log
+from rollwatch.daemon.sources.stream_id import StreamId, is_named_as_a_database
+from rollwatch.daemon.sources.whole import STDIN, read_lines, read_whole, written_at
+from rollwatch.daemon.text import clean_text
+from rollwatch.processors import lazy, limits
+
+if TYPE_CHECKING:
+    from rollwatch.daemon.sources.database import Database
+    from rollwatch.daemon.sources.scanner import Found
 
 _PATHS_LISTED = 8
+_LATEST_FILES = 64
 _HEAD_BYTES = 256 * 2**10
 _SNIFFED_CHUNK_BYTES = 64 * 2**10
 _SNIFFED_BYTES = {"notebook": math.inf, "rollouts": math.inf, "jsonl": 2**20, "table": 2**20, "state": 2**20}
 _USUAL_SNIFFED_BYTES = 4 * 2**20  # verl prints under 1 MB before its first step
 _HOLDS_A_COMPLETION = re.compile(rb'"(?:output|completion|response)"\s*:')
 _TABLE_OF_ANSWERS = re.compile(rb'\{"columns": ?\[[^\]]*"(?i:output|completion|response|generation)(?:_\d+)?"')
+_RUN_OF_A_FRAGMENT = r'"run": ?"([^"\\]+)"'
 _OF_VALIDATION = re.compile(r"[-_/](?:val|validation|eval)(?:[-_][^/]*)?$")  # verl dumps these as it does rollouts
 _NAMED_AS_A_LOG = re.compile("trainer_state|log|metrics|history")
-_OF_WANDB_ITSELF = re.compile(r"/wandb/(?:[^/]+/logs/)?debug[^/]*\.log$")
+_OF_A_TRACKER_ITSELF = lazy.pattern(
+    r"""(?: /wandb/(?:[^/]+/logs/)?debug[^/]*
+    | /run-\d{8}_\d{6}-[\w-]+/(?:debug|console)/[^/]*  # SwanLab
+    | /console-\d{8}T\d+-[0-9a-f]{64}-\d+  # a piece of the console, as Trackio keeps it
+    )\.log$""",
+    re.VERBOSE,
+)
+_SQLITE = b"SQLite format 3\0"
+_TABLES_MADE_FIRST = {"experiments", "registered_models"}  # MLflow takes seconds to make them all
 _NO_TRAINING = "it shows no training; name the file to have it read all the same"
 
 
@@ -56,6 +78,11 @@ class _File:
 def streams_of(path: str, config: Config, *, is_named: bool) -> list[StreamId] | str:
     """Return a file's streams, or why it has none. It reads the file, so it may block."""
     file, series = StreamId(path), None if is_named else StreamId.series_of(path)
+    if is_named_as_a_database(path) or (is_named and _first_bytes(path, len(_SQLITE)) == _SQLITE):
+        return _runs_in(path) or ([file] if is_named else "it is no database of MLflow's or Trackio's")
+    if file.kind == "swanlab":  # its config comes with it, unless a folder has been made to hold several
+        series = StreamId.series_of(path)
+        series = series if series and sum(one.endswith(".swanlab") for one in series.files()) == 1 else None
     if file.kind == "table" and len(parts := _parts_of(path)) > 1:
         return [StreamId(path, part=part) for part in parts]
     # Files named by number may as well be the seeds of a sweep.
@@ -63,11 +90,27 @@ def streams_of(path: str, config: Config, *, is_named: bool) -> list[StreamId] |
         series = None
     if series and series.series == "dumps" and _OF_VALIDATION.search(series.path):
         return "it holds the answers of a validation, and not of training"
-    if not is_named and _OF_WANDB_ITSELF.search(path):
-        return "it is W&B's log of its own workings"
+    if not is_named and _OF_A_TRACKER_ITSELF.search(path):
+        return "it is a log that a tracker keeps for itself"
     if series and series.series == "tables":
         return [series] if _begins_a_table_of_answers(path) else "this table holds no answers"
     return [series or file] if is_named or _is_a_log(file, config) else _NO_TRAINING
+
+
+def found_as(stream: StreamId, file: "Found") -> "Found":
+    """Return one of the streams that a file has given, with its own source and time."""
+    found = replace(file, stream=stream, source=_shown(stream, file.source))
+    if stream.run_id is not None:
+        written_at = last_written(stream) or file.modified
+        found = replace(found, modified=written_at, is_backlog=file.is_backlog or written_at < file.watched_until)
+    return found if stream == file.stream else replace(found, identity=None)
+
+
+def last_written(stream: StreamId) -> float | None:
+    """Return when a run in a database, or any of a stream's latest files, was last written."""
+    if stream.run_id is not None:
+        return run.written_at if (run := _database(stream.path).runs.get(stream.run_id)) else None
+    return max(filter(None, map(written_at, stream.files()[-_LATEST_FILES:])), default=None)
 
 
 def find_streams(sources: Iterable[str], config: Config) -> Findings:
@@ -88,7 +131,7 @@ def find_streams(sources: Iterable[str], config: Config) -> Findings:
         if isinstance(streams, str):
             found.passed_over[file.source] = streams
         else:
-            found.logs += (Log(stream, stream.shown(file.source)) for stream in streams)
+            found.logs += (Log(stream, _shown(stream, file.source)) for stream in streams)
             found.kept_folders |= dict.fromkeys(streams, file.kept_folders)
     # The first file of a series may be empty, and is read with the rest.
     found.passed_over = {
@@ -103,6 +146,42 @@ def listed_briefly(paths: Iterable[str]) -> str:
     paths = sorted(paths)
     more = f" and {len(paths) - _PATHS_LISTED:,} more" if len(paths) > _PATHS_LISTED else ""
     return ", ".join(map(ascii, paths[:_PATHS_LISTED])) + more
+
+
+def _database(path: str) -> "Database":
+    from rollwatch.daemon.sources.database import database_at  # which few reports need
+
+    return database_at(path, DATABASE_LAYOUTS)
+
+
+def _runs_in(path: str) -> list[StreamId] | str | None:
+    """Return the runs in a database, or why it has none yet. None if it is no tracker's."""
+    database = _database(path)
+    try:
+        database.refresh()
+    except OSError as error:
+        return error.strerror if error.errno == errno.EBUSY else None
+    if database.layout is None and database.tables and database.tables.isdisjoint(_TABLES_MADE_FIRST):
+        return None
+    kind, runs = (
+        database.layout and database.layout.kind,
+        sorted(database.runs.items(), key=lambda one: one[1].first_row),
+    )
+    listed = [StreamId(path, part=f"{kind}:{run_id}") for run_id, run in runs if run.state != "deleted"]
+    return listed or "the database holds no run yet"
+
+
+def _shown(stream: StreamId, found_by: str) -> str:
+    """Return a stream's source. A run that shares its tracker's database or inbox with others is `PATH#NAME`."""
+    if stream.run_id is not None:
+        name = (run := _database(stream.path).runs.get(stream.run_id)) and run.name
+    elif stream.series == "fragments":
+        named = re.search(_RUN_OF_A_FRAGMENT, _first_bytes(found_by, _SNIFFED_CHUNK_BYTES).decode(errors="replace"))
+        name = named and named[1]
+    else:
+        return stream.shown(found_by)
+    name = clean_text((name or stream.run_id or "run")[: limits.LABEL_CHARS]).replace("/", "-")
+    return f"{stream.shown(found_by)}#{name}"
 
 
 def _is_a_log(file: StreamId, config: Config) -> bool:
@@ -131,9 +210,13 @@ def _shows_training(file: StreamId, config: Config) -> bool:
 
 
 def _begins_a_table_of_answers(path: str) -> bool:
-    with suppress(OSError), Path(path).open("rb") as file:
-        return _TABLE_OF_ANSWERS.match(file.read(_SNIFFED_CHUNK_BYTES)) is not None
-    return False
+    return _TABLE_OF_ANSWERS.match(_first_bytes(path, _SNIFFED_CHUNK_BYTES)) is not None
+
+
+def _first_bytes(path: str, size: int) -> bytes:
+    with suppress(OSError), os.fdopen(open_log(path), "rb") as file:
+        return file.read(size)
+    return b""
 
 
 def _parts_of(path: str) -> list[str]:

@@ -180,7 +180,8 @@ def _neighbours(groups: dict[Launch, Group]) -> Iterator[tuple[Launch, Launch]]:
     trained = {one for one in leaders if opening_of(one).records}
     for place, launch in enumerate(leaders):
         has_only_a_bar = launch not in trained and any(log.facts.attempts[-1].bar_step > 1 for log in launch.logs)
-        if launch.logs[0].id.part or not (has_only_a_bar or (launch in trained and launch.kind != "console")):
+        is_part_of_a_table = launch.kind == "table" and launch.logs[0].id.part
+        if is_part_of_a_table or not (has_only_a_bar or (launch in trained and launch.kind != "console")):
             continue
         kinds = {one.kind for one in groups[launch].launches}
         around = islice(leaders, max(place - _MOST_LOOKED_AT // 2, 0), place + _MOST_LOOKED_AT // 2)
@@ -199,7 +200,10 @@ def _contradiction(one: Launch, other: Launch) -> str | None:
 
 
 def _entry_joining(first: Group, second: Group) -> str:
-    paths = (toml_string(clean_text(glob.escape(log.id.path))) for log in (*first.logs, *second.logs))
+    places = (
+        log.id.path if log.id.run_id is None else os.path.abspath(log.source) for log in (*first.logs, *second.logs)
+    )
+    paths = (toml_string(clean_text(glob.escape(place))) for place in places)
     name = os.path.splitext(os.path.basename(first.launches[0].stem))[0] or "run"
     return f"[[run]]\nname = {toml_string(clean_text(name))}\nfiles = [{', '.join(paths)}]\n"
 

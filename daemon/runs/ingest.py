@@ -11,6 +11,7 @@ from msgspec import Struct, field, to_builtins
 
 from rollwatch.daemon import own_secrets
 from rollwatch.daemon.formats.console.custom import CustomFormat
+from rollwatch.daemon.formats.files.table import DATABASE_LAYOUTS
 from rollwatch.daemon.formats.parser import Parser, ParserState
 from rollwatch.daemon.formats.prefilter import TAIL_BYTES, prefilter, unfiltered
 from rollwatch.daemon.runs.selection import Selection
@@ -45,6 +46,7 @@ class IngestState(Struct):
             state.parser.formats.wandb_table.file_name = clean_text(PurePath(stream.path).name)
         if stream.kind == "table":
             state.parser.formats.table.file_name = clean_text(PurePath(stream.path).name)
+        state.parser.formats.swanlab_config.is_expected = stream.series == "swanlab"
         if stream.kind == "checkpoints":
             state.parser.formats.json.state_file.output_dir = source
         return state
@@ -111,6 +113,11 @@ class Ingest:
 
     def read_whole(self, stream: StreamId, chunk_bytes: int = CHUNK_BYTES) -> Iterator[tuple[list[Item], int]]:
         """Yield the items of each read from the first byte to the last, with the number of bytes that it took."""
+        if stream.run_id is not None:
+            from rollwatch.daemon.sources.database import read_run  # which few reports need
+
+            for reading in read_run(stream, DATABASE_LAYOUTS, chunk_bytes):
+                yield self.take(reading, Arrival(0.0, reading.size_bytes, False)), 0
         for path in stream.files():
             for number, (block, file_bytes) in enumerate(read_whole(path, chunk_bytes)):
                 size_bytes = len(block) if isinstance(block, bytes) else sum(map(len, block.payloads))

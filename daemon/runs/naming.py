@@ -33,6 +33,10 @@ def name_launches(
     folders: dict[PurePath, int] = {}
     for launch in launches:
         first, stem = launch.logs[0], PurePath(launch.stem)
+        if (first.id.run_id is not None or first.id.series == "fragments") and "#" in first.source:
+            place, _, name = first.source.rpartition("#")
+            paths.append(Path(place).absolute().with_suffix("") / f"{name}.log")
+            continue
         if len(launch.logs) == 1:
             shown = PurePath("stdin") if first.id.path == STDIN else Path(first.source).absolute()
             path, named_after = _telling_path(first.id, shown), _telling_path(first.id, PurePath(first.id.path))
@@ -49,7 +53,7 @@ def _telling_path(stream: StreamId, path: PurePath) -> PurePath:
     """Return a path without the time and the host by which a tracker names its files and folders."""
     if stream.part:
         return path.parent / f"{stream.part.replace('/', '-')}.csv"
-    if stream.kind == "wandb":
+    if stream.kind in ("wandb", "swanlab") and not stream.series:
         return path.parent if path.parent.name.endswith(path.stem.removeprefix("run-")) else path
     if stream.kind not in ("tensorboard", "callback") and not stream.series:
         return path

@@ -20,7 +20,8 @@ from rollwatch.processors import lazy
 from rollwatch.processors.assembly.writers import SAME_MOMENT_SECONDS
 
 SNAPSHOTS = ("state", "checkpoints")
-_WANDB_ID = lazy.pattern(r"/run-([\w-]+)\.wandb$")
+_TRACKERS = {"wandb": "W&B", "swanlab": "SwanLab", "fragments": "Trackio"}  # that begin anew when a run is resumed
+_ID_IN_A_PATH = lazy.pattern(r"/run-(?:([\w-]+)\.(?:wandb|swanlab)|\d{8}_\d{6}-([\w-]+))$")
 _RESUME_WORD = lazy.pattern(
     r"[-_.]?(?:resum(?:e|ed|ing)|restart(?:ed)?|cont(?:inued?|d)?|retry|requeued?)(?![a-z])[-_]?\d*"
 )
@@ -48,9 +49,9 @@ class Link(Struct, frozen=True):
 def resumes_among(launches: Sequence[Launch]) -> Iterator[Link]:
     """Yield a link from each launch to the one of its kind that resumes it."""
     for kind, of_a_kind in grouped(launches, lambda launch: launch.kind).items():
-        if kind == "wandb":
-            yield from _wandb_resumes(of_a_kind)
-        elif kind not in SNAPSHOTS:
+        if kind in _TRACKERS:
+            yield from _resumes_by_id(of_a_kind, _TRACKERS[kind])
+        if kind not in ("wandb", *SNAPSHOTS):
             links = [link for later, earlier in mid_run_launches(of_a_kind) if (link := _resume(later, earlier))]
             yield from (rivals[0] for rivals in grouped(links, lambda link: link.one).values() if len(rivals) == 1)
 
@@ -67,12 +68,12 @@ def mid_run_launches(launches: Sequence[Launch]) -> Iterator[tuple[Launch, list[
 
 def copies_among(launches: Sequence[Launch], resumed: set[Launch]) -> list[Link]:
     """Return links between launches of different kinds, the nearest in the folder tree first."""
-    launches = [one for one in launches if not one.logs[0].id.part]
+    launches = [one for one in launches if not (one.kind == "table" and one.logs[0].id.part)]
     if len({one.kind for one in launches}) < 2:
         return []
     by_values = [link for pair in _beginning_alike(launches) if (link := _by_values(*pair, resumed))]
     links = [*_unrivalled(by_values), *_unrivalled([*_named_by_consoles(launches), *_in_one_output_folder(launches)])]
-    links += _in_one_wandb_folder(launches)
+    links += [*_in_one_wandb_folder(launches), *_imported_by_trackio(launches)]
     return sorted(links, key=lambda link: -nearness(link.one, link.other))
 
 
@@ -123,13 +124,22 @@ def _resume(later: Launch, candidates: list[Launch]) -> Link | None:
     return Link(earlier, later, len(earlier.attempts), proven[earlier])
 
 
-def _wandb_resumes(launches: list[Launch]) -> Iterator[Link]:
-    """W&B makes a new folder, named by the time, whenever a run is resumed."""
-    for run_id, same in grouped(launches, _wandb_id).items():
-        same.sort(key=lambda one: (opening_of(one).positions[:1], PurePath(one.stem).parent.name))
+def _resumes_by_id(launches: list[Launch], tracker: str) -> Iterator[Link]:
+    """The tracker makes a new folder beside the old one whenever a run is resumed."""
+    for (run_id, _), same in grouped(launches, lambda one: (_run_id(one), os.path.dirname(_folder(one)))).items():
+        same.sort(key=lambda one: (opening_of(one).positions[:1], _folder(one)))
         for earlier, later in zip(same, same[1:] if run_id else (), strict=False):
-            if PurePath(earlier.stem).parents[1] == PurePath(later.stem).parents[1] and not is_a_fork(earlier, later):
-                yield Link(earlier, later, len(earlier.attempts), f"both are W&B's run {run_id}")
+            if not is_a_fork(earlier, later):
+                yield Link(earlier, later, len(earlier.attempts), f"both are {tracker}'s run {run_id}")
+
+
+def _imported_by_trackio(launches: Sequence[Launch]) -> Iterator[Link]:
+    """Trackio's dashboard moves a run's fragments into the database that lies beside their inbox."""
+    stored = {(_folder(one), _run_id(one)): one for one in launches if one.kind == "trackio"}
+    for fragments in (one for one in launches if one.kind == "fragments" and _run_id(one)):
+        if run := stored.get((os.path.dirname(os.path.dirname(fragments.stem)), _run_id(fragments))):
+            offset = max(len(run.attempts) - len(fragments.attempts), 0)
+            yield Link(run, fragments, offset, f"both are Trackio's run {_run_id(run)}")
 
 
 def _beginning_alike(launches: Sequence[Launch]) -> list[tuple[Launch, Launch]]:
@@ -180,13 +190,13 @@ def _is_left_over(snapshot: Launch, launch: Launch) -> bool:
 
 def _named_by_consoles(launches: Sequence[Launch]) -> Iterator[Link]:
     """A console may print the id of its tracker's run, or the folder that it saves to."""
-    by_id = grouped((one for one in launches if one.kind == "wandb"), _wandb_id)
+    by_id = grouped((one for one in launches if one.kind in _TRACKERS), _run_id)
     by_folder = grouped((one for one in launches if _output_of(one)), lambda one: PurePath(_output_of(one) or "").name)
     for console in (one for one in launches if one.kind == "console"):
         for log in console.logs:
             for number, attempt in enumerate(log.facts.attempts):
                 named = by_id.get(attempt.tracker_id, [])[:1] if attempt.tracker_id else []
-                found = [(one, f"the console names W&B's run {attempt.tracker_id}") for one in named]
+                found = [(one, f"the console names {_TRACKERS[one.kind]}'s run {attempt.tracker_id}") for one in named]
                 if attempt.output_dir and not attempt.records and number == len(log.facts.attempts) - 1:
                     inside = by_folder.get(PurePath(attempt.output_dir).name, [])
                     found += [
@@ -248,8 +258,10 @@ def _output_of(launch: Launch) -> str | None:
     return str(output_folder(PurePath(_folder(launch)))) if is_inside else None
 
 
-def _wandb_id(launch: Launch) -> str | None:
-    return found[1] if (found := _WANDB_ID.search(launch.stem)) else None
+def _run_id(launch: Launch) -> str | None:
+    """Return the id that a tracker's own log has."""
+    found = _ID_IN_A_PATH.search(launch.stem)
+    return found[1] or found[2] if found else launch.attempts[0].tracker_id
 
 
 def _loaded_by(launch: Launch) -> str | None:

@@ -17,13 +17,12 @@ from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.formats.console.custom import CustomFormat, meanings_of
 from rollwatch.daemon.runs.facts import FactFinder, FactsState
-from rollwatch.daemon.runs.finding import Findings
+from rollwatch.daemon.runs.finding import Findings, last_written
 from rollwatch.daemon.runs.grouping import Group, group_logs, name_groups
 from rollwatch.daemon.runs.ingest import Ingest, IngestState
 from rollwatch.daemon.runs.launches import Log
 from rollwatch.daemon.runs.pipeline import OnError, Pipeline, PipelineState, Read
 from rollwatch.daemon.sources.stream_id import StreamId
-from rollwatch.daemon.sources.whole import last_written
 from rollwatch.daemon.store import history, stream_log
 from rollwatch.daemon.store.chunks import Packer
 from rollwatch.daemon.text import clean_text

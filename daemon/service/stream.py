@@ -12,12 +12,14 @@ from functools import partial
 from msgspec import Struct
 
 from rollwatch.daemon.formats.console.custom import CustomFormat, meanings_of
+from rollwatch.daemon.formats.files.table import DATABASE_LAYOUTS
 from rollwatch.daemon.runs.facts import FactFinder, FactsState, StreamFacts
 from rollwatch.daemon.runs.ingest import Ingest, IngestState
 from rollwatch.daemon.runs.launches import Log
 from rollwatch.daemon.service.context import Context, digest_of
 from rollwatch.daemon.sources import past
 from rollwatch.daemon.sources.binary import Frames
+from rollwatch.daemon.sources.database import DatabaseFollower
 from rollwatch.daemon.sources.file import Follower
 from rollwatch.daemon.sources.file_series import SeriesFollower
 from rollwatch.daemon.sources.framing import Reading
@@ -72,6 +74,8 @@ class WatchedStream:
             path, cursor, poller = self.id.path, self.stored.cursor, self._context.poller
             if stream_name(path):
                 self._source = StdinSource(poller.pool) if path == STDIN else JournalSource(path, cursor)
+            elif self.id.run_id is not None:
+                self._source = FileSource(DatabaseFollower(self.id, DATABASE_LAYOUTS, cursor), poller)
             else:
                 follower = SeriesFollower(self.id, cursor) if self.id.series else Follower(path, cursor)
                 self._source = FileSource(follower, poller)
@@ -174,6 +178,8 @@ class WatchedStream:
         return items, max(bodies, default=length - 1) + 1
 
     async def bytes_still_there(self) -> int | None:
+        if self.id.run_id is not None and (follower := self.follower):
+            return self.stored.size_bytes if await self._context.in_thread(follower.has_file) else None
         cursor = next((one.cursor for one in reversed(self.stored.unparsed) if one.cursor), self.stored.cursor)
         return await self._context.in_thread(partial(past.bytes_still_there, self.id, cursor))
 

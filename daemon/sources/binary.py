@@ -1,4 +1,4 @@
-"""Cuts binary files into records: TensorBoard's, W&B's and Parquet.
+"""Cuts binary files into records: TensorBoard's, W&B's, SwanLab's and Parquet. A database's come as pages.
 
 A framer is stored in its stream's cursor, so its tag and its fields are part of the stored format. Each has `feed`,
 which takes the next bytes; `flush`, for the end of the file; and `rewound`, which returns the framer as it was before
@@ -7,13 +7,16 @@ the unfinished record, and how many bytes it has been fed since.
 
 import re
 import struct
+from collections.abc import Iterator
+from typing import Generic, Literal, TypeVar
 from zlib import crc32
 
-from msgspec import Struct
+from msgspec import DecodeError, Struct, msgpack
 from msgspec.structs import replace
 
 MAX_RECORD_BYTES = 8 * 2**20  # only pictures and sound come near it, and a torn record waits in memory
 WANDB_SIGNATURE = b":W&B\xe1\xbe"
+SWANLAB_SIGNATURE, SWANLAB_VERSION = b":SWL\xd6\xe1", 2
 PARQUET_SIGNATURE = b"PAR1"
 MAX_PARQUET_BYTES = 32 * 2**20  # one step's completions take a few MiB at most, and the file waits in memory
 
@@ -32,6 +35,40 @@ class Frames(Struct, frozen=True, array_like=True):
 def refusal(reason: str) -> Frames:
     """Return frames that say why a file is not read, and what to do about it."""
     return Frames("refusal", [reason.encode()])
+
+
+class Layout(Struct, frozen=True):
+    """Where a tracker keeps things in its database. Its values are in a table `metrics`, which only grows."""
+
+    kind: str
+    columns: frozenset[str]  # of `metrics`, by which the tracker is known
+    run: str  # SQL over a row of `metrics`, as are the next three
+    name: str
+    seconds: str
+    values: str  # the last is text, and stands for the row's size
+    runs: str  # a query for each run's id, name, state, time of ending, and a number that changes with its settings
+    settings: str  # a query for pairs of texts, which takes a run's id
+
+
+DatabaseRow = TypeVar("DatabaseRow")
+
+
+class Page(Struct, Generic[DatabaseRow], frozen=True, array_like=True):
+    """What one read of a database gives of one run."""
+
+    run_id: str
+    settings: list[tuple[str, str]]  # only when they have changed
+    rows: list[DatabaseRow]
+    state: str  # only after the last row
+
+
+def pages_in(frames: Frames, kind: type[Page[DatabaseRow]]) -> Iterator[Page[DatabaseRow] | None]:
+    """Yield None for a page with a value of the wrong type, which SQLite lets any column hold."""
+    for payload in frames.payloads:
+        try:
+            yield msgpack.decode(payload, type=kind)
+        except (DecodeError, UnicodeDecodeError):
+            yield None
 
 
 _HEADER = struct.Struct("<QI")
@@ -108,7 +145,7 @@ _WHOLE, _FIRST, _MIDDLE, _LAST = range(1, 5)
 
 
 class WandbRecords(Struct, tag="wandb"):
-    """Cuts a W&B run file into records. It is a LevelDB log: blocks of 32 KiB, filled with checksummed chunks."""
+    """Cuts a W&B or SwanLab run file into records. It is a LevelDB log: blocks of 32 KiB of checksummed chunks."""
 
     tail: bytes = b""
     position: int = 0  # of the tail in the file
@@ -116,6 +153,7 @@ class WandbRecords(Struct, tag="wandb"):
     record: bytearray | None = None  # the parts so far of one that spans blocks
     record_at: int = 0  # where that one begins
     is_lost: bool = False  # since the last good record. A damaged stretch counts once.
+    kind: Literal["wandb", "swanlab"] = "wandb"
 
     def feed(self, data: bytes) -> Frames:
         data, payloads, damaged = self.tail + data, [], 0
@@ -135,7 +173,7 @@ class WandbRecords(Struct, tag="wandb"):
                     self.record = None
         taken = min(self.next_chunk - self.position, len(data))
         self.tail, self.position = data[taken:], self.position + taken
-        return Frames("wandb", payloads, damaged)
+        return Frames(self.kind, payloads, damaged)
 
     def flush(self) -> None:
         """Give nothing: a torn tail is a record that its writer had not finished, and no damage."""
@@ -143,7 +181,7 @@ class WandbRecords(Struct, tag="wandb"):
     def rewound(self) -> tuple["WandbRecords", int]:
         if self.record is None:
             return replace(self, tail=b""), len(self.tail)
-        before = WandbRecords(position=self.record_at, next_chunk=self.record_at)
+        before = WandbRecords(position=self.record_at, next_chunk=self.record_at, kind=self.kind)
         return before, self.position + len(self.tail) - self.record_at
 
     def _take_chunk(self, data: bytes) -> tuple[int | None, bytes] | None:

@@ -14,16 +14,20 @@ from pathlib import Path
 from rollwatch.daemon.sources.wandb_address import WandbAddress, is_wandb
 
 _MAY_BE_A_LOG = re.compile(
-    r".*(?:\.(?:log|out|err|txt|jsonl?|csv|tsv|ipynb|wandb|[oe]\d+)|tfevents.*)"
-    r"|completions_\d+\.parquet"
+    r".*(?:\.(?:log|out|err|txt|jsonl?|csv|tsv|ipynb|wandb|swanlab|db|[oe]\d+)|tfevents.*)"
+    r"|completions_\d+\.parquet|mlflow.*\.sqlite3?"
 )
 MAX_DEPTH = 6
 _DEPTH_OF_A_TABLE = 5  # below a `wandb` folder
 _HOLDS_KEPT_CHECKPOINTS = ".rollwatch-kept"
 _SKIPPED_FOLDER = re.compile(r"\..*|global_step_?\d+|kept|node_modules|site-packages|__pycache__")
 # All else in these folders is a copy of what we read, or the model's own files.
-_WANTED_IN = {"wandb": re.compile(r".*\.(?:wandb|table\.json)"), "checkpoint-": re.compile(r"trainer_state\.json")}
-_OF_ONE_PURPOSE = re.compile(r"wandb$|checkpoint-(?=\d+$)")
+_WANTED_IN = {
+    "wandb": re.compile(r".*\.(?:wandb|table\.json)"),
+    "swanlog": re.compile(r".*\.swanlab"),
+    "checkpoint-": re.compile(r"trainer_state\.json"),
+}
+_OF_ONE_PURPOSE = re.compile(r"wandb$|swanlog$|checkpoint-(?=\d+$)")
 _NOT_A_LOG = re.compile(
     r"(?:requirements.*|merges|vocab|LICENSE|README|latest_checkpointed_iteration)\.txt"
     r"|(?:(?:.*[_-])?config|tokenizer|vocab|special_tokens_map|added_tokens|.*\.index|package(?:-lock)?)\.json"
@@ -51,10 +55,8 @@ def find_logs(pattern: str, *, archives: bool = False) -> Iterator[str]:
     for match in matches:
         if os.path.isdir(match):
             folder = os.path.normpath(match)
-            is_of_wandb = os.path.basename(folder) == "wandb" or bool(glob.glob(f"{glob.escape(folder)}/run-*.wandb"))
-            yield from _walk(
-                folder, MAX_DEPTH, ".gz" if archives else "", _WANTED_IN["wandb"] if is_of_wandb else _MAY_BE_A_LOG
-            )
+            name = "wandb" if glob.glob(f"{glob.escape(folder)}/run-*.wandb") else os.path.basename(folder)
+            yield from _walk(folder, MAX_DEPTH, ".gz" if archives else "", _WANTED_IN.get(name, _MAY_BE_A_LOG))
         elif match == pattern or os.path.isfile(match):
             yield os.path.normpath(match)
 

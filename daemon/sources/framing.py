@@ -13,6 +13,8 @@ from msgspec.structs import replace
 from rollwatch.daemon import own_secrets
 from rollwatch.daemon.sources.binary import (
     PARQUET_SIGNATURE,
+    SWANLAB_SIGNATURE,
+    SWANLAB_VERSION,
     WANDB_SIGNATURE,
     Framer,
     Frames,
@@ -46,7 +48,9 @@ _OTHER_FILES = (
     (rb"PK\x03\x04.{26}[^/]*/data\.pkl|....\0{4}\{\"|GGUF[\1-\3]|\x89HDF", "a checkpoint", _USE_THE_LOG),
     (rb"PK\x03\x04", "a ZIP archive", _UNPACK),
     (rb"[^\0]{1,99}\0.*?[0-7]{6}[0-7 ]\0[0-7]{6}[0-7 ]\0", "a tar archive", _UNPACK),
-    (rb"SQLite format 3\0", "an SQLite database", "Export its metrics as CSV, with columns step, key and value."),
+    (rb":SWL\xd6\xe1", "of another version of SwanLab than 0.10", "Name the run's console log instead."),
+    (rb"SQLite format 3\0", "an SQLite database that is damaged, or neither MLflow's nor Trackio's",
+     "Export its metrics as CSV, with columns step, key and value."),
     (rb"\x80[\2-\5]|\x93NUMPY|ARROW1\0", "a pickle or an array", "Write its metrics as CSV or JSON lines."),
     (rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|%PDF-", "a picture or a PDF", _USE_THE_LOG),
     (rb"\0?(?:[\t -~]\0){6}", "in UTF-16 with no byte-order mark", "Save it as UTF-8."),
@@ -176,6 +180,8 @@ def _recognise(head: bytes, *, is_whole: bool) -> str | Framer | None:
     """Return a file's codec or its framer, or None until there are bytes enough. More never change the answer."""
     if head.startswith(WANDB_SIGNATURE):
         return WandbRecords()
+    if head.startswith(SWANLAB_SIGNATURE + bytes([SWANLAB_VERSION])):
+        return WandbRecords(kind="swanlab")
     if head.startswith(PARQUET_SIGNATURE + b"\x15"):
         return ParquetFile()
     if begins_event_file(head):

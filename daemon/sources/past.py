@@ -16,7 +16,7 @@ from rollwatch.daemon.sources.whole import CHUNK_BYTES
 
 def current_files(stream: StreamId, cursor: bytes) -> dict[str, Fingerprint]:
     """Return the files that a stream is being read from, by path, with the latest last."""
-    if not (cursor and stream.is_on_disk):
+    if not (cursor and stream.is_on_disk) or stream.run_id is not None:
         return {}
     if stream.series:
         places = msgpack.decode(cursor, type=SeriesCursor).places

@@ -10,7 +10,7 @@ from msgspec import Struct
 from rollwatch.daemon.sources import rotation
 from rollwatch.daemon.sources.discovery import find_logs, link_depth
 from rollwatch.daemon.sources.open_file import Fingerprint
-from rollwatch.daemon.sources.stream_id import StreamId
+from rollwatch.daemon.sources.stream_id import StreamId, is_named_as_a_database
 
 Identity = tuple[int, int]  # a device and an inode
 
@@ -22,6 +22,7 @@ class Found(Struct, frozen=True):
     modified: float
     is_backlog: bool  # last written when nobody was watching for it
     identity: Identity | None = None
+    watched_until: float = 0.0  # for a file that holds several runs, each with its own time
 
     @property
     def path(self) -> str:
@@ -48,7 +49,7 @@ def scan(
     unknown = sorted(
         source
         for source, path in paths.items()
-        if StreamId(path) not in known and StreamId.series_of(path) not in known
+        if (StreamId(path) not in known and StreamId.series_of(path) not in known) or is_named_as_a_database(path)
     )
     files: set[Identity | None] | None = None
     found, moved = [], {}
@@ -61,7 +62,8 @@ def scan(
                 files = files or {_identity(one) for one in paths.values() if StreamId(one) in known}
                 if identity in files:
                     continue
-            one = Found(StreamId(path), source, pattern, status.st_mtime, status.st_mtime < watched_until, identity)
+            modified = max(status.st_mtime, _logged_at(path)) if is_named_as_a_database(path) else status.st_mtime
+            one = Found(StreamId(path), source, pattern, modified, modified < watched_until, identity, watched_until)
             if rotation.is_known(path, status.st_ino, marks.get(status.st_ino, ())):
                 moved[status.st_ino] = one
             else:
@@ -73,7 +75,7 @@ def scan(
     moved_series = {StreamId.series_of(one.path) for one in moved.values()} - {None}
     found = [one for one in found if StreamId.series_of(one.path) not in moved_series]
     links = {source: path for source, path in paths.items() if source != path}
-    is_one_file = not links and list(paths) == [os.path.normpath(pattern)]
+    is_one_file = not links and list(paths) == [os.path.normpath(pattern)] and not is_named_as_a_database(pattern)
     return Scan(distinct(found), moved, links, is_one_file, not paths, time.thread_time() - began)
 
 
@@ -88,6 +90,14 @@ def distinct(found: Iterable[Found]) -> list[Found]:
 def _real(source: str, real_folder: Callable[[str], str]) -> str:
     folder, name = os.path.split(source)
     return os.path.realpath(source) if os.path.islink(source) else os.path.join(real_folder(folder), name)
+
+
+def _logged_at(database: str) -> float:
+    """A commit may have reached only the write-ahead log."""
+    try:
+        return os.stat(f"{database}-wal").st_mtime
+    except FileNotFoundError:
+        return 0.0
 
 
 def _identity(path: str) -> Identity | None:

@@ -1,4 +1,4 @@
-"""What a stream is: one file, a series of files in one folder, one run's part of a table, or a pipe."""
+"""What a stream is: one file, a series of files in one folder, one run's part of a table or a database, or a pipe."""
 
 import os
 import re
@@ -8,23 +8,29 @@ from msgspec import Struct
 
 # Each kind is one copy of a training. A run is named after the first kind that it has.
 Kind = Literal[
-    "console", "callback", "jsonl", "tensorboard", "wandb", "state", "checkpoints", "table", "notebook", "rollouts"
-]
-SeriesName = Literal["events", "checkpoints", "completions", "dumps", "tables"]
+    "console", "callback", "jsonl", "tensorboard", "wandb", "swanlab", "mlflow", "trackio", "fragments",
+    "state", "checkpoints", "table", "notebook", "rollouts",
+]  # fmt: skip
+SeriesName = Literal["events", "checkpoints", "completions", "dumps", "tables", "swanlab", "fragments"]
 
 _SERIES: dict[SeriesName, tuple[Kind, re.Pattern[str]]] = {
     "events": ("tensorboard", re.compile(r"(?:^|/)[^/]*tfevents[^/]*$")),
     "checkpoints": ("checkpoints", re.compile(r"/checkpoint-\d+/trainer_state\.json$")),
     "completions": ("rollouts", re.compile(r"/completions_\d+\.parquet$")),
+    "fragments": ("fragments", re.compile(r"(?<=/[0-9a-f]{16})/\d{8}\.jsonl$")),  # Trackio's, on a network mount
+    "swanlab": ("swanlab", re.compile(r"/run-[^/]+\.swanlab$")),  # with its config
     "dumps": ("rollouts", re.compile(r"/\d+\.jsonl$")),
     "tables": ("rollouts", re.compile(r"/[^/]*_\d+_[0-9a-f]{8,}\.table\.json$")),
 }
 _LONGEST_TABLE_BYTES = 8 * 2**20  # a table is one line
-_MAY_BE_OF_A_SERIES = re.compile(r"tfevents|\.(?:jsonl?|parquet)$")
+_MAY_BE_OF_A_SERIES = re.compile(r"tfevents|\.(?:jsonl?|parquet|swanlab)$")
+_IN_A_DATABASE: dict[str, Kind] = {"mlflow": "mlflow", "trackio": "trackio"}
+_DATABASE_SUFFIX = re.compile(r"\.db$|/mlflow[^/]*\.sqlite3?$")
 _KINDS: dict[str, Kind] = {
     ".jsonl": "jsonl",
     ".json": "state",
     ".wandb": "wandb",
+    ".swanlab": "swanlab",
     ".csv": "table",
     ".tsv": "table",
     ".ipynb": "notebook",
@@ -35,7 +41,7 @@ _KINDS: dict[str, Kind] = {
 class StreamId(Struct, frozen=True, gc=False):
     path: str  # of the file or of a series' folder, with no link in it; or the source, for a pipe
     series: SeriesName | None = None
-    part: str | None = None  # the run, in a table that holds several
+    part: str | None = None  # the run, in a table that holds several; or KIND:ID, in a database
 
     @classmethod
     def series_of(cls, path: str) -> "StreamId | None":
@@ -51,7 +57,13 @@ class StreamId(Struct, frozen=True, gc=False):
             return _SERIES[self.series][0]
         if (name := os.path.basename(self.path.removesuffix(".gz"))) == "rollwatch.jsonl":
             return "callback"
-        return "tensorboard" if "tfevents" in name else _KINDS.get(os.path.splitext(name)[1], "console")
+        kind = "tensorboard" if "tfevents" in name else _KINDS.get(os.path.splitext(name)[1], "console")
+        return _IN_A_DATABASE.get(self.part.partition(":")[0], kind) if self.part and kind != "table" else kind
+
+    @property
+    def run_id(self) -> str | None:
+        """The tracker's id of a run that lies in a database."""
+        return self.part.partition(":")[2] if self.part and self.kind in _IN_A_DATABASE else None
 
     @property
     def is_on_disk(self) -> bool:
@@ -67,9 +79,12 @@ class StreamId(Struct, frozen=True, gc=False):
         return (StreamId.series_of(found_by) or self).path if self.series else found_by
 
     def files(self) -> list[str]:
-        """List its files in reading order. Of checkpoints and verl's tables, the latest repeats all the others."""
+        """List its files in reading order. Of checkpoints and verl's tables, the latest repeats all the others.
+
+        A database is no run's own file, and whoever writes it may be another run.
+        """
         if self.series is None:
-            return [self.path]
+            return [self.path] if self.run_id is None else []
         try:
             names = os.listdir(self.path)
         except (FileNotFoundError, NotADirectoryError):
@@ -81,7 +96,13 @@ class StreamId(Struct, frozen=True, gc=False):
             return sorted(filter(os.path.isfile, members), key=os.path.getmtime)[-1:]
         if self.series == "tables" and members and os.path.basename(members[0]).startswith("generations_"):
             return [path for path in members if os.path.getsize(path) < _LONGEST_TABLE_BYTES][-1:]
+        if self.series == "swanlab" and os.path.isfile(config := f"{self.path}/files/config.yaml"):
+            return [config, *members]
         return members
+
+
+def is_named_as_a_database(path: str) -> bool:
+    return _DATABASE_SUFFIX.search(path) is not None
 
 
 def order_in_series(path: str) -> tuple[int, str]:

@@ -9,12 +9,10 @@ from typing import BinaryIO
 
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.sources.framing import Block, LineSplitter
-from rollwatch.daemon.sources.stream_id import StreamId
 
 STDIN = "-"
 CHUNK_BYTES = 2**20
 _USUAL_LINE_BYTES = 2**15
-_LATEST_FILES = 64
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
@@ -52,8 +50,3 @@ def written_at(path: str) -> float | None:
     with suppress(OSError):
         return None if path == STDIN else os.stat(path).st_mtime
     return None
-
-
-def last_written(stream: StreamId) -> float | None:
-    """Return when any of a stream's latest files was last written."""
-    return max(filter(None, map(written_at, stream.files()[-_LATEST_FILES:])), default=None)

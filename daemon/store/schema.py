@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 
 from rollwatch.daemon.config.jobs import Trigger
+from rollwatch.daemon.sources.database import DatabaseCursor
 from rollwatch.daemon.sources.file import FileCursor
 from rollwatch.daemon.sources.file_series import SeriesCursor
 from rollwatch.daemon.sources.pipes import JournalCursor
@@ -49,7 +50,7 @@ class StoredStream(Struct, kw_only=True):
     part: str | None = None
     source: str  # as it is shown
     pattern: bytes  # the source in the config that led to it
-    cursor: bytes = b""  # a `FileCursor`, a `SeriesCursor` or a `JournalCursor`
+    cursor: bytes = b""  # a `FileCursor`, a `SeriesCursor`, a `DatabaseCursor` or a `JournalCursor`
     reads: Annotated[int, Meta(ge=0)] = 0  # the length of its log
     size_bytes: int = 0  # of all that its log was parsed from
     formats: str = ""  # a digest of the `[[format]]` tables that it was parsed with
@@ -290,6 +291,7 @@ STORED: dict[str, Any] = {
     "job": StoredJob,
     "file cursor": FileCursor,
     "series cursor": SeriesCursor,
+    "database cursor": DatabaseCursor,
     "journal cursor": JournalCursor,
     "chunk": Chunk,
     "chunk directory": ChunkDirectory,

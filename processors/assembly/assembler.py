@@ -195,12 +195,24 @@ class Assembler:
     def _ended(self, stream: int, ended: items.Ended) -> None:
         records = self.state.attempt.records
         has_trained = records.count and (ended.is_certain or not records.is_estimated)
-        if ended.when != "now" and not has_trained:
-            return
-        if self.attempts.is_current(stream):
+        if ended.when == "at_exit":
+            self._exited(stream)
+        elif (ended.when == "now" or has_trained) and self.attempts.is_current(stream):
             self.flush()
             self.state.attempt.has_finished = True
             self._events.append(events.Finished())
+
+    def _exited(self, stream: int) -> None:
+        attempt, steps = self.state.attempt, self._steps
+        is_of_an_earlier_attempt = self.attempts.has_copies and self.attempts.kind(stream).attempt < attempt.number
+        if attempt.has_ended or is_of_an_earlier_attempt:
+            return
+        reached, last = max(attempt.records.step, 0), steps.last_step or 0
+        if reached + steps.cadence < last and not attempt.records.is_estimated:
+            text = f"The script ended at step {reached:,} of {last:,}, though its tracker says that it finished"
+            self._error(stream, events.Error("unexplained", "process", text))
+        else:
+            self._ended(stream, items.Ended())
 
     def _time_range(self, stream: int, times: items.TimeRange) -> None:
         info = self.streams[stream]

@@ -115,14 +115,17 @@ class Completion(_Item, frozen=True):
 
 
 class Ended(_Item, frozen=True):
-    """The trainer's normal end. Some lines mean that only once it has trained."""
+    """The trainer's normal end. Some lines mean that only once it has trained.
 
-    when: Literal["now", "after_training"] = "now"
+    A tracker that closes its run `at_exit` does so however the script has ended, and yields to any sign of a failure.
+    """
+
+    when: Literal["now", "after_training", "at_exit"] = "now"
     is_certain: bool = False  # the launcher says so, which counts even where the records give no steps
 
 
 class TrackerRun(_Item, frozen=True):
-    """The console names the run that its tracker has begun."""
+    """The id of the tracker's run, as the console or the tracker itself gives it."""
 
     id: str
 

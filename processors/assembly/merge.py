@@ -129,6 +129,8 @@ def _due(number: int, buffer: Buffer, assembler: Assembler) -> _Due:
             return (here, _RESTART)
         case items.Saved(step=step) if step is not None:
             return (step, _SAVE)
+        case items.Ended(when="at_exit"):  # after any error that another stream has for this attempt
+            return _AT_ONCE if here == -math.inf else (math.inf, _RESTART)
         case items.Ended():
             return (math.inf if here is None else here, _END)
         case events.Error() if here is not None:

@@ -29,7 +29,9 @@ _MILESTONE = lazy.pattern(
     | (?:Continuing\ training\ from\ global\ step|Setting\ global\ step\ to)\ (?P<resumed_step>\d{1,12})
     | (?:Loading\ model\ from|Load\ from\ checkpoint\ folder:|Resuming(?:\ training)?\ from(?:\ checkpoint)?:?)
       \ (?P<resumed_path>\S*(?:checkpoint-|global_step_?)\d{1,12})
-    | (?:wandb:\ )?(?:Run\ data\ is\ saved\ locally\ in|Find\ logs\ at:)\ \S*run-\d{8}_\d{6}-(?P<tracker>[\w-]{1,64})
+    | (?:(?:wandb:\ )?(?:Run\ data\ is\ saved\ locally\ in|Find\ logs\ at:)\ \S*
+      | swanlab:\ \S+\ Run\ data\ saved\ at\ \S* | /\S*/swanlog/(?=[\w-]+\s*$)  # SwanLab wraps its lines
+      )run-\d{8}_\d{6}-(?P<tracker>[\w-]{1,64})
     | (?P<end>\(?["']?Final\ validation\ metrics:)
     )""",
     re.VERBOSE,

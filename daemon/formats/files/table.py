@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from rollwatch.daemon.formats.base import DocumentFormat, FrameFormat
+from rollwatch.daemon.formats.files import mlflow, swanlab, trackio
 from rollwatch.daemon.formats.files.csv_table import Table
 from rollwatch.daemon.formats.files.json_document import JsonDocument
 from rollwatch.daemon.formats.files.recording import Recording
@@ -21,6 +22,8 @@ class Refusal(Struct):
 
 
 DOCUMENT_FORMATS: dict[str, type[DocumentFormat]] = {
+    "swanlab_config": swanlab.SwanLabConfig,
+    "fragments": trackio.Fragments,
     "wandb_mirror": WandbMirror,
     "recording": Recording,
     "wandb_table": WandbTable,
@@ -32,6 +35,11 @@ DOCUMENT_FORMATS: dict[str, type[DocumentFormat]] = {
 FRAME_FORMATS: dict[str, type[FrameFormat]] = {
     "tensorboard": TensorBoard,
     "wandb": WandbFile,
+    "swanlab": swanlab.SwanLab,
+    "mlflow": mlflow.Mlflow,
+    "trackio": trackio.Trackio,
     "parquet": Parquet,
     "refusal": Refusal,
 }
+
+DATABASE_LAYOUTS = mlflow.LAYOUT, *trackio.LAYOUTS

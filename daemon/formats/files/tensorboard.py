@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterator
 from functools import cache, lru_cache
+from itertools import chain
 from typing import Any
 
 from msgspec import Struct, field
@@ -10,12 +11,10 @@ from msgspec import Struct, field
 from rollwatch.daemon.formats import mappings
 from rollwatch.daemon.formats.files.messages import DAMAGED, Parser, Schema, parser_for
 from rollwatch.daemon.formats.files.run_config import described_by
-from rollwatch.daemon.formats.files.tracked import TrackedRows
+from rollwatch.daemon.formats.files.tracked import Scalar, TrackedRows
 from rollwatch.daemon.sources.binary import Frames
 from rollwatch.processors import limits
 from rollwatch.processors.assembly.items import Item
-from rollwatch.processors.events import Fields
-from rollwatch.processors.key_mapping.layout import as_step
 
 _SCHEMA: Schema = {
     "Event": {"step": (2, "int64"), "summary": (5, "Summary")},
@@ -31,6 +30,8 @@ _SCHEMA: Schema = {
         "longs": (10, "int64[]"),
         "bools": (11, "bool[]"),
         "halves": (13, "uint32[]"),
+        "unsigned_ints": (16, "uint32[]"),
+        "unsigned_longs": (17, "uint64[]"),
     },
 }
 # Messages that are joined merge into one, so this reads many events as columns.
@@ -42,10 +43,9 @@ _COLUMNS_SCHEMA: Schema = {
 _EVENTS_AT_ONCE = 512
 _BFLOAT16 = 14  # the upper half of a float32
 _LAYOUTS = {1: "<f", 2: "<d", 3: "<i", 4: "<B", 5: "<h", 6: "<b", 9: "<q", 10: "<?", _BFLOAT16: "<f", 19: "<e"}
+_LAYOUTS |= {17: "<H", 22: "<I", 23: "<Q"}
 _TRAINER_ARGUMENTS = b"args/text_summary"
 _HPARAMS = b"_hparams_/"  # its tensor is a placeholder
-
-_Scalar = tuple[int, str, float]  # a step, a key and a value
 
 
 class TensorBoard(Struct):
@@ -53,18 +53,11 @@ class TensorBoard(Struct):
 
     def read(self, frames: Frames) -> list[Item]:
         items: list[Item] = [DAMAGED] * frames.damaged
-        step, fields = 0, Fields()
-        for start in range(0, len(frames.payloads), _EVENTS_AT_ONCE):
-            payloads = frames.payloads[start : start + _EVENTS_AT_ONCE]
-            for its_step, key, number in _plain_scalars_in(payloads) or _scalars_in(payloads, items):
-                if its_step != step or key in fields or len(fields) == mappings.MAX_KEYS:
-                    items += self._row(step, fields)
-                    step, fields = its_step, {}
-                fields[key] = number
-        return items + self._row(step, fields)
-
-    def _row(self, step: int, fields: Fields) -> list[Item]:
-        return self.rows.read("tensorboard", step, fields) if fields and as_step(step) is not None else []
+        starts = range(0, len(frames.payloads), _EVENTS_AT_ONCE)
+        batches = (frames.payloads[start : start + _EVENTS_AT_ONCE] for start in starts)
+        scalars = chain.from_iterable(_plain_scalars_in(one) or _scalars_in(one, items) for one in batches)
+        rows = self.rows.read_scalars("tensorboard", scalars)
+        return items + rows
 
 
 @cache
@@ -72,7 +65,7 @@ def _parsers() -> tuple[Parser, Parser]:
     return parser_for(_SCHEMA), parser_for(_COLUMNS_SCHEMA)
 
 
-def _scalars_in(payloads: list[bytes], others: list[Item]) -> Iterator[_Scalar]:
+def _scalars_in(payloads: list[bytes], others: list[Item]) -> Iterator[Scalar]:
     """Whatever else the events say is added to `others`."""
     for event in map(_parsers()[0], payloads):
         if event is None:
@@ -86,7 +79,7 @@ def _scalars_in(payloads: list[bytes], others: list[Item]) -> Iterator[_Scalar]:
                 yield event.step, _key_of(value.tag), number
 
 
-def _plain_scalars_in(payloads: list[bytes]) -> Iterator[_Scalar] | None:
+def _plain_scalars_in(payloads: list[bytes]) -> Iterator[Scalar] | None:
     """The same at three times the speed, if each event is a step and one plain value, as nearly all are."""
     if (events := _parsers()[1](b"".join(payloads))) is None:
         return None
@@ -106,7 +99,8 @@ def _scalar_in(value: Any) -> float | None:
     tensor = value.tensor
     if (layout := _LAYOUTS.get(tensor.dtype)) is None or value.tag.startswith(_HPARAMS):
         return None
-    if listed := tensor.floats or tensor.doubles or tensor.ints or tensor.longs or tensor.bools:
+    whole_numbers = tensor.ints or tensor.longs or tensor.unsigned_ints or tensor.unsigned_longs
+    if listed := tensor.floats or tensor.doubles or whole_numbers or tensor.bools:
         return float(listed[0]) if len(listed) == 1 else None
     packed = struct.pack("<H", tensor.halves[0] & 0xFFFF) if len(tensor.halves) == 1 else tensor.content
     packed = b"\0\0" + packed if tensor.dtype == _BFLOAT16 else packed

@@ -1,9 +1,13 @@
-"""What is common to the rows of every tracker: a Trainer's closing summary, and slime's two step axes."""
+"""What is common to the rows of every tracker: scalars that come one by one, a Trainer's summary, and slime's axes."""
+
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
+from rollwatch.daemon.formats.mappings import MAX_KEYS
 from rollwatch.processors.assembly.items import Ended, Item, Row
 from rollwatch.processors.events import Fields
+from rollwatch.processors.key_mapping.layout import as_step
 from rollwatch.processors.limits import HISTORY_KEYS
 
 _RUNTIME_KEYS = frozenset({"train/train_runtime", "train_runtime"})
@@ -17,6 +21,8 @@ _OF_SLIMES_SAMPLER = ("rollout/repetition_frac", "rollout/response_len/max")
 _MOST_SAMPLED = 50_000
 _AFTER_SLIMES_TRAINING = ("perf/", "eval/")
 
+Scalar = tuple[int, str, float]  # a step, a key and a value
+
 
 class TrackedRows(Struct):
     """slime counts rollouts and optimiser steps apart. As on its console, a rollout joins the step that follows it."""
@@ -27,6 +33,25 @@ class TrackedRows(Struct):
     sampled: dict[int, Fields] = {}  # by rollout, since the sampler has a file of its own, which may be far ahead
     trained_step: int | None = None
     end_step: int | None = None  # the rest of the summary may come in another part
+    awaits_summary: bool = False  # a loss has been logged since the last one
+    keys_at_zero: list[str] | None = []  # None once any other step has been given
+    lacks_steps: bool = False  # the writer gives none, so all are 0
+
+    def read_scalars(self, format_name: str, scalars: Iterable[Scalar]) -> list[Item]:
+        """Take values that come one by one, and gather those of one step into a row."""
+        rows, items = list(_gathered(scalars)), list[Item]()
+        if self.keys_at_zero is not None and any(step for step, _ in rows):
+            self.keys_at_zero, self.lacks_steps = None, False
+        elif self.keys_at_zero is not None and not self.lacks_steps:
+            keys = [*self.keys_at_zero, *(key for _, fields in rows for key in fields)]
+            self.lacks_steps = len(set(keys)) < len(keys)
+            self.keys_at_zero = [] if self.lacks_steps else keys[:HISTORY_KEYS]
+        for step, fields in rows:
+            if self.lacks_steps:
+                items.append(Row(format_name, fields, is_certain=True))
+            elif as_step(step) is not None:
+                items += self.read(format_name, step, fields)
+        return items
 
     def read(self, format_name: str, step: int, fields: Fields, size_bytes: int = 0) -> list[Item]:
         """Take values that were logged together, or a part of them, in the order in which they were logged."""
@@ -37,6 +62,7 @@ class TrackedRows(Struct):
             self.sampled[step] = self.sampled.get(step, {}) | own
         has_ended = not _RUNTIME_KEYS.isdisjoint(fields)
         self.end_step = step if has_ended or step == self.end_step else None
+        self.awaits_summary = self.end_step is None and (self.awaits_summary or "loss" in fields)
         if self.end_step is not None:
             fields = {key: value for key, value in fields.items() if key not in _SUMMARY_KEYS}
         by_step = self._on_slimes_training_axis(step, fields) if self.is_slime else {step: fields}
@@ -62,3 +88,14 @@ class TrackedRows(Struct):
                     self.rollout = {}
                 self.rollout[key], self.rollout_number = value, step
         return by_step
+
+
+def _gathered(scalars: Iterable[Scalar]) -> Iterator[tuple[int, Fields]]:
+    step, fields = 0, Fields()
+    for its_step, key, number in scalars:
+        if fields and (its_step != step or key in fields or len(fields) == MAX_KEYS):
+            yield step, fields
+            fields = {}
+        step, fields[key] = its_step, number
+    if fields:
+        yield step, fields

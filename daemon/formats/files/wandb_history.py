@@ -1,16 +1,17 @@
-"""Rows of a W&B history, from the service or from a run's file, and the trainer's own step in them.
+"""Rows of a W&B history, or of a tracker that counts as W&B does, and the trainer's own step in them.
 
 W&B's `_step` counts the calls to `wandb.log`. It is the trainer's step only if the trainer passes its own, as verl
 does. The others log theirs as a key, and TRL makes dozens of calls a step just to time itself.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from msgspec import Struct, field
 
 from rollwatch.daemon.formats.files.tracked import TrackedRows
+from rollwatch.daemon.formats.mappings import MAX_NESTING
 from rollwatch.processors import limits
 from rollwatch.processors.assembly.items import Item
 from rollwatch.processors.events import Fields
@@ -22,6 +23,7 @@ _SLIMES_AXIS = "train/step"
 _COUNTS_STEPS = re.compile(r"step|iter|update|batch|episode", re.IGNORECASE)
 _OF_EVALUATION = re.compile(r"eval|test|(?<![a-z])val", re.IGNORECASE)
 _NOT_TRAINING = ("_", "profiling/")
+_NON_FINITE = ("NaN", "Infinity", "-Infinity")
 _TOTAL_STEPS = (
     ("max_steps",),
     ("trainer", "total_training_steps"),
@@ -41,7 +43,7 @@ class WandbHistory(Struct):
         if is_new and len(key) <= limits.LABEL_CHARS and _COUNTS_STEPS.search(key) and not _OF_EVALUATION.search(key):
             self.declared_axes.append(key)
 
-    def read(self, row: Fields, size_bytes: int = 0) -> list[Item]:
+    def read(self, row: Fields, size_bytes: int = 0, format_name: str = "wandb") -> list[Item]:
         """Take a flat row with W&B's own keys in it. One that has no axis belongs to the latest step."""
         fields = {key: value for key, value in row.items() if not key.startswith(_NOT_TRAINING)}
         if self.rows.is_slime:
@@ -53,7 +55,7 @@ class WandbHistory(Struct):
         step = as_step(row.get("_step")) if self.step is None else self.step
         if step is None or not fields.keys() - {self.axis}:
             return []
-        return self.rows.read("wandb", step, fields, size_bytes)
+        return self.rows.read(format_name, step, fields, size_bytes)
 
     def _own_axis(self, fields: Fields) -> str | None:
         axes = (key for key in fields if key in self.declared_axes or _OWN_AXIS.fullmatch(key))
@@ -66,9 +68,20 @@ def total_steps(config: Mapping[str, Any]) -> int | None:
         value: Any = config
         for key in path:
             value = value.get(key) if isinstance(value, Mapping) else None
-        if total := as_step(value):
+        if total := as_step(config.get(".".join(path), value)):
             return total
     return None
+
+
+def numbers_in(row: Mapping[str, Any], scope: str = "", depth: int = 0) -> Iterator[tuple[str, float]]:
+    """Yield the numbers of a row of JSON, with nested keys joined by `/`. An export has a null for a key not logged."""
+    for key, value in row.items():
+        if isinstance(value, int | float):
+            yield f"{scope}{key}", value
+        elif value in _NON_FINITE:
+            yield f"{scope}{key}", float(value)
+        elif isinstance(value, dict) and "_type" not in value and depth < MAX_NESTING:  # media have a type
+            yield from numbers_in(value, f"{scope}{key}/", depth + 1)
 
 
 def _named_axis(fields: Fields) -> str | None:
