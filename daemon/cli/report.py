@@ -11,6 +11,7 @@ from rollwatch.daemon.atomic import write_atomically
 from rollwatch.daemon.cli.reading import Bugs, add_log_arguments, replay_logs
 from rollwatch.daemon.errors import Exit, UserError
 from rollwatch.daemon.runs.replay import Replayed
+from rollwatch.exporters.brief import brief_of, brief_text
 from rollwatch.exporters.cards import card_of
 from rollwatch.exporters.views import to_json
 from rollwatch.processors.incidents.alerts import SEVERITY_RANK
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_log_arguments(parser)
     add, add_format = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
+    add("--brief", action="store_true", help="print the verdict, evidence, action, advice and checkpoint of each run")
     add("--summary", action="store_true", help="print one line for each run: rewards, checkpoint and waste")
     add_format("--json", action="store_true", help="print JSON in the shape of /api/runs, or of /api/summary")
     add_format("--csv", action="store_true", help="print the summary as CSV")
@@ -35,7 +37,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     bugs, is_summary = Bugs(), args.summary or args.csv
-    shows_detail = not is_summary and (args.detail or not args.json)
+    if args.brief and (is_summary or args.detail):
+        raise UserError("--brief goes with none of --summary, --csv and --detail")
+    shows_detail = not (is_summary or args.brief) and (args.detail or not args.json)
     replayed = replay_logs(args, bugs, keeps_history=is_summary or shows_detail or bool(args.html), output=args.html)
     runs = [run.snapshot(detail=shows_detail) for run in replayed]
     histories = [with_history(run) for run in replayed] if is_summary or args.html else []
@@ -43,6 +47,8 @@ def main(args: argparse.Namespace) -> int:
         write_page(args.html, histories, opens_on="summary" if is_summary else "overview")
     if is_summary:
         _print_summary(histories, args)
+    elif args.brief:
+        _print_briefs(runs, as_json=args.json)
     elif args.json:
         sys.stdout.buffer.write(to_json({"runs": runs}, indent=True))
     else:
@@ -84,6 +90,12 @@ def _print(runs: list[RunSnapshot]) -> None:
     from rollwatch.exporters.terminal.text import show
 
     show(*render_report(runs))
+
+
+def _print_briefs(runs: list[RunSnapshot], *, as_json: bool) -> None:
+    briefs = [brief_of(run) for run in runs]
+    text = "\n".join(map(brief_text, briefs)).encode(sys.stdout.encoding, errors="replace")
+    sys.stdout.buffer.write(to_json({"runs": briefs}, indent=True) if as_json else text)
 
 
 def _print_summary(histories: list["RunHistory"], args: argparse.Namespace) -> None:

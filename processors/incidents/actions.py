@@ -18,6 +18,15 @@ ACTION_TEXTS: dict[Action, str] = {
     "restart": "Restart the run from its last good checkpoint, since a relaunch can cure this.",
     "stop": "Stop the run, since going on is waste.",
 }
+_REASONS: dict[Action, str] = {
+    "look": "neither a stop nor a relaunch is sure to be right",
+    "restart": "a relaunch from the last good checkpoint can cure this",
+    "stop": "going on is waste",
+}
+
+
+def action_sentence(action: Action) -> str:
+    return f"Action: {action}, since {_REASONS[action]}."
 
 
 def action_of(run: RunState, rule: Rule, finding: Finding, alert: Alert) -> Action:
