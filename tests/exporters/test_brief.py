@@ -32,7 +32,7 @@ def test_the_incident_that_asks_for_the_most_leads_unless_another_is_named():
     brief = brief_of(LOST)
     assert (brief.action, brief.rule, brief.onset_step) == ("stop", "eos_collapse", 61)
     assert brief.advice == next(alert.advice for alert in LOST.alerts if alert.rule == "eos_collapse")
-    assert all(text in brief_text(brief) for text in ("NCCL", "from step 61"))
+    assert all(text in brief_text(brief) for text in ("NCCL", "from about step 61"))
     passed = judged(trl(1, 60) + collapsed(61, 90) + trl(91, 200) + NCCL)
     assert [brief_of(passed, one).action for one in (None, passed.incidents[0])] == ["restart", "stop"]
 
