@@ -4,6 +4,9 @@ import io
 import json
 import math
 
+import pytest
+
+from rollwatch.daemon.cli import main
 from tests.support.logs import append, trl, verl
 from tests.support.processes import rollwatch
 
@@ -61,3 +64,27 @@ def test_no_name_becomes_a_formula_in_a_spreadsheet(tmp_path):
             "logged/run": "4",
         }
     ]
+
+
+@pytest.mark.parametrize(
+    ("options", "rows"),
+    [
+        (["--around", "200"], [(1, step) for step in range(100, 301, 10)]),
+        (["--around", "205", "--context", "1"], [(1, 200), (1, 210)]),
+        (["--around", "390", "--context", "2"], [(1, 370), (1, 380), (1, 390), (1, 400), (2, 390), (2, 400), (2, 410)]),
+        (["--around", "10", "--context", "2"], [(1, 10), (1, 20), (1, 30)]),
+        (["--around", "9999", "--context", "1"], [(2, 450)]),
+    ],
+)
+def test_around_counts_logged_steps_and_gives_them_for_every_attempt(tmp_path, capsys, options, rows):
+    steps = [*range(10, 401, 10), *range(390, 451, 10)]
+    log = write_rows(tmp_path / "a.jsonl", *({"step": step, "loss": 1 / place} for place, step in enumerate(steps, 1)))
+    assert main(["export", str(log), *options]) == 0
+    assert [
+        (int(row["attempt"]), int(row["step"])) for row in csv.DictReader(io.StringIO(capsys.readouterr().out))
+    ] == rows
+
+
+@pytest.mark.parametrize("options", [["--context", "3"], ["--around", "5", "--context=-1"]])
+def test_a_context_that_means_nothing_is_refused(options, capsys):
+    assert (main(["export", "a.log", *options]), "--context takes" in capsys.readouterr().err) == (2, True)
