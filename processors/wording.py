@@ -23,6 +23,10 @@ def duration(seconds: float) -> str:
     return f"{seconds:.0f} s"
 
 
+def cut(text: str, most_chars: int) -> str:
+    return text if len(text) <= most_chars else text[: most_chars - 1] + "…"
+
+
 def listed(names: Sequence[str], most: int = 4) -> str:
     if len(names) > most:
         names = [*names[: most - 1], f"{len(names) - most + 1} more"]

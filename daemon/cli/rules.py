@@ -1,4 +1,4 @@
-"""`rollwatch rules`: what each rule fires on, what it needs, and its settings."""
+"""`rollwatch rules`: what each rule fires on, what it needs and may ask for, and its settings."""
 
 import argparse
 import sys
@@ -12,8 +12,10 @@ from rollwatch.daemon.config.settings import load_config
 from rollwatch.daemon.errors import Exit
 from rollwatch.exporters.terminal.text import show, table
 from rollwatch.exporters.views import to_json
+from rollwatch.processors.incidents.alerts import Action
 from rollwatch.processors.rules.base import Rule
 from rollwatch.processors.rules.checks import Check
+from rollwatch.processors.rules.liveness import Crash, Stall
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,6 +33,8 @@ def main(args: argparse.Namespace) -> int:
                 "fires_when": rule.fires_when,
                 "needs": _needs(rule),
                 "advice": rule.advice,
+                "action": _strongest_action(rule),
+                "stop_records": rule.stop_records if _strongest_action(rule) == "stop" else None,
                 "settings": rule,
             }
             for rule in rules
@@ -40,19 +44,31 @@ def main(args: argparse.Namespace) -> int:
     rows = []
     for rule in rules:
         lines = [f"{key} = {to_json(value).decode().strip()}" for key, value in _settings_shown(rule).items()]
+        action = _strongest_action(rule)
         rows.append(
             [
                 Text(rule.name, "bold"),
                 Text(rule.fires_when),
                 Text(" or ".join(_needs(rule)) or "-"),
+                Text(f"stop after {rule.stop_records}" if action == "stop" else action),
                 Text("\n".join(lines)),
             ]
         )
-    listing = table("", ("rule", "fires when", "needs", "settings"), rows, left=range(4))
+    listing = table("", ("rule", "fires when", "needs", "action", "settings"), rows, left=range(5))
     listing.show_lines = True
-    listing.columns[0].no_wrap = listing.columns[3].no_wrap = True
-    show(listing, Text('Set these under [rules.NAME], with `enabled = false` or `severity = "warning"` for any rule.'))
+    listing.columns[0].no_wrap = listing.columns[4].no_wrap = True
+    notes = (
+        "The action is the most that a rule asks for. A stop usually takes that many critical records in a row.",
+        'Settings go under [rules.NAME], with `enabled = false` or `severity = "warning"` for any rule.',
+    )
+    show(listing, Text("\n".join(notes)))
     return Exit.DONE
+
+
+def _strongest_action(rule: Rule) -> Action:
+    if rule.severity not in (None, "critical"):
+        return "look"
+    return "stop" if rule.stop_records else "restart" if isinstance(rule, Crash | Stall) else "look"
 
 
 def _needs(rule: Rule) -> tuple[str, ...]:

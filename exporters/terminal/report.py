@@ -7,15 +7,16 @@ from rich.console import RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from rollwatch.exporters.cards import card_of, cards_of, in_range, incident_status, latest, unit_note
+from rollwatch.exporters.cards import card_of, cards_of, in_range, incident_status, is_standing, latest, unit_note
 from rollwatch.exporters.terminal.answers import answer_sections
 from rollwatch.exporters.terminal.text import badge, figure, overview, safe, sparkline, table
 from rollwatch.exporters.terminal.trimode import trimode_sections
+from rollwatch.processors.incidents.actions import action_sentence
 from rollwatch.processors.lifecycle import Crash
 from rollwatch.processors.signals import COMPONENT_PREFIX
 from rollwatch.processors.snapshot import Detail, RunSnapshot, spark
 from rollwatch.processors.windows import SourceWindow
-from rollwatch.processors.wording import counted, listed, percent
+from rollwatch.processors.wording import counted, cut, listed, percent
 
 _SIGNAL_ORDER = (
     *("reward", COMPONENT_PREFIX, "batch_reward", "tied", "all_tied", "reward_missing", "trace_missing"),
@@ -111,6 +112,8 @@ def _incidents(run: RunSnapshot) -> Iterator[RenderableType]:
             f"Incident {incident.number}  ", badge(incident.severity), f"  {', '.join(incident.rules)}"
         )
         text.append(f"  (record {incident.record}, {status})\n", "dim").append(safe(incident.message))
+        if is_standing(run, incident):
+            text.append(f"\n{action_sentence(incident.action)}", "bold")
         if incident.sample is not None:
             text.append("\nSample: ", "dim").append(safe(_short(incident.sample), "italic"))
         yield text
@@ -183,4 +186,4 @@ def _samples(detail: Detail) -> RenderableType:
 
 
 def _short(text: str) -> str:
-    return (text if len(text) <= _SAMPLE_CHARS else text[: _SAMPLE_CHARS - 1] + "…") or "(empty)"
+    return cut(text, _SAMPLE_CHARS) or "(empty)"

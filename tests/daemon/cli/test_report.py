@@ -164,3 +164,23 @@ def test_a_log_that_stopped_growing_long_ago_has_no_time_left(tmp_path):
         os.utime(log, written_at)
         times_left += [run["eta_seconds"] for run in json.loads(rollwatch("report", "--json", log).stdout)["runs"]]
     assert times_left == [87, None]
+
+
+def test_an_incident_says_what_to_do_only_while_it_stands(report):
+    lost = trl(1, 60) + collapsed(61, 90)
+    assert "\nAction: stop, since" in report(lost)[1]
+    assert "Action:" not in report(lost + trl(91, 200))[1]
+
+
+def test_rules_gives_the_most_that_each_may_ask_for(tmp_path, capsys):
+    (config := tmp_path / "rollwatch.toml").write_text("rules.eos_collapse.severity = 'warning'")
+    main(["rules", "--json", "--config", str(config)])
+    actions = {rule["name"]: rule["action"] for rule in json.loads(capsys.readouterr().out)["rules"]}
+    assert {
+        "non_finite": "stop",
+        "stall": "restart",
+        "truncation": "look",
+        "eos_collapse": "look",
+    }.items() < actions.items()
+    main(["rules"])
+    assert "stop after" in capsys.readouterr().out
