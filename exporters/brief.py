@@ -13,6 +13,7 @@ from rollwatch.processors.incidents.alerts import ACTION_RANK, SEVERITY_RANK, Ac
 from rollwatch.processors.incidents.verdict import AlertView, Health, IncidentView
 from rollwatch.processors.lifecycle import State
 from rollwatch.processors.snapshot import RunSnapshot
+from rollwatch.processors.wording import cut
 
 MOST_BYTES = 2000
 _LONGEST_PATH_BYTES = 800
@@ -100,7 +101,7 @@ def _evidence(run: RunSnapshot, alerts: list[AlertView], sample: str | None) -> 
         for alert in halts_first
         if alert.message not in run.verdict
     ]
-    quoted = [] if sample is None else [f"The model wrote {_cut(sample, _SAMPLE_CHARS)!r}."]
+    quoted = [] if sample is None else [f"The model wrote {cut(sample, _SAMPLE_CHARS)!r}."]
     learning = [run.learning.text] if run.train_records and run.learning.text else []
     return [*findings[:_ALERTS_SHOWN], *quoted, *learning]
 
@@ -120,16 +121,12 @@ def _fitted(whole: Brief) -> Brief:
 def _shortened(brief: Brief, most_chars: int) -> Brief:
     return replace(
         brief,
-        name=_cut(brief.name, most_chars),
-        verdict=_cut(brief.verdict, most_chars),
-        rule=brief.rule and _cut(brief.rule, most_chars),
-        advice=brief.advice and _cut(brief.advice, most_chars),
-        evidence=[_cut(one, most_chars) for one in brief.evidence],
+        name=cut(brief.name, most_chars),
+        verdict=cut(brief.verdict, most_chars),
+        rule=brief.rule and cut(brief.rule, most_chars),
+        advice=brief.advice and cut(brief.advice, most_chars),
+        evidence=[cut(one, most_chars) for one in brief.evidence],
     )
-
-
-def _cut(text: str, most_chars: int) -> str:
-    return text if len(text) <= most_chars else text[: most_chars - 1] + "…"
 
 
 def _bytes(text: str) -> int:

@@ -1,16 +1,14 @@
-"""An incident as a notification: plain JSON, Slack or Discord. Text from a log can neither mention nor mark up."""
+"""An incident as a notification, and many notifications as one."""
 
-import re
 from collections import Counter
-from collections.abc import Callable
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rollwatch.processors.incidents.alerts import SEVERITY_RANK, Action, Ending, Severity
+from rollwatch.processors.incidents.alerts import ACTION_RANK, SEVERITY_RANK, Action, Ending, Severity
 from rollwatch.processors.incidents.verdict import NO_CHECKPOINT, IncidentView, Status, where_to_resume
-from rollwatch.processors.wording import counted
+from rollwatch.processors.wording import counted, cut
 
 _ENDINGS: dict[Ending | None, str] = {
     "recovered": "The run has recovered.",
@@ -28,10 +26,7 @@ _CLOSINGS: dict[Ending | None, str] = {
     "run_restarted": "restarted",
     "run_abandoned": "gone silent",
 }
-_COLOURS = {"critical": 0xD92D20, "warning": 0xF79009, "resolved": 0x12B76A, "finished": 0x2E90FA}
-_GREY = 0x667085
 _DIGEST_LINES = 12
-_DISCORD_MARKUP = re.compile(r"[\\*_~`|>#\[\]()<:@-]")
 
 
 class Notification(Struct, frozen=True, kw_only=True):
@@ -124,11 +119,9 @@ def _closing(incident: IncidentView, stopped_by: str | None, is_well: bool) -> s
 
 def digest_of(notes: list[Notification]) -> Notification:
     """One chat message in place of many, with the worst first."""
-    in_order = sorted(
-        notes, key=lambda note: (note.status != "firing", note.ending == "recovered", -SEVERITY_RANK[note.severity])
-    )
-    kinds = Counter(f"{_state(note)} {note.rule}".removesuffix(" finished") for note in in_order)
-    lines = [f"{note.run}: {_cut(note.message, 140)}" for note in in_order[:_DIGEST_LINES]]
+    in_order = sorted(notes, key=_urgency)
+    kinds = Counter(f"{state_of(note)} {note.rule}".removesuffix(" finished") for note in in_order)
+    lines = [_digest_line(note) for note in in_order[:_DIGEST_LINES]]
     more = [f"And {len(notes) - len(lines):,} more."] * (len(notes) > len(lines))
     summary = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common(8)) + "."
     return replace(
@@ -139,61 +132,25 @@ def digest_of(notes: list[Notification]) -> Notification:
         message="\n".join([summary, *lines, *more]),
         source=None,
         sample=None,
+        action=None,  # each line has its own
         link=notes[0].link and notes[0].link.partition("#")[0],
     )
 
 
-def _state(note: Notification) -> str:
+def _urgency(note: Notification) -> tuple[bool, bool, int, int]:
+    is_closed, is_good_news = note.status != "firing", note.ending == "recovered"
+    return is_closed, is_good_news, -ACTION_RANK[note.action or "look"], -SEVERITY_RANK[note.severity]
+
+
+def _digest_line(note: Notification) -> str:
+    action = f" (action: {note.action})" if note.action else ""
+    return " ".join(f"{note.run}{action}: {cut(note.message, 140)}".split())
+
+
+def state_of(note: Notification) -> str:
+    """Return the word for a notification's title, which also decides its colour."""
     if note.status == "resolved":
         return "stopped" if note.stopped_by is not None else _CLOSINGS.get(note.ending, "closed")
     if note.status == "finished" and note.severity == "critical":
         return "ended unrecovered"
     return note.severity if note.status == "firing" else note.status
-
-
-def _title(note: Notification) -> str:
-    if note.rule == "finished":
-        return f"{_state(note).upper()}: {note.run}"
-    return f"{_state(note).upper()}: {note.rule} in {note.run}"
-
-
-def _cut(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"
-
-
-def _slack(note: Notification) -> dict[str, Any]:
-    def plain(text: str, most: int) -> dict[str, Any]:
-        escaped = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-        return {"type": "plain_text", "text": _cut(escaped, most), "emoji": False}
-
-    blocks: list[dict[str, Any]] = [
-        {"type": "header", "text": plain(_title(note), 150)},
-        {"type": "section", "text": plain(note.message, 3000)},
-    ]
-    if note.sample is not None:
-        blocks.append({"type": "section", "text": plain(f"Sample completion: {note.sample or '(empty)'}", 1000)})
-    if note.link:  # the run's name in it is percent-encoded, so it holds no markup
-        blocks.append({"type": "section", "text": {"type": "mrkdwn", "text": f"<{note.link}|Open in rollwatch>"}})
-    blocks.append({"type": "context", "elements": [plain(f"{note.host} {note.source or ''}", 500)]})
-    fallback = plain(f"{_title(note)}. {note.message}", 3000)["text"]
-    return {"text": fallback, "mrkdwn": False, "unfurl_links": False, "unfurl_media": False, "blocks": blocks}
-
-
-def _discord(note: Notification) -> dict[str, Any]:
-    def plain(text: str, most: int) -> str:
-        return _cut(_DISCORD_MARKUP.sub(r"\\\g<0>", text).replace("@", "@\u200b"), most)
-
-    embed: dict[str, Any] = {
-        "title": plain(_title(note), 256),
-        "description": plain(note.message, 3500),
-        "color": _COLOURS.get(_state(note), _GREY),
-        "footer": {"text": _cut(f"{note.host} {note.source or ''}", 500)},
-    }
-    if note.link:
-        embed["url"] = note.link
-    if note.sample is not None:
-        embed["fields"] = [{"name": "Sample completion", "value": plain(note.sample.strip() or "(empty)", 1024)}]
-    return {"embeds": [embed], "allowed_mentions": {"parse": []}}
-
-
-FORMATTERS: dict[str, Callable[[Notification], Any]] = {"json": lambda note: note, "slack": _slack, "discord": _discord}

@@ -10,8 +10,10 @@ from msgspec.structs import replace
 
 from rollwatch.daemon.config.settings import WEBHOOK_VARIABLE, Webhook, load_config
 from rollwatch.daemon.errors import Exit, UserError
+from rollwatch.daemon.service.deliveries import Delivery
 from rollwatch.daemon.service.webhooks import receivers_of
 from rollwatch.exporters.chat import Notification
+from rollwatch.exporters.views import link_to
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,10 +36,25 @@ def main(args: argparse.Namespace) -> int:
         severity="warning",
         message="This is a test from rollwatch. Nothing is wrong.",
         host=socket.gethostname(),
+        # A service may refuse any part of an alert, so the test has them all.
+        source="/test/train.log",
+        rules=["test"],
+        step=20,
+        onset_step=10,
+        checkpoint="/test/checkpoint-5",
+        sample="<answer>42</answer>",
+        link=link_to(config.http.public_url, "test"),
+        action="look",
     )
     status = Exit.DONE
     for receiver in receivers:
-        error = asyncio.run(receiver.send(note)).error
-        print(f"{receiver.name} ({receiver.format}): {f'failed, {error}' if error else 'delivered'}")
-        status = Exit.CHECK_FAILED if error else status
+        delivery = asyncio.run(receiver.send(note))
+        print(f"{receiver.name} ({receiver.format}): {_outcome(delivery)}")
+        status = Exit.CHECK_FAILED if delivery.error else status
     return status
+
+
+def _outcome(delivery: Delivery) -> str:
+    if delivery.error:
+        return f"failed, {delivery.error}"
+    return "delivered" if delivery.is_confirmed else "accepted; the service tells no more, so check that it arrived"

@@ -20,9 +20,10 @@ from pathlib import Path
 import msgspec
 
 from rollwatch.daemon.atomic import write_atomically
-from rollwatch.daemon.config.settings import TOKEN_VARIABLE, Config, Webhook, load_config
+from rollwatch.daemon.config.settings import TOKEN_VARIABLE, WEBHOOK_VARIABLE, Config, load_config
 from rollwatch.daemon.errors import Exit, UserError
-from rollwatch.daemon.service.webhooks import receivers_of
+from rollwatch.daemon.service.posting import format_for, service_at
+from rollwatch.daemon.service.webhooks import http_url
 from rollwatch.daemon.sources.discovery import absolute
 from rollwatch.daemon.sources.pipes import STDIN, stream_name
 
@@ -82,7 +83,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("prometheus and alertmanager").add_argument
     add("--target", action="append", type=_address, metavar="HOST:PORT", help="a daemon to scrape; repeatable")
     add("--alertmanager", action="append", type=_address, metavar="HOST:PORT", help="where Prometheus sends alerts")
-    add("--webhook", metavar="URL", help="where Alertmanager sends alerts: Slack, Discord or any other")
+    add("--webhook", metavar="URL", help="where Alertmanager sends alerts: Slack, Discord or your own receiver")
 
 
 def main(args: argparse.Namespace) -> int:
@@ -231,8 +232,14 @@ def _prometheus(args: argparse.Namespace) -> _Plan:
 def _alertmanager(args: argparse.Namespace) -> _Plan:
     path = _folder(args, "/etc/prometheus", "prometheus") / "alertmanager.yml"
     if args.webhook:
-        receiver = receivers_of(Config(webhooks=(Webhook(args.webhook),)))[0]
-        config = File(path, alertmanager_config(str(receiver.url), receiver.format), secret_of="prometheus")
+        url = http_url(args.webhook, "--webhook")
+        chat_format, service = format_for(url), service_at(url)
+        if service and chat_format not in ("slack", "discord"):
+            raise UserError(
+                f"Alertmanager cannot write the messages that this {service} webhook takes; "
+                f"give the URL to the daemon instead, in {WEBHOOK_VARIABLE} or a [[webhook]]"
+            )
+        config = File(path, alertmanager_config(str(url), chat_format), secret_of="prometheus")
     else:
         config = File(path, monitoring_file(path.name))
     warnings = [] if args.webhook or not args.install else [f"no --webhook was given; set the receiver in {path}"]

@@ -41,7 +41,10 @@ class Webhook(_Section, frozen=True):
     url: str | None = None
     url_env: str | None = None
     url_file: str | None = None
-    format: Literal["json", "slack", "discord"] | None = None  # by default, as the URL's host suggests
+    # By default, as the URL's host suggests.
+    format: Literal["json", "slack", "discord", "teams", "feishu", "dingtalk", "wecom"] | None = None
+    secret_env: str | None = None
+    secret_file: str | None = None
     severity: Literal["warning", "critical"] = "warning"
     runs: str = "*"
     finished: bool = False
@@ -49,6 +52,8 @@ class Webhook(_Section, frozen=True):
     def __post_init__(self) -> None:
         if [self.url, self.url_env, self.url_file].count(None) != 2:
             raise ValueError("give exactly one of `url`, `url_env` and `url_file`")
+        if self.secret_env is not None and self.secret_file is not None:
+            raise ValueError("give only one of `secret_env` and `secret_file`")
 
 
 class Override(_Section, frozen=True):
@@ -111,7 +116,7 @@ class Config(_Section, frozen=True):
         return *configure(settings), *(rule for check in checks for rule in check.with_cases())
 
     def secret_variables(self) -> set[str]:
-        named = [self.http.token_env, *(webhook.url_env for webhook in self.webhooks)]
+        named = [self.http.token_env, *(name for one in self.webhooks for name in (one.url_env, one.secret_env))]
         return {TOKEN_VARIABLE, WEBHOOK_VARIABLE, *filter(None, named)}
 
     def formats_for(self, run: str) -> list[CustomFormat]:

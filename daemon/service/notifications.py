@@ -173,5 +173,6 @@ class JobFailures:
             host=socket.gethostname(),
             rules=[JobFailed.name],
             ending=None if result.failed else "recovered",
+            action="look" if result.failed else None,
         )
         self._outbox.post(note, time.time())

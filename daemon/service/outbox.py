@@ -15,7 +15,6 @@ from rollwatch.exporters.chat import Notification, digest_of
 MAX_WAITING = 10_000
 MAX_AGE_SECONDS = 3 * 86400
 _BACKOFF_SECONDS = (1.0, 60.0)
-_CHAT_PAUSE_SECONDS = 1.0
 _DIGEST_LETTERS = 6
 
 
@@ -74,7 +73,7 @@ class Outbox:
                     self._remove(key, "sent")
                 await self._store.commit()
                 pause = _BACKOFF_SECONDS[0]
-                await asyncio.sleep(0 if receiver.format == "json" else _CHAT_PAUSE_SECONDS)
+                await asyncio.sleep(receiver.pause_seconds)
             elif delivery.may_retry and time.time() - letters[-1].queued_at < MAX_AGE_SECONDS:
                 self.outcomes["retried"] += 1
                 if pause == _BACKOFF_SECONDS[0]:

@@ -12,12 +12,14 @@ class Receiver:
         self.received = []  # the bodies that it accepted
         self.requests = []  # (path, headers, body) of every attempt
         self.refusal = None  # (status, headers) to answer with instead
+        self.answer = None  # a function of the path and the body, which gives what to answer with HTTP 200
         receiver = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-                status, headers = receiver.refusal or (204, {})
+                answer = receiver.answer and json.dumps(receiver.answer(self.path, body)).encode()
+                status, headers = receiver.refusal or (200 if answer else 204, {})
                 if status == 204:
                     receiver.received.append(body)
                 receiver.requests.append((self.path, self.headers, body))
@@ -25,6 +27,7 @@ class Receiver:
                 for name, value in headers.items():
                     self.send_header(name, value)
                 self.end_headers()
+                self.wfile.write(answer or b"")
 
             def log_message(self, *_):
                 pass

@@ -227,6 +227,10 @@ def test_grafanas_provider_points_at_the_installed_dashboard(setup, tmp_path):
         (["prometheus", "--target", "node:99999"], "HOST:PORT"),
         (["grafana", "--source", "logs"], "--source is for unit and config"),
         (["alertmanager", "--webhook", "example"], "must begin with http"),
+        (["alertmanager", "--webhook", "tgram://1:a/2"], "must begin with http"),
+        (["alertmanager", "--webhook", "https://open.feishu.cn/x"], "give the URL to the daemon"),
+        (["alertmanager", "--webhook", "https://a.logic.azure.com/x"], "give the URL to the daemon"),
+        (["alertmanager", "--webhook", "https://hooks.slack.com/triggers/x"], "give the URL to the daemon"),
         (["rules", "--dir", sys.executable], "cannot install"),
     ],
 )

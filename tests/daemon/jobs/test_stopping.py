@@ -49,7 +49,7 @@ def test_the_documented_recipes_stop_the_trainer_and_keep_its_checkpoint(start, 
         return
     eventually(lambda: "STOPPED" in receiver.received[-1]["text"])
     last_word, run = receiver.received[-1]["text"], daemon.runs()["train"]
-    assert last_word.startswith("STOPPED: eos_collapse in train. rollwatch stopped the run, with its job stop-training")
+    assert last_word.startswith("STOPPED: eos_collapse in train\nrollwatch stopped the run, with its job stop-training")
     assert str(saved) in last_word and str(tmp_path / "kept/train/checkpoint-20") in last_word
     assert (run["state"], run["stopped_by"]) == ("stopped", "stop-training")
 

@@ -35,5 +35,6 @@ def test_many_failures_are_a_digest_in_chat_and_one_message_each_in_json(start_d
         (digest,) = map(json.dumps, chat.received)
         assert "40 critical crash" in digest
         assert "And 28 more" in digest
+        assert "(action: look): The run died" in digest
     finally:
         chat.close()

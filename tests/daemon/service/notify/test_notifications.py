@@ -8,7 +8,8 @@ import pytest
 
 from rollwatch.daemon.config.settings import Config, Webhook
 from rollwatch.daemon.service.webhooks import receivers_of
-from rollwatch.exporters.chat import FORMATTERS, Notification
+from rollwatch.exporters.chat import Notification
+from rollwatch.exporters.chat_formats import FORMATTERS
 from rollwatch.processors.incidents.alerts import Ending
 from tests.support.logs import FINISHED, TRACEBACK, append, collapsed, trl
 from tests.support.processes import eventually, rollwatch
