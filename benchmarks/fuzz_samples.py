@@ -2,8 +2,11 @@
 
 import json
 
+from msgspec import to_builtins
+
 from rollwatch.daemon.cli.demo import toy_steps
 from rollwatch.daemon.formats.files.wandb_mirror import FIRST_LINE
+from rollwatch.processors.events import Error
 from tests.support.files import json_lines, notebook
 from tests.support.logs import FINISHED, TRACEBACK, bar, trl, verl
 from tests.support.trainers import LAYOUTS, SLIME, detail, probe, state_file, steps_of
@@ -144,7 +147,9 @@ TEXTS: dict[str, list[str]] = {
         + _json_lines(
             {"_settings": {"beta": 0.1}, "_total_steps": 9, "_step": -1},
             *({"_step": row["step"], **row} for row in _ROWS),
-            {"_state": "failed", "_step": 3},
+            {"_rewound": True, "_step": 1},
+            {"_step": 2, "reward": 0.5},
+            {"_state": "failed", "_step": 3, "_causes": to_builtins([Error("exception", "main", "KeyError: 'a'")])},
         )
     ],
 }
@@ -167,10 +172,12 @@ trainer:
 TRACKED = """\
 0 args/text_summary {"max_steps": 9, "beta": 0.1}
 0 max_steps 9
+0 global_batch_size 2
 1 train/global_step 1
 1 train/reward 0.25
 2 train.loss 0.5
 2 train/reward 0.5
+2 train.advantages._type "histogram"
 3 eval/reward 0.5
 3 stderr RuntimeError: CUDA out of memory
 """
@@ -228,4 +235,5 @@ FILE_NAMES = [
     "a/node-0/local_rank_1/stderr.log\nb/lr1e-6_seed3_resume2-2026-01-01_10-00.log.gz\nattempt_0/1/stdout.log\n",
     "out/checkpoint-5/trainer_state.json\ndump/12.jsonl\ntb/Jan01_10-00-00_n1/events.out.tfevents.1700000000.n1\n",
     "swanlog/run-20260101_100000-ab12/run-ab12.swanlab\ntrackio/inbox/0123456789abcdef/00000001.jsonl\nmlflow.db\n",
+    "wandb/run-20260101_100000-ab12/run-ab12.wandb\nwandb/offline-run-20260101_100010-ab12/run-ab12.wandb\n",
 ]

@@ -36,6 +36,7 @@ class _Mirror:
     size_bytes: int = 0
     polled_at: float = 0.0  # when that was all that W&B had
     heartbeat: float = 0.0
+    awaits_a_sync: bool = False
 
 
 @dataclass
@@ -95,7 +96,7 @@ class WandbSources:
                 if is_cut_off and run.life.state in _NOT_ENDED:
                     run.is_delayed = True
                     run.tick(now, source.fault)
-                elif known_until:
+                elif known_until and not mirror.awaits_a_sync:
                     run.tick(known_until)
 
     async def remove_old_mirrors(self, now: float) -> None:
@@ -147,7 +148,7 @@ class WandbSources:
                     fetching = answer.id
                 case Mirrored():
                     reached.add(path := os.fsdecode(answer.path))
-                    self._mirrors[path] = _Mirror(answer.size_bytes, began, answer.heartbeat)
+                    self._mirrors[path] = _Mirror(answer.size_bytes, began, answer.heartbeat, answer.awaits_a_sync)
                     self._adopt(source, path, answer)
                 case Done():
                     self._succeed(source, began, answer.left_out)

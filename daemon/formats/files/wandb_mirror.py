@@ -1,10 +1,13 @@
 """The file in which a worker mirrors a run of the W&B service.
 
-It is JSON lines: `FIRST_LINE`, and then the history's rows, among which are notes of the run's `_settings` and
-its `_state`. Every line has the `_step` that W&B had reached, so the last one says where to go on.
+It is JSON lines: `FIRST_LINE`, and then the history's rows, among which are notes of the run's `_settings`, of
+its `_state`, and that it was `_rewound` or `_synced`. Every line has the `_step` that W&B had reached, so the last one
+says where to go on.
 """
 
-from msgspec import Struct, field
+from typing import Any
+
+from msgspec import Struct, ValidationError, convert, field
 
 from rollwatch.daemon.formats import mappings
 from rollwatch.daemon.formats.base import Said
@@ -21,8 +24,10 @@ ENDS: dict[str, Item] = {
     "crashed": Error("unexplained", "process", "W&B says that the run crashed, since its heartbeat stopped"),
     "killed": Error("interrupt", "process", "W&B says that the run was killed"),
     "preempted": Error("preempted", "process", "W&B says that the run was preempted"),
+    "pending": Error("requeued", "process", "W&B says that the run is back in its queue"),
     "deleted": Error("interrupt", "process", "W&B no longer has the run"),
 }
+_FAILED_AT_EXIT = Error("unexplained", "process", "W&B recorded exit code 0")
 
 
 class WandbMirror(Struct):
@@ -34,8 +39,12 @@ class WandbMirror(Struct):
 
     def read(self, line: str) -> Said:
         match mappings.parse(line):
-            case {"_state": str(state), "_step": int(step)} if state in ENDS and step >= self.last_step:
-                return [ENDS[state]]
+            case {"_state": str(state), "_step": int(step)} as note if state in ENDS and step >= self.last_step:
+                causes = _causes_in(note)
+                # Older versions of verl report 0 from a destructor, however they ended.
+                return [*causes, _FAILED_AT_EXIT if causes and state == "finished" else ENDS[state]]
+            case {"_rewound": True, "_step": int(step)} if step == -1 or as_step(step) is not None:
+                self.last_step = int(step)
             case {"_settings": dict(settings), "_total_steps": int() | None as total}:
                 return [settings_of(settings), Plan(as_step(total))]
             case {"_step": int(step)} as row if step > self.last_step and as_step(step) is not None:
@@ -44,4 +53,11 @@ class WandbMirror(Struct):
         return ()  # A line that was cut short is followed by the whole of it.
 
     def pause(self, may_go_on: bool = False) -> list[Item]:
+        return []
+
+
+def _causes_in(note: dict[str, Any]) -> list[Error]:
+    try:
+        return convert(note.get("_causes", []), list[Error])
+    except ValidationError:
         return []

@@ -1,5 +1,6 @@
 """The child process that talks to W&B. It takes the mirrors' folder, and then answers each request on its stdin."""
 
+import glob
 import os
 import queue
 import signal
@@ -10,19 +11,23 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import wandb
+from msgspec import Struct
+from msgspec.structs import replace
 from wandb.apis import public
 
 from rollwatch.daemon.config.wandb import WandbSettings
+from rollwatch.daemon.formats.files.console import ConsoleErrors
 from rollwatch.daemon.formats.files.wandb_mirror import ENDS
 from rollwatch.daemon.workers.wandb_errors import explain
 from rollwatch.daemon.workers.wandb_mirror.mirror import Mirror, open_mirror, path_of
 from rollwatch.daemon.workers.wandb_mirror.worker import Answer, Done, Failed, Fetching, Mirrored, Request
+from rollwatch.processors.events import Error
 
 _GRACE_SECONDS = 3  # so that the client's own timeout, which says more, comes first where it works
 
@@ -56,26 +61,41 @@ def deadline(settings: WandbSettings) -> Iterator[None]:
 _RUNS_A_PAGE = 200
 _ROWS_A_PAGE = 1000
 _TRUST_SECONDS = 240.0  # how long an unchanged count of rows is believed: well short of a stall
+_WIDEST_PAGE = 2**31 - 1  # its width in steps is sent as a GraphQL Int
+_CONSOLE_LINES = 500
+_ERRORS_KEPT = 8
+_CLOCK_SLACK_SECONDS = 1.0
+_CALLED_FINISH, _LOGS_OFFLINE = 2, 4  # among the features that the client notes in a run's config
+
+
+class _Scan(Struct, frozen=True):
+    """The latest scan of a run that has not ended."""
+
+    listed: object
+    at: float
+    stride: int  # steps between its last two rows
+    seems_rewound: bool = False
 
 
 class Fetcher:
     def __init__(self, folder: Path) -> None:
         self._folder, self._pace = folder, Pace()
         self._api: wandb.Api | None = None
-        self._counted: dict[Path, tuple[int, float]] = {}  # a live run's count of rows at its last scan, and when
+        self._scans: dict[Path, _Scan] = {}
 
     def answer(self, request: Request) -> Iterator[Answer]:
-        runs = {run.id: run for run in self._listed(request) if run.state != "pending"}
+        runs = {run.id: run for run in self._listed(request)}
         paths = {id_: path_of(self._folder, request.address.project, id_) for id_ in (*runs, *request.awaited)}
         known = [id_ for id_ in runs if paths[id_].exists()]
+        runs = {id_: run for id_, run in runs.items() if id_ in known or run.state != "pending"}
         new = sorted((id_ for id_ in runs if not paths[id_].exists()), key=lambda id_: runs[id_].state in ENDS)
         chosen = [*known, *new[: request.most_new]]
         for id_ in sorted(chosen, key=request.troubled.__contains__):
             run, path = runs[id_], paths[id_]
             yield Fetching(id_)
-            self._update(run, path, request)
+            awaits_a_sync = self._update(run, path, request)
             times = _seconds(run.created_at), _heartbeat(run)
-            yield Mirrored(id_, run.name or id_, os.fsencode(path), path.stat().st_size, *times)
+            yield Mirrored(id_, run.name or id_, os.fsencode(path), path.stat().st_size, *times, awaits_a_sync)
         for id_ in set(request.awaited) - runs.keys():
             with open_mirror(paths[id_], now := time.time()) as mirror:
                 if mirror.state not in ENDS:
@@ -96,50 +116,119 @@ class Fetcher:
                 page = list(islice(runs, _RUNS_A_PAGE))
             yield from page
 
-    def _update(self, run: public.Run, path: Path, request: Request) -> None:
+    def _update(self, run: public.Run, path: Path, request: Request) -> bool:
+        """Bring a mirror up to date. Return whether W&B cannot know how the run is until the next `wandb sync`."""
         now, has_ended, heartbeat = time.time(), run.state in ENDS, _heartbeat(run)
         with open_mirror(path, min(heartbeat, now)) as mirror:
-            is_whole = has_ended and (mirror.state, mirror.heartbeat) == (run.state, heartbeat)
-            if is_whole or self._is_unchanged(run, path, now):
-                return
-            step_before = mirror.step
-            self._scan(run, mirror, request)
-            if has_ended:
-                # Last rows may show later than the end, so a run that was logging just now gets one more poll.
-                was_live = self._counted.pop(path, None) is not None
-                if not (was_live and mirror.step > step_before):
-                    mirror.note_state(run.state, heartbeat)
-            else:
-                self._counted[path] = run.history_line_count, now
+            if has_ended and (mirror.state, mirror.heartbeat) == (run.state, heartbeat):
+                return False
+            before, step_before = self._scans.get(path), mirror.step
+            if before and before.listed == _listed_as(run) and now - before.at < _TRUST_SECONDS:
+                if (is_in_doubt := now < mirror.doubted_until(run.state)) or not has_ended:
+                    return is_in_doubt
+            elif not self._scan(run, path, mirror, request):
+                return False
+            is_in_doubt = now < mirror.doubted_until(run.state)
+            if not has_ended:
                 if mirror.state in ENDS:  # It has been resumed, or its heartbeat has come back.
                     mirror.note_state(run.state, heartbeat)
+                return is_in_doubt
+            if before and mirror.step > step_before:
+                # Last rows may show later than the end, so a run that was logging just now gets one more poll.
+                self._scans[path] = replace(self._scans[path], at=0.0)
+                return is_in_doubt
+            causes = self._causes(run, mirror, request)
+            if not causes and (is_in_doubt or run.state == "failed"):
+                features = self._features(run, request)
+                if may_go_on := _LOGS_OFFLINE in features and _CALLED_FINISH not in features:
+                    mirror.note_sync()
+                if (may_go_on or not features) and now < mirror.doubted_until(run.state):
+                    return True
+            mirror.note_state(run.state, heartbeat, causes)
+        del self._scans[path]
+        for export in Path(os.environ["WANDB_CACHE_DIR"]).rglob(f"*_{glob.escape(run.id)}_*.parquet"):
+            export.unlink()
+        return False
 
-    def _is_unchanged(self, run: public.Run, path: Path, now: float) -> bool:
-        count, counted_at = self._counted.get(path, (0, 0.0))
-        return run.state not in ENDS and run.history_line_count == count and now - counted_at < _TRUST_SECONDS
+    def _scan(self, run: public.Run, path: Path, mirror: Mirror, request: Request) -> bool:
+        """Add a run's new rows. Return False if it seems to have been rewound, which the next poll must confirm."""
+        settings, before, step = request.settings, self._scans.pop(path, None), mirror.step
+        # Without its cache the client downloads every export whole, and with it, it never sees that one has grown.
+        last_step, rows = self._rows(run, step + 1, settings, use_cache=before is not None)
+        is_rewound, stride = 0 <= last_step < step, before.stride if before else 1
+        if is_rewound and before and before.seems_rewound:
+            mirror.rewind(self._rows(run, 0, settings, use_cache=False)[1])
+        elif is_rewound:
+            self._scans[path] = _Scan(_listed_as(run), 0.0, stride, seems_rewound=True)
+            return False
+        elif last_step > step:
+            first = list(islice(rows, 1))
+            if before and not (first and first[0]["_step"] - step < 2 * stride):
+                first, rows = [], self._rows(run, step + 1, settings, use_cache=False)[1]
+            if step < 0:  # a trainer has filled in its config by its first row
+                with self._pace.requests(1, settings):
+                    config = run.config
+                mirror.note_config(config)
+            for row in chain(first, rows):
+                stride = max(int(row["_step"]) - mirror.step, 1) if mirror.step >= 0 else 1
+                mirror.add_row(row)
+        self._scans[path] = _Scan(_listed_as(run), time.time(), stride)
+        return True
 
-    def _scan(self, run: public.Run, mirror: Mirror, request: Request) -> None:
-        settings, first = request.settings, mirror.step + 1
+    def _rows(
+        self, run: public.Run, first: int, settings: WandbSettings, *, use_cache: bool
+    ) -> tuple[int, Iterator[dict[str, Any]]]:
+        """Return a run's last step, and its rows from a step on."""
         with self._pace.requests(2, settings):
-            scan = run.scan_history(min_step=first, use_cache=False)
+            scan = run.scan_history(min_step=first, use_cache=use_cache)
         # A page is a range of steps, and some runs count theirs in episodes or tokens.
         steps_a_row = (scan.max_step + 1) // run.history_line_count if run.history_line_count else 1
-        scan.page_size = _ROWS_A_PAGE * max(steps_a_row, 1)
-        if first == 0 <= scan.max_step:  # a trainer has filled in its config by its first row
-            with self._pace.requests(1, settings):
-                config = run.config
-            mirror.note_config(config)
-        # The client asks for a page whenever it runs out of rows, so each is paid for once it shows.
-        rows, pages_paid = iter(scan), 0
-        while True:
-            with deadline(settings):
-                row = next(rows, None)
-            if row is None:
-                return
-            mirror.add_row(row)
-            pages = (mirror.step - first) // scan.page_size + 1
-            self._pace.pay(pages - pages_paid, settings)
-            pages_paid = pages
+        scan.page_size = min(_ROWS_A_PAGE * max(steps_a_row, 1), _WIDEST_PAGE)
+
+        def paced() -> Iterator[dict[str, Any]]:
+            """The client asks for a page whenever it runs out of rows, so each is paid for once it shows."""
+            rows, pages_paid = iter(scan), 0
+            while True:
+                with deadline(settings):
+                    row = next(rows, None)
+                if row is None:
+                    return
+                yield row
+                pages = max((int(row["_step"]) - first) // scan.page_size + 1, pages_paid)
+                self._pace.pay(pages - pages_paid, settings)
+                pages_paid = pages
+
+        return scan.max_step, paced()
+
+    def _features(self, run: public.Run, request: Request) -> list[int]:
+        """Return what a run's client says that it has used, if the server has kept that."""
+        with self._pace.requests(1, request.settings):
+            match run.rawconfig:
+                case {"_wandb": {"t": {"3": list(features)}}}:
+                    return features
+        return []
+
+    def _causes(self, run: public.Run, mirror: Mirror, request: Request) -> list[Error]:
+        """Return the errors that a run's captured stderr shows after its last row."""
+        if run.id in request.troubled or run.state == "pending":
+            return []  # this very request may be what hung, and the end must not wait for it
+        try:
+            with self._pace.requests(1, request.settings):
+                lines = list(run.console_logs(last=_CONSOLE_LINES))
+        except wandb.errors.Error:  # an older server keeps no console
+            return []
+        since, console = (mirror.timestamp or 0.0) - _CLOCK_SLACK_SECONDS, ConsoleErrors()
+        late = (
+            one for one in lines if one.level == "error" and not (one.timestamp and one.timestamp.timestamp() < since)
+        )
+        errors = [error for line in late for error in console.read(line.content.rstrip("\n") + "\n")]
+        is_fatal = run.state != "finished" or any(error.reach == "main" for error in errors)
+        return errors[:_ERRORS_KEPT] if is_fatal else []
+
+
+def _listed_as(run: public.Run) -> tuple[int, str, str | None]:
+    """Return what a listing says of a run that makes a scan worth while when it changes."""
+    return run.history_line_count, run.state, run.heartbeat_at if run.state in ENDS else None
 
 
 def _filters(request: Request) -> dict[str, Any]:

@@ -38,6 +38,7 @@ class Mirrored(Struct, frozen=True, tag=True):
     size_bytes: int
     created_at: float
     heartbeat: float
+    awaits_a_sync: bool  # so W&B cannot know whether the run goes on
 
 
 class Done(Struct, frozen=True, tag=True):

@@ -64,7 +64,7 @@ def test_a_run_is_exported_by_its_name_beside_a_log(server, command, tmp_path):
     assert done.stdout.splitlines() == ["run,attempt,step,reward", "a/b,1,1,0.51", "a/b,1,2,0.52", "local,1,1,0.25"]
 
 
-def test_a_run_takes_four_requests_however_it_counts_and_a_rate_limit_is_waited_out(server, command):
+def test_a_run_takes_five_requests_however_it_counts_and_a_rate_limit_is_waited_out(server, command):
     def refuse_once(_):
         is_first = server.operations.count("HistoryPage") <= 1
         server.refusals = {"HistoryPage": HTTPStatus.TOO_MANY_REQUESTS} if is_first else {}
@@ -73,11 +73,8 @@ def test_a_run_takes_four_requests_however_it_counts_and_a_rate_limit_is_waited_
     server.runs, server.on_request = [StoredRun("run", by_tokens)], refuse_once
     [run] = json.loads(command("report", "wandb:team/agents/run", "--json").stdout)["runs"]
     assert run["train_records"] == 300
-    to_begin, of_the_run = (
-        ["Viewer", "GetDefaultEntity", "Runs"],
-        ["RunHistoryKeys", "RunParquetHistory", "Run", "HistoryPage"],
-    )
-    assert server.operations == [*to_begin, *of_the_run, "HistoryPage"]
+    to_begin, to_scan = ["Viewer", "GetDefaultEntity", "Runs"], ["RunHistoryKeys", "RunParquetHistory", "HistoryPage"]
+    assert server.operations == [*to_begin, *to_scan, "HistoryPage", "Run", "RunConsoleLogTail"]
 
 
 def test_the_nulls_of_exported_history_are_no_values(server, command):

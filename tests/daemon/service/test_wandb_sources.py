@@ -1,5 +1,6 @@
 """The daemon on the W&B service, with the real client and a stand-in for the server."""
 
+import json
 import os
 import signal
 import time
@@ -7,9 +8,12 @@ from http import HTTPStatus
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from tests.daemon.workers.wandb_check.standin import StoredRun, trl_history, wandb_standin
-from tests.support.processes import eventually, refused
+from tests.support.files import parquet
+from tests.support.logs import TRACEBACK
+from tests.support.processes import eventually, refused, rollwatch
 
 HOUR = 3600
 
@@ -157,6 +161,117 @@ def test_a_mirror_goes_with_its_run_and_is_not_fetched_again(server, watch):
     eventually(lambda: not list(daemon.state_dir.rglob("*.mirror")))
     after_polls(server, 3)
     assert (daemon.runs(), len(server.rows_served)) == ({}, 15)
+
+
+def steps_of(daemon, name):
+    return [one["steps"] for one in daemon.json(f"/api/series?name={name}&key=reward")["series"]["reward"]]
+
+
+def with_features(*numbers):
+    """A config as the client sends it. It notes 4 if it logs offline, and 2 once `finish` has been called."""
+    return {"_wandb": {"t": {"3": [*numbers, 16]}}}
+
+
+def test_a_periodic_sync_is_no_crash_and_no_stall_but_a_traceback_is_believed_at_once(server, watch, receiver):
+    run = StoredRun("synced", trl_history(1, 10), "a", "failed", config=with_features(4), created_at=time.time() + HOUR)
+    server.runs = [run, unmarked := replace(run, name="unmarked", id="b", config={})]
+    daemon = watch("rules.stall.seconds = 2", "rules.stall.gaps = 0.1")
+    assert receiver.firing(1)[0]["run"] == "unmarked"
+    for last in 20, 30:
+        for one in server.runs:
+            one.rows, one.heartbeat = trl_history(1, last), time.time()
+        daemon.read("synced", last)
+        daemon.read("unmarked", last)
+    run.state = "running"  # the next sync has begun
+    eventually(lambda: time.time() - daemon.runs()["synced"]["last_event_at"] > 4)
+    seen = {name: (one["state"], one["attempts"], len(one["alerts"])) for name, one in daemon.runs().items()}
+    assert seen == {"synced": ("running", 1, 0), "unmarked": ("running", 1, 1)}
+
+    unmarked.console = [(time.time(), "error", line) for line in TRACEBACK.splitlines()]
+    unmarked.heartbeat = time.time()
+    assert "KeyError: 'solution'" in receiver.firing(2)[1]["message"]
+
+
+def test_only_a_run_that_was_logging_offline_as_it_was_synced_may_outlive_its_failure(server):
+    def run(name, features, logged_at):
+        rows = [{"_step": 0, "_timestamp": logged_at, "reward": 0.5}]
+        return StoredRun(name, rows, name, "failed", config=with_features(*features))
+
+    now = time.time()
+    server.runs = [run("live", [4], now), run("old", [4], 1e9), run("gave-up", [2, 4], now), run("online", [], now)]
+    runs = json.loads(rollwatch("report", "wandb:team/agents", "--json", env=os.environ | server.env).stdout)["runs"]
+    assert {one["name"] for one in runs if one["state"] == "crashed"} == {"old", "gave-up", "online"}
+    assert len(runs) == 4
+
+
+def test_a_synced_run_that_gains_no_more_rows_has_died(server, watch):
+    server.runs = [run := StoredRun("synced", trl_history(1, 10), state="failed", heartbeat=time.time() - 550)]
+    daemon = watch()
+    eventually(lambda: daemon.runs().get("synced", {}).get("state") == "crashed")
+    run.rows, run.heartbeat = trl_history(1, 20), time.time() - 400  # and so longer ago than twice the wait
+    daemon.read("synced", 20)
+    eventually(lambda: daemon.runs()["synced"]["state"] == "crashed")
+
+
+def test_a_rewind_is_a_new_attempt_from_the_first_row_that_changed_and_a_requeue_is_named(server, watch):
+    server.runs = [
+        run := StoredRun("run", trl_history(1, 60), state="running"),
+        StoredRun("queued", [], "q", "pending"),
+    ]
+    daemon = watch()
+    daemon.read("run", 60)
+    run.state = "pending"
+    eventually(lambda: daemon.runs()["run"].get("crash", {}).get("cause") == "requeued")
+    run.rows, run.state = trl_history(1, 20) + trl_history(21, 25, lambda _: 0.55), "running"
+    daemon.read("run", 65)
+    run.rows = run.rows + trl_history(26, 30)
+    assert (daemon.read("run", 70)["state"], list(daemon.runs())) == ("running", ["run"])
+    assert steps_of(daemon, "run") == [[*range(1, 61)], [*range(21, 31)]]
+
+
+def test_an_export_is_downloaded_again_only_when_it_has_grown_and_is_not_left_behind(server, watch):
+    def log(exported, last):
+        rows = [{"_step": 10 * step, "reward": 0.5, "loss": 0.1} for step in range(1, last + 1)]
+        server.runs = [replace(run, parquet=parquet(rows[:exported]), rows=rows, live_rows=rows[exported:])]
+
+    run = StoredRun("run", [], state="running")
+    log(5, 8)
+    daemon = watch()
+    for last in range(8, 13):
+        log(5, last)
+        daemon.read("run", last)
+    assert server.operations.count("export") == 1
+    log(15, 17)
+    daemon.read("run", 17)
+    server.runs[0].state = "finished"
+    eventually(lambda: daemon.runs()["run"]["state"] == "finished")
+    assert (server.operations.count("export"), steps_of(daemon, "run")) == (2, [[*range(10, 180, 10)]])
+    eventually(lambda: not list(daemon.state_dir.rglob("*.parquet")))
+
+
+def test_the_service_gives_the_traceback_that_followed_the_last_row_and_tokens_may_be_the_steps(server):
+    def run(name, state, *, at=1010, level="error", stride=1):
+        rows = [{"_step": n * stride, "_timestamp": 1000 + n, "train": {"reward": 0.5}} for n in range(5)]
+        return StoredRun(name, rows, name, state, console=[(at, level, line) for line in TRACEBACK.splitlines()])
+
+    server.runs = [
+        run("failed", "failed"),
+        run("exit-0", "finished"),
+        run("outlived", "finished", at=1001),
+        run("quoted", "failed", level=""),
+        run("tokens", "finished", at=0.5, stride=10**9),
+    ]
+    runs = json.loads(rollwatch("report", "wandb:team/agents", "--json", env=os.environ | server.env).stdout)["runs"]
+    assert {one["name"]: (one["state"], "KeyError" in one["verdict"], one["train_records"]) for one in runs} == {
+        "failed": ("crashed", True, 5),
+        "exit-0": ("crashed", True, 5),
+        "outlived": ("finished", False, 5),
+        "quoted": ("crashed", False, 5),
+        "tokens": ("finished", False, 5),
+    }
+    server.refusals, server.runs = {"RunConsoleLogTail": HTTPStatus.BAD_REQUEST}, server.runs[:1]
+    done = rollwatch("report", "wandb:team/agents", "--json", env=os.environ | server.env)
+    assert json.loads(done.stdout)["runs"][0]["state"] == "crashed"
 
 
 def test_a_source_that_is_no_address_is_refused():

@@ -68,6 +68,8 @@ class StoredRun(Struct):
     entity: str = ENTITY
     project: str = PROJECT
     parquet: bytes | None = None  # the history as W&B exports it, served in place of the rows
+    live_rows: Sequence[Row] = ()  # those of `rows` that are not in the export yet
+    console: Sequence[tuple[float, str, str]] = ()  # each line's time, level and text
     config: Row = {}
     created_at: float = field(default_factory=time.time)
     heartbeat: float = field(default_factory=time.time)
@@ -116,11 +118,21 @@ class StandIn(ThreadingHTTPServer):
         run = next(run for run in runs if run.id == run_id)
         if operation == "RunParquetHistory":
             urls = [f"{self.url}/{run.id}"] if run.parquet else []
-            return {"project": {"run": {"parquetHistory": {"parquetUrls": urls, "liveData": []}}}}
+            live = [{"_step": row["_step"]} for row in run.live_rows]
+            return {"project": {"run": {"parquetHistory": {"parquetUrls": urls, "liveData": live}}}}
+        if operation == "RunConsoleLogTail":
+            nodes = [
+                {"number": number, "timestamp": _stamp(at), "level": level, "label": "", "line": line}
+                for number, (at, level, line) in enumerate(run.console)
+            ]
+            edges = [{"node": node} for node in nodes[-variables["last"] :]]
+            return {"project": {"run": {"logLineCount": len(nodes), "logLines": {"edges": edges}}}}
         if operation == "Run":
             config = {key: {"value": value} for key, value in run.config.items()}
             return {"project": {"run": {**_node(run), "config": json.dumps(config)}}}
-        history = _history(operation, run.rows, variables)
+        history = _history(
+            operation, run.live_rows if run.parquet and operation == "HistoryPage" else run.rows, variables
+        )
         self.rows_served += [(run.id, json.loads(row)["_step"]) for row in history.get("history", ())]
         return {"project": {"run": history}}
 
@@ -136,17 +148,18 @@ def wandb_standin(runs: Sequence[StoredRun] = ()) -> Iterator[StandIn]:
             server.shutdown()
 
 
+def _stamp(at: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(at))
+
+
 def _node(run: StoredRun) -> Row:
-    created, heartbeat = (
-        time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(at)) for at in (run.created_at, run.heartbeat)
-    )
     return {
         "id": f"node-{run.id}",
         "name": run.id,
         "displayName": run.name,
         "state": run.state,
-        "createdAt": created,
-        "heartbeatAt": heartbeat,
+        "createdAt": _stamp(run.created_at),
+        "heartbeatAt": _stamp(run.heartbeat),
         "historyLineCount": len(run.rows),
     }
 
@@ -186,6 +199,7 @@ def _history(operation: str, rows: Sequence[Row], variables: Row) -> Row:
         case "SampledHistoryPage":
             return {"sampledHistory": [_sample(rows, json.loads(variables["spec"]))]}
         case "HistoryPage":
+            assert variables["pageSize"] < 2**31, "a GraphQL Int has 32 bits"
             steps = range(variables["minStep"], variables["maxStep"])
             return {"history": [json.dumps(row) for row in rows if row["_step"] in steps]}
     raise NotImplementedError(operation)
@@ -226,6 +240,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._reply(HTTPStatus.OK, {"data": self.server.answer(operation, request.get("variables") or {})})
 
     def do_GET(self) -> None:
+        self.server.operations.append("export")
         export = next(run.parquet for run in self.server.runs if run.parquet and self.path == f"/{run.id}")
         if span := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")):
             first, last = int(span[1]), min(int(span[2]), len(export) - 1)

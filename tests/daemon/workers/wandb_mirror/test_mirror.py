@@ -7,7 +7,7 @@ from rollwatch.daemon.formats.files.wandb_mirror import WandbMirror
 from rollwatch.daemon.workers.wandb_mirror import fetch
 from rollwatch.daemon.workers.wandb_mirror.mirror import open_mirror, path_of
 from rollwatch.processors.assembly.items import Ended, Plan, Row
-from rollwatch.processors.events import Settings
+from rollwatch.processors.events import Error, Settings
 
 HEARTBEAT = 1_700_000_000.0
 ROWS = [{"_step": step, "reward": step / 10} for step in range(4)]
@@ -48,7 +48,7 @@ def test_only_numbers_are_kept_and_the_file_is_dated_by_the_heartbeat(tmp_path):
         mirror.add_row({"_step": 0, **row})
     [read] = items_in(path)
     assert isinstance(read, Row)
-    assert read.fields == {"loss": pytest.approx(math.nan, nan_ok=True), "reward.mean": 0.5}
+    assert read.fields == {"loss": pytest.approx(math.nan, nan_ok=True), "reward/mean": 0.5}
     assert path.stat().st_mtime == HEARTBEAT
 
 
@@ -57,6 +57,38 @@ def test_a_config_gives_the_settings_and_the_total_but_no_secret(tmp_path):
         mirror.note_config({"max_steps": 150, "hub": {"token": "s3cret"}})
     assert items_in(path) == [Settings({"max_steps": "150", "hub.token": "[masked]"}), Plan(150)]
     assert "s3cret" not in path.read_text()
+
+
+@pytest.mark.parametrize(
+    ("wait", "causes", "silence"),
+    [(1800, [], 3600), (20, [], 300), (4 * 3600, [], 0), (1800, [Error("exception", "main", "KeyError")], 0)],
+    ids=["synced", "synced often", "resumed days later", "resumed after a traceback"],
+)
+def test_an_end_that_rows_have_followed_needs_a_silence_the_next_time(tmp_path, wait, causes, silence):
+    with open_mirror(path := tmp_path / "run.mirror", HEARTBEAT) as mirror:
+        mirror.add_row(ROWS[0])
+        mirror.note_state("failed", HEARTBEAT, causes)
+        assert mirror.doubted_until("failed") == 0
+    with open_mirror(path, HEARTBEAT + wait) as mirror:
+        mirror.add_row(ROWS[1])
+    with open_mirror(path, HEARTBEAT + 2 * wait) as mirror:
+        doubts = [mirror.doubted_until(state) for state in ("failed", "finished", "running")]
+        assert doubts == [silence and HEARTBEAT + wait + silence, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("wait", "pause", "silence"), [(86400, 60, 2 * 86400), (60, 900, 1800)], ids=["synced daily", "slow steps"]
+)
+def test_an_offline_run_is_doubted_from_its_first_sync_and_then_by_its_own_pace(tmp_path, wait, pause, silence):
+    with open_mirror(path := tmp_path / "run.mirror", HEARTBEAT) as mirror:
+        mirror.add_row(ROWS[0] | {"_timestamp": HEARTBEAT - 30})
+        mirror.note_sync()
+    with open_mirror(path, HEARTBEAT + wait) as mirror:
+        assert mirror.doubted_until("failed") == HEARTBEAT - 30 + 3 * 3600
+        mirror.add_row(ROWS[1] | {"_timestamp": HEARTBEAT - 30 + pause})
+        doubts = [mirror.doubted_until(state) for state in ("failed", "running", "finished")]
+        assert doubts == [HEARTBEAT + wait + silence] * 2 + [0]
+    assert [type(item) for item in items_in(path)] == [Row, Row]
 
 
 def test_no_name_from_the_server_leads_out_of_the_folder(tmp_path):
