@@ -208,6 +208,7 @@ def _encoded(*texts: str) -> list[bytes]:
 
 _ROWS = files.training(3, "train/")
 _HISTORY = [files.history(step, row) for step, row in _ROWS]
+_ENDING = [{"preempting": {}}, {"output_logger": {"line": "KeyError: 'a'"}}, {"exit": {"exit_code": 1}}]
 _EVENTS = [files.event(step, tag=key, simple_value=value)[12:-4] for step, row in _ROWS for key, value in row.items()]
 _SCALARS = [trackers.swanlab_scalar(step, key, value) for step, row in _ROWS for key, value in row.items()]
 _PLAIN = samples.TEXTS["dicts"][0]
@@ -224,7 +225,7 @@ TARGETS: dict[str, Target] = {
     "tensorboard-values": Target(watch, _encoded(samples.TRACKED), _tensorboard_values),
     "wandb-frames": Target(watch, [files.wandb_file(*_HISTORY)]),
     "wandb-records": Target(
-        watch, [_BETWEEN_RECORDS.join(Record(**one).SerializeToString() for one in _HISTORY)], _wandb_file
+        watch, [_BETWEEN_RECORDS.join(Record(**one).SerializeToString() for one in _HISTORY + _ENDING)], _wandb_file
     ),
     "wandb-values": Target(watch, _encoded(samples.TRACKED), _wandb_values),
     "swanlab-records": Target(watch, [_BETWEEN_RECORDS.join(_SCALARS)], _swanlab_file),

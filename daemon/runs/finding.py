@@ -5,6 +5,7 @@ folder for many reasons, and count only once they show training. A file that the
 """
 
 import errno
+import glob
 import math
 import os
 import re
@@ -22,10 +23,12 @@ from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.formats.console.custom import meanings_of
 from rollwatch.daemon.formats.files.csv_table import parts_in
 from rollwatch.daemon.formats.files.table import DATABASE_LAYOUTS
-from rollwatch.daemon.runs.facts import FactFinder, FactsState
+from rollwatch.daemon.formats.files.tensorboard import only_tag
+from rollwatch.daemon.runs.facts import FactFinder, FactsState, StreamFacts
 from rollwatch.daemon.runs.ingest import Ingest, IngestState
 from rollwatch.daemon.runs.launches import Log
 from rollwatch.daemon.runs.naming import folders_below
+from rollwatch.daemon.sources.binary import TfRecords
 from rollwatch.daemon.sources.discovery import find_logs, is_excluded, link_depth
 from rollwatch.daemon.sources.open_file import open_log
 from rollwatch.daemon.sources.stream_id import StreamId, is_named_as_a_database
@@ -92,9 +95,15 @@ def streams_of(path: str, config: Config, *, is_named: bool) -> list[StreamId] |
         return "it holds the answers of a validation, and not of training"
     if not is_named and _OF_A_TRACKER_ITSELF.search(path):
         return "it is a log that a tracker keeps for itself"
+    if series and series.series == "events" and (tag := _tag_of_several_curves(path)):
+        return [replace(series, part=tag)]
     if series and series.series == "tables":
         return [series] if _begins_a_table_of_answers(path) else "this table holds no answers"
-    return [series or file] if is_named or _is_a_log(file, config) else _NO_TRAINING
+    return (
+        [series or file]
+        if is_named or _is_a_log(file, config) or _has_died_beside_others(file, config)
+        else _NO_TRAINING
+    )
 
 
 def found_as(stream: StreamId, file: "Found") -> "Found":
@@ -131,7 +140,9 @@ def find_streams(sources: Iterable[str], config: Config) -> Findings:
         if isinstance(streams, str):
             found.passed_over[file.source] = streams
         else:
-            found.logs += (Log(stream, _shown(stream, file.source)) for stream in streams)
+            found.logs += (
+                Log(stream, _shown(stream, file.source)) for stream in streams if stream not in found.kept_folders
+            )
             found.kept_folders |= dict.fromkeys(streams, file.kept_folders)
     # The first file of a series may be empty, and is read with the rest.
     found.passed_over = {
@@ -191,11 +202,28 @@ def _is_a_log(file: StreamId, config: Config) -> bool:
         return True
     # Results and datasets hold losses and rewards too.
     may_be_one = file.kind != "state" or _NAMED_AS_A_LOG.search(name.name) or b'"log_history"' in _head(file.path)
-    return bool(may_be_one) and _shows_training(file, config)
+    return bool(may_be_one) and _facts_of_the_start(file, config).shows_training
 
 
-def _shows_training(file: StreamId, config: Config) -> bool:
-    """Whether a file's start has records, or anything else that only a training job prints."""
+def _tag_of_several_curves(path: str) -> str | None:
+    """`add_scalars(TAG, {KEY: ...})` writes to a folder TAG_KEY, below that of the process's own event file."""
+    folder, writer = Path(path).parent, re.search(r"tfevents\.\d+(\..+?)(?:(?<=\d)\.\d+)?$", path)
+    if "_" not in folder.name or writer is None or not any(folder.parent.glob(f"*tfevents*{glob.escape(writer[1])}*")):
+        return None
+    tag = only_tag(TfRecords().feed(_first_bytes(path, _SNIFFED_CHUNK_BYTES)))
+    return tag if tag and folder.name.startswith(f"{tag.replace('/', '_')}_") else None
+
+
+def _has_died_beside_others(file: StreamId, config: Config) -> bool:
+    """Whether a W&B file with no training holds the death of a run that other files of its id have logged."""
+    path = Path(file.path)
+    if file.kind != "wandb" or len(list(path.parent.parent.glob(f"*run-*/{glob.escape(path.name)}"))) < 2:
+        return False
+    return _facts_of_the_start(file, config).attempts[-1].has_died
+
+
+def _facts_of_the_start(file: StreamId, config: Config) -> StreamFacts:
+    """Read a file until it shows records, or anything else that only a training job prints."""
     formats, taken = config.formats_for(PurePath(file.path).stem), 0
     ingest = Ingest(IngestState.of(file, file.path), formats, lambda _: None)  # the real reading reports any bug
     finder = FactFinder(FactsState(), file, meanings_of(formats))
@@ -206,7 +234,7 @@ def _shows_training(file: StreamId, config: Config) -> bool:
             if finder.state.facts.shows_training or is_past_the_start:
                 break
     finder.add(ingest.pause(may_go_on=False), 0.0)
-    return finder.state.facts.shows_training
+    return finder.state.facts
 
 
 def _begins_a_table_of_answers(path: str) -> bool:

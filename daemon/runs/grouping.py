@@ -146,7 +146,7 @@ def _note_doubts(groups: dict[Launch, Group]) -> None:
             ours.suggestions = [*ours.suggestions, Suggestion(clean_text(message), _entry_joining(theirs, ours))]
 
     for kin in grouped(groups, lambda launch: launch_key(launch.logs[0].id)).values():
-        for launch in kin[1:]:
+        for launch in kin[1:] if kin[0].kind != "wandb" else ():
             if contradiction := _contradiction(kin[0], launch):
                 groups[launch].kept_apart = [f"{_shown(launch)} from {_shown(kin[0])}: {contradiction}."]
             else:

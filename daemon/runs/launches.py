@@ -1,8 +1,9 @@
-"""Which logs were written side by side by one launch: stdout with stderr, and rank with rank.
+"""Which logs were written side by side by one launch: stdout with stderr, rank with rank, and a tracker's files.
 
 A pair of names, or a launcher's own layout, is proof. A name that a sweep could have made needs values that agree.
 """
 
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
@@ -12,7 +13,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from rollwatch.daemon.runs.agreement import Agreement, compare, have_drifted, lead
-from rollwatch.daemon.runs.facts import AttemptFacts, StreamFacts
+from rollwatch.daemon.runs.facts import COMPARED, FIRST_RECORDS, AttemptFacts, StreamFacts
 from rollwatch.daemon.sources.stream_id import Kind, StreamId
 
 _CONSOLE_SUFFIX = re.compile(r"(?:\.(?:(?:std)?(?:out|err)|log))+$|\.[oe](?=\d+$)")  # PBS writes job.o123
@@ -26,6 +27,8 @@ _RANK = re.compile(
     r"|(?<=attempt_\d)/(\d{1,6})(?=/$)"  # torchrun --log-dir
 )
 _JOB_ID = re.compile(r"\d{3}")
+_WANDB_START = re.compile(r"/(?:offline-)?run-(\d{8}_\d{6})-[^/]+/(?=[^/]+$)")
+_LAST_WORDS_SECONDS = 5.0
 _NAMING_PARTS = 3  # the file and two folders
 _RANKS_PER_NODE = 1000  # more than any has, so that node and rank make one number
 SAME_TIME_SECONDS = 3600.0  # the copies of a live run are all written within this, even if its steps are slow
@@ -87,13 +90,24 @@ class _Name(Struct, frozen=True):
 @lru_cache(maxsize=2**14)
 def launch_key(stream: StreamId) -> str | StreamId:
     """Return what logs must have in common to be of one launch."""
-    return _stem(_without_process(_without_stream(stream.path))) if stream.kind in ("console", "jsonl") else stream
+    if stream.kind in ("console", "jsonl"):
+        return _stem(_without_process(_without_stream(stream.path)))
+    if stream.series == "events" and stream.part:
+        return StreamId(str(PurePath(stream.path).parent), "events")
+    return StreamId(_WANDB_START.sub("/", stream.path)) if stream.kind == "wandb" else stream
 
 
 def launches_of(logs: Iterable[Log], *, is_one_run: bool = False) -> list[Launch]:
     """Sort logs into launches. If the user has said that they are one run, their names are enough."""
-    launches = []
+    launches: list[Launch] = []
     for kin in grouped(sorted(logs, key=_in_order), lambda log: launch_key(log.id)).values():
+        if len(kin) > 1 and kin[0].id.kind == "wandb":
+            launches += _sharing_an_id(kin)
+            continue
+        if kin[-1].id.series == "events" and kin[-1].id.part:
+            why = "`add_scalars` has made a folder for each curve"
+            launches.append(Launch(str(PurePath(kin[-1].id.path).parent), kin, [None] * len(kin), why))
+            continue
         processes = list(_processes(kin)) if len(kin) > 1 else [Launch(kin[0].id.path, kin, [None])]
         launches += _joined(processes, is_one_run=is_one_run) if len(processes) > 1 else processes
     return launches
@@ -117,6 +131,42 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
 
 def _in_order(log: Log) -> tuple[int, str, str]:
     return len(log.id.path), log.id.path, log.id.part or ""
+
+
+def wandb_start(log: Log) -> str:
+    """Return the time in the name of a W&B file's folder."""
+    return found[1] if (found := _WANDB_START.search(log.id.path)) else ""
+
+
+def _sharing_an_id(kin: list[Log]) -> Iterator[Launch]:
+    """Put together the W&B files of processes that log different parts of a run. One that logs the same resumes it."""
+    launches: list[list[Log]] = []
+    for log in sorted((one for one in kin if one.facts.began_at is not None or not _has_died(one)), key=wandb_start):
+        if launches and all(_parts_logged(log).isdisjoint(_parts_logged(other)) for other in launches[-1]):
+            launches[-1].append(log)
+        else:
+            launches.append([log])
+    for log in (one for one in kin if one.facts.began_at is None and _has_died(one)):
+        # A driver logs nothing, begins before its workers and outlives them. A relaunch that died early does not.
+        workers = next((logs for logs in launches if wandb_start(logs[-1]) >= wandb_start(log)), None)
+        if workers and log.facts.written_at >= max(one.facts.written_at for one in workers) - _LAST_WORDS_SECONDS:
+            workers.append(log)
+        else:
+            launches.append([log])
+    for logs in launches:
+        logs.sort(key=lambda log: not _parts_logged(log) & {"reward", "loss"})
+        why = "they are processes of one W&B run" if len(logs) > 1 else ""
+        yield Launch(logs[0].id.path, logs, [None] * len(logs), why)
+
+
+def _parts_logged(log: Log) -> set[str]:
+    records = [record for attempt in log.facts.attempts for record in attempt.kept_records()[:FIRST_RECORDS]]
+    given = {name for one in records for name, value in zip(COMPARED, one.values, strict=True) if not math.isnan(value)}
+    return given & {"reward", "loss"} or {"the rest"}
+
+
+def _has_died(log: Log) -> bool:
+    return log.facts.attempts[-1].has_died
 
 
 def _processes(kin: list[Log]) -> Iterator[Launch]:

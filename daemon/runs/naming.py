@@ -37,7 +37,7 @@ def name_launches(
             place, _, name = first.source.rpartition("#")
             paths.append(Path(place).absolute().with_suffix("") / f"{name}.log")
             continue
-        if len(launch.logs) == 1:
+        if len(launch.logs) == 1 or launch.kind in ("wandb", "tensorboard"):
             shown = PurePath("stdin") if first.id.path == STDIN else Path(first.source).absolute()
             path, named_after = _telling_path(first.id, shown), _telling_path(first.id, PurePath(first.id.path))
         else:  # the suffix keeps a dot in the stem from being taken for one
@@ -51,13 +51,13 @@ def name_launches(
 
 def _telling_path(stream: StreamId, path: PurePath) -> PurePath:
     """Return a path without the time and the host by which a tracker names its files and folders."""
-    if stream.part:
+    if stream.part and not stream.series:
         return path.parent / f"{stream.part.replace('/', '-')}.csv"
     if stream.kind in ("wandb", "swanlab") and not stream.series:
         return path.parent if path.parent.name.endswith(path.stem.removeprefix("run-")) else path
     if stream.kind not in ("tensorboard", "callback") and not stream.series:
         return path
-    folder = output_folder(path if stream.series else path.parent)
+    folder = output_folder(path if stream.series and not stream.part else path.parent)
     return folder.parent / f"{folder.name or 'run'}.log"
 
 

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from rollwatch.daemon.runs.agreement import compare, lead, signatures
 from rollwatch.daemon.runs.facts import AttemptFacts
-from rollwatch.daemon.runs.launches import SAME_TIME_SECONDS, Launch, grouped, is_of_another_time
+from rollwatch.daemon.runs.launches import SAME_TIME_SECONDS, Launch, grouped, is_of_another_time, wandb_start
 from rollwatch.daemon.runs.naming import output_folder
 from rollwatch.processors import lazy
 from rollwatch.processors.assembly.writers import SAME_MOMENT_SECONDS
@@ -95,7 +95,7 @@ def family_of(launch: Launch) -> str:
 
 def is_a_fork(earlier: Launch, later: Launch) -> bool:
     """Whether the earlier launch was still alive once the later one had begun."""
-    began_at = later.speaker.facts.began_at or 0.0
+    began_at = later.speaker.facts.began_at or later.written_at
     last_words_seconds = 2 * SAME_MOMENT_SECONDS if earlier.has_died else 0.0
     return earlier.speaker.facts.trained_at > began_at or earlier.written_at > began_at + last_words_seconds
 
@@ -127,7 +127,7 @@ def _resume(later: Launch, candidates: list[Launch]) -> Link | None:
 def _resumes_by_id(launches: list[Launch], tracker: str) -> Iterator[Link]:
     """The tracker makes a new folder beside the old one whenever a run is resumed."""
     for (run_id, _), same in grouped(launches, lambda one: (_run_id(one), os.path.dirname(_folder(one)))).items():
-        same.sort(key=lambda one: (opening_of(one).positions[:1], _folder(one)))
+        same.sort(key=lambda one: (wandb_start(one.logs[0]), opening_of(one).positions[:1], _folder(one)))
         for earlier, later in zip(same, same[1:] if run_id else (), strict=False):
             if not is_a_fork(earlier, later):
                 yield Link(earlier, later, len(earlier.attempts), f"both are {tracker}'s run {run_id}")
@@ -221,7 +221,7 @@ def _in_one_output_folder(launches: Sequence[Launch]) -> Iterator[Link]:
 
 def _in_one_wandb_folder(launches: Sequence[Launch]) -> Iterator[Link]:
     """W&B saves a run's tables below that run's own file."""
-    runs = {_folder(one): one for one in launches if one.kind == "wandb"}
+    runs = {os.path.dirname(log.id.path): one for one in launches if one.kind == "wandb" for log in one.logs}
     for tables in (one for one in launches if one.logs[0].id.series == "tables"):
         if run := runs.get(tables.stem.rpartition("/files/media/table")[0]):
             yield Link(run, tables, 0, "W&B has saved these tables with that run")

@@ -41,7 +41,7 @@ _KINDS: dict[str, Kind] = {
 class StreamId(Struct, frozen=True, gc=False):
     path: str  # of the file or of a series' folder, with no link in it; or the source, for a pipe
     series: SeriesName | None = None
-    part: str | None = None  # the run, in a table that holds several; or KIND:ID, in a database
+    part: str | None = None  # the run in a table, KIND:ID in a database, or the tag in a folder of `add_scalars`
 
     @classmethod
     def series_of(cls, path: str) -> "StreamId | None":
@@ -91,7 +91,8 @@ class StreamId(Struct, frozen=True, gc=False):
             return []
         inside = "/trainer_state.json" if self.series == "checkpoints" else ""
         paths = (f"{self.path}/{name}{inside}" for name in names)
-        members = sorted((path for path in paths if StreamId.series_of(path) == self), key=order_in_series)
+        whole = StreamId(self.path, self.series)
+        members = sorted((path for path in paths if StreamId.series_of(path) == whole), key=order_in_series)
         if self.series == "checkpoints":
             return sorted(filter(os.path.isfile, members), key=os.path.getmtime)[-1:]
         if self.series == "tables" and members and os.path.basename(members[0]).startswith("generations_"):

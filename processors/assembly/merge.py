@@ -157,7 +157,8 @@ def _is_early(number: int, assembler: Assembler) -> bool:
 def _row_due(number: int, row: items.Row, assembler: Assembler) -> _Due:
     (layout, step), writer = assembler.rows.read(row), assembler.attempts.writer(number, row.rank)
     if not layout.defining:
-        return _AT_ONCE if step is None or not assembler.attempts.has_copies else (step, _ROW)
+        may_be_part_of_a_record = assembler.attempts.has_copies or row.is_certain
+        return (step, _ROW) if step is not None and may_be_part_of_a_record else _AT_ONCE
     epoch = as_number(row.fields.get("epoch"))
     goes_back = writer.epoch_goes_back(epoch) if step is None else writer.goes_back(step, layout.defining)
     if goes_back and not writer.owes_restart:

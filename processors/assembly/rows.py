@@ -303,6 +303,10 @@ class Rows:
         if step is not None and (maker := self._copies.other_maker(stream, back := records.back_to(step))) is not None:
             self._copies.amend(stream, maker, row, layout, step, back)
         elif step is not None:
+            # Another process's part of a step joins its record only if that is the latest or the next.
+            is_out_of_turn = step < records.step or (records.early is not None and records.early[0] < step)
+            if is_out_of_turn and row.is_certain and layout.training and len(self._streams) > 1:
+                self._state.has_late_rows = True
             records.add_other(row, step, rank, self._events, is_validation=layout.has_validation)
         elif layout.has_validation:
             self._steps.skip_evaluation()

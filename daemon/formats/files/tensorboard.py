@@ -50,14 +50,26 @@ _HPARAMS = b"_hparams_/"  # its tensor is a placeholder
 
 class TensorBoard(Struct):
     rows: TrackedRows = field(default_factory=TrackedRows)
+    curve: tuple[str, str] | None = None  # in a folder of `add_scalars`, the tag that all its curves share and its own
 
     def read(self, frames: Frames) -> list[Item]:
         items: list[Item] = [DAMAGED] * frames.damaged
         starts = range(0, len(frames.payloads), _EVENTS_AT_ONCE)
         batches = (frames.payloads[start : start + _EVENTS_AT_ONCE] for start in starts)
-        scalars = chain.from_iterable(_plain_scalars_in(one) or _scalars_in(one, items) for one in batches)
+        scalars: Iterator[Scalar] = chain.from_iterable(
+            _plain_scalars_in(one) or _scalars_in(one, items) for one in batches
+        )
+        if self.curve is not None:
+            tag, own = self.curve
+            scalars = ((step, own if key == tag else key, number) for step, key, number in scalars)
         rows = self.rows.read_scalars("tensorboard", scalars)
         return items + rows
+
+
+def only_tag(frames: Frames) -> str | None:
+    """Return the tag of these events' scalars, if they all have the same."""
+    tags = {key for _, key, _ in _scalars_in(frames.payloads, [])}
+    return tags.pop() if len(tags) == 1 else None
 
 
 @cache

@@ -17,7 +17,7 @@ _SUMMARY_KEYS = frozenset(
     for name in ("train_runtime", "train_loss", "train_samples_per_second", "train_steps_per_second", "total_flos")
 )
 _SLIME_KEYS = frozenset({"rollout/raw_reward", "rollout/response_lengths"})
-_OF_SLIMES_SAMPLER = ("rollout/repetition_frac", "rollout/response_len/max")
+OF_SLIMES_SAMPLER = ("rollout/repetition_frac", "rollout/response_len/max")
 _MOST_SAMPLED = 50_000
 _AFTER_SLIMES_TRAINING = ("perf/", "eval/")
 
@@ -36,6 +36,10 @@ class TrackedRows(Struct):
     awaits_summary: bool = False  # a loss has been logged since the last one
     keys_at_zero: list[str] | None = []  # None once any other step has been given
     lacks_steps: bool = False  # the writer gives none, so all are 0
+
+    @property
+    def is_slimes_sampler(self) -> bool:
+        return bool(self.sampled) and not self.is_slime
 
     def read_scalars(self, format_name: str, scalars: Iterable[Scalar]) -> list[Item]:
         """Take values that come one by one, and gather those of one step into a row."""
@@ -57,7 +61,7 @@ class TrackedRows(Struct):
         """Take values that were logged together, or a part of them, in the order in which they were logged."""
         self.is_slime = self.is_slime or not _SLIME_KEYS.isdisjoint(fields)
         if len(self.sampled) < _MOST_SAMPLED and (
-            own := {key: fields[key] for key in _OF_SLIMES_SAMPLER if key in fields}
+            own := {key: fields[key] for key in OF_SLIMES_SAMPLER if key in fields}
         ):
             self.sampled[step] = self.sampled.get(step, {}) | own
         has_ended = not _RUNTIME_KEYS.isdisjoint(fields)
@@ -78,7 +82,7 @@ class TrackedRows(Struct):
                 sampled = self.sampled.pop(self.rollout_number, {}) if self.rollout else {}
                 by_step.setdefault(step, {}).update(sampled | self.rollout, **{key: value})
                 self.rollout, self.trained_step = {}, step
-            elif key in _OF_SLIMES_SAMPLER:
+            elif key in OF_SLIMES_SAMPLER:
                 continue
             elif key.startswith(_AFTER_SLIMES_TRAINING):
                 by_step.setdefault(step if self.trained_step is None else self.trained_step, {})[key] = value

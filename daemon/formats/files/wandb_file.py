@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from rollwatch.daemon.formats import mappings
 from rollwatch.daemon.formats.files.console import ConsoleErrors
@@ -26,6 +27,8 @@ _SCHEMA: Schema = {
         "output_raw": (13, "Output"),
         "run": (17, "Run"),
         "exit": (18, "Exit"),
+        "preempting": (23, "bytes"),
+        "output_logger": (27, "Logged"),
     },
     "History": {"items": (1, "Item[]"), "step": (2, "Step")},
     "Step": {"number": (1, "int64")},
@@ -34,10 +37,12 @@ _SCHEMA: Schema = {
     "Output": {"stream": (1, "int32"), "text": (3, "bytes")},
     "Metric": {"step_metric": (4, "bytes")},
     "Run": {"config": (4, "Update")},
-    "Exit": {"code": (1, "int32")},
+    "Exit": {"code": (1, "int32"), "not_complete": (3, "bool")},
+    "Logged": {"text": (1, "bytes")},
 }
 _STDERR = 0
 _ERRORS_KEPT = 8
+_PREEMPTING = Error("preempted", "unknown", "The run told W&B that it was being preempted")
 _TRAINERS_SUMMARY = "train_runtime"  # which newer Trainers keep out of the history
 
 
@@ -46,6 +51,7 @@ class WandbFile(Struct):
     stderr: ConsoleErrors = field(default_factory=ConsoleErrors)
     errors: list[Error] = []  # that came together most recently, and may be what ends the run
     rows_since_error: int = 0
+    is_preempting: bool = False
 
     def read(self, frames: Frames) -> Iterator[Item]:
         yield from [DAMAGED] * frames.damaged
@@ -68,15 +74,25 @@ class WandbFile(Struct):
             case "config" | "run":
                 items = content.config.items if part == "run" else content.items
                 config = {_key_of(item): mappings.parse(item.json.decode(errors="replace")) for item in items}
+                self.history.note_config(config)
                 return described_by({key: value for key, value in config.items() if not key.startswith("_wandb")})
             case "output" | "output_raw" if content.stream == _STDERR:
                 return self._errors_in(content.text.decode(errors="replace"))
-            case "exit":
+            case "output_logger":
+                return self._errors_in(content.text.decode(errors="replace"))
+            # Some scripts say so as they start, only to be requeued should they die.
+            case "preempting" if self.rows_since_error or self.errors:
+                self.is_preempting = True
+                return self._noted([_PREEMPTING])
+            case "exit" if not content.not_complete:  # or else other processes go on with the run
                 return [*self._errors_in("\n"), *self._exit(content.code)]
         return ()
 
     def _errors_in(self, text: str) -> list[Error]:
-        if errors := self.stderr.read(text):
+        return self._noted(self.stderr.read(text))
+
+    def _noted(self, errors: list[Error]) -> list[Error]:
+        if errors:
             earlier = [] if self.rows_since_error else self.errors
             self.errors, self.rows_since_error = (earlier + errors)[:_ERRORS_KEPT], 0
         return errors
@@ -84,9 +100,11 @@ class WandbFile(Struct):
     def _exit(self, code: int) -> list[Item]:
         """W&B holds a step back until the next begins, so the last row follows the error that ended the run."""
         causes = self.errors if self.rows_since_error <= 1 else []
-        # verl reports 0 from a destructor, however it ended.
+        if _PREEMPTING in causes or (code and self.is_preempting):
+            return [replace(_PREEMPTING, reach="process")]
+        # Older versions of verl report 0 from a destructor, however they ended.
         if code == 0 and not any(error.reach == "main" for error in causes):
-            return [Ended()]
+            return [] if self.history.rows.is_slimes_sampler else [Ended()]
         return [*causes, Error("unexplained", "process", f"W&B recorded exit code {code}")]
 
 
@@ -102,10 +120,11 @@ def _key_of(item: Any) -> str:
 
 def _numbers_in(items: Any) -> Fields:
     """In the order of their keys, since W&B shuffles them. A table's or a picture's own figures are left out."""
-    media = {item.nested_key[0] for item in items if item.nested_key and item.nested_key[-1] == b"_type"}
+    paths = (item.nested_key for item in items[: mappings.MAX_KEYS])
+    media = {tuple(path[:-1]) for path in paths if len(path) > 1 and path[-1] == b"_type"}
     fields: Fields = {}
     for item in items[: mappings.MAX_KEYS]:
-        if not (media and item.nested_key and item.nested_key[0] in media):
+        if not (media and any(tuple(item.nested_key[:depth]) in media for depth in range(1, mappings.MAX_NESTING))):
             try:
                 fields[_key_of(item)] = None if item.json == b"null" else float(item.json.strip(b'"'))
             except ValueError:

@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from rollwatch.daemon.formats.files.tracked import TrackedRows
+from rollwatch.daemon.formats.files.tracked import OF_SLIMES_SAMPLER, TrackedRows
 from rollwatch.daemon.formats.mappings import MAX_NESTING
 from rollwatch.processors import limits
 from rollwatch.processors.assembly.items import Item
@@ -20,6 +20,8 @@ from rollwatch.processors.key_mapping.layout import as_step
 _STEP_KEYS = ("train/global_step", "training/global_step", "trainer/global_step", "global_step", "step")
 _OWN_AXIS = re.compile(r"(?:rollout|train|training|grpo|ppo|rl|sft|update|optim|optimizer)[_/]step")
 _SLIMES_AXIS = "train/step"
+_SLIMES_BATCH_SIZES = "rollout_batch_size", "n_samples_per_prompt", "global_batch_size"
+_MOST_STEPS_A_ROLLOUT = 10_000
 _COUNTS_STEPS = re.compile(r"step|iter|update|batch|episode", re.IGNORECASE)
 _OF_EVALUATION = re.compile(r"eval|test|(?<![a-z])val", re.IGNORECASE)
 _NOT_TRAINING = ("_", "profiling/")
@@ -36,6 +38,13 @@ class WandbHistory(Struct):
     step: int | None = None  # its latest value
     declared_axes: list[str] = []
     rows: TrackedRows = field(default_factory=TrackedRows)
+    steps_a_rollout: int = 1
+
+    def note_config(self, config: Mapping[str, Any]) -> None:
+        """slime's sampler has a file of its own, and counts rollouts where its trainer counts optimiser steps."""
+        prompts, answers, batch = (as_step(config.get(key)) or 0 for key in _SLIMES_BATCH_SIZES)
+        if batch and not config.get("wandb_always_use_train_step"):
+            self.steps_a_rollout = min(max(prompts * answers // batch, 1), _MOST_STEPS_A_ROLLOUT)
 
     def declare_axis(self, key: str) -> None:
         """The run has told W&B to chart some metric against this key."""
@@ -51,7 +60,8 @@ class WandbHistory(Struct):
         elif self.axis not in _STEP_KEYS:
             self.axis = _named_axis(fields) or self.axis or self._own_axis(fields)
         if self.axis is not None and (step := as_step(fields.get(self.axis))) is not None:
-            self.step = step
+            is_a_rollout = self.axis != _SLIMES_AXIS and not fields.keys().isdisjoint(OF_SLIMES_SAMPLER)
+            self.step = as_step(step * self.steps_a_rollout) if is_a_rollout else step
         step = as_step(row.get("_step")) if self.step is None else self.step
         if step is None or not fields.keys() - {self.axis}:
             return []

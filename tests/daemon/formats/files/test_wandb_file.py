@@ -57,12 +57,30 @@ def stderr(text):
         ([*stderr(TRACEBACK), history(5, {"a": 1}), history(5, {"b": 1}), {"exit": {}}], "finished", ""),
         ([{"output_raw": {"line": TRACEBACK, "output_type": "STDOUT"}}, {"exit": {}}], "finished", ""),
         ([*stderr("{'loss': 9.0, 'epoch': 9.0}\n"), {"exit": {}}], "finished", ""),
+        ([{"preempting": {}}], "crashed", "was preempted"),
+        ([{"preempting": {}}, history(5, {"late": 1}), {"exit": {}}], "crashed", "was preempted"),
+        (
+            [{"preempting": {}}, history(5, {"a": 1}), history(5, {"b": 1}), {"exit": {"exit_code": 1}}],
+            "crashed",
+            "was preempted",
+        ),
+        ([{"exit": {"not_complete": True}}], "running", ""),
+        ([{"output_logger": {"line": TRACEBACK}}, {"exit": {"exit_code": 1}}], "crashed", "KeyError: 'solution'"),
     ],
 )
 def test_how_a_run_ended(ending, state, says):
     run = read(wandb_file(*trained(5), *ending)).run
     assert (run.state, run.train_records) == (state, 5)
     assert says in run.verdict
+
+
+def test_a_run_that_asks_to_be_requeued_as_it_starts_ends_as_any_other():
+    assert read(wandb_file({"preempting": {}}, *trained(5), {"exit": {}})).run.state == "finished"
+
+
+def test_a_histogram_hides_only_its_own_figures():
+    row = {"train.reward": 0.5, "train.advantages._type": "histogram", "train.advantages.bins.size": 64}
+    assert rows_of(wandb_file(history(1, row))) == [(1, {"train/reward": 0.5})]
 
 
 def test_the_config_becomes_settings_that_can_be_saved():
