@@ -6,6 +6,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from rollwatch.exporters.views import is_muted
+from rollwatch.processors.incidents.alerts import ACTION_RANK, Action
 from rollwatch.processors.incidents.verdict import Health, IncidentView
 from rollwatch.processors.snapshot import HEALTH_ORDER, RunSnapshot, SignalSummary
 from rollwatch.processors.wording import duration, number
@@ -34,6 +36,7 @@ class Card(Struct, frozen=True):
     name: str
     health: Health
     verdict: str
+    action: Action | None
     learning: str | None
     group: Group
     is_new: bool
@@ -46,7 +49,8 @@ class Card(Struct, frozen=True):
     length: Trend | None
     trouble_at: float | None
     last_event_at: float | None
-    terms: list[str]  # besides its name, health and state, what a filter finds it by
+    rules: list[str]
+    terms: list[str]  # what else a filter finds it by
 
 
 def cards_of(runs: Iterable[RunSnapshot], now: float | None) -> list[Card]:
@@ -68,15 +72,18 @@ def _urgency(card: Card) -> tuple[int, bool, int, float, str]:
 
 def card_of(run: RunSnapshot, now: float | None) -> Card:
     troubles = [one for one in run.incidents if is_standing(run, one)]
-    trouble_at = None if now is None else _trouble_at(run, troubles)
+    unattended = [one for one in troubles if not _is_attended(run, one)]
+    actions = [action for one in unattended if (action := action_due(run, one))]
+    latest_trouble_at = None if now is None else _latest_trouble_at(run, unattended or troubles)
     group, state = _group(run, troubles, now), _state(run, is_live=now is not None)
     return Card(
         name=run.name,
         health=run.health,
         verdict=run.verdict,
+        action=max(actions, key=ACTION_RANK.__getitem__) if actions else None,
         learning=run.learning.text if run.train_records else None,
         group=group,
-        is_new=group == "attention" and now is not None and now - (trouble_at or 0) < NEW_SECONDS,
+        is_new=group == "attention" and now is not None and now - (latest_trouble_at or 0) < NEW_SECONDS,
         state=state,
         step=_step(run),
         done_ratio=min(run.step / run.total_steps, 1) if run.step is not None and run.total_steps else None,
@@ -84,9 +91,10 @@ def card_of(run: RunSnapshot, now: float | None) -> Card:
         flags=_flags(run, troubles),
         score=next(filter(None, (_trend(run, signal) for signal in ("reward", "loss"))), None),
         length=_trend(run, "length"),
-        trouble_at=trouble_at,
+        trouble_at=latest_trouble_at,
         last_event_at=None if now is None else run.last_event_at,
-        terms=sorted({*(rule for one in run.incidents for rule in one.rules), *run.formats, run.learning.trend}),
+        rules=sorted({rule for one in run.incidents for rule in one.rules}),
+        terms=[*run.formats, run.learning.trend],
     )
 
 
@@ -94,6 +102,24 @@ def is_standing(run: RunSnapshot, incident: IncidentView) -> bool:
     """As the verdict has it: the end of a failed run does not put it right."""
     has_ended_with_it = incident.ending in ("run_ended", "run_abandoned") and incident.attempt == run.attempts
     return incident.ending is None or has_ended_with_it
+
+
+def action_due(run: RunSnapshot, incident: IncidentView) -> Action | None:
+    """Return what to do now. An incident keeps the strongest action that it reached, even when the run has ended."""
+    if not is_standing(run, incident) or incident.is_false_alarm:
+        return None
+    is_moot = run.state == "finished" or (incident.action == "stop" and run.state in ("crashed", "stopped"))
+    return "look" if is_moot else incident.action
+
+
+def trouble_at(run: RunSnapshot, incident: IncidentView) -> float | None:
+    """Return when an incident began, or last got worse.
+
+    What a log shows had happened by its last line, however much later a daemon came to read it or to call it silent.
+    """
+    found_at = incident.worsened_at or incident.opened_at
+    is_of_the_log = incident.rule not in ("job_failed", "unreadable")
+    return min(found_at, run.last_event_at) if found_at and run.last_event_at and is_of_the_log else found_at
 
 
 def incident_status(incident: IncidentView) -> str:
@@ -120,28 +146,25 @@ def in_range(value: float, summary: SignalSummary) -> str:
     return f"{value:,.{min(math.floor(math.log10(abs(value) / spread)) + 3, _MOST_DIGITS)}g}"
 
 
-def _began_at(run: RunSnapshot, incident: IncidentView) -> float | None:
-    """A daemon that starts on old logs finds their deaths now, and those are no news."""
-    if not incident.opened_at or not run.last_event_at or incident.rule == "job_failed":
-        return incident.opened_at
-    was_found_late = incident.rule == "crash" or incident.opened_at - run.last_event_at > STALE_SECONDS
-    return min(incident.opened_at, run.last_event_at) if was_found_late else incident.opened_at
-
-
-def _trouble_at(run: RunSnapshot, troubles: list[IncidentView]) -> float | None:
-    died_at = run.last_event_at if run.state == "crashed" else None
-    return max(filter(None, [*(_began_at(run, one) for one in troubles), died_at]), default=None)
+def _latest_trouble_at(run: RunSnapshot, troubles: list[IncidentView]) -> float | None:
+    died_at = run.last_event_at if run.state == "crashed" and not troubles else None
+    return max(filter(None, [*(trouble_at(run, one) for one in troubles), died_at]), default=None)
 
 
 def _group(run: RunSnapshot, troubles: list[IncidentView], now: float | None) -> Group:
     is_troubled = run.health in ("critical", "warning")
     if now is None:
         return "attention" if is_troubled else "ended"
-    if now - max(filter(None, (run.last_event_at, _trouble_at(run, troubles))), default=now) > STALE_SECONDS:
+    if now - max(filter(None, (run.last_event_at, _latest_trouble_at(run, troubles))), default=now) > STALE_SECONDS:
         return "ended"
-    if is_troubled and not _are_acknowledged(troubles):
+    is_wholly_muted = any(mute.rule is None for mute in run.mutes)
+    if is_troubled and not (all(_is_attended(run, one) for one in troubles) if troubles else is_wholly_muted):
         return "attention"
     return "running" if run.state in ("waiting", "running") else "ended"
+
+
+def _is_attended(run: RunSnapshot, incident: IncidentView) -> bool:
+    return bool(incident.acknowledged_at) or is_muted(incident, run.mutes)
 
 
 def _are_acknowledged(troubles: list[IncidentView]) -> bool:

@@ -11,6 +11,7 @@ from msgspec import Struct
 from rollwatch.processors.incidents.verdict import IncidentView
 from rollwatch.processors.snapshot import HEALTH_ORDER, Mute, RunSnapshot
 
+MOST_COMPARED = 32
 _HALTS = {"crash", "stall"}
 _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}[@-~]|\][^\x07\x1b\n]{0,512}(?:\x07|\x1b\\)|[(-+]?[0-~])")
 
@@ -33,6 +34,22 @@ class JobView(Struct, kw_only=True):
     exit_status: int | None = None
     summary: str = ""
     output: str = ""
+
+
+class MuteView(Struct, frozen=True):
+    runs: str  # a glob
+    rule: str | None
+    until: float
+    spared: list[str]  # globs of the runs for which it has been lifted
+
+
+class Watching(Struct, frozen=True):
+    """What a list of runs leaves unsaid."""
+
+    problems: list[str] = []
+    mutes: list[MuteView] = []
+    passed_over: dict[str, str] = {}  # the first of the files that are not read, each with the reason
+    passed_over_count: int = 0
 
 
 class DaemonView(Struct, frozen=True):

@@ -269,9 +269,11 @@ class Life(Struct):
 
     def doubt(self) -> str | None:
         """Why a run that is not known to be dead cannot be called well."""
-        if self.suspect is None or self.state not in ("waiting", "running") or self._is_routine(self.suspect.error):
+        if self.suspect is None or self._is_routine(error := self.suspect.error):
             return None
-        error = self.suspect.error
+        awaits_its_verdict = self.state == "finished" and error.reach == "main" and self.fatal is None
+        if self.state not in ("waiting", "running") and not awaits_its_verdict:
+            return None
         what = "A thread or child process died" if error.reach == "thread" else "The log shows an error"
         return f"{what}, and no training has been logged since: {error.text.rstrip('. ')}."
 

@@ -13,5 +13,6 @@ SAMPLES_PER_STEP = 4
 CHECKPOINTS = 64
 COMPARISONS = 256
 ALERTS = 500
+CRASHES = 20  # whose tracebacks are kept
 RANKS = 4096
 LARGEST_VALUE = 1e100  # past this a value is as good as infinite, and sums of squares would overflow

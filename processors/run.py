@@ -325,7 +325,7 @@ class Run:
     def _job_result(self, result: events.JobResult) -> None:
         firing = self.state.alert_log.firing().get("job_failed")
         if firing and result.failed and result.job not in self.state.failed_jobs:
-            self.state.alert_log.renew(firing)
+            self.state.alert_log.renew(firing, self._life.now or None)
         if result.failed:
             self.state.failed_jobs[result.job] = excerpt(result.summary, limits.TEXT_CHARS)
         else:

@@ -17,9 +17,10 @@ import msgspec
 from rollwatch.daemon.config.credentials import own_secret, read_token
 from rollwatch.daemon.config.settings import TOKEN_VARIABLE, load_config
 from rollwatch.daemon.errors import Exit, UserError
-from rollwatch.daemon.jobs.requests import CONTROL_FILE, Control, Request
+from rollwatch.daemon.jobs.requests import CONTROL_FILE, Control
 from rollwatch.daemon.service import proof
 from rollwatch.daemon.service.access import SECRET_REALM, is_loopback
+from rollwatch.daemon.service.changes import Request
 from rollwatch.daemon.store.database import default_state_dir
 
 Item = TypeVar("Item")
@@ -32,7 +33,8 @@ class Client:
 
     def __init__(self, args: argparse.Namespace) -> None:
         config = load_config(args.config)
-        self._args, self._base, self._token = args, _url_of(args.url or config.http.listen), read_token(config.http)
+        address = args.url or _address_in(state_dir_of(args)) or config.http.listen
+        self._args, self._base, self._token = args, _url_of(address), read_token(config.http)
 
     def link(self) -> str:
         """The page's address, with the key to it. Whoever listens there gets that key once the link is opened."""
@@ -42,7 +44,7 @@ class Client:
             if not self._token and self._is_local():
                 with _proven_connection(self._base, key):
                     pass
-        return f"{self._base}/#{urlencode({'key': key})}"
+        return f"{self._base}/{'?link' if self._token else ''}#{urlencode({'key': key})}"
 
     def fetch(self, route: str, shape: type[Item]) -> Item:
         """The answer of `/api/ROUTE`."""
@@ -89,7 +91,7 @@ class Owner:
     def __init__(self, args: argparse.Namespace) -> None:
         state_dir = state_dir_of(args)
         try:
-            self._control = msgspec.json.decode((state_dir / CONTROL_FILE).read_bytes(), type=Control)
+            self._control = _control_in(state_dir)
         except (FileNotFoundError, msgspec.DecodeError):
             fault = f"no daemon is using {state_dir}; start one, or give its --state-dir"
             raise UserError(fault, Exit.COULD_NOT_CHECK) from None
@@ -111,6 +113,17 @@ def add_daemon_arguments(parser: argparse.ArgumentParser) -> None:
 def state_dir_of(args: argparse.Namespace) -> Path:
     given = getattr(args, "state_dir", None) or load_config(args.config).state_dir
     return Path(os.path.expanduser(given or default_state_dir()))  # noqa: PTH111 (pathlib raises for an unknown user)
+
+
+def _control_in(state_dir: Path) -> Control:
+    return msgspec.json.decode((state_dir / CONTROL_FILE).read_bytes(), type=Control)
+
+
+def _address_in(state_dir: Path) -> str | None:
+    """Return where the daemon of this state folder really listens, which `--listen` may have chosen."""
+    with suppress(OSError, msgspec.DecodeError):
+        return _control_in(state_dir).address
+    return None
 
 
 def _exchange(connection: HTTPConnection, path: str, secret: str, request: Request | None = None) -> bytes:

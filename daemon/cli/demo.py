@@ -6,6 +6,7 @@ import json
 import logging
 import math
 import random
+import secrets
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from datetime import datetime
 from pathlib import Path
 from statistics import fmean, pstdev
 
+from rollwatch.daemon.config.credentials import own_secret
 from rollwatch.daemon.config.settings import DEFAULT_LISTEN, Config, Http
 from rollwatch.daemon.errors import Exit, UserError
 from rollwatch.daemon.logs import configure_logs
@@ -34,11 +36,12 @@ Three made-up runs are training into {logs}.
 `healthy` learns. `collapsing` starts to answer with one token in about {seconds:.0f} seconds.
 The reward of `gamed` rises, because it has found an answer that its grader always accepts.
 
-  Page     {url}/
+  Page     {url}/#key={secret}
   Metrics  {url}/metrics
   JSON     {url}/api/runs
 
-Incidents appear below and on the page. Ctrl-C stops the demo and removes its files.
+Incidents appear below and on the page, whose link lets you acknowledge and mute them.
+Ctrl-C stops the demo and removes its files.
 """
 
 
@@ -65,10 +68,10 @@ def main(args: argparse.Namespace) -> int:
             settings = _settings(logs, "127.0.0.1:0")
             listener = settings.access.bind()
         url = "http://{}:{}".format(*listener.getsockname()[:2])
-        print(_GUIDE.format(logs=logs, url=url, seconds=_COLLAPSE_STEP * args.step_seconds), flush=True)
 
         async def play_and_watch(store: Store) -> None:
-            pace = args.step_seconds
+            pace, secret = args.step_seconds, own_secret(state_dir, if_missing=secrets.token_urlsafe(24))
+            print(_GUIDE.format(logs=logs, url=url, secret=secret, seconds=_COLLAPSE_STEP * pace), flush=True)
             runs = (toy_steps(_STEPS, collapse_step=step, step_seconds=pace) for step in (None, _COLLAPSE_STEP))
             texts = zip(_LOGS, (*runs, gamed_steps(_STEPS)), strict=True)
             players = [asyncio.create_task(_play(logs / name, steps, pace)) for name, steps in texts]

@@ -6,7 +6,7 @@ import time
 
 from rollwatch.daemon.cli.client import Owner, add_daemon_arguments
 from rollwatch.daemon.errors import Exit, UserError
-from rollwatch.daemon.jobs.requests import LONGEST_MUTE_DAYS, Muted, MuteRequest
+from rollwatch.daemon.service.changes import LONGEST_MUTE_DAYS, Muted, MuteRequest
 from rollwatch.daemon.text import clean_text
 from rollwatch.processors.wording import counted
 
@@ -27,8 +27,16 @@ def main(args: argparse.Namespace) -> int:
     request = MuteRequest(clean_text(args.runs), _seconds(args.length), args.rule and clean_text(args.rule))
     done = Owner(args).ask("mute", Muted, request)
     until = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(done.until))
-    print(f"Muted until {until}; it matches {counted(len(done.runs), 'run')} now." if request.seconds else "Lifted.")
+    muted = f"Muted until {until}; it matches {counted(len(done.runs), 'run')} now."
+    print(muted if request.seconds else _lifting(done))
     return Exit.DONE
+
+
+def _lifting(done: Muted) -> str:
+    if done.still_muted:
+        runs = counted(len(done.still_muted), "run")
+        return f"Every rule is still muted for {runs}; leave out --rule to lift that."
+    return "Lifted." if done.lifted else "No such mute is in force; `rollwatch status` lists those that are."
 
 
 def _seconds(text: str) -> float:

@@ -5,26 +5,24 @@ import sys
 import time
 from pathlib import Path
 
-from msgspec import Struct
-
 from rollwatch.daemon.cli.client import Client
 from rollwatch.daemon.errors import Exit
 from rollwatch.exporters.cards import cards_of
 from rollwatch.exporters.terminal.text import STYLES, overview, safe, show, table
-from rollwatch.exporters.views import JobViews, to_json
+from rollwatch.exporters.views import JobViews, MuteView, Watching, to_json
 from rollwatch.processors.snapshot import RunSnapshot
+from rollwatch.processors.wording import counted, duration
 
-_JOBS_SHOWN = 5
+_JOBS_SHOWN = _FILES_SHOWN = 5
 
 
-class _Runs(Struct):
+class _Runs(Watching, frozen=True, kw_only=True):
     runs: list[RunSnapshot]
-    problems: list[str] = []
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--url", "--listen", metavar="URL", help="the daemon's address (default: the config's http.listen)"
+        "--url", "--listen", metavar="URL", help="the daemon's address (default: that of the state folder's daemon)"
     )
     parser.add_argument("--config", type=Path, metavar="FILE", help="take the address and the token from this config")
     parser.add_argument("--state-dir", metavar="DIR", help="the daemon's state folder, which holds its secret")
@@ -47,7 +45,17 @@ def main(args: argparse.Namespace) -> int:
     show(
         overview(cards_of(answer.runs, time.time())) if answer.runs else "The daemon is up, and has found no logs yet."
     )
+    if answer.mutes:
+        show("", table("Mutes", ("runs", "rule", "time left"), map(_mute_row, answer.mutes), left=range(3)))
+    if count := answer.passed_over_count:
+        title = f"{counted(count, 'file')} passed over{', of which --json lists more' * (count > _FILES_SHOWN)}"
+        show("", table(title, ("file", "why"), list(answer.passed_over.items())[:_FILES_SHOWN], left=range(2)))
     if jobs := daemon.fetch("jobs", JobViews).jobs[:_JOBS_SHOWN]:
         rows = ([job.status, job.name, job.run or "-", job.summary] for job in jobs)
         show("", table("Latest jobs", ("status", "job", "run", "summary"), rows, left=range(4)))
     return Exit.DONE
+
+
+def _mute_row(mute: MuteView) -> tuple[str, str, str]:
+    runs = f"{mute.runs}, but not {', '.join(mute.spared)}" if mute.spared else mute.runs
+    return runs, mute.rule or "every rule", duration(mute.until - time.time())

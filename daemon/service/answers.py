@@ -1,9 +1,12 @@
 """What the daemon says when it is asked about its runs, their history and its jobs."""
 
+import asyncio
 import math
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
+from itertools import islice
 from operator import itemgetter
 from typing import TYPE_CHECKING
 
@@ -11,8 +14,9 @@ from msgspec import Struct, json
 from msgspec.structs import asdict, replace
 
 from rollwatch import __version__
-from rollwatch.daemon.jobs import requests
+from rollwatch.daemon.jobs.requests import Triggered, TriggerRequest
 from rollwatch.daemon.jobs.supervisor import Subject
+from rollwatch.daemon.service import changes
 from rollwatch.daemon.service.attention import acknowledge
 from rollwatch.daemon.service.job_runs import subject_of
 from rollwatch.daemon.service.page_routes import Value
@@ -22,7 +26,7 @@ from rollwatch.daemon.store.store import Store
 from rollwatch.daemon.text import clean_text
 from rollwatch.exporters.prometheus.metrics import Scrape
 from rollwatch.exporters.table import strict
-from rollwatch.exporters.views import DaemonView, JobView, to_json, urgency, worst_first
+from rollwatch.exporters.views import DaemonView, JobView, Watching, to_json, urgency, worst_first
 from rollwatch.processors.history.entries import History
 from rollwatch.processors.snapshot import RunSnapshot
 
@@ -32,6 +36,8 @@ if TYPE_CHECKING:
 MAX_KEYS = 200
 MIN_POINTS = 8  # both ends, the highest, the lowest, and each of four kinds of gap
 _POINTS_AT_ONCE = 50_000
+_PASSED_OVER_LISTED = 200
+_RESTORING_SECONDS = 5.0
 _STEPS = range(10**13)
 
 
@@ -98,10 +104,17 @@ class Answers:
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
 
+    async def is_restored(self) -> bool:
+        """Wait a while for the runs to be brought back, since a list without them would look like good news."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_RESTORING_SECONDS):
+                await self._parts.restored.wait()
+        return self._parts.restored.is_set()
+
     def why_not_ready(self) -> str | None:
         if self._parts.store.failure:
             return f"cannot save state: {self._parts.store.failure}"
-        return None if self._parts.is_restored else "restoring state"
+        return None if self._parts.restored.is_set() else "restoring state"
 
     async def runs(self) -> list[RunSnapshot]:
         return worst_first([run async for run in self._snapshots(None, detail=False)])
@@ -110,7 +123,9 @@ class Answers:
         """Return the document in pieces, since a thousand snapshots, or copies of their JSON, take much memory."""
         encoded = [(urgency(run), json.encode(run)) async for run in self._snapshots(name, detail=detail)]
         runs = [piece for _, run in sorted(encoded, key=itemgetter(0)) for piece in (b",", run)][1:]
-        return [b'{"runs":[', *runs, b'],"problems":%b}\n' % json.encode(self.problems())]
+        watching, failing = self.watching(), self._parts.job_failures.incidents
+        problems = [*watching.problems, *(f"The job {job} has failed; see /api/jobs." for job in failing)]
+        return [b'{"runs":[', *runs, b"],", to_json(replace(watching, problems=problems)).removeprefix(b"{")]
 
     def series_json(self, name: str, query: SeriesQuery) -> AsyncIterator[bytes] | None:
         run = self._parts.registry.named(name)
@@ -124,28 +139,41 @@ class Answers:
         snapshot, facts = run.snapshot(), RunFacts.of(run.state)
         return await self._parts.store.read_history(run.key, lambda history: read(RunHistory(snapshot, facts, history)))
 
-    def problems(self) -> list[str]:
+    def watching(self) -> Watching:
+        passed_over, mutes = self._parts.searches.passed_over(), self._parts.mutes.views(time.time())
+        listed = dict(islice(passed_over.items(), _PASSED_OVER_LISTED))
+        return Watching(self._problems(), mutes, listed, len(passed_over))
+
+    def _problems(self) -> list[str]:
         """What keeps us from seeing every run."""
-        searches, refused = self._parts.searches, len(self._parts.registry.refused)
+        registry = self._parts.registry
+        searches, refused = self._parts.searches, len(registry.refused)
+        unshown = sorted(registry.runs[key].name for key in registry.unshown if key in registry.runs)
         return [
             *(f"{clean_text(source)} cannot be searched: {why}." for source, why in searches.faults.items()),
             *(f"{clean_text(source)} has no logs yet." for source in sorted(searches.empty - searches.faults.keys())),
-            *(f"The job {name} has failed; see /api/jobs." for name in self._parts.job_failures.incidents),
+            *(f"{clean_text(source)} is still being searched." for source in sorted(searches.unfinished)),
+            *(f"{name} cannot be shown, because of a bug; see the daemon's log." for name in unshown),
             *["A W&B source cannot be reached."] * bool(self._parts.wandb.faults),
             *[f"{refused:,} more logs are not watched, because of limits.runs."] * bool(refused),
         ]
 
-    async def grant(self, request: requests.Request) -> object:
+    def is_acknowledged(self, job: JobView) -> bool:
+        return job in self._parts.known_failures
+
+    async def grant(self, request: changes.Request) -> object:
         """Do what a command or the page has asked, or raise a UserError."""
         result: object
         match request:
-            case requests.AckRequest():
+            case changes.AckRequest():
                 result = acknowledge(request, self._parts.registry, time.time())
-            case requests.MuteRequest():
+            case changes.JobAckRequest():
+                result = self._parts.known_failures.set(request, self.job_views())
+            case changes.MuteRequest():
                 result = self._parts.mutes.set(request, self._parts.registry, time.time())
-            case requests.TriggerRequest():
+            case TriggerRequest():
                 subject = subject_of(run) if (run := self._parts.registry.named(request.run)) else Subject()
-                result = requests.Triggered(self._parts.supervisor.enqueue_request(request, subject))
+                result = Triggered(self._parts.supervisor.enqueue_request(request, subject))
         await self._parts.store.commit()
         return result
 

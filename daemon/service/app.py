@@ -109,7 +109,7 @@ class Service:
         await self._parts.configure(self._parts.settings)
         self._every(lambda: 0, self._parts.registry.regroup_when_due)
         await self._parts.registry.until_settled(_FIRST_READ_SECONDS)
-        self._parts.is_restored = True
+        self._parts.restored.set()
         self._every(lambda: 0.5, self._parts.wandb.poll)
         self._every(
             lambda: max(0.5, len(self._parts.registry.runs) / _RUNS_A_SECOND), self._parts.checkpoints.look_at_those_due
@@ -183,7 +183,7 @@ class Service:
                 run.shift_clock(jump, now)
         self._parts.registry.tick(now)
         self._parts.wandb.tick(now)
-        if self._parts.is_restored:
+        if self._parts.restored.is_set():
             self._parts.supervisor.tick(now, lambda: [subject_of(run) for run in runs() if run.life.state == "running"])
 
     async def _tell_status(self) -> None:

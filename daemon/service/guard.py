@@ -1,8 +1,8 @@
 """Who may read, and who may make a change.
 
 Other people share a cluster node's loopback. With no token, reading is for the daemon's own user, root and whoever has
-its secret. A change always needs a secret, in a header of the page's own making: any other page can make the owner's
-browser send a request, and the browser would add a remembered password to it.
+its secret. A change always needs a secret, and a header that only our own page can add: any other page can make the
+owner's browser send a request, and the browser would add a remembered password to it.
 """
 
 import asyncio
@@ -26,6 +26,8 @@ from rollwatch.daemon.text import clean_text
 TRIGGER_ROUTE = "/api/trigger"
 _HEALTH_ROUTES = ("/healthz", "/readyz")
 _EMPTY_PAGE = "/"  # it holds no data, and has to load before it can send the secret that a link has after its #
+_LINKED_PAGE = "/?link"  # the same, for a link that holds the token
+_PAGE_HEADER = "X-Rollwatch-Page"  # another origin would need leave to send it, which we never give
 _ROOT_UID = 0
 _LOOKUPS = 3  # a table that changes while it is read may leave a row out
 _HOW_TO_GIVE_THE_TOKEN = (
@@ -56,10 +58,11 @@ class Guard:
         if request.path == TRIGGER_ROUTE:  # a link is for sharing, and must not let its holder stop a run
             return web.Response(status=403, text="Use `rollwatch trigger`, as the daemon's user.\n")
         if request.method not in ("GET", "HEAD"):
-            may_change = _is_bearer(request) and _holds(request, access.token or self._own_secret)
+            may_change = (_is_bearer(request) or _PAGE_HEADER in request.headers) and self.has_secret(request)
             return None if may_change else web.Response(status=403, text=_HOW_TO_CHANGE)
         if access.token is not None:
-            return None if _holds(request, access.token) else _asking(_HOW_TO_GIVE_THE_TOKEN, TOKEN_REALM)
+            may_read = self.has_secret(request) or request.path_qs == _LINKED_PAGE
+            return None if may_read else _asking(_HOW_TO_GIVE_THE_TOKEN, TOKEN_REALM)
         if access.is_open or request.path == "/metrics":
             return None
         # A web page can point its own name at loopback, and would then be allowed to read our answers.
@@ -68,8 +71,21 @@ class Guard:
         is_public = request.path == _EMPTY_PAGE or not access.has_private_logs
         if is_public or _holds(request, self._own_secret) or await self._owner(request) in (os.geteuid(), _ROOT_UID):
             return None
+        advice = _HOW_TO_GET_THE_SECRET.format(command=self.link_command(request))
         # The page sends a link's secret as a bearer, and can say more about a wrong one than a password box can.
-        return _asking(self._how_to_get_the_secret(request), SECRET_REALM, "Bearer" if _is_bearer(request) else "Basic")
+        return _asking(advice, SECRET_REALM, "Bearer" if _is_bearer(request) else "Basic")
+
+    def has_secret(self, request: web.Request) -> bool:
+        """Whether the request gives what a change needs, as a bearer or as a browser's password."""
+        return _holds(request, self._access().token or self._own_secret)
+
+    def link_command(self, request: web.Request) -> str:
+        """Return the command that prints this daemon's link."""
+        access = self._access()
+        host, port = request.get_extra_info("sockname", (access.host, access.port))[:2]
+        address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        words = ["rollwatch", "status", "--link", "--url", address, "--state-dir", str(self._state_dir)]
+        return clean_text(shlex.join(words))
 
     def proof_for(self, request: web.Request) -> dict[str, str]:
         """The header that answers a command's challenge, if the request has one."""
@@ -85,13 +101,6 @@ class Guard:
             async with self._one_lookup:
                 self._owners[connection] = await _look_up_owner(connection)
         return self._owners[connection]
-
-    def _how_to_get_the_secret(self, request: web.Request) -> str:
-        access = self._access()
-        host, port = request.get_extra_info("sockname", (access.host, access.port))[:2]
-        address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        command = shlex.join(["rollwatch", "status", "--link", "--url", address, "--state-dir", str(self._state_dir)])
-        return _HOW_TO_GET_THE_SECRET.format(command=clean_text(command))
 
 
 async def _look_up_owner(connection: asyncio.BaseTransport) -> int | None:

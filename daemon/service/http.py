@@ -7,9 +7,10 @@ import msgspec
 from aiohttp import web
 
 from rollwatch.daemon.errors import UserError
-from rollwatch.daemon.jobs.requests import AckRequest, MuteRequest, Request, TriggerRequest
+from rollwatch.daemon.jobs.requests import TriggerRequest
 from rollwatch.daemon.logs import Faults
 from rollwatch.daemon.service.answers import SeriesQuery
+from rollwatch.daemon.service.changes import AckRequest, JobAckRequest, MuteRequest, Request
 from rollwatch.daemon.service.guard import TRIGGER_ROUTE, Guard
 from rollwatch.daemon.service.page_routes import PageRoutes, Studied
 from rollwatch.exporters.prometheus.metrics import CONTENT_TYPE
@@ -17,10 +18,20 @@ from rollwatch.exporters.views import to_json
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
-_CHANGES: dict[str, type[Request]] = {"/api/ack": AckRequest, "/api/mute": MuteRequest, TRIGGER_ROUTE: TriggerRequest}
+# A browser sends the password that it was given for /page/overview only to the routes beside that one.
+_CHANGES: dict[str, type[Request]] = {
+    "/api/ack": AckRequest,
+    "/api/mute": MuteRequest,
+    "/page/ack": AckRequest,
+    "/page/ack-job": JobAckRequest,
+    "/page/mute": MuteRequest,
+    TRIGGER_ROUTE: TriggerRequest,
+}
+_WITHOUT_RUNS = ("/", "/healthz", "/readyz", "/metrics")  # the metrics say themselves that the daemon is not ready
 
 
 class Served(Studied, Protocol):
+    async def is_restored(self) -> bool: ...
     async def runs_json(self, name: str | None, *, detail: bool) -> list[bytes]: ...
     def series_json(self, name: str, query: SeriesQuery) -> AsyncIterator[bytes] | None: ...
     async def grant(self, request: Request) -> object: ...
@@ -45,6 +56,8 @@ def make_app(served: Served, guard: Guard, faults: Faults) -> web.Application:
     async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
             response: web.StreamResponse | None = await guard.refusal(request)
+            if response is None and request.path not in _WITHOUT_RUNS and not await served.is_restored():
+                response = web.Response(status=503, text="The daemon is still restoring its state.\n")
             response = await handler(request) if response is None else response
         except web.HTTPException:
             raise
@@ -109,7 +122,7 @@ def make_app(served: Served, guard: Guard, faults: Faults) -> web.Application:
         "/api/jobs": jobs,
         "/healthz": health,
         "/readyz": ready,
-        **PageRoutes(served).table(),
+        **PageRoutes(served, guard).table(),
     }
     app.add_routes(web.get(path, handler) for path, handler in routes.items())
     app.add_routes(web.post(path, change) for path in _CHANGES)

@@ -1,5 +1,6 @@
 """The routes that the page reads, and the summary and comparison of live runs."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable, Hashable
 from typing import TYPE_CHECKING, Annotated, Protocol, TypeVar
@@ -8,17 +9,18 @@ from aiohttp import web
 from msgspec import Meta, Struct, ValidationError, convert
 
 from rollwatch.daemon.jobs.supervisor import MAX_STORED_OUTPUT_CHARS
+from rollwatch.daemon.service.guard import Guard
 from rollwatch.exporters.cards import cards_of
-from rollwatch.exporters.views import JobView, to_json
+from rollwatch.exporters.views import MOST_COMPARED, JobView, Watching, to_json
 from rollwatch.processors.answers.browse import Order, Query, find_groups
 from rollwatch.processors.snapshot import RunSnapshot
 
 # Whatever reads a history needs numpy, which costs memory that many daemons never need. It is imported on first use.
 if TYPE_CHECKING:
+    from rollwatch.processors.history.compare import Profile
     from rollwatch.processors.history.run_history import RunHistory
     from rollwatch.processors.history.summary import Outcome
 
-MOST_COMPARED = 32
 _GROUPS_A_PAGE = 10
 _LAST_STEP = 10**15
 
@@ -38,7 +40,8 @@ class _SamplesQuery(Struct):
 
 class Studied(Protocol):
     def why_not_ready(self) -> str | None: ...
-    def problems(self) -> list[str]: ...
+    def watching(self) -> Watching: ...
+    def is_acknowledged(self, job: JobView) -> bool: ...
     def job_views(self) -> list[JobView]: ...
     async def runs(self) -> list[RunSnapshot]: ...
     async def study(self, name: str, read: Callable[["RunHistory"], Value]) -> Value | None:
@@ -46,8 +49,8 @@ class Studied(Protocol):
 
 
 class PageRoutes:
-    def __init__(self, served: Studied) -> None:
-        self._served = served
+    def __init__(self, served: Studied, guard: Guard) -> None:
+        self._served, self._guard = served, guard
         self._outcomes: dict[Hashable, Outcome] = {}
 
     def table(self) -> dict[str, Callable[[web.Request], Awaitable[web.Response]]]:
@@ -56,17 +59,18 @@ class PageRoutes:
             "/page/run": self._run,
             "/page/samples": self._samples,
             "/page/sweep": self._sweep,
+            "/page/compare": self._compare_with_bands,
             "/api/summary": self._summary,
             "/api/compare": self._compare,
         }
 
-    async def _overview(self, _: web.Request) -> web.Response:
-        from rollwatch.exporters.web.documents import Overview, shown_job
+    async def _overview(self, request: web.Request) -> web.Response:
+        from rollwatch.exporters.web.documents import Overview, shown_jobs
 
-        served, now = self._served, time.time()
-        cards = cards_of(await served.runs(), now)
-        jobs = [shown_job(job, MAX_STORED_OUTPUT_CHARS) for job in served.job_views()]
-        return _json(Overview(now, cards, jobs, served.problems(), served.why_not_ready()))
+        served, runs, now = self._served, await self._served.runs(), time.time()
+        jobs = shown_jobs(served.job_views(), runs, served.is_acknowledged, MAX_STORED_OUTPUT_CHARS, now)
+        command = None if self._guard.has_secret(request) else self._guard.link_command(request)
+        return _json(Overview(now, cards_of(runs, now), jobs, served.watching(), served.why_not_ready(), command))
 
     async def _run(self, request: web.Request) -> web.Response:
         from rollwatch.exporters.web.documents import run_page
@@ -105,15 +109,26 @@ class PageRoutes:
         return list(current.values())
 
     async def _compare(self, request: web.Request) -> web.Response:
-        from rollwatch.processors.history.compare import Profile, compare
+        from rollwatch.processors.history.groups import compare_runs
+
+        return await self._compared(request, compare_runs)
+
+    async def _compare_with_bands(self, request: web.Request) -> web.Response:
+        from rollwatch.exporters.web.documents import seeds_of
+        from rollwatch.processors.history.compare import compare
+
+        return await self._compared(
+            request, lambda runs: {"runs": [compare(runs[0], one) for one in runs], "seeds": seeds_of(runs)}
+        )
+
+    async def _compared(self, request: web.Request, judge: Callable[[list["Profile"]], object]) -> web.Response:
+        from rollwatch.processors.history.compare import Profile
 
         names = list(dict.fromkeys(request.query.getall("name", ())))
         if not 2 <= len(names) <= MOST_COMPARED:
             return web.Response(status=400, text=f"give from 2 to {MOST_COMPARED} runs, as in ?name=base&name=new\n")
-        if (first := await self._served.study(names[0], Profile.of)) is None:
-            return _no_such_run()
-        others = [await self._served.study(name, lambda one: compare(first, Profile.of(one))) for name in names[1:]]
-        return _json({"runs": [compare(first, first), *others]}) if all(others) else _no_such_run()
+        profiles = [profile for name in names if (profile := await self._served.study(name, Profile.of))]
+        return _json(await asyncio.to_thread(judge, profiles)) if len(profiles) == len(names) else _no_such_run()
 
 
 def _version(run: RunSnapshot) -> Hashable:

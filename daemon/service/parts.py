@@ -13,12 +13,13 @@ from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.jobs.supervisor import Supervisor
 from rollwatch.daemon.logs import Faults
 from rollwatch.daemon.service.access import Access
-from rollwatch.daemon.service.attention import Mutes
+from rollwatch.daemon.service.attention import KnownFailures
 from rollwatch.daemon.service.checkpoints import CheckpointWatch
 from rollwatch.daemon.service.clock import Clock
 from rollwatch.daemon.service.context import Context
 from rollwatch.daemon.service.job_runs import JobRuns
 from rollwatch.daemon.service.live_dashboard import LiveDashboard
+from rollwatch.daemon.service.mutes import Mutes
 from rollwatch.daemon.service.notifications import Announcer, JobFailures
 from rollwatch.daemon.service.outbox import Outbox
 from rollwatch.daemon.service.registry import Registry
@@ -61,9 +62,10 @@ class Parts:
         self.outbox = Outbox(store, self._spawn)
         self.dashboard = LiveDashboard(self.registry, store)
         self.job_failures = JobFailures(store, self.outbox)
+        self.known_failures = KnownFailures(store, self.job_failures.incidents)
         job_runs = JobRuns(self.registry, self.checkpoints, self._job_changed, self.job_failures.note)
         self.supervisor = Supervisor(store, self._spawn, state_dir, self.faults, job_runs)
-        self.is_restored = self.is_stopping = False
+        self.restored, self.is_stopping = asyncio.Event(), False
         self.reload_failures = 0
         self._announcer = Announcer(
             self.registry, self.outbox, self.supervisor, self.checkpoints, self._spawn, self._save_soon

@@ -29,7 +29,7 @@ class RunReader:
         if self._is_closed:
             self._context.scheduler.leave(self.begin)
         elif self._run.is_evicted and not self._wants_rereading():
-            self._watch_files()
+            self._task = asyncio.create_task(self._look_first())
         else:
             self.nudge()
 
@@ -60,6 +60,15 @@ class RunReader:
 
     def _wants_rereading(self) -> bool:
         return not self._context.store.failure and any(one.stored.wants_rereading for one in self._run.streams)
+
+    async def _look_first(self) -> None:
+        """Find out whether an ended run's files have changed while no daemon watched them."""
+        followers, now = list(filter(None, (stream.follower for stream in self._run.streams))), time.time()
+        if await self._context.in_thread(lambda: any(one.may_have_news(now) for one in followers)):
+            self._may_have_news = True
+        else:
+            self._run.has_been_read = True
+        await self._follow()
 
     async def _follow(self) -> None:
         run = self._run
@@ -97,6 +106,7 @@ class RunReader:
                     fetched[number], self._may_have_news = await stream.stored_items(position), True
                 elif not self._is_closed:
                     await stream.read(is_delayed=run.is_delayed)
+                    self._may_have_news |= stream.is_behind  # an evicted run counts as caught up until items come
         finally:
             scheduler.streams_reading -= len(wanted)
             self._reading_since = None

@@ -52,6 +52,7 @@ class Registry:
         self.runs: dict[str, WatchedRun] = {}  # those being watched, by their key in the store
         self.by_stream: dict[StreamId, WatchedRun] = {}
         self.refused: set[StreamId] = set()
+        self.unshown: set[str] = set()  # the keys of the runs whose latest snapshot met a bug
         self._readers: dict[str, RunReader] = {}
         self._ticks = count()
         self._seed = context.store.setting(_SEED, b"") or self._new_seed()
@@ -82,8 +83,10 @@ class Registry:
                 turn_ends = time.monotonic() + _SNAPSHOT_TURN_SECONDS
             try:
                 if run.key in self.runs:
+                    self.unshown.discard(run.key)
                     yield run.snapshot(is_brief=is_brief)
             except Exception as error:
+                self.unshown.add(run.key)
                 self.context.faults.record("exporter", error, run.name)
 
     async def configure(self, config: Config) -> None:
@@ -164,7 +167,7 @@ class Registry:
         """Wait until every run has been read and grouped, but no longer than this."""
         deadline = time.monotonic() + most_seconds
         while time.monotonic() < deadline and not all(
-            one.is_caught_up and one.is_grouped for one in self.runs.values()
+            one.has_been_read and one.is_caught_up and one.is_grouped for one in self.runs.values()
         ):
             await asyncio.sleep(0.01)
         self._release_backlogs()

@@ -55,6 +55,7 @@ class WatchedRun:
         self._pipeline: Pipeline | None = None
         self._summary = summary if summary and summary.judging == context.judging else None
         self.is_caught_up = self._summary is not None
+        self.has_been_read = False  # to its end, since the daemon started; what was cached may be out of date
         self.positions = [stream.stored.reads if self._summary else 0 for stream in streams]
         self._is_in_replay_order = True
         self._is_first_pass = True  # it is taking all its streams side by side from their start
@@ -142,11 +143,11 @@ class WatchedRun:
     def snapshot(self, *, is_brief: bool = False) -> RunSnapshot:
         """Return the run as the outside sees it, with what only the daemon knows of it."""
         now, snapshot = time.time(), self._own_snapshot(is_brief=is_brief)
-        incidents = snapshot.incidents if self.stored.inherited else list(map(self._acknowledged, snapshot.incidents))
+        incidents = [_acknowledged(one, self._notices_shown()) for one in snapshot.incidents]
         mutes = self._context.mutes_of(self.name, now)
         snapshot = replace(snapshot, incidents=incidents, mutes=mutes, suggestions=self.suggestions)
         # A live run is behind for a moment after each burst of lines, which is not worth a word.
-        is_behind = not self.is_caught_up and now - self._behind_since > _BEHIND_SECONDS
+        is_behind = not self.has_been_read or (not self.is_caught_up and now - self._behind_since > _BEHIND_SECONDS)
         return _as_behind(snapshot, self.behind_bytes) if is_behind else snapshot
 
     # Reading
@@ -187,6 +188,7 @@ class WatchedRun:
             self._witnessed = self.life.attempt, now
         self.read_error, self._behind_since = error, now if was_caught_up else self._behind_since
         self.is_caught_up = self.is_evicted or not any(map(self._has_more, range(len(self.streams))))
+        self.has_been_read |= not any(stream.is_behind for stream in self.streams) and self.is_caught_up
         if self._is_first_pass and self.is_caught_up:
             self._is_first_pass = False
             self._changed()
@@ -198,6 +200,7 @@ class WatchedRun:
 
     def cannot_be_read(self, error: str) -> None:
         self.read_error, self.is_caught_up = error, self._pipeline is not None or self.is_evicted
+        self.has_been_read |= self._pipeline is not None  # its rules will say what is wrong
 
     def tick(self, now: float, outage: str | None = None) -> None:
         """Let time pass for a run that has been read to its end."""
@@ -395,15 +398,17 @@ class WatchedRun:
         self.revise(inherited=[])  # the judge must know of the alerts that were put back
         return orphans
 
-    def _acknowledged(self, incident: IncidentView) -> IncidentView:
-        notice = self.stored.ledger.notices.get(incident.number)
-        if notice is None or (one := notice.acknowledgement) is None or one.revision != incident.revision:
-            return incident
-        return replace(incident, acknowledged_at=one.time, note=one.note, is_false_alarm=one.is_false_alarm)
+    def _notices_shown(self) -> dict[int, Notice]:
+        """Return the notices whose numbers are those of the snapshot's incidents. A replay numbers them afresh."""
+        if not self._shows_last_snapshot():
+            return {} if self.stored.inherited else self.stored.ledger.notices
+        return next((one.notices for one in reversed(self.stored.inherited) if one.run == self.name), {})
+
+    def _shows_last_snapshot(self) -> bool:
+        return bool(self.stored.inherited and self.stored.last_snapshot) and not self.is_caught_up
 
     def _own_snapshot(self, *, is_brief: bool = False) -> RunSnapshot:
-        is_replaying = bool(self.stored.inherited and self.stored.last_snapshot) and not self.is_caught_up
-        if self._pipeline is None or is_replaying:
+        if self._pipeline is None or self._shows_last_snapshot():
             snapshot, sources = unpack_snapshot(self.stored.last_snapshot), [one.stored.source for one in self.streams]
             return (
                 snapshot
@@ -558,6 +563,15 @@ class WatchedRun:
 def _says_more(taken: tuple[list[Item], int]) -> bool:
     """Whether a read holds anything whose order among other streams' reads could matter."""
     return not all(isinstance(item, Observation) for item in taken[0])
+
+
+def _acknowledged(incident: IncidentView, notices: dict[int, Notice]) -> IncidentView:
+    """Add what people have said of an incident. Its note outlasts an acknowledgement that has lapsed."""
+    if (notice := notices.get(incident.number)) is None or (one := notice.acknowledgement) is None:
+        return incident
+    if one.revision != incident.revision:
+        return replace(incident, note=one.note)
+    return replace(incident, acknowledged_at=one.time, note=one.note, is_false_alarm=one.is_false_alarm)
 
 
 def _as_behind(run: RunSnapshot, behind_bytes: int) -> RunSnapshot:

@@ -52,6 +52,7 @@ class Follower:
         self._seen: tuple[int, ...] | None = None
         self._look_again_at = self._reopened_at = self._polled_at = 0.0
         self._was_settled = False
+        self._is_as_found = False  # this is the first poll, and the file had long been still by then
         self._short_since: float | None = None
         self._failing_since: float | None = None
         self._searched = False
@@ -88,6 +89,7 @@ class Follower:
     def poll(self, most_bytes: int, now: float) -> Reading:
         self._seen = self._signature()
         self._was_settled = self._seen is not None and now - self._seen[2] / 1e9 > _SETTLED_SECONDS
+        self._is_as_found = self._was_settled and not self._polled_at
         self._polled_at, self._look_again_at = now, math.inf
         try:
             reading = self._read_former(most_bytes, now) or self._read_current(most_bytes, now)
@@ -234,7 +236,7 @@ class Follower:
         return None
 
     def _may_grow_back(self, track: OpenFile, now: float) -> bool:
-        if track.fd is None or os.fstat(track.fd).st_size >= track.place.mark.offset:
+        if track.fd is None or self._is_as_found or os.fstat(track.fd).st_size >= track.place.mark.offset:
             return False
         self._short_since = self._short_since or now
         return now - self._short_since < _REWRITE_SECONDS

@@ -14,8 +14,8 @@ from rollwatch import __version__
 from rollwatch.exporters.cards import Card, cards_of
 from rollwatch.exporters.sweep import sweep_table
 from rollwatch.exporters.table import strict
-from rollwatch.exporters.views import to_json
-from rollwatch.exporters.web.documents import Overview, run_page
+from rollwatch.exporters.views import MOST_COMPARED, to_json
+from rollwatch.exporters.web.documents import Overview, run_page, seeds_of
 from rollwatch.processors.answers.browse import spread_of_groups
 from rollwatch.processors.history.compare import Profile, compare
 from rollwatch.processors.history.curves import curves
@@ -108,12 +108,14 @@ def saved_report(histories: Sequence[RunHistory], made_at: float, *, opens_on: s
     cards = cards_of((one.run for one in histories), None)
     documents: dict[str, object] = {
         "report": {"opens_on": opens_on, "names": [one.run.name for one in histories]},
-        "overview": Overview(made_at, cards, [], [], None),
+        "overview": Overview(made_at, cards),
         "sweep": sweep_table([outcome_of(one) for one in histories]),
     }
     profiles = [Profile.of(one) for one in histories] if len(histories) > 1 else []
     for first in profiles if len(profiles) <= _RUNS_COMPARED_EVERY_WAY else profiles[:1]:
         documents[f"compare/{first.name}"] = [compare(first, other) for other in profiles]
+    if profiles and (opens_on == "compare" or len(profiles) <= MOST_COMPARED):
+        documents["seeds"] = seeds_of(profiles)
     signal_share = _share(EXACT_SIGNAL_VALUES, [(one, one.facts.signals) for one in histories])
     key_share = _share(EXACT_KEY_VALUES, [(one, one.facts.keys) for one in histories])
     for one in histories:

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from rollwatch.processors import limits
+from rollwatch.processors.lifecycle import Crash
 
 Severity = Literal["info", "warning", "critical"]
 # What to do: `stop` when going on is sure to be waste, `restart` when a relaunch can cure it, and otherwise `look`.
@@ -70,6 +71,10 @@ class Incident(Struct):
     last_joined: int  # the record at which its latest alert fired
     revision: int = 1  # rises when there is news worth a second notification
     ending: Ending | None = None
+    worsened_at: float | None = None  # when its revision last rose
+
+    def worsen(self, time: float | None) -> None:
+        self.revision, self.worsened_at = self.revision + 1, time
 
 
 class AlertLog(Struct):
@@ -78,6 +83,7 @@ class AlertLog(Struct):
     incidents_opened: int = 0
     alerts_dropped: int = 0
     changes: int = 0
+    crashes: dict[int, Crash] = {}  # by incident; a relaunch may erase them from the log
 
     def firing(self) -> dict[str, Alert]:
         return {alert.key: alert for alert in self.alerts if alert.ending is None}
@@ -106,7 +112,7 @@ class AlertLog(Struct):
         if alert.severity != "info":
             incident = self._reopened(alert, grouping, relapse_records) or self._incident_for(alert, grouping)
             alert.incident, incident.last_joined = incident.number, alert.record
-            self._raise(incident, alert.severity)
+            self._raise(incident, alert.severity, alert.fired_at)
         if len(self.alerts) > limits.ALERTS:
             self._drop_oldest()
 
@@ -120,18 +126,24 @@ class AlertLog(Struct):
             incident.ending = alert.ending and (incident.ending or alert.ending)
             self.incidents.append(incident)
 
-    def escalate(self, alert: Alert, severity: Severity, text: str) -> None:
+    def escalate(self, alert: Alert, severity: Severity, text: str, time: float | None) -> None:
         self.changes += 1
         alert.severity, alert.text = severity, text
         for incident in self.incidents:
             if incident.number == alert.incident:
-                self._raise(incident, severity)
+                self._raise(incident, severity, time)
 
-    def renew(self, alert: Alert) -> None:
+    def renew(self, alert: Alert, time: float | None) -> None:
         """The alert has something new to say, which is worth another notification."""
         self.changes += 1
         for incident in self.incidents:
-            incident.revision += incident.number == alert.incident
+            if incident.number == alert.incident:
+                incident.worsen(time)
+
+    def keep_crash(self, incident: int, crash: Crash) -> None:
+        self.crashes[incident] = crash
+        if len(self.crashes) > limits.CRASHES:
+            del self.crashes[min(self.crashes)]
 
     def close(self, alert: Alert, ending: Ending, record: int, time: float | None) -> None:
         self.changes += 1
@@ -159,7 +171,8 @@ class AlertLog(Struct):
         own = [one.severity for one in (alert, *self.members(incident)) if one.key == alert.key]
         if incident.ending and incident.severity == "critical" and "critical" not in own:
             return None
-        incident.revision += incident.ending is not None
+        if incident.ending:
+            incident.worsen(alert.fired_at)
         incident.ending = None
         return incident
 
@@ -173,17 +186,18 @@ class AlertLog(Struct):
             if is_late and (grouping != "symptom" or incident.severity != "critical"):
                 continue
             # That the run has died is news, and so is a grave turn long after the last.
-            incident.revision += grouping == "halt" or (is_late and alert.severity == "critical")
+            if grouping == "halt" or (is_late and alert.severity == "critical"):
+                incident.worsen(alert.fired_at)
             return incident
         self.incidents_opened += 1
         self.incidents.append(Incident(self.incidents_opened, alert.severity, grouping, alert.record))
         return self.incidents[-1]
 
     @staticmethod
-    def _raise(incident: Incident, severity: Severity) -> None:
+    def _raise(incident: Incident, severity: Severity, time: float | None) -> None:
         if SEVERITY_RANK[severity] > SEVERITY_RANK[incident.severity]:
             incident.severity = severity
-            incident.revision += 1
+            incident.worsen(time)
 
     def _drop_oldest(self) -> None:
         self.alerts.remove(next(alert for alert in self.alerts if alert.ending))

@@ -142,7 +142,7 @@ class Judge:
             )
             state.alert_log.open(alert, rule.grouping, rule.relapse_records)
         elif SEVERITY_RANK[severity] > SEVERITY_RANK[alert.severity]:
-            state.alert_log.escalate(alert, severity, finding.text)
+            state.alert_log.escalate(alert, severity, finding.text, state.life.now or None)
             alert.advice = self._advice(rule, finding) if rule.seeks_cause else alert.advice
         elif rule.name == "crash" and (alert.text, alert.advice) != (finding.text, finding.advice or rule.advice):
             alert.text, alert.advice = finding.text, finding.advice or rule.advice  # its cause is often printed later
@@ -153,6 +153,8 @@ class Judge:
             alert.subject, alert.baseline, alert.onset_step = finding.subject, finding.baseline, finding.onset_step
             steps = (step for step in (good_until, self._last_good_step(finding)) if step is not None)
             alert.last_good_step = min(steps, default=None)
+        if rule.name == "crash" and alert.incident and (crash := state.life.crash()):
+            state.alert_log.keep_crash(alert.incident, crash)
         alert.last_seen = state.observations()
         self._choose_action(rule, finding, alert)
 

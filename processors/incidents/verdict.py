@@ -9,6 +9,7 @@ from rollwatch.processors.events import Checkpoint
 from rollwatch.processors.incidents.alerts import SEVERITY_RANK, Action, Alert, Ending, Incident, Severity
 from rollwatch.processors.incidents.resume import checkpoint_for, spares_weights
 from rollwatch.processors.key_mapping.reward import reward_choice, unseen_reward
+from rollwatch.processors.lifecycle import Crash
 from rollwatch.processors.rules import RULES_BY_KEY, RULES_BY_NAME
 from rollwatch.processors.signals import parse_name
 from rollwatch.processors.state import RunState
@@ -58,6 +59,8 @@ class IncidentView(Struct, frozen=True):
     ending: Ending | None
     ended_at: float | None
     action: Action = "look"
+    worsened_at: float | None = None
+    crash: Crash | None = None
     acknowledged_at: float | None = None
     note: str | None = None
     is_false_alarm: bool = False
@@ -89,7 +92,7 @@ def view_incident(state: RunState, incident: Incident) -> IncidentView:
     consequences = {one.rule: one for one in reversed(others) if one.rule != lead.rule and one in subjects}
     began = min(members, key=lambda alert: (alert.attempt, alert.onset_step is None, alert.onset_step or 0))
     parts = [_sentence(lead), *(_sentence(alert) for alert in [*reversed(consequences.values())][:_CONSEQUENCES_SHOWN])]
-    saves = state.life.saves
+    saves, is_dead = state.life.saves, any(alert.rule == "crash" and not alert.ending for alert in members)
     if checkpoint:
         parts += [] if all(map(spares_weights, members)) else [where_to_resume(checkpoint)]
     elif incident.severity == "critical" and incident.grouping != "standalone" and (saves.whole or saves.under_way):
@@ -113,6 +116,8 @@ def view_incident(state: RunState, incident: Incident) -> IncidentView:
         ending=incident.ending,
         ended_at=max((alert.ended_at or 0 for alert in members), default=0) or None if incident.ending else None,
         action=state.alert_log.action(incident),
+        worsened_at=incident.worsened_at,
+        crash=state.life.crash() if is_dead else state.alert_log.crashes.get(incident.number),
     )
 
 

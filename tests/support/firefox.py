@@ -9,6 +9,7 @@ import aiohttp
 
 from tests.support.processes import PATIENCE_SECONDS, eventually, program
 
+ENTER = "\ue007"
 _WAIT_FOR = """new Promise((resolve) => {{
   const [read, deadline] = [() => [...document.querySelectorAll({selector})].map((node) => node.textContent), Date.now() + {ms}];
   const timer = setInterval(() => {{
@@ -45,6 +46,17 @@ class Tab:
         """Waits until an element that the selector finds has this text."""
         waiting = _WAIT_FOR.format(selector=json.dumps(selector), text=json.dumps(text), ms=1000 * PATIENCE_SECONDS)
         assert text in (await self.evaluate(waiting)).split("\n")
+
+    async def click(self, selector, text):
+        await self.expect(selector, text)
+        nodes = f"[...document.querySelectorAll({json.dumps(selector)})]"
+        await self.evaluate(f"{nodes}.find((node) => node.textContent === {json.dumps(text)}).click()")
+
+    async def type(self, keys):
+        """Presses these keys, wherever the focus is."""
+        actions = [{"type": kind, "value": key} for key in keys for kind in ("keyDown", "keyUp")]
+        keyboard = {"type": "key", "id": "keyboard", "actions": actions}
+        await self._call("input.performActions", context=self._context, actions=[keyboard])
 
     async def drag(self, selector, *shares):
         """Presses the mouse at the first share of an element's width, and lets go at the last."""

@@ -25,12 +25,24 @@ groups:
             unless rollwatch_incident_muted
           )
 
-      - record: rollwatch:incident_unattended
-        expr: rollwatch:incident unless ignoring (rule) rollwatch:incident_quiet
+      # A quiet incident does not begin to fire. One that has fired goes on, since to stop would read as a recovery.
+      - record: rollwatch:incident_told
+        expr: |
+          (rollwatch:incident unless ignoring (rule) rollwatch:incident_quiet)
+          or (rollwatch:incident and rollwatch:incident_told)
+
+      # This pages nobody. While it fires, Alertmanager holds back the reminders of its incident.
+      - alert: RollwatchAttended
+        expr: |
+          max without (rule, severity) (rollwatch:incident_told)
+          unless ignoring (rule, severity) (rollwatch:incident unless ignoring (rule) rollwatch:incident_quiet)
+        labels: {severity: none}
+        annotations:
+          summary: "An incident of {{ $labels.run }} is acknowledged or muted. It has not recovered."
 
       # The figures change while an incident lasts, so they are looked up for the description and are in no label.
       - alert: RollwatchDegeneration
-        expr: rollwatch:incident_unattended{rule=~"eos_collapse|length_collapse|truncation|repetition|invalid_outputs"}
+        expr: rollwatch:incident_told{rule=~"eos_collapse|length_collapse|truncation|repetition|invalid_outputs"}
         annotations:
           summary: "The answers of {{ $labels.run }} have degenerated ({{ $labels.rule }})."
           description: &evidence >-
@@ -51,7 +63,7 @@ groups:
             {{ first . | label "url" }}{{ else }}http://{{ $labels.instance }}/{{ end }}
 
       - alert: RollwatchMissingRewards
-        expr: rollwatch:incident_unattended{rule=~"reward_missing|reward_zero"}
+        expr: rollwatch:incident_told{rule=~"reward_missing|reward_zero"}
         annotations:
           summary: "The rewards of {{ $labels.run }} are missing or zero ({{ $labels.rule }})."
           description: *evidence
@@ -60,12 +72,15 @@ groups:
       # Only non_finite can lead an incident that holds a crash.
       - alert: RollwatchRunCrashed
         expr: |
-          rollwatch:incident_unattended{rule="crash"}
+          rollwatch:incident_told{rule="crash"}
           or (
             rollwatch_alert_firing{rule="crash"}
             and on (instance, run) time() - rollwatch_last_crash_timestamp_seconds < 600
             unless on (instance, run) max_over_time(rollwatch_incident_open{rule=~"crash|non_finite"}[15m])
-            unless on (instance, run) rollwatch_mute_end_timestamp_seconds{rule="*"}
+            unless on (instance, run) (
+              rollwatch_mute_end_timestamp_seconds{rule="*"}
+              unless on (instance, run) ALERTS{alertname="RollwatchRunCrashed", incident=""}
+            )
           )
         annotations:
           summary: "{{ $labels.run }} has crashed."
@@ -73,7 +88,7 @@ groups:
 
       - alert: RollwatchIncident
         expr: |
-          rollwatch:incident_unattended{
+          rollwatch:incident_told{
             rule!~"eos_collapse|length_collapse|truncation|repetition|invalid_outputs|reward_missing|reward_zero|crash"
           }
         annotations:
@@ -88,7 +103,10 @@ groups:
           and on (instance, run) time() - rollwatch_last_event_timestamp_seconds < 600
           unless on (instance, run) rollwatch_run_health offset 10m == 3
           unless on (instance, run) max_over_time(rollwatch_incident_open{severity="critical"}[15m])
-          unless on (instance, run) rollwatch:incident_quiet{severity="critical"}
+          unless on (instance, run) (
+            rollwatch:incident_quiet{severity="critical"}
+            unless on (instance, run) ALERTS{alertname="RollwatchRunEndedBadly"}
+          )
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.run }} has ended with a critical incident open."
@@ -104,8 +122,13 @@ groups:
       # A run's job that fails is an incident. One that reaches no verdict is not, and would pass unnoticed.
       - alert: RollwatchJobCouldNotCheck
         expr: |
-          rollwatch_job_last_outcome{outcome="could_not_check"}
-          unless on (instance, run) rollwatch_mute_end_timestamp_seconds{rule="*"}
+          (
+            rollwatch_job_last_outcome{outcome="could_not_check"}
+            unless on (instance, run) rollwatch_mute_end_timestamp_seconds{rule="*"}
+          ) or (
+            rollwatch_job_last_outcome{outcome="could_not_check"}
+            and on (instance, run, name) ALERTS{alertname="RollwatchJobCouldNotCheck"}
+          )
         labels: {severity: warning}
         annotations:
           summary: "The job {{ $labels.name }} reached no verdict."

@@ -3,9 +3,10 @@
 import { update } from "./state.js";
 
 const LISTS = ["pick", "chart", "log", "linear"];
-const TEXTS = ["view", "run", "q", "sort", "zoom", "attempt", "raw", "find", "steps", "order", "split", "skip"];
+const TEXTS = ["view", "run", "q", "sort", "zoom", "attempt", "raw", "find", "steps", "order", "split", "skip", "each"];
 const KEPT_BETWEEN_VIEWS = ["q", "pick", "sort", "raw"];
 
+export const MOST_PICKED = 32;
 export const address = {};
 
 export function readAddress() {

@@ -1,17 +1,18 @@
 // Draws the view that the address names, and looks after scroll, focus and keys as the reader moves between views.
 
-import { address, amend, linkTo, readAddress } from "./address.js";
+import { address, amend, linkTo, MOST_PICKED, readAddress } from "./address.js";
 import { compareView } from "./compare.js";
 import { h, patch } from "./dom.js";
 import { connection, isLive, useOverview } from "./feed.js";
-import { filtered, MOST_PICKED } from "./filter.js";
+import { filtered } from "./filter.js";
+import { closeForm } from "./forms.js";
 import { drawTab, headerView, setTab } from "./header.js";
 import { overviewView } from "./overview.js";
 import { forgetUnasked, refreshAll } from "./resources.js";
 import { runPage } from "./run.js";
 import { report } from "./saved.js";
 import { takeSecretFromAddress } from "./secret.js";
-import { drawWith, freshChartState, update } from "./state.js";
+import { drawWith, freshChartState, state, update } from "./state.js";
 import { summaryView } from "./summary.js";
 
 const CLOCK_MS = 1000;
@@ -63,7 +64,8 @@ function onAddress() {
 
 function onKey(event) {
   const cards = useOverview()?.cards;
-  const isTyping = event.target.matches("input:not([type=checkbox]), select");
+  if (event.key === "Escape" && state.form) return closeForm();
+  const isTyping = event.target.matches("input:not([type=checkbox]), select, form *");
   if (event.ctrlKey || event.metaKey || event.altKey || isTyping || !cards) return;
   if (event.key === "/") {
     event.preventDefault();

@@ -98,7 +98,9 @@ export function chartView(chart, frame) {
 function remembered(chart, lines, x) {
   const wantsLog = address.log.includes(chart.id) || (address.linear.includes(chart.id) ? false : undefined);
   const options = { ...chart, wantsLog, isSmooth: !address.raw };
-  const cuts = String(lines.map((line) => [line.colour, line.pieces.map((piece) => [piece.attempt, piece.end])]));
+  const cuts = String(
+    lines.map((line) => [line.id, line.colour, line.pieces.map((piece) => [piece.attempt, piece.end])]),
+  );
   const inputs = [x.low, x.high, wantsLog, options.isSmooth, cuts, ...lines.map((line) => line.series.value)];
   const owner = chart.lines[0].series;
   const last = drawings.get(owner)?.[chart.id];
@@ -124,6 +126,7 @@ function legendEntry(chart, line, { isolated, word, endsApart }) {
   const note = dotted(
     // A last value must pass neither for the current one, nor for one of the same step as its neighbours.
     !isHovered && reading && (endsApart || reading.step < latestStep(line)) && `at step ${whole(reading.step)}`,
+    reading?.value != null && reading.range?.map(word).join(" to "),
     reading?.count > 1 && `last of ${reading.count}`,
     isOfAnotherAttempt && `attempt ${reading.attempt}`,
     ...earlier.map(({ attempt, value }) => `${word(value)} in attempt ${attempt}`),

@@ -1,13 +1,15 @@
-// The selected runs on shared axes, with where each parts from the first, and the settings that differ.
+// The selected runs on shared axes, with which group of seeds is best, where each run parts from the first, and the
+// settings that differ.
 
-import { address, amend, linkTo } from "./address.js";
+import { address, amend, linkTo, MOST_PICKED } from "./address.js";
 import { chartsFor, titleOf } from "./catalogue.js";
 import { chartView, colourOf, frameOf, lineOf, thinningNote } from "./chart.js";
 import { h } from "./dom.js";
 import { useComparison, useRun } from "./feed.js";
-import { MOST_PICKED } from "./filter.js";
 import { chosenCharts, finderView } from "./finder.js";
-import { badge, fold, section, staleView, tableView, waitingView } from "./parts.js";
+import { bandLine, groupsView } from "./groups.js";
+import { badge, fold, section, staleView, tableView, toggle, waitingView } from "./parts.js";
+import { report } from "./saved.js";
 import { isAlwaysZero, repeatsTheTotal } from "./silence.js";
 import { counted } from "./wording.js";
 import { zoomControls } from "./zoom.js";
@@ -16,7 +18,7 @@ const SETTINGS_LISTED = 5;
 // Most comparisons are of two runs, and blue is easier to tell from orange than from teal.
 const FIRST_COLOURS = [0, 3, 2, 1];
 
-export const colourOfPlace = (place) => colourOf(FIRST_COLOURS[place] ?? place);
+const colourOfPlace = (place) => colourOf(FIRST_COLOURS[place] ?? place);
 
 export function compareView({ cards }) {
   const picked = address.pick.flatMap((name) => cards.find((card) => card.name === name) ?? []).slice(0, MOST_PICKED);
@@ -28,31 +30,57 @@ export function compareView({ cards }) {
   const comparison = useComparison(names);
   const pages = names.map((name) => useRun(name));
   const unready = pages.find((page) => !page.value);
-  const differences = comparison.value ?? [];
+  const { runs, seeds, hasSeedsElsewhere } = comparison.value ?? {};
+  const [differences, isByGroup] = [runs ?? [], seeds && !address.each];
+  const title = isByGroup
+    ? `${counted(seeds.sweep.groups.flatMap((group) => group.runs).length, "run")} in ${counted(seeds.sweep.groups.length, "group")}`
+    : `${counted(picked.length - 1, "run")} against ${names[0]}`;
+  const switches = h(
+    "div.controls",
+    null,
+    toggle(!address.each, () => amend({ each: null }), "Groups"),
+    toggle(Boolean(address.each), () => amend({ each: "1" }), "Each run"),
+  );
+  const everyRun = () =>
+    h("a", { href: linkTo({ view: "compare", pick: report.names.slice(0, MOST_PICKED) }) }, "all its runs");
+  const drawing = isByGroup ? byGroup(comparison) : byRun(differences);
   return h(
     "main.compare",
     null,
-    h("div.lead", null, h("h1", { tabindex: -1 }, `${counted(picked.length - 1, "run")} against ${names[0]}`)),
-    h(
-      "ol.contenders.panel",
-      null,
-      picked.map((card, place) => contenderView(card, place, comparison)),
-    ),
+    h("div.lead", null, h("h1", { tabindex: -1 }, title), seeds && switches),
     staleView(comparison, ...pages),
-    settingsView(differences),
+    isByGroup
+      ? groupsView(seeds.sweep, colourOfPlace)
+      : h(
+          "ol.contenders.panel",
+          null,
+          picked.map((card, place) => contenderView(card, place, comparison)),
+        ),
+    hasSeedsElsewhere && h("p.footnote", null, "This report judges its groups of seeds over ", everyRun(), "."),
+    settingsView(isByGroup ? groupDifferences(seeds.sweep) : differences),
     unready
       ? waitingView(unready)
       : chartsView(
           pages.map((page) => page.value),
-          differences,
+          drawing,
         ),
   );
 }
 
+/** How each group's settings differ from the first group's. */
+function groupDifferences({ groups }) {
+  const [first] = groups;
+  const changes = ({ settings }) =>
+    Object.entries(settings).flatMap(([name, value]) =>
+      value === first.settings[name] ? [] : { name, value, first_value: first.settings[name] },
+    );
+  return groups.map((group) => ({ name: group.name, settings: changes(group) }));
+}
+
 function contenderView({ name, health }, place, comparison) {
   const makeFirst = () => amend({ pick: [name, ...address.pick.filter((other) => other !== name)] });
-  const difference = comparison.value?.[place];
-  const isNotSaved = comparison.value === null;
+  const difference = comparison.value?.runs?.[place];
+  const isNotSaved = comparison.value?.runs === null;
   return h(
     "li",
     { key: name, class: colourOfPlace(place) },
@@ -99,31 +127,62 @@ function settingsView([first, ...others]) {
   );
 }
 
-/** A chart holds one signal, with a line for each run that has it. What a restart discarded is left out. */
-function chartsView(pages, differences) {
+/** How to draw each run in a colour of its own. `runLine` gives the line of a run, if it has that series. */
+function byRun(differences) {
+  return {
+    linesOf: (_, names, runLine) => names.flatMap((name, place) => runLine(name, colourOfPlace(place))),
+    marksOf: (key) => partingMarks(differences, key),
+    note: "A dashed rule is where a run parts from the first in that signal. ",
+  };
+}
+
+function byGroup(comparison) {
+  const { sweep, bands } = comparison.value.seeds;
+  const linesOf = ({ key, asLogged }, _, runLine) => {
+    const counting = sweep.groups.flatMap(({ name, counted }, place) => {
+      const [band, colour] = [!asLogged && bands[place][key], colourOfPlace(place)];
+      if (band) return bandLine(comparison, band, { id: `${name}: ${key}`, key, label: name, colour });
+      return counted.flatMap((run) => runLine(run, colour));
+    });
+    const leftOut = sweep.groups.flatMap((group) => Object.keys(group.left_out));
+    return [...counting, ...leftOut.flatMap((run) => runLine(run, "discarded"))];
+  };
+  const note =
+    "A group's line is the mean of its runs, and its band spans the lowest to the highest. A run that does not count is grey. ";
+  return { linesOf, marksOf: () => [], note };
+}
+
+/** A chart holds one signal. What a restart discarded is left out. */
+function chartsView(pages, { linesOf, marksOf, note }) {
+  const byName = new Map(pages.map((page) => [page.run.name, page]));
   const signals = [...new Set(pages.flatMap((page) => page.signals.filter((key) => !repeatsTheTotal(page, key))))];
   const single = (chart) =>
     chart.lines.map(({ key, label }) => ({ ...chart, id: key, key, title: titleOf(chart, label) }));
-  const filled = ({ key, asLogged, ...chart }) => {
-    const lines = pages.flatMap((page, place) => {
-      if (!page.signals.includes(key) && !(asLogged && page.keys.includes(key))) return [];
-      const line = lineOf(page, key, { label: page.run.name, colour: colourOfPlace(place), asLogged });
+  const filled = (chart) => {
+    const { key, asLogged } = chart;
+    const runLine = (name, colour) => {
+      const page = byName.get(name);
+      if (!page?.signals.includes(key) && !(asLogged && page?.keys.includes(key))) return [];
+      const line = lineOf(page, key, { label: name, colour, asLogged });
       return { ...line, pieces: line.pieces.filter((piece) => !piece.isDiscarded) };
-    });
-    return { ...chart, key, lines };
+    };
+    return { ...chart, lines: linesOf(chart, [...byName.keys()], runLine) };
   };
   const chosen = chosenCharts(pages).map((chart) => filled({ ...chart, key: chart.lines[0].key }));
   const usual = chartsFor(signals).flatMap(single).map(filled);
-  const charts = [...chosen, ...usual.filter((chart) => !chart.lines.every(isAlwaysZero))];
+  const charts = [
+    ...chosen.filter((chart) => chart.lines.length),
+    ...usual.filter((chart) => !chart.lines.every(isAlwaysZero)),
+  ];
   const attempts = pages.flatMap((page) => page.attempts);
-  const view = (chart) => chartView(chart, frameOf(attempts, partingMarks(differences, chart.key)));
+  const view = (chart) => chartView(chart, frameOf(attempts, marksOf(chart.key)));
   return section(
     "signals",
     "Signals",
     zoomControls(frameOf(attempts, [])),
     finderView(pages),
     h("div.charts", null, charts.map(view)),
-    h("p.footnote", null, "A dashed rule is where a run parts from the first in that signal. ", thinningNote(charts)),
+    h("p.footnote", null, note, thinningNote(charts)),
   );
 }
 

@@ -36,15 +36,33 @@ export function useComparison(names) {
   return resource(`compare/${JSON.stringify(names)}`, () => source.compare(names), polled(SLOW_POLL_MS));
 }
 
+/** The overview of a slow daemon is seldom asked for, so this finds out that it has died. */
+function heartbeat() {
+  const beat = () =>
+    source.heartbeat().catch((error) => {
+      // Whatever answers next may be another process, so the page stays grey until that has given an overview.
+      Object.assign(overviewResource(), { error, dueAt: 0 });
+    });
+  return resource("heartbeat", beat, { pause: () => (document.hidden ? HIDDEN_POLL_MS : POLL_MS) });
+}
+
 /** `fault` says why what is on the page cannot be trusted to be current. */
 export function connection() {
-  const { error, answeredAt, waitingSince } = overviewResource();
-  const isLate = isLive && answeredAt && waitingSince && performance.now() - waitingSince > LATE_MS;
+  const overview = overviewResource();
+  const { error, answeredAt } = overview;
+  const asked = isLive && answeredAt ? [overview, heartbeat()] : [overview];
+  const isLate =
+    asked.length > 1 && asked.some((one) => one.waitingSince && performance.now() - one.waitingSince > LATE_MS);
   return {
     fault: error ? faultText(error) : isLate ? "The daemon is not answering." : null,
     isLockedOut: error?.status === 401,
     ageSeconds: answeredAt ? (performance.now() - answeredAt) / 1000 : null,
   };
+}
+
+/** Whether this answer is at least as new as the overview. */
+export function isAsNewAsTheOverview({ error, answeredAt }) {
+  return !error && answeredAt >= overviewResource().answeredAt;
 }
 
 /** By the daemon's clock, since the times that it gives are. */

@@ -9,10 +9,11 @@ import { dotted, duration, moment, whole } from "./wording.js";
 
 const TAB_COLOURS = { critical: "#e0483e", warning: "#d9930d", unknown: "#8a909b", ok: "#2f9e66" };
 
-/** Trouble that was acknowledged, or that ended long ago, is no longer news. */
+/** Trouble that was acknowledged or muted, or that ended long ago, is no longer news. */
 function current(overview) {
+  const isUnjudged = (card) => card.health === "unknown" && !card.flags.includes("muted");
   return (overview?.cards ?? []).filter(
-    (card) => card.group === "attention" || ["unknown", "ok"].includes(card.health),
+    (card) => card.group === "attention" || card.health === "ok" || isUnjudged(card),
   );
 }
 
@@ -67,7 +68,8 @@ export function drawTab(overview) {
   const [cards, { fault }] = [current(overview), connection()];
   const worst = fault ? null : HEALTH_ORDER.find((health) => countWith(cards, health));
   const news = fault ? "Offline" : worst && worst !== "ok" && `${countWith(cards, worst)} ${worst}`;
-  setTab(dotted(news, address.run, "rollwatch"), worst ?? "unknown");
+  const isPartial = overview?.not_ready || overview?.watching.problems.length > 0;
+  setTab(dotted(news, address.run, "rollwatch"), !worst || (worst === "ok" && isPartial) ? "unknown" : worst);
 }
 
 export function setTab(title, level) {

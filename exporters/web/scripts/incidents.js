@@ -1,41 +1,46 @@
-// A run's incidents: what was seen, what to check, and where to resume from.
+// A run's incidents. Each says what is wrong and what to do, and then gives its evidence.
 
+import { acknowledgingView, isBeingAcknowledged } from "./acknowledging.js";
 import { amend } from "./address.js";
 import { h } from "./dom.js";
 import { ago, isLive } from "./feed.js";
-import { checkpointView, completion, finding, fold, HEALTH_ORDER, levelIcon, logText, section } from "./parts.js";
+import { jobView } from "./jobs.js";
+import { actionView, checkpointView, completion, finding, fold, HEALTH_ORDER, levelIcon, logText } from "./parts.js";
 import { counted, dotted, whole } from "./wording.js";
 
 const PAST_INCIDENTS_LISTED = 3;
 const STEPS_AROUND = 20;
 
-export function incidentsView(page) {
+export function incidentsView(page, jobs) {
   const { run, episodes } = page;
   const standing = run.incidents.filter((incident) => episodes[incident.number].is_standing);
   standing.sort((a, b) => HEALTH_ORDER.indexOf(a.severity) - HEALTH_ORDER.indexOf(b.severity));
   const past = run.incidents.filter((incident) => !standing.includes(incident)).reverse();
   const older = past.slice(PAST_INCIDENTS_LISTED);
-  const notes = run.alerts.filter((alert) => alert.severity === "info");
-  const view = (incident) => incidentView(page, incident);
+  const view = (incident) =>
+    incidentView(
+      page,
+      incident,
+      jobs.filter((one) => one.incident?.[0] === incident.number),
+    );
   return h(
     "section.incidents",
     { "aria-label": "Incidents" },
     [...standing, ...past.slice(0, PAST_INCIDENTS_LISTED)].map(view),
     older.length > 0 && fold("older", counted(older.length, "older incident"), older.map(view)),
-    notes.length > 0 &&
-      fold(
-        "notes",
-        `${counted(notes.length, "note")}: ${[...new Set(notes.map((note) => note.rule))].join(", ")}`,
-        h(
-          "dl.findings",
-          null,
-          notes.map((note) => finding(note.rule, `${note.message} ${note.advice}`)),
-        ),
-      ),
   );
 }
 
-function incidentView({ run, episodes }, incident) {
+/** The alerts that are no cause for alarm. */
+export function notesView(run) {
+  const notes = run.alerts.filter((alert) => alert.severity === "info");
+  const title = `${counted(notes.length, "note")}: ${[...new Set(notes.map((note) => note.rule))].join(", ")}`;
+  const rows = notes.map((note) => finding(note.rule, `${note.message} ${note.advice}`));
+  return notes.length > 0 && fold("notes", title, h("dl.findings", null, rows));
+}
+
+function incidentView(page, incident, jobs) {
+  const { run, episodes } = page;
   const episode = episodes[incident.number];
   const members = run.alerts.filter((alert) => alert.incident === incident.number);
   const lead = members.find((alert) => alert.message === incident.headline);
@@ -44,7 +49,7 @@ function incidentView({ run, episodes }, incident) {
     incident.rule,
     incident.step != null && `detected at step ${whole(incident.step)}`,
     run.attempts > 1 && `attempt ${incident.attempt}`,
-    isLive && incident.opened_at && ago(incident.opened_at),
+    episode.trouble_at && isLive && ago(episode.trouble_at),
     episode.status,
     incident.acknowledged_at && (incident.is_false_alarm ? "marked a false alarm" : "acknowledged"),
   );
@@ -52,14 +57,12 @@ function incidentView({ run, episodes }, incident) {
     const hasRecoveredAlone = alert.ending === "recovered" && !incident.ending;
     return finding(alert.rule, alert.message, hasRecoveredAlone && h("span.soft", null, " Recovered."));
   };
-  const zoom = `${Math.max(episode.from_step - STEPS_AROUND, 0)}-${Math.min(incident.step + STEPS_AROUND, Math.max(run.step, episode.to_step))}`;
-  const zoomButton = h("button.link", { type: "button", onclick: () => amend({ zoom }) }, "Zoom to the onset");
   return h(
     "details.incident",
     {
       key: incident.number,
       class: `${incident.severity} ${episode.is_standing ? "standing" : "past"}`,
-      open: episode.is_standing,
+      open: episode.is_standing || isBeingAcknowledged(incident),
     },
     h(
       "summary",
@@ -71,18 +74,44 @@ function incidentView({ run, episodes }, incident) {
     h(
       "div.account",
       null,
-      h("dl.findings", null, members.filter((alert) => alert !== lead).map(consequence)),
       h(
-        "dl.findings",
+        "dl.findings.advice",
         null,
-        lead && finding("What to do", withCode(lead.advice)),
+        lead && finding("What to do", actionView(episode.action, incident.severity), withCode(lead.advice)),
         incident.checkpoint && finding("Checkpoint before", checkpointView(incident.checkpoint)),
-        incident.sample != null && finding("Sample", completion(incident.sample)),
         incident.note && finding("Note", incident.note),
-        incident.onset_step != null && finding("Charts", zoomButton),
       ),
+      isLive && acknowledgingView(run, incident, episode.is_standing),
+      h(
+        "dl.findings.evidence",
+        null,
+        members.filter((alert) => alert !== lead).map(consequence),
+        incident.sample != null && finding("Sample", completion(incident.sample)),
+        incident.onset_step != null && finding("Charts", onsetView(run, incident, episode)),
+      ),
+      crashView(incident.crash),
+      jobs.length > 0 &&
+        h(
+          "div.panel",
+          null,
+          jobs.map((job) => jobView(job, { isInIncident: true })),
+        ),
     ),
   );
+}
+
+function onsetView(run, { onset_step: firstSign, step: detected }, { from_step: onset, to_step: end }) {
+  const from = Math.max(Math.min(firstSign, onset) - STEPS_AROUND, 0);
+  const to = Math.min(Math.max(detected, onset) + STEPS_AROUND, Math.max(run.step, end));
+  const onclick = () => {
+    amend({ zoom: `${from}-${to}`, attempt: null });
+    document.querySelector("section.signals")?.scrollIntoView();
+  };
+  return [
+    h("button.link", { type: "button", onclick }, "Zoom to the onset"),
+    firstSign < onset &&
+      h("span.soft", null, ` The mark is at step ${whole(onset)}, and the first sign was at step ${whole(firstSign)}.`),
+  ];
 }
 
 /** Advice puts commands in backticks. */
@@ -90,13 +119,9 @@ function withCode(advice) {
   return advice.split(/`([^`]+)`/).map((part, place) => (place % 2 ? h("code", null, part) : part));
 }
 
-export function crashView(crash) {
+function crashView(crash) {
   if (!crash) return null;
   const part = (title, text) => text && h("div", null, h("h3", null, title), logText(text));
-  return section(
-    "crash",
-    "Crash",
-    h("span.soft", null, dotted(crash.where, crash.rank != null && `rank ${crash.rank}`)),
-    h("div.panel", null, part("Traceback", crash.traceback), part("The log's last lines", crash.last_lines.join("\n"))),
-  );
+  const title = dotted("Traceback", crash.where, crash.rank != null && `rank ${crash.rank}`);
+  return h("div.crash", null, part(title, crash.traceback), part("The log's last lines", crash.last_lines.join("\n")));
 }

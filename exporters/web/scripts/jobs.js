@@ -3,47 +3,52 @@
 import { address, linkTo } from "./address.js";
 import { h } from "./dom.js";
 import { ago } from "./feed.js";
+import { changeButton, formView } from "./forms.js";
+import { post } from "./live.js";
 import { badge, fold, logText, section } from "./parts.js";
 import { counted, dotted, duration, spaced } from "./wording.js";
 
 const JOB_LEVELS = { ok: "ok", failed: "critical", could_not_check: "warning" };
 const JOBS_LISTED = 10;
 const FAILURES_LISTED = 3;
-const NEWS_SECONDS = 86400;
 
 export function jobsView(jobs) {
   if (!jobs.length) return null;
   return section("jobs", "Jobs", null, listView(jobs, JOBS_LISTED, "older job"));
 }
 
-/** Those of the last day that failed, and have not been run again since. */
-export function failedJobsView(jobs, now) {
-  const isLatest = ({ name, run }, place) =>
-    jobs.findIndex(({ job }) => job.name === name && job.run === run) === place;
-  const failed = jobs.filter(
-    ({ job }, place) => job.status === "failed" && now - job.finished_at < NEWS_SECONDS && isLatest(job, place),
-  );
+export function failedJobsView(jobs) {
+  const failed = jobs.filter((one) => one.needs_attention);
   if (!failed.length) return null;
   return section("failed-jobs", counted(failed.length, "failed job"), null, listView(failed, FAILURES_LISTED, "other"));
 }
 
 function listView(jobs, most, noun) {
-  const [first, rest] = [jobs.slice(0, most), jobs.slice(most)].map((some) => h("div.panel", null, some.map(jobView)));
+  const [first, rest] = [jobs.slice(0, most), jobs.slice(most)].map((some) =>
+    h(
+      "div.panel",
+      null,
+      some.map((one) => jobView(one)),
+    ),
+  );
   return [first, jobs.length > most && fold("older", counted(jobs.length - most, noun), rest)];
 }
 
-function jobView({ job, is_cut: isCut }) {
+/** Within its incident, a job needs no button of its own. */
+export function jobView(shown, { isInIncident = false } = {}) {
+  const { job, is_cut: isCut } = shown;
   const facts = dotted(
     `${spaced(job.kind)} job`,
     `trigger: ${spaced(job.trigger)}`,
     counted(job.attempts, "attempt"),
     job.started_at && job.finished_at && `took ${duration(job.finished_at - job.started_at)}`,
     job.exit_status != null && `exit status ${job.exit_status}`,
+    shown.is_acknowledged && "acknowledged",
     isCut && "only the end of its output was kept",
   );
   return h(
     "details.job",
-    { key: job.id },
+    { key: job.id, open: shown.needs_attention || isInIncident },
     h(
       "summary",
       null,
@@ -57,7 +62,16 @@ function jobView({ job, is_cut: isCut }) {
       h("span.summary", null, job.summary),
       h("span.soft", null, ago(job.finished_at ?? job.started_at ?? job.queued_at)),
     ),
-    h("p.soft", null, facts),
+    h("div.job-facts", null, h("p.soft", null, facts), shown.is_failing && !isInIncident && acknowledgingView(shown)),
     job.output && logText(job.output),
   );
+}
+
+function acknowledgingView({ job, incident, is_acknowledged: undo }) {
+  const [name, verb] = [`job ${job.id}`, undo ? "Undo" : "Acknowledge"];
+  const send = () =>
+    incident
+      ? post("ack", { run: job.run, incident: incident[0], revision: incident[1], undo })
+      : post("ack-job", { job: job.id, undo });
+  return [changeButton(name, verb, send), formView(name, () => ({ verbs: [verb], send }))];
 }

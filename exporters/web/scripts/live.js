@@ -16,13 +16,14 @@ export class Refusal extends Error {
 
 export const liveSource = {
   overview: () => get("page/overview"),
+  heartbeat: async () => refuseUnlessOk(await request("healthz", {}, TIMEOUT_MS)),
   run: (name) => get("page/run", [["name", name]], SLOW_TIMEOUT_MS).catch(nullIfGone),
   sweep: () => get("page/sweep", [], SLOW_TIMEOUT_MS),
   samples: (name, query) => get("page/samples", Object.entries({ name, ...query }), SLOW_TIMEOUT_MS),
 
-  async compare(names) {
+  compare(names) {
     const query = names.map((name) => ["name", name]);
-    return (await get("api/compare", query, SLOW_TIMEOUT_MS)).runs;
+    return get("page/compare", query, SLOW_TIMEOUT_MS);
   },
 
   /** `range` has the `from`, `to` and `points` of /api/series, and `size` is about how many values it holds. */
@@ -59,9 +60,11 @@ async function drain() {
   }
 }
 
-export async function post(path, body, secret) {
-  const headers = { ...bearing(secret), "Content-Type": "application/json" };
-  const response = await request(path, { method: "POST", headers, body: JSON.stringify(body) }, TIMEOUT_MS);
+/** Without a secret of its own, the page relies on the browser to add the password that it was given. */
+export async function post(route, body) {
+  const secret = keptSecret();
+  const headers = { ...(secret && bearing(secret)), "Content-Type": "application/json", "X-Rollwatch-Page": "1" };
+  const response = await request(`page/${route}`, { method: "POST", headers, body: JSON.stringify(body) }, TIMEOUT_MS);
   if (!response.ok) throw new Refusal((await response.text()).trim(), response.status);
   return response.json();
 }
@@ -82,7 +85,7 @@ async function get(path, query = [], timeout = TIMEOUT_MS) {
     secret ? { headers: bearing(secret) } : {},
     hasBeenAnswered ? timeout : SLOW_TIMEOUT_MS,
   );
-  const { ok, status } = response;
+  const { status } = response;
   if (status === 401 && secret) {
     if (keptSecret() === secret) forgetSecret();
     return get(path, query, timeout); // the browser may know a password that is right
@@ -90,8 +93,15 @@ async function get(path, query = [], timeout = TIMEOUT_MS) {
   hasBeenAnswered = true;
   lockout = status === 401 ? new Refusal(await howToGetIn(response), status) : null;
   if (lockout) throw lockout;
-  if (!ok) throw new Refusal(`The daemon's address answers with HTTP ${status}.`, status);
+  await refuseUnlessOk(response);
   return response.json();
+}
+
+async function refuseUnlessOk(response) {
+  const { ok, status, headers } = response;
+  const isRestoring = status === 503 && headers.get("Content-Type")?.startsWith("text/plain");
+  if (isRestoring) throw new Refusal((await response.text()).trim(), status);
+  if (!ok) throw new Refusal(`The daemon's address answers with HTTP ${status}.`, status);
 }
 
 /** The daemon's own words, since it knows its state folder. A proxy's refusal is a whole page. */

@@ -1,12 +1,13 @@
 // "Are my runs all right?": the answer in a sentence, then what needs attention, what is running and what has ended.
 
-import { linkTo } from "./address.js";
+import { address, linkTo } from "./address.js";
 import { h } from "./dom.js";
 import { ago, connection, isLive } from "./feed.js";
 import { countWith, filtered, filtersView, pickBox, selectionBar, showAllButton } from "./filter.js";
 import { failedJobsView, jobsView } from "./jobs.js";
 import { offset } from "./marks.js";
-import { badge, fold, toggle } from "./parts.js";
+import { globButton, globFormView, mutesView } from "./mutes.js";
+import { actionView, badge, finding, fold, toggle } from "./parts.js";
 import { state, update } from "./state.js";
 import { extent } from "./traces.js";
 import { counted, NO_VALUE, whole } from "./wording.js";
@@ -16,8 +17,14 @@ const PROBLEMS_LISTED = 3;
 const GROUP_TITLES = { attention: "Needs attention", running: "Running", ended: isLive ? "Ended" : "The rest" };
 const HEADINGS = ["Health", "Run", "Verdict", "Reward", "Length", "Step", "State"];
 
-export function overviewView({ cards, jobs, problems, now }) {
-  if (!cards.length) return h("main.overview", null, problemsView(problems), emptyView(), jobsView(jobs));
+export function overviewView({ cards, jobs, watching, not_ready: notReady }) {
+  const { problems } = watching;
+  const rest = [
+    mutesView(watching.mutes),
+    jobsView(jobs.filter((one) => !one.needs_attention)),
+    passedOverView(watching),
+  ];
+  if (!cards.length) return h("main.overview", null, problemsView(problems), failedJobsView(jobs), emptyView(), rest);
   const shown = filtered(cards);
   return h(
     "main.overview",
@@ -25,23 +32,29 @@ export function overviewView({ cards, jobs, problems, now }) {
     h(
       "div.lead",
       null,
-      h("h1", { tabindex: -1 }, connection().fault && "Last known: ", fleetVerdict(cards, problems)),
-      filtersView(cards),
+      h(
+        "h1",
+        { tabindex: -1 },
+        connection().fault && "Last known: ",
+        fleetVerdict(cards, jobs, problems.length > 0 || notReady),
+      ),
+      filtersView(cards, isLive && globButton(address.q ?? "")),
     ),
+    isLive && globFormView(cards),
     problemsView(problems),
-    failedJobsView(jobs, now),
+    failedJobsView(jobs),
     h(
       "div.runs",
       null,
       Object.keys(GROUP_TITLES).map((group) => groupView(group, shown)),
     ),
     !shown.length && h("p.nothing.panel", null, "No run matches. ", showAllButton("Show all runs")),
-    jobsView(jobs),
-    selectionBar(),
+    rest,
+    selectionBar(cards),
   );
 }
 
-function fleetVerdict(cards, problems) {
+function fleetVerdict(cards, jobs, isPartial) {
   const total = cards.length;
   const outOf = (count) => (total === 1 ? "The run" : `${whole(count)} of ${whole(total)} runs`);
   const troubled = cards.filter((card) => card.group === "attention").length;
@@ -49,10 +62,11 @@ function fleetVerdict(cards, problems) {
   const unjudged = countWith(cards, "unknown");
   if (troubled) return `${outOf(troubled)} ${troubled === 1 ? "needs" : "need"} attention`;
   if (behind) return `${outOf(behind)} ${behind === 1 ? "is" : "are"} still being read`;
+  if (jobs.some((one) => one.needs_attention)) return "A job has failed";
   if (unjudged) return `${outOf(unjudged)} cannot be judged`;
   if (countWith(cards, "ok") < total) return "Nothing new needs attention";
   const fine = total === 1 ? "The run looks fine" : `All ${whole(total)} runs look fine`;
-  return problems.length ? `${fine}, but not everything is being watched` : fine;
+  return isPartial ? `${fine}, but not everything is being watched` : fine;
 }
 
 function problemsView(problems) {
@@ -66,6 +80,14 @@ function problemsView(problems) {
       problems.slice(0, PROBLEMS_LISTED).map(line),
       rest.length > 0 && fold("older", counted(rest.length, "other"), rest.map(line)),
     )
+  );
+}
+
+function passedOverView({ passed_over: reasons, passed_over_count: count }) {
+  const rows = Object.entries(reasons).map(([path, why]) => finding(h("code.path", null, path), why));
+  const more = count > rows.length && h("p.footnote", null, `These are the first ${whole(rows.length)}.`);
+  return (
+    count > 0 && fold("passed-over", `${counted(count, "file")} passed over`, h("dl.findings.panel", null, rows), more)
   );
 }
 
@@ -100,6 +122,7 @@ function runRow(card) {
     h(
       "span.says",
       { title: [card.verdict, card.learning].join(" ") },
+      card.group === "attention" && actionView(card.action, card.health),
       h("span.verdict", null, card.verdict),
       " ",
       h("span.soft", null, card.learning),
@@ -152,7 +175,7 @@ function emptyView() {
       null,
       hint("rollwatch run logs/", "Watch a file, a folder or a quoted glob. It need not exist yet."),
       hint("python -u train.py 2>&1 | tee logs/my-run.log", "Keep a trainer's console output where it is watched."),
-      hint("rollwatch demo", "See two made-up runs, one of which collapses."),
+      hint("rollwatch demo", "See three made-up runs, two of which go wrong."),
     ),
   );
 }

@@ -14,6 +14,8 @@ export const LEVEL_SHAPES = {
 };
 export const LEVEL_WORDS = { critical: "Critical", warning: "Warning", unknown: "Unknown", ok: "OK" };
 
+const ACTION_WORDS = { look: "Take a look", stop: "Stop the run", restart: "Restart the run" };
+
 export function levelIcon(level) {
   return h(
     "svg.icon",
@@ -24,6 +26,11 @@ export function levelIcon(level) {
 
 export function badge(level, word = LEVEL_WORDS[level]) {
   return h("span.badge", { class: level }, h("span", { "aria-hidden": "true" }, levelIcon(level)), word);
+}
+
+/** What to do about an incident, in a word or three. */
+export function actionView(action, level) {
+  return action && h("span.to-do", { class: `${action} ${level}` }, ACTION_WORDS[action]);
 }
 
 export function toggle(isOn, onclick, ...label) {

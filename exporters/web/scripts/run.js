@@ -1,21 +1,23 @@
-// One run: its verdict, then the evidence. On a wide screen the other runs stay in sight beside it.
+// One run: what is wrong and what to do, then the evidence, then everything else. On a wide screen the other runs
+// stay in sight beside it.
 
-import { actionButtons, actionsView } from "./actions.js";
 import { address, linkTo } from "./address.js";
 import { answersView, samplesView } from "./answers.js";
 import { h } from "./dom.js";
 import { comparisonsView, settingsView } from "./evidence.js";
-import { ago, isLive, useRun } from "./feed.js";
+import { ago, isAsNewAsTheOverview, isLive, useRun } from "./feed.js";
 import { filtered, searchBox, showAllButton } from "./filter.js";
-import { crashView, incidentsView } from "./incidents.js";
+import { incidentsView, notesView } from "./incidents.js";
 import { failedJobsView, jobsView } from "./jobs.js";
+import { muteControls, muteText } from "./mutes.js";
 import { flagsView } from "./overview.js";
-import { badge, checkpointView, finding, levelIcon, section, waitingView } from "./parts.js";
+import { badge, checkpointView, finding, levelIcon, section, staleView, waitingView } from "./parts.js";
 import { signalsView } from "./signals.js";
 import { dotted, spaced, whole } from "./wording.js";
 
 const RAIL_ENTRIES = 100;
 const PHASES_SHOWN = 6;
+const LEAST_SHARE = 0.005; // any less reads as 0%
 
 export function runPage(overview) {
   const card = overview.cards.find(({ name }) => name === address.run);
@@ -59,11 +61,13 @@ function missingRunView() {
 function runView(listed, overview) {
   const loading = useRun(listed.name);
   const page = loading.value;
-  const card = page && !loading.error ? page.card : listed;
+  const card = page && isAsNewAsTheOverview(loading) ? page.card : listed;
+  const muting = isLive && muteControls([card]);
   const jobs = overview.jobs.filter(({ job }) => job.run === card.name);
-  const incidentSaysIt = page?.run.incidents.some(
-    (one) => page.episodes[one.number].is_standing && one.headline === card.verdict,
-  );
+  // A verdict that the incidents have yet to catch up with is shown by itself.
+  const incidentSaysIt =
+    page?.card.health === card.health &&
+    page.run.incidents.some((one) => page.episodes[one.number].is_standing && one.headline === page.card.verdict);
   return h(
     "main.run",
     { key: card.name },
@@ -73,23 +77,23 @@ function runView(listed, overview) {
       h("h1", { tabindex: -1 }, card.name),
       badge(card.health),
       flagsView(card),
-      isLive && page && actionButtons(page),
+      isLive && h("div.actions", null, muting.buttons),
     ),
     h("p.facts", null, factsOf(card, page?.run)),
+    page?.run.mutes?.length > 0 && h("p.mutes", null, page.run.mutes.map(muteText)),
+    muting?.forms,
     !incidentSaysIt && h("p.verdict", null, card.verdict),
+    page ? staleView(loading) : waitingView(loading),
+    page && incidentsView(page, jobs),
+    failedJobsView(jobs.filter((one) => !one.incident)),
     card.learning && h("p.learning", null, card.learning),
-    page?.run.phases && h("p.soft.phases", null, `Where a step's time goes: ${sharesOf(page.run.phases)}.`),
-    (!page || loading.error) && waitingView(loading),
     page && [
-      isLive && actionsView(page),
-      incidentsView(page),
-      failedJobsView(jobs, overview.now),
-      crashView(page.run.crash),
+      notesView(page.run),
       answersView(page.run.answers),
       signalsView(page),
       samplesView(page),
       comparisonsView(page.comparisons),
-      jobsView(jobs),
+      jobsView(jobs.filter((one) => !one.incident && !one.needs_attention)),
       logView(page.run),
       settingsView(page.settings),
     ],
@@ -108,6 +112,7 @@ function factsOf(card, run) {
 
 function sharesOf(phases) {
   return Object.entries(phases)
+    .filter(([, share]) => share >= LEAST_SHARE)
     .slice(0, PHASES_SHOWN)
     .map(([phase, share]) => `${phase} ${Math.round(100 * share)}%`)
     .join(", ");
@@ -117,6 +122,7 @@ function logView(run) {
   const { totals } = run;
   const tally = (counts) =>
     Object.entries(counts ?? {})
+      .filter(([, count]) => count)
       .map(([name, count]) => `${whole(count)} ${name}`)
       .join(", ");
   const shortAnswers = { "one-token": totals.one_token, "bracket + EOS": totals.paren_then_eos };
@@ -125,10 +131,11 @@ function logView(run) {
     Format: run.formats.join(", "),
     Records: tally({ training: run.train_records, validation: run.validation_records }),
     "Time range": run.time_range?.join(" to "),
+    "A step's time": run.phases && h("span.phases", null, sharesOf(run.phases)),
     "Resume from": run.resume_from && checkpointView(run.resume_from),
     "Routed on rank 0": tally(totals.routing),
     "Routed on all ranks": tally(totals.routing_all_ranks),
-    Probes: totals.probes && `${whole(totals.probes)}, with ${tally(shortAnswers)} answers`,
+    Probes: totals.probes && `${whole(totals.probes)}, with ${tally(shortAnswers) || "no one-token"} answers`,
     Skipped: spaced(tally(run.skipped)),
   };
   const rows = Object.entries(facts).map(([term, fact]) => (fact ? finding(term, fact) : null));

@@ -1,5 +1,7 @@
 // The source of a saved report: documents inside the page, each parsed when it is first needed.
 
+import { MOST_PICKED } from "./address.js";
+
 const elements = new Map(
   [...document.querySelectorAll("script[data-name]")].map((node) => [decodeURIComponent(node.dataset.name), node]),
 );
@@ -38,10 +40,12 @@ export const savedSource = {
     return { groups: found.slice(skip, skip + 10), matching_groups: found.length, share: groups.length / kept };
   },
 
-  /** Null where the report is too large to hold every pair. */
+  /** `runs` is null where the report is too large to hold every pair. Its seeds are judged only as a whole. */
   async compare(names) {
-    const all = read(`compare/${names[0]}`);
-    return all && names.map((name) => all.find((difference) => difference.name === name));
+    const [all, seeds] = [read(`compare/${names[0]}`), read("seeds")];
+    const isWhole = names.length >= Math.min(report.names.length, MOST_PICKED);
+    const runs = all && names.map((name) => all.find((difference) => difference.name === name));
+    return { runs, seeds: isWhole ? seeds : null, hasSeedsElsewhere: !isWhole && seeds != null };
   },
 
   async series(name, key, asLogged) {

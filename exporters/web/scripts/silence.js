@@ -4,7 +4,7 @@ const OF_THE_RESULT = /^(reward($|[/{])|accuracy|validation($|\{))/; // a zero i
 const TOTALS = { "reward/": "reward", "reward{source=": "reward", "reward_std{component=": "reward_std" };
 const FIGURES = ["count", "first", "last", "min", "max", "mean"];
 
-const zeroSeries = new WeakMap();
+const areZero = new WeakMap();
 
 /** Whether this is the only part of its total, and has the same values. */
 export function repeatsTheTotal({ run, signals }, key) {
@@ -17,14 +17,16 @@ export function repeatsTheTotal({ run, signals }, key) {
   return prefix && signals.filter((other) => other.startsWith(prefix)).length === 1 && isSame(TOTALS[prefix]);
 }
 
-/** The run's summary leaves out NaN and what is missing, so the line's own series has the last word once it is here. */
-export function isAlwaysZero({ key, run, series }) {
+/** The run's summary leaves out NaN and what is missing, so the line's own values have the last word once they are here. */
+export function isAlwaysZero({ key, run, pieces }) {
   const summary = run.signals[key];
   if (OF_THE_RESULT.test(key) || summary?.min !== 0 || summary.max !== 0) return false;
-  if (!series.value) return true;
-  if (!zeroSeries.has(series.value)) {
-    const isZero = series.value.curves.every(({ values }) => values.every((value) => value === 0));
-    zeroSeries.set(series.value, isZero);
-  }
-  return zeroSeries.get(series.value);
+  return pieces.every(({ values }) => {
+    if (!areZero.has(values))
+      areZero.set(
+        values,
+        values.every((value) => value === 0),
+      );
+    return areZero.get(values);
+  });
 }

@@ -21,7 +21,7 @@ export function summaryView({ cards }) {
     h("div.lead", null, title, filtersView(cards)),
     staleView(sweep),
     sweep.value ? sweepView(sweep.value, filtered(cards)) : waitingView(sweep),
-    selectionBar(),
+    selectionBar(cards),
   );
 }
 

@@ -37,8 +37,9 @@ export function piecesOf(curves, attempts, chosen) {
 /**
  * What a piece has between two steps, in columns of equal width: each with the `low`, `high` and `mean` of its numbers.
  * `stretches` are the columns that a line may join. `gaps` are the steps that hold NaN, an infinity or nothing.
+ * A piece whose values are means has their `lows` and `highs` too.
  */
-export function outline({ steps, values, start, end }, low, high) {
+export function outline({ steps, values, lows = values, highs = values, start, end }, low, high) {
   const [stretches, gaps, width] = [[], [], (high - low) / COLUMNS];
   // With one neighbour on each side, so that a zoomed line runs to the edges.
   const [first, stop] = [Math.max(placeOf(steps, low) - 1, start), Math.min(placeOf(steps, high + 1) + 1, end)];
@@ -63,8 +64,8 @@ export function outline({ steps, values, start, end }, low, high) {
     column.count++;
     column.step += (step - column.step) / column.count;
     column.mean += value / column.count - column.mean / column.count;
-    column.low = Math.min(column.low, value);
-    column.high = Math.max(column.high, value);
+    column.low = Math.min(column.low, lows[place]);
+    column.high = Math.max(column.high, highs[place]);
   }
   return { stretches, gaps };
 }
@@ -106,9 +107,10 @@ export function smoothed(columns, heights, reach) {
 
 /** All that was logged at exactly this step, latest attempt first. Micro-batches give several values. */
 export function readingsAt(pieces, step) {
-  const readings = pieces.map(({ attempt, steps, values, start, end, isDiscarded }) => {
+  const readings = pieces.map(({ attempt, steps, values, lows, highs, start, end, isDiscarded }) => {
     const logged = values.slice(Math.max(placeOf(steps, step), start), Math.min(placeOf(steps, step + 1), end));
-    return { attempt, step, isDiscarded, value: logged.at(-1), count: logged.length };
+    const range = lows && [lows, highs].map((edge) => edge[placeOf(steps, step)]);
+    return { attempt, step, isDiscarded, value: logged.at(-1), count: logged.length, range };
   });
   return readings.filter((reading) => reading.count).reverse();
 }

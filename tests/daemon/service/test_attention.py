@@ -1,5 +1,6 @@
 import base64
 import json
+import math
 
 import pytest
 
@@ -25,6 +26,53 @@ def test_an_acknowledgement_outlives_a_restart_and_lapses_when_things_get_worse(
     eventually(lambda: daemon.runs()["train"]["state"] == "crashed")
     assert daemon.runs()["train"]["incidents"][-1]["acknowledged_at"] is None
     assert "no run named other" in command(daemon, "ack", "other").stderr
+
+
+def test_a_note_and_a_false_alarm_belong_to_one_incident(start_daemon, tmp_path):
+    append(log := tmp_path / "train.log", trl(1, 60) + trl(61, 120, kl=20.0))
+    daemon = start_daemon(log)
+    daemon.read("train", 120)
+
+    def after(*arguments):
+        assert command(daemon, "ack", "train", *arguments).returncode == 0
+        incidents = daemon.runs()["train"]["incidents"]
+        return [(bool(one["acknowledged_at"]), one["note"], one["is_false_alarm"]) for one in incidents]
+
+    after("--note", "beta is low")
+    append(log, trl(121, 130, kl=20.0, loss=math.nan, grad_norm=math.nan)), daemon.read("train", 130)
+    assert "1 is kl_blowup (warning); 2 is non_finite" in command(daemon, "ack", "train", "--false-alarm").stderr
+    assert after("--incident", "1", "--false-alarm") == [(True, "beta is low", True), (False, None, False)]
+    assert after("--note", "on it") == after() == [(True, "beta is low", True), (True, "on it", False)]
+    assert after("--incident", "1", "--no-false-alarm", "--note", "") == [(True, None, False), (True, "on it", False)]
+    assert after("--undo") == [(False, None, False), (False, "on it", False)]
+    assert "no incident 3" in command(daemon, "ack", "train", "--incident", "3").stderr
+
+
+def test_an_incident_that_has_got_worse_keeps_its_note_and_refuses_what_was_said_before(start_daemon, tmp_path):
+    append(log := tmp_path / "train.log", trl(1, 60) + trl(61, 80, importance_ratio=5.0))
+    daemon = start_daemon(log)
+    (seen,) = daemon.read("train", 80)["incidents"]
+    command(daemon, "ack", "train", "--note", "harmless", "--false-alarm")
+    append(log, collapsed(81, 90)), daemon.read("train", 90)
+    late = json.dumps({"run": "train", "incident": 1, "revision": seen["revision"], "false_alarm": True}).encode()
+    bearer = {"Authorization": f"Bearer {(daemon.state_dir / 'secret').read_text()}"}
+    status, text = http_get(f"{daemon.url}/api/ack", bearer, late)
+    (worse,) = daemon.runs()["train"]["incidents"]
+    assert (status, "got worse" in text) == (400, True)
+    assert (worse["acknowledged_at"], worse["note"], worse["is_false_alarm"]) == (None, "harmless", False)
+
+
+def test_lifting_a_mute_says_only_what_it_has_done(start_daemon, tmp_path):
+    append(tmp_path / "sweep-1.log", COLLAPSE), append(tmp_path / "sweep-2.log", COLLAPSE)
+    daemon = start_daemon(tmp_path)
+    daemon.read("sweep-1", 33), daemon.read("sweep-2", 33)
+    command(daemon, "mute", "sweep-*", "--for", "2h")
+    assert "still muted" in command(daemon, "mute", "sweep-1", "--for", "0", "--rule", "crash").stdout
+    assert command(daemon, "mute", "sweep-1", "--for", "0").stdout == "Lifted.\n"
+    assert "No such mute" in command(daemon, "mute", "sweep-1", "--for", "0").stdout
+    daemon.kill(), daemon.start()
+    assert [name for name, run in daemon.runs().items() if run.get("mutes")] == ["sweep-2"]
+    assert "sweep-*, but not sweep-1" in command(daemon, "status").stdout
 
 
 def test_a_false_alarm_prints_the_override_that_would_have_kept_it_quiet(start_daemon, tmp_path):

@@ -64,6 +64,18 @@ def test_another_site_cannot_use_the_owners_browser(status_for):
     assert [status_for(OWNER, method="POST", headers=one) for one in (None, PASSWORD, SECRET)] == [403, 403, 200]
 
 
+def test_a_password_makes_a_change_only_with_the_pages_own_header(status_for):
+    given = (PASSWORD, SECRET, {}, {"Authorization": "Basic " + base64.b64encode(b":wrong").decode()})
+    statuses = [status_for(OWNER, method="POST", headers=one | {"X-Rollwatch-Page": "1"}) for one in given]
+    assert statuses == [200, 200, 403, 403]
+    assert status_for(OWNER, method="OPTIONS", headers={"Access-Control-Request-Headers": "x-rollwatch-page"}) == 403
+
+
+def test_a_link_with_the_token_opens_only_the_empty_page_without_it(status_for):
+    paths = "/?link", "/", "/api/runs?link", "/metrics?link"
+    assert [status_for(STRANGER, WITH_TOKEN, path=path) for path in paths] == [200, 401, 401, 401]
+
+
 def test_a_token_is_asked_of_everyone(status_for):
     assert [status_for(uid, WITH_TOKEN, headers=SECRET) for uid in (OWNER, 0)] == [401, 401]
     assert status_for(STRANGER, WITH_TOKEN, headers={"Authorization": "Bearer the-token"}) == 200

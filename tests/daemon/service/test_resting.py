@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -52,6 +53,21 @@ def test_new_lines_wake_a_run_with_its_windows_whole(start_daemon, tmp_path, rec
     (reported,) = json.loads(rollwatch("report", "--json", log).stdout)["runs"]
     assert (run["signals"], run["attempts"]) == (reported["signals"], reported["attempts"])
     assert "eos_collapse" in receiver.firing(1)[0]["rules"]
+
+
+def test_a_relaunch_over_the_log_wakes_a_run_with_a_single_write(start_daemon, tmp_path):
+    append(seen := tmp_path / "seen.log", trl(1, 30) + FINISHED)
+    append(unseen := tmp_path / "unseen.log", trl(1, 30, kl=0.1) + FINISHED)
+    daemon = start_daemon(seen, unseen)
+    at_rest(daemon, seen, 30), at_rest(daemon, unseen, 30)
+    seen.write_text(trl(1, 9, entropy=0.7))
+    assert daemon.read("seen", 39)["attempts"] == 2
+    daemon.kill()
+    unseen.write_text(trl(1, 3, entropy=0.8) + TRACEBACK)
+    os.utime(unseen, (time.time() - 10,) * 2)
+    daemon.start()
+    assert daemon.runs()["unseen"]["health"] != "ok"
+    assert daemon.read("unseen", 33)["attempts"] == 2
 
 
 def test_a_run_at_rest_can_be_acknowledged(start_daemon, tmp_path):

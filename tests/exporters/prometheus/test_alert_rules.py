@@ -31,6 +31,8 @@ def quiet(how, severity="critical"):
 
 MUTE = f'rollwatch_mute_end_timestamp_seconds{{{RUN},rule="*"}}'
 COLLAPSE = alert("Degeneration", "eos_collapse")
+WARNING = alert("Incident", "no_signal", "warning")
+ATTENDED = f'RollwatchAttended{{{RUN},incident="1",severity="none"}}'
 CRASH_AT_MINUTE_2 = {
     f"rollwatch_last_crash_timestamp_seconds{{{RUN}}}": "_ _ 120x30",
     f'rollwatch_alert_firing{{{RUN},rule="crash",severity="critical"}}': "_ _ 0x30",
@@ -85,10 +87,28 @@ CASES = {
         {incident("eos_collapse"): "1 1 stale", quiet("muted"): "1 1 stale"},
         {minute: [] for minute in range(9)},
     ),
-    "an acknowledged warning fires again only as critical": (
+    "an acknowledged warning goes on firing, and is attended until it turns critical": (
         {incident("no_signal", "warning"): "1 1 1 stale", quiet("acknowledged", "warning"): "0 1 1 stale"}
         | {incident("eos_collapse"): "_ _ _ 1x5", quiet("acknowledged"): "_ _ _ 0x5"},
-        {0: [alert("Incident", "no_signal", "warning")], 1: [], 3: [COLLAPSE]},
+        {0: [WARNING], 1: [WARNING, ATTENDED], 3: [WARNING, COLLAPSE], 8: [COLLAPSE]},
+    ),
+    "a mute resolves nothing, and the end of the incident does": (
+        {incident("eos_collapse"): "1x20 stale", quiet("muted"): "0 1x19 stale"},
+        {0: [COLLAPSE], 1: [COLLAPSE, ATTENDED], 24: [COLLAPSE, ATTENDED], 26: []},
+    ),
+    "a mute does not resolve the alerts that have no incident": (
+        CRASH_AT_MINUTE_2
+        | ENDS_BADLY_AT_MINUTE_2
+        | {MUTE: "_ _ _ 7200x9", quiet("muted"): "_ _ _ 1x9"}
+        | {f'rollwatch_job_last_outcome{{{RUN},name="a",outcome="could_not_check"}}': "1x9"}
+        | {f'rollwatch_job_last_outcome{{{RUN},name="b",outcome="could_not_check"}}': "_ _ _ _ 1x5"},
+        {
+            9: [
+                f'RollwatchRunCrashed{{{RUN},rule="crash",severity="critical"}}',
+                f'RollwatchRunEndedBadly{{{RUN},severity="critical"}}',
+                f'RollwatchJobCouldNotCheck{{{RUN},name="a",outcome="could_not_check",severity="warning"}}',
+            ]
+        },
     ),
     "a dead daemon lifts no mute": (
         {incident("eos_collapse"): "1 1 stale", quiet("muted"): "1 1 stale", "up{}": "1 1 0x17"},

@@ -23,7 +23,7 @@ def start_monitoring(servers, folder, daemons, receiver):
     install("prometheus", folder, "--token-file", folder / "token", "--alertmanager", alertmanager.address, *targets)
     rewrite(folder / "prometheus.yml", {"interval: 15s": "interval: 1s"})
     rewrite(folder / "rollwatch.rules.yml", {"interval: 15s": "interval: 500ms", "[5m]": "[6s]", "for: 2m": "for: 5s"})
-    return servers.enter_context(Prometheus(folder))
+    return servers.enter_context(Prometheus(folder)), alertmanager
 
 
 @pytest.mark.parametrize("chat", ["slack", "discord"])
@@ -57,7 +57,7 @@ def test_each_failure_reaches_the_receiver_once(tmp_path, start_daemon, receiver
         return [(note["status"], *(one["labels"]["alertname"] for one in note["alerts"])) for note in notes]
 
     with ExitStack() as servers:
-        prometheus = start_monitoring(servers, tmp_path / "monitoring", daemons, receiver)
+        prometheus, _ = start_monitoring(servers, tmp_path / "monitoring", daemons, receiver)
         eventually(lambda: len(prometheus.query("rollwatch_train_records_total == 60")) == len(logs))
 
         append(logs["collapsing"], collapsed(61, 70))
@@ -106,7 +106,7 @@ def test_a_check_is_told_with_its_figures_unless_it_is_muted_or_acknowledged(tmp
         return [(note["groupLabels"].get("run"), note["status"]) for note in receiver.received]
 
     with ExitStack() as servers:
-        prometheus = start_monitoring(servers, tmp_path / "monitoring", [daemon], receiver)
+        prometheus, alertmanager = start_monitoring(servers, tmp_path / "monitoring", [daemon], receiver)
         eventually(lambda: len(prometheus.query('rollwatch_value{key="tool_success"} == 0.9')) == 2)
         command("mute", "mut*", "--for", "2h")
         for name in "muted", "loud":
@@ -115,11 +115,15 @@ def test_a_check_is_told_with_its_figures_unless_it_is_muted_or_acknowledged(tmp
         assert prometheus.query('count_over_time(ALERTS{run="muted"}[5m])') == []
 
         command("ack", "loud")
-        eventually(lambda: len(told()) == 2)
+        inhibited = f"http://{alertmanager.address}/api/v2/alerts?active=false&silenced=false"
+        eventually(lambda: [one["labels"]["run"] for one in json.loads(http_get(inhibited)[1])] == ["loud"])
         command("mute", "mut*", "--for", "1s")
+        eventually(lambda: len(told()) == 2)
+        assert told() == [("loud", "firing"), ("muted", "firing")]
+        append(logs / "loud.log", trl(71, 120, tool_success=0.9))
         eventually(lambda: len(told()) == 3)
 
-    assert told() == [("loud", "firing"), ("loud", "resolved"), ("muted", "firing")]
+    assert told()[2] == ("loud", "resolved")
     [alert] = receiver.received[0]["alerts"]
     assert alert["labels"].keys() == {"alertname", "job", "instance", "run", "incident", "rule", "severity"}
     assert alert["annotations"]["description"] == (

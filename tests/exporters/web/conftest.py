@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from rollwatch.exporters.web.page import saved_report
@@ -27,7 +29,7 @@ def visit(browser):
         contexts.append(
             browser.new_context(**{"viewport": {"width": 1280, "height": 720}, "timezone_id": "UTC", **options})
         )
-        page, home = contexts[-1].new_page(), url.partition("#")[0]
+        page, home = contexts[-1].new_page(), re.split("[?#]", url)[0]
         page.set_default_timeout(1000 * PATIENCE_SECONDS)
         page.on("pageerror", lambda error: faults.append(error.stack))
         page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))

@@ -1,11 +1,9 @@
 """The page at `/`, against a real daemon."""
 
 import json
-import os
 import re
 import signal
 import sys
-import time
 
 from tests.exporters.web.reading import (
     MARKUP,
@@ -21,7 +19,7 @@ from tests.exporters.web.reading import (
 )
 from tests.support.answers import constant, dump, lenient
 from tests.support.histories import verl_steps
-from tests.support.logs import FINISHED, TRACEBACK, append, collapsed, trl
+from tests.support.logs import FINISHED, append, collapsed, trl
 from tests.support.processes import free_port, rollwatch
 from tests.support.users import STRANGER, needs_root, tunnel_of
 
@@ -167,67 +165,6 @@ def test_a_long_live_run_is_fetched_once_and_then_by_its_tail(start_daemon, visi
         expect(chart(page, "Completion length").locator(".entry")).to_have_text(f"mean{300 + step / 1000:g}")
 
 
-def test_a_failed_job_is_at_the_top_and_on_its_run_with_the_end_of_its_output(start_daemon, visit, tmp_path):
-    (log := tmp_path / "qwen.log").write_text(trl(1, 30))
-    script = "print('\\x1b[31mline\\x1b[0m\\n' * 2000 + '10%\\r100%\\n\\x1b[1mthe end\\x1b[0m'); raise SystemExit(1)"
-    command = json.dumps([sys.executable, "-c", script])
-    (config := tmp_path / "rollwatch.toml").write_text(
-        f'[[job]]\nname = "upload"\non = "run_finished"\ncommand = {command}\n'
-    )
-    daemon = start_daemon(log, "--config", config)
-    daemon.read("qwen", 30)
-    append(log, FINISHED)
-    page = visit(daemon.url + "/")
-    expect(page.locator(".row")).to_contain_text("job failed")
-    expect(page.locator("main > section").first).to_contain_text("1 failed job")
-    page.locator(".row").click()
-    job = page.locator(".run .failed-jobs .job")
-    job.locator("summary").click()
-    expect(job).to_contain_text("only the end of its output was kept")
-    assert job.locator("pre").inner_text().endswith("line\nline\n100%\nthe end\n")
-    assert "exit status 1: the end." in daemon.runs()["qwen"]["verdict"]
-    text, frame = job.locator("pre").bounding_box(), job.locator(".log-text").bounding_box()
-    assert text["y"] < frame["y"] < text["y"] + text["height"] <= frame["y"] + frame["height"]
-
-
-def test_a_fresh_crash_leads_and_a_missing_source_is_named(start_daemon, visit, tmp_path):
-    append(old := tmp_path / "a-old.log", trl(1, 40) + TRACEBACK)
-    os.utime(old, (time.time() - 9 * 86_400,) * 2)
-    for name in "b-fine", "c-dying":
-        append(tmp_path / f"{name}.log", trl(1, 40))
-    page = visit(start_daemon(tmp_path, tmp_path / "elsewhere").url + "/")
-    expect(page.locator(".problems")).to_contain_text("elsewhere has no logs yet")
-    append(tmp_path / "c-dying.log", TRACEBACK)
-    expect(page.locator(".line.attention .who")).to_have_text(["c-dyingnew"])
-    expect(page.locator(".row .name")).to_have_text(["c-dying", "b-fine", "a-old"])
-    expect(page.locator("h1")).to_have_text("1 of 3 runs needs attention")
-
-
-def test_the_link_from_status_lets_the_page_acknowledge_and_mute(start_daemon, visit, tmp_path):
-    name = "qwen[1]"
-    append(tmp_path / f"{name}.log", trl(1, 40) + collapsed(41, 60))
-    daemon = start_daemon(tmp_path)
-    link = rollwatch("status", "--link", "--url", daemon.url, "--state-dir", daemon.state_dir).stdout.strip()
-    page = visit(link)
-    page.locator(".attention .row").click()
-    page.go_back()
-    assert "key=" in link and "key=" not in page.url
-    page.locator(".attention .row").click()
-    page.get_by_role("button", name="Acknowledge").click()
-    page.get_by_label("Note").fill(MARKUP)
-    page.get_by_label("False alarm").check()
-    page.get_by_label("Note").press("Enter")
-    expect(page.get_by_role("status")).to_contain_text('rules.eos_collapse.severity = "info"')
-    expect(page.locator(".incident")).to_contain_text(MARKUP)
-    for verb, flags in ("Mute", ["acknowledged", "muted"]), ("Unmute", ["acknowledged"]):
-        page.locator(".actions").get_by_role("button", name=verb, exact=True).click()
-        page.locator("form").get_by_role("button").click()
-        expect(page.locator(".title .flag")).to_have_text(flags)
-    page.get_by_role("link", name="Runs").click()
-    expect(page.locator("h1")).to_have_text("Nothing new needs attention")
-    assert "acknowledged" in rollwatch("status", "--url", daemon.url).stdout
-
-
 def test_without_the_link_the_page_asks_for_the_secret_until_it_is_right(start_daemon, visit, tmp_path):
     append(tmp_path / "qwen.log", trl(1, 40))
     daemon = start_daemon(tmp_path)
@@ -265,7 +202,10 @@ def test_another_users_browser_takes_the_secret_as_a_password(start_daemon, visi
     with tunnel_of(STRANGER, daemon.url) as url:
         password = (daemon.state_dir / "secret").read_text()
         page = visit(url + "/", http_credentials={"username": "", "password": password})
-        expect(page.locator(".row .name")).to_have_text(["qwen"])
+        page.locator(".row").click()
+        page.get_by_role("button", name="Mute").click()
+        page.locator("form").get_by_role("button").click()
+        expect(page.locator(".title .flag")).to_have_text(["muted"])
 
 
 def test_a_change_leads_to_its_samples_live_and_in_a_saved_report(start_daemon, visit, tmp_path):

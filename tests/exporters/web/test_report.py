@@ -82,7 +82,7 @@ def test_a_typed_health_or_state_means_just_that_and_survives_a_reload(show, fle
         "critical": ["shrunk", "token-ok-critical"],
         "stopped": [],
         "finished crashed": ["token-ok-critical", "learning"],
-        "critical token": ["token-ok-critical"],
+        "critical token-": ["token-ok-critical"],
     }.items():
         page.get_by_label("Filter runs").fill(typed)
         expect(page.locator(".row .name")).to_have_text(names)
@@ -163,6 +163,6 @@ def test_sources_and_phases_are_on_the_page_and_in_the_terminal(visit, tmp_path)
     printed = rollwatch("report", log, "--html", report := tmp_path / "out.html").stdout
     assert "gen 70%" in printed and re.search(r"<b>code +0.25 +75% +12% +0.5", printed)
     page = visit(report.as_uri(), offline=True)
-    expect(page.locator(".phases")).to_have_text("Where a step's time goes: gen 70%.")
+    expect(page.locator(".phases")).to_have_text("gen 70%")
     for title in "Reward by source", "Validation by source", "Lost rollouts by source":
         expect(chart(page, title)).to_contain_text("<b>code")

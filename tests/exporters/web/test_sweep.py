@@ -2,9 +2,9 @@
 
 import json
 
-from tests.exporters.web.reading import chart, expect, point_at, read_out, strokes
+from tests.exporters.web.reading import chart, expect, is_painted, point_at, read_out, strokes
 from tests.support.histories import named, verl_settings, verl_steps
-from tests.support.logs import trl
+from tests.support.logs import FINISHED, TRACEBACK, trl
 from tests.support.processes import eventually, rollwatch
 
 
@@ -73,3 +73,35 @@ def test_the_lowest_validation_loss_sorts_first(show):
     page = show(*runs, at="#view=summary")
     page.get_by_role("button", name="best validation").click()
     expect(page.locator("td.name")).to_have_text(["b", "a"])
+
+
+def test_seeds_are_one_band_a_group_with_the_winner_or_the_lack_of_one(start_daemon, visit, tmp_path):
+    (logs := tmp_path / "logs").mkdir()
+    for group, level in {"low": 2.0, "high": 4.0, "same": 4.0}.items():
+        for seed in 1, 2, 3:
+            (logs / f"{group}-seed{seed}.log").write_text(trl(1, 40, reward=level + (seed - 2) / 8) + FINISHED)
+    (logs / "low-seed4.log").write_text(trl(1, 9, reward=1.0) + TRACEBACK)
+    two_groups = sorted([*logs.glob("high*"), *logs.glob("low*")])
+    printed = json.loads(rollwatch("compare", *two_groups, "--json", "--html", tmp_path / "out.html").stdout)
+    daemon = start_daemon(logs)
+    eventually(lambda: sum(run["state"] in ("finished", "crashed") for run in daemon.runs().values()) == 10)
+
+    def live(logs):
+        return f"{daemon.url}/#view=compare&" + "&".join(f"pick={log.stem}" for log in logs)
+
+    for page in map(visit, ((tmp_path / "out.html").as_uri(), live(two_groups))):
+        expect(page.locator(".winner")).to_have_text(printed["finding"])
+        expect(page.locator(".groups tbody th")).to_have_text(["highbest", "low"])
+        expect(page.locator(".groups")).to_contain_text("low-seed4 is left out")
+        reward = chart(page, "Reward")
+        expect(reward.locator(".name")).to_have_text(["high", "low", "low-seed4"])
+        point_at(reward, 0.5)
+        expect(reward.locator(".entry").first).to_have_text("high43.875 to 4.125")
+        high, low, _ = strokes(reward)
+        assert [is_painted(reward, 20, height, high["colour"]) for height in (4.06, 3.6)] == [True, False]
+        assert (high["heights"][0], low["heights"][0]) == (4, 2)
+    page.get_by_role("button", name="Each run").click()
+    expect(reward.locator(".name")).to_have_count(7)
+    page.goto(live(sorted([*logs.glob("high*"), *logs.glob("same*")])))
+    expect(page.locator(".winner")).to_contain_text("No winner")
+    expect(page.locator(".groups .flag")).to_have_count(0)
