@@ -153,7 +153,7 @@ class Service:
     async def _reload(self, reload: Callable[[], Settings]) -> None:
         self._systemd.send("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
         try:
-            settings, old = reload(), self._parts.settings
+            settings, old = await asyncio.to_thread(reload), self._parts.settings  # it may ask Apprise about a URL
             if (settings.config.http.listen, settings.config.state_dir) != (
                 old.config.http.listen,
                 old.config.state_dir,

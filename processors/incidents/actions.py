@@ -13,11 +13,6 @@ from rollwatch.processors.state import RunState
 _CORROBORATED_RECORDS = 10  # are enough where a second rule finds the same failure critical
 _COLD_START_FACTOR = 3  # a reward that was never paid may yet be found
 
-ACTION_TEXTS: dict[Action, str] = {
-    "look": "Look at the run. Nothing yet proves that it is lost.",
-    "restart": "Restart the run from its last good checkpoint, since a relaunch can cure this.",
-    "stop": "Stop the run, since going on is waste.",
-}
 _REASONS: dict[Action, str] = {
     "look": "neither a stop nor a relaunch is sure to be right",
     "restart": "a relaunch from the last good checkpoint can cure this",
