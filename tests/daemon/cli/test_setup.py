@@ -15,7 +15,7 @@ import pytest
 import yaml
 
 from rollwatch.daemon.cli import main
-from rollwatch.daemon.cli.setup import closed_folder
+from rollwatch.daemon.cli.setup.service import closed_folder
 from rollwatch.daemon.config.settings import Config, load_config
 from tests.support.logs import trl
 from tests.support.processes import eventually, free_port, http_get, program
@@ -184,7 +184,7 @@ def test_alertmanager_accepts_its_config(setup, tmp_path, url, key):
     setup("alertmanager", "--install", *(["--webhook", url] if url else []))
     path = tmp_path / "alertmanager.yml"
     assert "SUCCESS" in passes(program("amtool"), "check-config", path)
-    [receiver] = yaml.safe_load(path.read_text())["receivers"][0][key]
+    [receiver] = yaml.safe_load(path.read_text())["receivers"][-1][key]
     assert receiver["send_resolved"] and (url is None or url in receiver.values())
 
 

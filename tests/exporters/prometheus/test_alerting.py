@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from rollwatch.daemon.cli.setup import alertmanager_config
+from rollwatch.daemon.cli.setup.monitoring import alertmanager_config
 from tests.support.logs import FINISHED, TRACEBACK, append, collapsed, trl
 from tests.support.processes import eventually, http_get, rollwatch
 from tests.support.servers import Alertmanager, Prometheus, install, rewrite
