@@ -115,11 +115,13 @@ def action_due(run: RunSnapshot, incident: IncidentView) -> Action | None:
 def trouble_at(run: RunSnapshot, incident: IncidentView) -> float | None:
     """Return when an incident began, or last got worse.
 
-    What a log shows had happened by its last line, however much later a daemon came to read it or to call it silent.
+    However much later a daemon came to read a log, what that shows had happened by its last line, or by the time that
+    its silence became a stall.
     """
     found_at = incident.worsened_at or incident.opened_at
-    is_of_the_log = incident.rule not in ("job_failed", "unreadable")
-    return min(found_at, run.last_event_at) if found_at and run.last_event_at and is_of_the_log else found_at
+    if not (found_at and run.last_event_at) or incident.rule in ("job_failed", "unreadable"):
+        return found_at
+    return min(found_at, max(run.last_event_at, incident.stalled_at or 0))
 
 
 def incident_status(incident: IncidentView) -> str:

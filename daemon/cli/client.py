@@ -162,8 +162,8 @@ def _explaining_faults(base: str) -> Iterator[None]:
     try:
         yield
     except urllib.error.HTTPError as error:
-        remedy = f"; set {TOKEN_VARIABLE} to its token" if error.code == 401 else ""
-        fault = f"{base} answered {error.code} {error.reason}{remedy}"
+        remedies = {401: f"; set {TOKEN_VARIABLE} to its token", 503: "; it may still be restoring its state"}
+        fault = f"{base} answered {error.code} {error.reason}{remedies.get(error.code, '')}"
     except OSError as error:
         fault = f"no daemon answers at {base} ({getattr(error, 'reason', error)}); start one, or give --url"
     except (ValueError, HTTPException):

@@ -8,6 +8,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from rollwatch.exporters.cards import card_of, cards_of, in_range, incident_status, is_standing, latest, unit_note
+from rollwatch.exporters.redundancy import repeats, zeros
 from rollwatch.exporters.terminal.answers import answer_sections
 from rollwatch.exporters.terminal.text import badge, figure, overview, safe, sparkline, table
 from rollwatch.exporters.terminal.trimode import trimode_sections
@@ -48,7 +49,13 @@ def render_report(runs: Sequence[RunSnapshot]) -> Iterator[RenderableType]:
 
 
 def _shown_signals(runs: Sequence[RunSnapshot]) -> list[str]:
-    logged = dict.fromkeys(name for run in runs for name in run.signals)
+    """Return the signals that tell something of any of these runs."""
+    left_out = [(run, {*zeros(run), *repeats(run)}) for run in runs]
+    return _in_order([name for run, silent in left_out for name in run.signals if name not in silent])
+
+
+def _in_order(names: list[str]) -> list[str]:
+    logged = dict.fromkeys(names)
     return [
         name for kind in _SIGNAL_ORDER for name in logged if name == kind or (kind[-1] == "/" and name.startswith(kind))
     ]
@@ -83,8 +90,10 @@ def _sections(run: RunSnapshot) -> Iterator[RenderableType]:
         yield from answer_sections(run.answers)
     if run.detail is None:
         return
-    if run.signals:
+    if _shown_signals([run]):
         yield _signals(run, run.detail)
+    if unmoved := _in_order(zeros(run)):
+        yield safe(f"Every number is 0: {', '.join(unmoved)}.", "dim")
     if note := unit_note(run):
         yield Text(note, "dim")
     if run.train_records and run.not_logged:

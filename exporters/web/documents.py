@@ -16,6 +16,7 @@ from rollwatch.exporters.cards import (
     trouble_at,
     unit_note,
 )
+from rollwatch.exporters.redundancy import repeats, zeros
 from rollwatch.exporters.views import JobView, Watching, as_seen, is_muted
 from rollwatch.processors.events import Fields
 from rollwatch.processors.history.compare import Profile
@@ -66,6 +67,8 @@ class RunPage(Struct, frozen=True):
     attempts: list[Attempt]
     episodes: dict[int, Episode]  # by incident
     signals: list[str]
+    zeros: list[str]
+    repeats: list[str]
     keys: list[str]
     validation_keys: list[str]  # to chart, where no validation signal is known
     unit_note: str | None
@@ -121,6 +124,8 @@ def run_page(past: RunHistory, now: float | None) -> RunPage:
         attempts=past.attempts,
         episodes={one.number: _episode(past, one, steps_of_records) for one in run.incidents},
         signals=facts.signals,
+        zeros=zeros(run),
+        repeats=repeats(run),
         keys=facts.keys,
         validation_keys=_validation_keys(facts) if run.validation_records else [],
         unit_note=unit_note(run),

@@ -36,6 +36,7 @@ class Finding(Struct, frozen=True):
     replaces_text: bool = False  # the fault is as plain as ever, so a firing alert takes these newer numbers
     last_good_step: int | None = None  # where that is earlier than the record before the onset
     is_cured_by_restart: bool = False
+    due_at: float | None = None  # when a silence became too long, which may be well before anyone looked
 
 
 class Alert(Struct, kw_only=True):
@@ -51,6 +52,7 @@ class Alert(Struct, kw_only=True):
     onset_step: int | None
     attempt: int
     fired_at: float | None
+    due_at: float | None = None
     baseline: float | None = None
     subject: str | None = None
     last_good_step: int | None = None

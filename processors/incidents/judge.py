@@ -135,6 +135,7 @@ class Judge:
                 onset_step=finding.onset_step,
                 attempt=life.attempt,
                 fired_at=life.now or None,
+                due_at=finding.due_at,
                 baseline=finding.baseline,
                 subject=finding.subject,
                 last_good_step=self._last_good_step(finding),

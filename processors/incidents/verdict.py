@@ -60,6 +60,7 @@ class IncidentView(Struct, frozen=True):
     ended_at: float | None
     action: Action = "look"
     worsened_at: float | None = None
+    stalled_at: float | None = None
     crash: Crash | None = None
     acknowledged_at: float | None = None
     note: str | None = None
@@ -117,6 +118,7 @@ def view_incident(state: RunState, incident: Incident) -> IncidentView:
         ended_at=max((alert.ended_at or 0 for alert in members), default=0) or None if incident.ending else None,
         action=state.alert_log.action(incident),
         worsened_at=incident.worsened_at,
+        stalled_at=max(filter(None, (alert.due_at for alert in members)), default=None),
         crash=state.life.crash() if is_dead else state.alert_log.crashes.get(incident.number),
     )
 

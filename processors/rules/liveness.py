@@ -73,11 +73,13 @@ class Stall(Rule, frozen=True):
         if silent <= self.seconds or (life.bar_is_full() and (life.step or 0) <= (life.total_steps or 0)):
             return None
         gap = self._expected_gap(run)
-        if silent <= max(
+        patience = max(
+            self.seconds,
             self.gaps * (gap or 0.0),
             2 * life.longest_pause,
             0 if life.attempt_records else _START_UP_PATIENCE * self.seconds,
-        ):
+        )
+        if silent <= patience:
             return None
         text = f"No progress for over {duration(silent)}" + (
             f", where {duration(gap)} is usual" if gap and gap >= 1 else ""
@@ -88,7 +90,7 @@ class Stall(Rule, frozen=True):
             text += f". {behind} behind: the others wait at {collective}"
         elif life.suspect:
             text += f". The last error was {life.suspect.error.text}"
-        return Finding("critical", text, None, is_cured_by_restart=True)
+        return Finding("critical", text, None, is_cured_by_restart=True, due_at=life.last_progress + patience)
 
     @staticmethod
     def _expected_gap(run: RunState) -> float | None:

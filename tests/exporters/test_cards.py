@@ -48,12 +48,20 @@ def test_a_run_that_is_behind_says_so():
     assert card.flags == ["behind"]
 
 
-def test_silence_is_dated_from_the_last_output_however_late_it_is_found():
+def test_silence_is_dated_from_when_it_became_a_stall_however_late_it_is_found():
     watch = Watch()
     watch.now = NOW - 7200
     (card,) = cards_of([watch.write(trl(1, 40)).wait(7200).run], NOW)
     assert (card.state, card.group, card.is_new) == ("stalled", "attention", False)
-    assert card.trouble_at == pytest.approx(NOW - 7200, abs=5)
+    assert card.trouble_at == pytest.approx(NOW - 7200 + 600, abs=5)
+
+
+def test_the_stall_of_a_slow_run_is_new_when_it_is_called():
+    watch = Watch()
+    for step in range(1, 9):
+        watch.wait(1800 * (step > 1)).write(verl_steps(step, step, timing_s__step=1800.0))
+    (card,) = cards_of([watch.wait(6 * 1800).run], watch.now)
+    assert (card.state, card.is_new) == ("stalled", True)
 
 
 def test_a_warning_that_turns_critical_is_new_again():

@@ -10,6 +10,7 @@ from tests.support.processes import rollwatch
 
 LENGTH = ".entry[title='run: length']"
 GRADIENT = ".entry[title='run: grad_norm']"
+SORT_MARK = "getComputedStyle(document.querySelector('[aria-sort] button'), '::after').content"
 # Whether the gradient's line is there at a step that has a number, and at the one that has NaN.
 PAINTED = f"""String([2495, 2500].map((step) => {{
   const {{ plot }} = document.querySelector("{GRADIENT}").closest(".chart").querySelector("step-plot");
@@ -51,14 +52,19 @@ def test_the_person_on_call_filters_acknowledges_mutes_and_compares(start_daemon
     (logs := tmp_path / "logs").mkdir()
     append(logs / "dead.log", trl(1, 30) + TRACEBACK)
     for seed in 1, 2:
-        append(logs / f"sweep-seed{seed}.log", trl(1, 40, kl=seed / 8) + collapsed(41, 60))
-    daemon = start_daemon(logs)
+        append(logs / f"sweep-seed{seed}.log", trl(1, 40) + collapsed(41, 59) + trl(60, 60, kl=seed / 8))
+    (config := tmp_path / "rollwatch.toml").write_text('[[job]]\nname = "up"\non = "manual"\ncommand = ["false"]\n')
+    daemon = start_daemon(logs, "--config", config)
+    rollwatch("trigger", "up", "--state-dir", daemon.state_dir)
     link = rollwatch("status", "--link", "--state-dir", daemon.state_dir).stdout.strip()
 
     async def act():
         async with firefox(tmp_path / "profile") as tab:
             await tab.open(link)
             await tab.expect("h1", "3 of 3 runs need attention")
+            await tab.expect(".failed-jobs h2", "1 failed job")
+            await tab.click("button", "Acknowledge")
+            await tab.expect(".jobs b", "up")
             await tab.type("/sweep-*")
             await tab.expect(".section-head .soft", "2")
             await tab.click("button", "Mute a glob")
@@ -75,7 +81,11 @@ def test_the_person_on_call_filters_acknowledges_mutes_and_compares(start_daemon
             await tab.expect(".title .flag", "new")
             await tab.evaluate("location.hash = 'view=compare&pick=sweep-seed1&pick=sweep-seed2'")
             await tab.expect("h1", "2 runs in 1 group")
-            await tab.expect(".entry .note", "1 to 1")
+            await tab.expect(".entry .note", "0.125 to 0.25")
+            await tab.click("nav a", "Summary")
+            await tab.click("th button", "final reward")
+            await tab.expect("[aria-sort] button", "final reward")
+            assert await tab.evaluate(SORT_MARK) == '"\N{DOWNWARDS ARROW}"'
             daemon.kill()
             await tab.expect(".connection .badge", "Offline")
 

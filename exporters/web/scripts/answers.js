@@ -14,15 +14,16 @@ const MOST_SKIPPED = 1000;
 export function answersView(answers) {
   if (!answers) return null;
   const lists = [promptsView(answers, "never"), promptsView(answers, "always")].filter(Boolean);
-  const waste = lists.length > 0 && `these prompts took ${percent(answers.wasted_ratio)} of the rollouts`;
+  const waste = lists.length > 0 && `These prompts took ${percent(answers.wasted_ratio)} of the rollouts.`;
   return (
     (answers.changes.length > 0 || lists.length > 0) &&
     section(
       "answers",
       "What changed in the answers",
-      h("span.soft", null, waste),
+      null,
       answers.changes.length > 0 && h("ol.panel", null, answers.changes.map(changeView)),
       lists,
+      waste && h("p.footnote", null, waste),
     )
   );
 }

@@ -128,22 +128,24 @@ export const SIGNAL_WORDS = {
 };
 
 /** The charts that these signals can fill. One that no chart here knows gets a chart of its own. */
-export function chartsFor(signals) {
+export function chartsFor(signals, validationKeys) {
   const known = CHARTS.map((chart) => ({
     ...chart,
     id: Object.keys(chart.lines)[0],
     lines: linesOf(chart, signals),
     isOfSeveral: isOfSeveral(chart),
   }));
+  const validationPlace = known.findIndex(({ id }) => id === "validation");
+  known.splice(validationPlace, 0, unjudgedValidation(validationKeys));
   const charted = new Set(known.flatMap((chart) => chart.lines.map((line) => line.key)));
   const others = signals.filter((key) => !charted.has(key) && !NOT_CHARTED.includes(key));
   return [...known.filter((chart) => chart.lines.length), ...others.map((key) => chartOfKey(key, spaced(key)))];
 }
 
-/** A chart of these keys, if there are any, for a run whose validations give no signal. */
-export function validationCharts(keys) {
+/** For a run whose validations give no signal. */
+function unjudgedValidation(keys) {
   const lines = keys.map((key) => ({ key, label: key }));
-  return keys.length ? [{ id: "validation keys", title: "Validation", unit: "not judged", asLogged: true, lines }] : [];
+  return { id: "validation keys", title: "Validation", unit: "not judged", asLogged: true, isOfSeveral: true, lines };
 }
 
 export function chartOfKey(key, title = key) {

@@ -126,7 +126,7 @@ function legendEntry(chart, line, { isolated, word, endsApart }) {
   const note = dotted(
     // A last value must pass neither for the current one, nor for one of the same step as its neighbours.
     !isHovered && reading && (endsApart || reading.step < latestStep(line)) && `at step ${whole(reading.step)}`,
-    reading?.value != null && reading.range?.map(word).join(" to "),
+    reading?.range?.[0] < reading?.range?.[1] && reading.range.map(word).join(" to "),
     reading?.count > 1 && `last of ${reading.count}`,
     isOfAnotherAttempt && `attempt ${reading.attempt}`,
     ...earlier.map(({ attempt, value }) => `${word(value)} in attempt ${attempt}`),

@@ -10,7 +10,7 @@ import { chosenCharts, finderView } from "./finder.js";
 import { bandLine, groupsView } from "./groups.js";
 import { badge, fold, section, staleView, tableView, toggle, waitingView } from "./parts.js";
 import { report } from "./saved.js";
-import { isAlwaysZero, repeatsTheTotal } from "./silence.js";
+import { isAlwaysZero, tellingSignals } from "./silence.js";
 import { counted } from "./wording.js";
 import { zoomControls } from "./zoom.js";
 
@@ -155,7 +155,7 @@ function byGroup(comparison) {
 /** A chart holds one signal. What a restart discarded is left out. */
 function chartsView(pages, { linesOf, marksOf, note }) {
   const byName = new Map(pages.map((page) => [page.run.name, page]));
-  const signals = [...new Set(pages.flatMap((page) => page.signals.filter((key) => !repeatsTheTotal(page, key))))];
+  const signals = [...new Set(pages.flatMap(tellingSignals))];
   const single = (chart) =>
     chart.lines.map(({ key, label }) => ({ ...chart, id: key, key, title: titleOf(chart, label) }));
   const filled = (chart) => {
@@ -169,10 +169,11 @@ function chartsView(pages, { linesOf, marksOf, note }) {
     return { ...chart, lines: linesOf(chart, [...byName.keys()], runLine) };
   };
   const chosen = chosenCharts(pages).map((chart) => filled({ ...chart, key: chart.lines[0].key }));
-  const usual = chartsFor(signals).flatMap(single).map(filled);
+  const validationKeys = [...new Set(pages.flatMap((page) => page.validation_keys))];
+  const usual = chartsFor(signals, validationKeys).flatMap(single).map(filled);
   const charts = [
     ...chosen.filter((chart) => chart.lines.length),
-    ...usual.filter((chart) => !chart.lines.every(isAlwaysZero)),
+    ...usual.filter((chart) => !chart.lines.every((line) => isAlwaysZero(line, pages))),
   ];
   const attempts = pages.flatMap((page) => page.attempts);
   const view = (chart) => chartView(chart, frameOf(attempts, marksOf(chart.key)));

@@ -3,7 +3,6 @@
 import { linkTo } from "./address.js";
 import { h } from "./dom.js";
 import { tableView } from "./parts.js";
-import { extent } from "./traces.js";
 import { NO_VALUE } from "./wording.js";
 
 export function groupsView({ groups, best_group: best, finding, notes }, colourOfPlace) {
@@ -42,11 +41,5 @@ export function groupsView({ groups, best_group: best, finding, notes }, colourO
 /** A chart's line for one band. `series` is the resource that brought it. */
 export function bandLine(series, { steps, mean, low, high }, line) {
   const piece = { attempt: 1, steps, values: mean, lows: low, highs: high, start: 0, end: steps.length };
-  const [min, max] = extent([...low, ...high]);
-  return {
-    ...line,
-    series,
-    pieces: [piece],
-    run: { attempts: 1, step: steps.at(-1), signals: { [line.key]: { min, max } } },
-  };
+  return { ...line, series, pieces: [piece], run: { attempts: 1, step: steps.at(-1) } };
 }

@@ -122,7 +122,7 @@ function runRow(card) {
     h(
       "span.says",
       { title: [card.verdict, card.learning].join(" ") },
-      card.group === "attention" && actionView(card.action, card.health),
+      card.group === "attention" && card.action !== "look" && actionView(card.action, card.health),
       h("span.verdict", null, card.verdict),
       " ",
       h("span.soft", null, card.learning),

@@ -1,12 +1,12 @@
 // One run's charts, with its incidents and restarts marked on each.
 
 import { address, amend } from "./address.js";
-import { chartsFor, SIGNAL_WORDS, titleOf, validationCharts } from "./catalogue.js";
+import { chartsFor, SIGNAL_WORDS, titleOf } from "./catalogue.js";
 import { chartView, colourOf, frameOf, lineOf, thinningNote } from "./chart.js";
 import { h } from "./dom.js";
 import { chosenCharts, finderView } from "./finder.js";
 import { section } from "./parts.js";
-import { isAlwaysZero, repeatsTheTotal } from "./silence.js";
+import { isAlwaysZero, tellingSignals } from "./silence.js";
 import { whole } from "./wording.js";
 import { zoomControls } from "./zoom.js";
 
@@ -32,9 +32,9 @@ export function signalsView(page) {
       alert: alerts.find((one) => one.severity === "critical") ?? alerts[0],
     };
   };
-  const signals = page.signals.filter((key) => !repeatsTheTotal(page, key));
-  const usual = [...chartsFor(signals), ...validationCharts(page.validation_keys)].map(filled);
-  const isSilent = (chart, line) => isAlwaysZero(line) && !(chart.alert && chart.lines.every(isAlwaysZero));
+  const usual = chartsFor(tellingSignals(page), page.validation_keys).map(filled);
+  const isZero = (line) => isAlwaysZero(line, [page]);
+  const isSilent = (chart, line) => isZero(line) && !(chart.alert && chart.lines.every(isZero));
   const zeros = usual.flatMap((chart) =>
     chart.lines.filter((line) => isSilent(chart, line)).map((line) => titleOf(chart, line.label)),
   );

@@ -10,7 +10,7 @@ import pytest
 from rollwatch.daemon.cli import main
 from rollwatch.daemon.cli.demo import toy_steps
 from rollwatch.processors.rules import RULES_BY_NAME
-from tests.support.logs import TRACEBACK, bar, collapsed, trl
+from tests.support.logs import ABSENT, TRACEBACK, bar, collapsed, trl
 from tests.support.processes import ROLLWATCH, rollwatch
 
 
@@ -41,6 +41,14 @@ def test_a_trimode_report_leads_with_the_verdict_and_has_every_section(report):
     ]  # fmt: skip
     places = [output.index(text) for text in expected]
     assert places == sorted(places)
+
+
+def test_zeros_are_only_named_and_a_lone_component_that_repeats_the_total_is_left_out(report):
+    _, output = report(trl(1, 30, format=ABSENT, kl=0.0))
+    rows = {line.partition(" ")[0] for line in output.splitlines()}
+    assert rows & {"reward", "reward/accuracy", "truncated", "kl"} == {"reward"}
+    assert "Every number is 0: truncated, kl." in output
+    assert "\nreward/format " in report(trl(1, 30, format=0.0))[1]
 
 
 def test_other_trainers_get_their_sections_and_a_list_of_what_is_missing(report):

@@ -296,8 +296,10 @@ def test_the_mark_is_at_the_step_that_the_headline_names(show):
 
 def test_validations_that_give_no_signal_still_get_a_chart(show):
     scores = {"val-aux/aime/reward/mean@30": lambda step: step / 8, "val-aux/aime/reward/best@2/mean": 1.0}
-    page = show(named("run", verl_steps(1, 5, **scores)))
+    page = show(named("run", verl_steps(1, 5, **scores)), named("less", verl_steps(1, 4, **scores)), at="#run=run")
     expect(chart(page, "Validation").locator(".entry")).to_have_text("val-aux/aime/reward/mean@300.625")
+    page.evaluate("location.hash = 'view=compare&pick=run&pick=less'")
+    expect(chart(page, "Validation: val-aux/aime/reward/mean@30").locator(".entry b")).to_have_text(["0.625", "0.5"])
 
 
 def test_zeros_and_a_lone_component_that_repeats_the_total_are_left_out(show):

@@ -23,6 +23,14 @@ from tests.support.logs import FINISHED, append, collapsed, trl
 from tests.support.processes import free_port, rollwatch
 from tests.support.users import STRANGER, needs_root, tunnel_of
 
+HOLD_OVERVIEWS = """() => {
+  const [real, released] = [fetch, new Promise((release) => Object.assign(window, { release }))];
+  window.fetch = async (url, options) => {
+    if (url.pathname.endsWith("overview")) await released;
+    return real(url, options);
+  };
+}"""
+
 
 def test_the_empty_page_says_how_to_begin_then_follows_a_run_into_its_collapse(start_daemon, visit, tmp_path):
     page = visit(start_daemon(tmp_path).url + "/")
@@ -112,12 +120,15 @@ def test_a_lost_daemon_is_announced_and_nothing_looks_healthy_until_it_is_back(s
     daemon = start_daemon(tmp_path, listen=f"127.0.0.1:{free_port()}")
     page = visit(daemon.url + "/")
     expect(page.locator("h1")).to_have_text("The run looks fine")
+    page.evaluate(HOLD_OVERVIEWS)  # as after a slow one, when the next is long in coming
     daemon.kill()
     expect(page.get_by_role("alert")).to_contain_text("Cannot reach the daemon")
     expect(page.locator("h1")).to_contain_text("Last known")
     expect(page.locator(".content")).to_have_css("filter", "grayscale(1)")
     expect(page).to_have_title("Offline · rollwatch")
     daemon.start()
+    expect(page.locator("h1")).to_contain_text("Last known")
+    page.evaluate("release()")
     expect(page.locator(".connection .badge")).to_have_text("Live")
     expect(page.get_by_role("alert")).to_have_count(0)
 
@@ -135,6 +146,9 @@ def test_the_token_works_as_a_password_and_a_bad_link_or_answer_is_explained(sta
     page.route("**/page/overview", lambda route: route.fulfill(status=502))
     page.locator(".row").click()
     expect(page.get_by_role("alert")).to_contain_text("HTTP 502")
+    restoring = {"status": 503, "content_type": "text/plain", "body": "The daemon is still restoring its state."}
+    page.route("**/page/overview", lambda route: route.fulfill(**restoring))
+    expect(page.get_by_role("alert")).to_contain_text(restoring["body"])
 
 
 def test_a_daemon_that_hangs_is_not_called_live(start_daemon, visit, tmp_path):

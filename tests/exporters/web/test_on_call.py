@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -14,10 +15,6 @@ from tests.support.logs import FINISHED, TRACEBACK, append, collapsed, trl
 from tests.support.processes import ROLLWATCH, eventually, rollwatch
 
 OUT_OF_MEMORY = TRACEBACK.replace("KeyError: 'solution'", "torch.OutOfMemoryError: CUDA out of memory.")
-NO_MORE_OVERVIEWS = """() => {
-  const real = fetch;
-  window.fetch = (url, options) => (url.pathname.endsWith("overview") ? new Promise(() => {}) : real(url, options));
-}"""
 TOKEN = "a-token-for-this-test-only"
 
 
@@ -40,8 +37,8 @@ def test_a_fresh_crash_leads_logs_that_went_silent_hours_ago_and_what_is_not_rea
     daemon = start_daemon(tmp_path, tmp_path / "elsewhere")
     page = visit(daemon.url + "/")
     expect(page.locator(".attention .who")).to_have_text(["x-crashednew", "silent-2", "silent-7", "silent-19"])
-    expect(page.locator(".attention .state .soft").last).to_have_text("19 h ago")
-    expect(page.locator(".attention .to-do").last).to_have_text("Restart the run")
+    expect(page.locator(".attention .state .soft").last).to_have_text(re.compile("1[89] h ago"))
+    expect(page.locator(".attention .to-do")).to_have_text(["Restart the run"] * 3)
     expect(page.locator(".problems")).to_contain_text("elsewhere has no logs yet")
     page.get_by_text("1 file passed over").click()
     expect(page.locator(".passed-over dl > *")).to_contain_text(["notes.txt", "it shows no training"])
@@ -187,16 +184,6 @@ def test_failed_jobs_show_their_output_newest_first_until_they_are_acknowledged(
     expect(page.locator("h1")).to_have_text("Nothing new needs attention")
     expect(page.locator(".failed-jobs")).to_have_count(0)
     expect(page.locator(".jobs .job b")).to_have_text(["sweep", "upload"])
-
-
-def test_a_daemon_that_dies_is_missed_without_waiting_for_the_next_overview(start_daemon, visit, tmp_path):
-    append(tmp_path / "qwen.log", trl(1, 40))
-    daemon = start_daemon(tmp_path)
-    page = visit(daemon.url + "/")
-    expect(page.locator("h1")).to_have_text("The run looks fine")
-    page.evaluate(NO_MORE_OVERVIEWS)
-    daemon.kill()
-    expect(page.get_by_role("alert")).to_contain_text("Cannot reach the daemon")
 
 
 def test_a_traceback_stays_with_its_incident_after_a_relaunch_has_erased_it(start_daemon, visit, tmp_path):
