@@ -8,7 +8,7 @@ from functools import cache
 from importlib.resources import files
 
 from jinja2 import Environment, StrictUndefined
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, msgpack
 
 from rollwatch import __version__
 from rollwatch.exporters.cards import Card, cards_of
@@ -130,18 +130,22 @@ def _share(room: int, wanted: list[tuple[RunHistory, list[str]]]) -> float:
 
 
 def _packed(past: RunHistory, signal_share: float, key_share: float) -> Packed:
-    places = dict[bytes, int]()
+    places, exact = dict[bytes, int](), dict[bytes, PackedSeries]()
 
     def place_of(values: Sequence[object]) -> int:
         return places.setdefault(to_json(values).strip(), len(places))
 
     def pack(name: str, share: float, *, is_signal: bool) -> PackedSeries:
         found = curves(past.history, name, is_signal=is_signal)
+        digest = hashlib.sha256(msgpack.encode(found)).digest()
+        if twin := exact.get(digest):  # it takes no more room, so it need not be thinned
+            return PackedSeries(name, is_signal, twin.is_thinned, twin.curves)
         most = max(int(share * past.run.train_records), _FEWEST_POINTS)
         if is_thinned := share < 1 and sum(len(curve.steps) for curve in found) > most:
             found = curves(past.history, name, is_signal=is_signal, most=most)
         placed = [(one.attempt, place_of(one.steps), place_of([*map(strict, one.values)])) for one in found]
-        return PackedSeries(name, is_signal, is_thinned, placed)
+        packed = PackedSeries(name, is_signal, is_thinned, placed)
+        return packed if is_thinned else exact.setdefault(digest, packed)
 
     series = [pack(name, signal_share, is_signal=True) for name in past.facts.signals]
     series += [pack(name, key_share, is_signal=False) for name in past.facts.keys]

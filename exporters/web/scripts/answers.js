@@ -14,7 +14,6 @@ const MOST_SKIPPED = 1000;
 export function answersView(answers) {
   if (!answers) return null;
   const lists = [promptsView(answers, "never"), promptsView(answers, "always")].filter(Boolean);
-  const waste = lists.length > 0 && `These prompts took ${percent(answers.wasted_ratio)} of the rollouts.`;
   return (
     (answers.changes.length > 0 || lists.length > 0) &&
     section(
@@ -23,7 +22,6 @@ export function answersView(answers) {
       null,
       answers.changes.length > 0 && h("ol.panel", null, answers.changes.map(changeView)),
       lists,
-      waste && h("p.footnote", null, waste),
     )
   );
 }
@@ -53,7 +51,9 @@ function promptsView(answers, outcome) {
   const [shown, count] = [answers[`${outcome}_rewarded`], answers[`${outcome}_rewarded_prompts`]];
   const promptView = ({ prompt, samples }) =>
     h("li", null, completion(prompt), h("span.soft", null, counted(samples, "sample")));
-  const hint = h("p.soft", null, h("code", null, `rollwatch samples LOG --prompts ${outcome}`), " lists them all.");
+  const waste = `Prompts that are never or always rewarded took ${percent(answers.wasted_ratio)} of the rollouts. `;
+  const command = h("code", null, `rollwatch samples LOG --prompts ${outcome}`);
+  const hint = h("p.soft", null, waste, command, " lists these.");
   const title = `${counted(count, "prompt")} ${outcome} rewarded`;
   return count > 0 && fold(outcome, title, h("ol.panel", null, shown.map(promptView)), hint);
 }

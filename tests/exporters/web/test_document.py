@@ -3,6 +3,7 @@
 import html
 import re
 
+from rollwatch.exporters.web import page
 from rollwatch.exporters.web.page import live_page, saved_report
 from tests.support.histories import named
 from tests.support.logs import trl
@@ -31,3 +32,11 @@ def test_a_name_can_neither_end_its_element_nor_know_the_nonce():
 
 def test_a_saved_report_carries_the_licence_of_its_copy_of_uplot():
     assert re.search(r"Copyright \(c\) \d+ Leon Sorokin.*var uPlot=", saved_report([named("run", trl(1, 5))], 0), re.S)
+
+
+def test_a_key_that_repeats_a_signal_shares_its_exact_values_in_a_report_past_its_size(monkeypatch):
+    monkeypatch.setattr(page, "_FEWEST_POINTS", 8)
+    packed = page._packed(named("run", trl(1, 60)), signal_share=1, key_share=0.2)
+    series = {(one.name, one.is_signal): one for one in packed.series}
+    assert series["completions/mean_length", False].curves == series["length", True].curves
+    assert [series[key, False].is_thinned for key in ("completions/mean_length", "epoch")] == [False, True]
