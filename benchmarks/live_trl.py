@@ -17,6 +17,7 @@ from benchmarks.harness import Daemon, Scoreboard, wait_for
 from tests.support.receiver import Receiver
 
 DEATH_STEP = 41
+ONCE_OR_AS_IT_WORSENS = ["critical"], ["warning", "critical"]
 JOB = Path(__file__).resolve().with_name("trl_job.py")
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(JOB.parent.parent / "src"), "OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"}
 ENVIRONMENT |= {"SWANLAB_MODE": "offline", "MLFLOW_DISABLE_TELEMETRY": "true", "TRACKIO_DIR": "trackio"}
@@ -57,11 +58,13 @@ def watch(python: str, record_with: str, folder: Path) -> int:
     records = [run["train_records"] for run in runs]
     board.row("Records of each run", str(records), str(len(scored_at)), records == [len(scored_at)])
     board.row("State", ", ".join(states := [run["state"] for run in runs]), "finished", states == ["finished"])
-    board.row("Messages", ", ".join(note["rule"] for note in messages), "one", len(messages) == 1)
+    severities = [note["severity"] for note in messages]
+    is_told_once = len({note["incident"] for note in messages}) == 1 and severities in ONCE_OR_AS_IT_WORSENS
+    board.row("Messages", ", ".join(severities), "one incident, told again only if worse", is_told_once)
     figure = f"{delay:.1f} s, or {steps} steps of {step_seconds:.2f} s"
     board.row("From the first dead reward to the webhook", figure, "while it trains", was_live and delay > 0)
     for note in messages:
-        print(note["message"])
+        print(f"{note['run']}: {note['message']}")
     return board.misses
 
 

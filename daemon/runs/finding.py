@@ -44,6 +44,7 @@ _PATHS_LISTED = 8
 _LATEST_FILES = 64
 _HEAD_BYTES = 256 * 2**10
 _SNIFFED_CHUNK_BYTES = 64 * 2**10
+_FIRST_EVENTS_BYTES = 4 * 2**10
 _SNIFFED_BYTES = {"notebook": math.inf, "rollouts": math.inf, "jsonl": 2**20, "table": 2**20, "state": 2**20}
 _USUAL_SNIFFED_BYTES = 4 * 2**20  # verl prints under 1 MB before its first step
 _HOLDS_A_COMPLETION = re.compile(rb'"(?:output|completion|response)"\s*:')
@@ -95,8 +96,8 @@ def streams_of(path: str, config: Config, *, is_named: bool) -> list[StreamId] |
         return "it holds the answers of a validation, and not of training"
     if not is_named and _OF_A_TRACKER_ITSELF.search(path):
         return "it is a log that a tracker keeps for itself"
-    if series and series.series == "events" and (tag := _tag_of_several_curves(path)):
-        return [replace(series, part=tag)]
+    if series and series.series == "events" and (curve := _as_a_curve(series, path)):
+        return [curve]
     if series and series.series == "tables":
         return [series] if _begins_a_table_of_answers(path) else "this table holds no answers"
     return (
@@ -205,13 +206,18 @@ def _is_a_log(file: StreamId, config: Config) -> bool:
     return bool(may_be_one) and _facts_of_the_start(file, config).shows_training
 
 
-def _tag_of_several_curves(path: str) -> str | None:
-    """`add_scalars(TAG, {KEY: ...})` writes to a folder TAG_KEY, below that of the process's own event file."""
-    folder, writer = Path(path).parent, re.search(r"tfevents\.\d+(\..+?)(?:(?<=\d)\.\d+)?$", path)
-    if "_" not in folder.name or writer is None or not any(folder.parent.glob(f"*tfevents*{glob.escape(writer[1])}*")):
+def _as_a_curve(series: StreamId, path: str) -> StreamId | None:
+    """Return a folder of `add_scalars` with its tag. It is named for its only tag, below its writer's own file."""
+    stream = replace(series, part=only_tag(TfRecords().feed(_first_bytes(path, _FIRST_EVENTS_BYTES))))
+    if stream.curve is None:
         return None
-    tag = only_tag(TfRecords().feed(_first_bytes(path, _SNIFFED_CHUNK_BYTES)))
-    return tag if tag and folder.name.startswith(f"{tag.replace('/', '_')}_") else None
+    writers = {_writer_of(one.name) for one in Path(stream.curve[0]).glob("*tfevents*")}
+    return stream if _writer_of(PurePath(path).name) in writers else None
+
+
+def _writer_of(event_file: str) -> str:
+    """Return the host in an event file's name, with the pid if it has one, and without its time and serial."""
+    return re.sub(r"^.*?tfevents\.\d+|(?<=\d)\.\d+$", "", event_file)
 
 
 def _has_died_beside_others(file: StreamId, config: Config) -> bool:

@@ -41,9 +41,8 @@ class IngestState(Struct):
     @classmethod
     def of(cls, stream: StreamId, source: str) -> "IngestState":
         state = cls()
-        if stream.series == "events" and stream.part:
-            curve = clean_text(PurePath(stream.path).name)[len(stream.part) + 1 :]
-            state.parser.formats.tensorboard.curve = stream.part, f"{stream.part}/{curve}"
+        if stream.part and stream.curve:
+            state.parser.formats.tensorboard.curve = stream.part, f"{stream.part}/{clean_text(stream.curve[1])}"
         state.parser.formats.table.part = stream.part if stream.kind == "table" else None
         if stream.path.endswith(".table.json"):
             state.parser.formats.wandb_table.file_name = clean_text(PurePath(stream.path).name)

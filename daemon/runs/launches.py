@@ -92,8 +92,8 @@ def launch_key(stream: StreamId) -> str | StreamId:
     """Return what logs must have in common to be of one launch."""
     if stream.kind in ("console", "jsonl"):
         return _stem(_without_process(_without_stream(stream.path)))
-    if stream.series == "events" and stream.part:
-        return StreamId(str(PurePath(stream.path).parent), "events")
+    if stream.curve:
+        return StreamId(stream.curve[0], "events")
     return StreamId(_WANDB_START.sub("/", stream.path)) if stream.kind == "wandb" else stream
 
 
@@ -104,9 +104,8 @@ def launches_of(logs: Iterable[Log], *, is_one_run: bool = False) -> list[Launch
         if len(kin) > 1 and kin[0].id.kind == "wandb":
             launches += _sharing_an_id(kin)
             continue
-        if kin[-1].id.series == "events" and kin[-1].id.part:
-            why = "`add_scalars` has made a folder for each curve"
-            launches.append(Launch(str(PurePath(kin[-1].id.path).parent), kin, [None] * len(kin), why))
+        if curve := kin[-1].id.curve:
+            launches.append(Launch(curve[0], kin, [None] * len(kin), "`add_scalars` has made a folder for each curve"))
             continue
         processes = list(_processes(kin)) if len(kin) > 1 else [Launch(kin[0].id.path, kin, [None])]
         launches += _joined(processes, is_one_run=is_one_run) if len(processes) > 1 else processes

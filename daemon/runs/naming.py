@@ -57,7 +57,9 @@ def _telling_path(stream: StreamId, path: PurePath) -> PurePath:
         return path.parent if path.parent.name.endswith(path.stem.removeprefix("run-")) else path
     if stream.kind not in ("tensorboard", "callback") and not stream.series:
         return path
-    folder = output_folder(path if stream.series and not stream.part else path.parent)
+    if stream.curve:
+        path = PurePath(*path.parts[: -len(PurePath(stream.path).relative_to(stream.curve[0]).parts)])
+    folder = output_folder(path if stream.series else path.parent)
     return folder.parent / f"{folder.name or 'run'}.log"
 
 

@@ -11,6 +11,8 @@ from contextlib import suppress
 from itertools import count
 from pathlib import PurePath
 
+from msgspec.structs import replace
+
 from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.logs import log
 from rollwatch.daemon.runs.grouping import Group, group_logs, name_groups
@@ -454,7 +456,7 @@ class Registry:
 
     async def _move(self, stream: WatchedStream, found: Found) -> None:
         old = stream.id
-        new = (StreamId.series_of(found.path) or found.stream) if old.series else StreamId(found.path, part=old.part)
+        new = replace((old.series and StreamId.series_of(found.path)) or found.stream, part=old.part)
         is_gone = not await self.context.in_thread(
             lambda: os.path.lexists(old.path if old.series else PurePath(old.path).parent)
         )

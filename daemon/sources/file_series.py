@@ -86,8 +86,9 @@ class SeriesFollower:
             files = [path for path in files if _modified_ns(path) > cursor.stale_until_ns]
         self._unread, self._watched = files, files[-self._most_watched :]
         self._seen = [folder, *map(_status, self._watched)]
-        present = set(map(self._name, files))
-        cursor.places = {name: place for name, place in cursor.places.items() if name in present}
+        if folder is not None:  # or else it may have been renamed, and a scan will know it by these places
+            present = set(map(self._name, files))
+            cursor.places = {name: place for name, place in cursor.places.items() if name in present}
 
     def _read(self, path: str, most_bytes: int, now: float) -> Reading | None:
         fd, name = open_log(path), self._name(path)

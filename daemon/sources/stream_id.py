@@ -66,6 +66,18 @@ class StreamId(Struct, frozen=True, gc=False):
         return self.part.partition(":")[2] if self.part and self.kind in _IN_A_DATABASE else None
 
     @property
+    def curve(self) -> tuple[str, str] | None:
+        """Its writer's own folder and its key, if `add_scalars(TAG, {KEY: ...})` may have made this folder.
+
+        PyTorch calls such a folder TAG_KEY, and tensorboardX calls it TAG/KEY.
+        """
+        if self.series != "events" or not self.part:
+            return None
+        splits = (self.path.rpartition(one) for one in (f"/{self.part.replace('/', '_')}_", f"/{self.part}/"))
+        folder, _, key = max(splits)
+        return (folder, key) if folder else None
+
+    @property
     def is_on_disk(self) -> bool:
         return self.path.startswith("/")
 

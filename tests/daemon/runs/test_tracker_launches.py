@@ -79,23 +79,34 @@ def curve(tag, value):
     return event_file([(step, {tag: value(step)}) for step in range(1, 301)])
 
 
-@pytest.mark.parametrize("own", [curve("loss", lambda _: 0.25), event_file()], ids=["beside scalars", "alone"])
-def test_the_folders_of_add_scalars_are_keys_of_one_run(tmp_path, start_daemon, own):
-    write(tmp_path, "ppo/events.out.tfevents.1700000000.n1.77.0", own)
-    write(tmp_path, "ppo/reward_total/events.out.tfevents.1700000009.n1.77.1", curve("reward", lambda step: step < 200))
-    write(tmp_path, "ppo/reward_format/events.out.tfevents.1700000009.n1.77.2", curve("reward", lambda _: 0.125))
+@pytest.mark.parametrize(
+    ("own", "joint", "name"),
+    [
+        (curve("loss", lambda _: 0.25), "_", "events.out.tfevents.170000000{0}.n1.77.{0}"),
+        (event_file(), "/", "events.out.tfevents.170000000{0}.n1"),
+    ],
+    ids=["PyTorch, beside scalars", "tensorboardX, alone"],
+)
+def test_the_folders_of_add_scalars_are_keys_of_one_run(tmp_path, start_daemon, own, joint, name):
+    write(tmp_path, f"ppo/{name.format(0)}", own)
+    write(tmp_path, f"ppo/reward{joint}total/{name.format(1)}", curve("reward", lambda step: step < 200))
+    write(tmp_path, f"ppo/reward{joint}format/{name.format(2)}", curve("reward", lambda _: 0.125))
     [run] = runs = reported(tmp_path)
     assert outline(runs) == {"ppo": (300, 1, "running")}
     assert (run["signals"]["reward"]["first"], run["signals"]["reward/format"]["count"]) == (1, 300)
     assert (run["health"], run["incidents"][0]["onset_step"]) == ("critical", 200)
-    wait_for_outline(start_daemon(tmp_path), outline(runs))
+    wait_for_outline(daemon := start_daemon(tmp_path), outline(runs))
+
+    (tmp_path / "ppo").rename(tmp_path / "moved")
+    eventually(lambda: all("/moved" in source for source in daemon.runs()["ppo"]["sources"]), explain=daemon.runs)
+    wait_for_outline(daemon, outline(runs))
 
 
 def test_runs_of_other_processes_stay_apart_whatever_their_folders_are_called(tmp_path):
     write(tmp_path, "events.out.tfevents.1700000000.n1.7.0", event_file())
-    for name, pid in ("reward_shaped", 77), ("reward_plain", 78):
+    for name, pid in ("reward_shaped", 77), ("reward/plain", 78):
         write(tmp_path, f"{name}/events.out.tfevents.1700000009.n1.{pid}.0", curve("reward", lambda _: 0.5))
-    assert outline(reported(tmp_path)).keys() == {"reward_shaped", "reward_plain"}
+    assert outline(reported(tmp_path)).keys() == {"reward_shaped", "reward/plain"}
 
 
 def test_scalars_with_no_step_are_counted_but_not_those_of_a_first_step_among_others():

@@ -3,6 +3,7 @@
 import shutil
 import sqlite3
 import tarfile
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from rollwatch.daemon.runs.replay import Replayer
 from rollwatch.processors.masking import MASK
 from tests.fixtures.record_trackers import rows
 from tests.support import files, trackers
-from tests.support.folders import write
+from tests.support.folders import wait_for_outline, write
 from tests.support.logs import TRACEBACK, verl
 
 PLACES = {"swanlab": "swanlog", "trackio": "trackio", "fragments": "trackio", "mlflow": "mlflow.db"}
@@ -162,6 +163,44 @@ def test_fragments_join_the_part_of_their_run_that_has_been_imported(tmp_path, i
     for step in range(26, 41):
         write(tmp_path, f"inbox/0123456789abcdef/{step:08}.jsonl", trackers.fragment("a", steps(step, step)))
     assert outline(read(tmp_path)) == {"a": (40, 1, "running")}
+
+
+@pytest.mark.parametrize("tracker", [trackers.Mlflow, trackers.Trackio])
+def test_the_daemon_follows_each_run_of_a_database_by_its_name_and_pages_only_for_news(
+    tmp_path, start_daemon, receiver, tracker
+):
+    def dead(first, last):
+        return [(step, {"critic/score/mean": 0.0}) for step in range(first, last + 1)]
+
+    database = tracker(tmp_path / "runs/math.db", now=lambda: time.time() - 20 * 3600)
+    database.begin("old").log("old", steps(1, 30) + dead(31, 45))
+    database.now = time.time
+    database.begin("live").log("live", steps(1, 20))
+    daemon = start_daemon(database.path, "--webhook", receiver.url)
+    daemon.read("live", 20)
+    database.begin("late").log("late", steps(101, 110))
+    daemon.read("late", 10)
+    daemon.kill()
+    database.log("live", steps(21, 30) + dead(31, 45))
+    daemon = start_daemon(database.path, "--webhook", receiver.url)
+    assert daemon.read("live", 45)["source"] == f"{database.path}#live"
+    assert receiver.firing(1)
+    assert {note["run"] for note in receiver.received} == {"live"}
+    wait_for_outline(daemon, outline(read(database.path)))
+
+
+def test_the_daemon_follows_swanlab_and_fragments_as_they_grow(tmp_path, start_daemon):
+    name, data = "run-20260101_100000-ab12", trackers.swanlab_file(scalars(steps(1, 20)))
+    write(tmp_path, file := f"{name}/run-ab12.swanlab", data[: len(data) // 2 + 5])
+    write(tmp_path, f"{name}/debug/debug.log", "Starting\n")
+    write(tmp_path, "inbox/0123456789abcdef/00000000.jsonl", trackers.fragment("a", steps(101, 110)))
+    daemon = start_daemon(tmp_path)
+    daemon.read("a", 10)
+    write(tmp_path, file, data[len(data) // 2 + 5 :] + trackers.swanlab_file([trackers.swanlab_crash(TRACEBACK)])[7:])
+    (tmp_path / "inbox/0123456789abcdef/00000000.jsonl").unlink()  # as Trackio's dashboard does on importing it
+    for step in 111, 112:
+        write(tmp_path, f"inbox/0123456789abcdef/{step:08}.jsonl", trackers.fragment("a", steps(step, step)))
+    wait_for_outline(daemon, {name: (20, 1, "crashed"), "a": (12, 1, "running")})
 
 
 def test_a_trackio_database_from_before_run_ids_is_read(tmp_path):
