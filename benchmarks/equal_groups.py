@@ -25,7 +25,7 @@ SEEDS: dict[str, tuple[Level, float]] = {
     "heavy-tailed": (lambda random: 0.6 + 0.02 * random.standard_t(2), 0.02),
     "takes off or not": (lambda random: random.normal(random.choice([0.2, 0.8]), 0.01), 0.02),
 }
-SHAPES = (3, 3), (3, 2), (5, 5), (10, 10), (3, 3, 3, 3)
+SHAPES = (3, 3), (4, 2), (5, 5), (10, 10), (3, 3, 3, 3)
 
 
 def share_with_a_winner(seeds: str, sizes: Sequence[int], sweeps: int, lead: float = 0.0) -> float:

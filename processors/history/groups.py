@@ -22,7 +22,7 @@ from rollwatch.processors.wording import listed, number
 
 BAND_POINTS = 500
 _FALSE_WINNERS = 0.04  # we promise 0.05, also of seeds that are not normally distributed
-_FEWEST_IN_A_PAIR = 5  # where a seed either takes off or does not, two against two part by luck one time in eight
+_FEWEST_IN_A_PAIR = 6  # where a seed either takes off or does not, three against two part by luck one time in 16
 _SAME_LENGTH = 0.9
 _LOSS = "validation_loss"
 _REWARDS, _VALIDATIONS = ("reward", "batch_reward"), ("validation", _LOSS)
@@ -235,8 +235,8 @@ def _winner(entries: list[_Entry], measure: str | None, check: str | None) -> tu
     unbeaten = next((one for one in rivals if not beats(leader, one, measure)), None)
     rival = unbeaten or rivals[0]
     figures = f"a {_title(measure)}{at} of {spreads[leader].text} against {spreads[rival].text} for {rival.name}"
-    if spreads[leader].count + spreads[rival].count < _FEWEST_IN_A_PAIR:
-        doubt = "but two seeds each are too few to tell that from seed noise"
+    if (pair := spreads[leader].count + spreads[rival].count) < _FEWEST_IN_A_PAIR:
+        doubt = f"but {pair} runs are too few to tell that from seed noise, which takes {_FEWEST_IN_A_PAIR}"
     elif unbeaten:
         doubt = "which is not beyond seed noise"
     elif leader.diverged:
@@ -256,16 +256,22 @@ def is_beyond_noise(higher: Sequence[Result], lower: Sequence[Result], *, groups
     """Whether one group's mean is above another's by more than luck gives the leader among so many groups."""
     if min(len(higher), len(lower)) < 2 or len(higher) + len(lower) < _FEWEST_IN_A_PAIR:
         return False
-    gap, errors = fmean(one.value for one in higher) - fmean(one.value for one in lower), []
-    for results in higher, lower:
-        values, jitters = zip(*results, strict=True)
-        errors.append(max(float(np.var(values, ddof=1)), fmean(jitters)) / len(results))
+    gap = fmean(one.value for one in higher) - fmean(one.value for one in lower)
+    sizes, variances = (len(higher), len(lower)), (_variance(higher), _variance(lower))
+    errors = [variance / size for variance, size in zip(variances, sizes, strict=True)]
     rounding = 1e-9 * max(abs(one.value) for one in (*higher, *lower))
     if gap <= rounding or not sum(errors):
         return gap > rounding
     shares = [error / sum(errors) for error in errors]
     freedom = 1 / (shares[0] ** 2 / (len(higher) - 1) + shares[1] ** 2 / (len(lower) - 1))
-    return student_tail(gap / math.sqrt(sum(errors)), freedom) < _FALSE_WINNERS / groups
+    # A small group's seeds often agree by luck, which Welch's error alone takes at face value.
+    pooled_error = fmean(variances, [size - 1 for size in sizes]) * sum(1 / size for size in sizes)
+    return student_tail(gap / math.sqrt(max(sum(errors), pooled_error)), freedom) < _FALSE_WINNERS / groups
+
+
+def _variance(results: Sequence[Result]) -> float:
+    values, jitters = zip(*results, strict=True)
+    return max(float(np.var(values, ddof=1)), fmean(jitters))
 
 
 def student_tail(t: float, freedom: float) -> float:
