@@ -61,6 +61,7 @@ _OF_A_TRACKER_ITSELF = lazy.pattern(
 )
 _SQLITE = b"SQLite format 3\0"
 _TABLES_MADE_FIRST = {"experiments", "registered_models"}  # MLflow takes seconds to make them all
+_RUN_IN_A_FILE_STORE = "[0-9]*/*/meta.yaml"
 _NO_TRAINING = "it shows no training; name the file to have it read all the same"
 
 
@@ -291,5 +292,7 @@ def _logs_under(log: str) -> list[tuple[str, int]]:
         raise UserError(f"cannot read {log}: {error.strerror}") from None
     if not found:
         fault = "it holds no logs" if Path(log).is_dir() else "No such file or directory"
+        if any(next(Path(log).glob(f"{above}{_RUN_IN_A_FILE_STORE}"), None) for above in ("", "mlruns/")):
+            fault = "it holds MLflow's old file store; make a database of it with `mlflow migrate-filestore`"
         raise UserError(f"cannot read {log}: {fault}")
     return [(path, folders_below(log, path)) for path in found]

@@ -11,6 +11,7 @@ import pytest
 
 from rollwatch.daemon.cli.report import with_history
 from rollwatch.daemon.config.settings import Config
+from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.runs.finding import find_streams
 from rollwatch.daemon.runs.replay import Replayer
 from rollwatch.processors.masking import MASK
@@ -201,6 +202,13 @@ def test_the_daemon_follows_swanlab_and_fragments_as_they_grow(tmp_path, start_d
     for step in 111, 112:
         write(tmp_path, f"inbox/0123456789abcdef/{step:08}.jsonl", trackers.fragment("a", steps(step, step)))
     wait_for_outline(daemon, {name: (20, 1, "crashed"), "a": (12, 1, "running")})
+
+
+@pytest.mark.parametrize("source", ["", "mlruns"])
+def test_mlflows_old_file_store_is_refused_with_the_remedy(tmp_path, source):
+    write(tmp_path, "mlruns/0/7f487518/meta.yaml", "status: 3\n")
+    with pytest.raises(UserError, match="migrate-filestore"):
+        read(tmp_path / source)
 
 
 def test_a_trackio_database_from_before_run_ids_is_read(tmp_path):
