@@ -7,10 +7,12 @@ from typing import Literal
 
 from msgspec import Struct
 
+from rollwatch.processors import lazy
+
 Settings = Mapping[str, str]
 
-_SEED_SETTING = re.compile(r"(?:^|[._/-])(?:seeds?|random_state)(?:_(?:value|offset|id))?$", re.IGNORECASE)
-_OF_THE_LAUNCH = re.compile(
+_SEED_SETTING = lazy.pattern(r"(?:^|[._/-])(?:seeds?|random_state)(?:_(?:value|offset|id))?$", re.IGNORECASE)
+_OF_THE_LAUNCH = lazy.pattern(
     r"""(?:^|[._/-])(?:
       (?:out(?:put)?s?|log(?:ging|s)?|save|ckpt|checkpoints?|results?|work|run|exp(?:eriment)?|cache|te?mp|tb|tensorboard
         |wandb|swanlab|default_local|default_hdfs|rollout_data|validation_data|dump|profile)_?(?:dir|path|folder|root|file)
@@ -20,16 +22,16 @@ _OF_THE_LAUNCH = re.compile(
     )$ | ^(?:name|id|save|out|output|date|notes|tags|rank|device)$""",
     re.VERBOSE | re.IGNORECASE,
 )
-_OF_THE_RECIPE = re.compile(r"model|data|file|reward|policy|base|prompt|template|lr|rate|load|init", re.IGNORECASE)
-_SEED_IN_A_NAME = re.compile(
+_OF_THE_RECIPE = lazy.pattern(r"model|data|file|reward|policy|base|prompt|template|lr|rate|load|init", re.IGNORECASE)
+_SEED_IN_A_NAME = lazy.pattern(
     r"[-_.,/ ]?(?:seed[-_=: ]?|(?<![a-z\d])(?:s|sd|rep|repeat)[-_=]?)(\d+)(?![a-z\d]|\.\d)", re.I
 )
-_SERIAL_AT_THE_END = re.compile(r"(.+?)(?<!\de)[-_/](?:run|trial|r)?[-_]?(\d{1,4})", re.IGNORECASE)
-_TAKES_A_NUMBER = re.compile(
+_SERIAL_AT_THE_END = lazy.pattern(r"(.+?)(?<!\de)[-_/](?:run|trial|r)?[-_]?(\d{1,4})", re.IGNORECASE)
+_TAKES_A_NUMBER = lazy.pattern(
     r"(?<![a-z])(?:lr|bs|batch|size|len|steps?|epochs?|rank|alpha|beta|kl|temp|dim|layers|gpus|nodes|stage|[gknv])$",
     re.I,
 )
-_LAUNCH_TIME = re.compile(r"[-_/]?20\d\d-?\d\d-?\d\d(?:[-_T]\d\d[-:]?\d\d(?:[-:]?\d\d)?)?(?!\d)")
+_LAUNCH_TIME = lazy.pattern(r"[-_/]?20\d\d-?\d\d-?\d\d(?:[-_T]\d\d[-:]?\d\d(?:[-:]?\d\d)?)?(?!\d)")
 _UNSET = ("None", "")
 _FEWEST_TO_SHOW_A_HABIT = 3  # two runs differ in every run in whatever they differ in
 
