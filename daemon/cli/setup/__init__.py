@@ -1,4 +1,4 @@
-"""`rollwatch setup`: prints or installs the files for a service and for monitoring."""
+"""`rollwatch setup`: prints or installs the files for a service, for monitoring, and for a coding agent."""
 
 import argparse
 import os
@@ -12,6 +12,7 @@ from rollwatch.daemon.cli.setup.installing import install
 from rollwatch.daemon.cli.setup.monitoring import alertmanager_plan, grafana_plan, prometheus_plan, rules_plan
 from rollwatch.daemon.cli.setup.plan import Plan
 from rollwatch.daemon.cli.setup.service import CONFIG_OPTIONS, config_plan, unit_plan
+from rollwatch.daemon.cli.setup.skill import skill_plan
 from rollwatch.daemon.errors import Exit, UserError
 from rollwatch.daemon.sources.discovery import absolute
 from rollwatch.daemon.sources.pipes import STDIN, stream_name
@@ -23,8 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "what",
         choices=_PLANS,
         metavar="WHAT",
-        help="unit (installed with a config), config, prometheus (installed with the rules), rules, alertmanager "
-        "or grafana (the dashboard, installed with its provisioning)",
+        help="unit (installed with a config), config, prometheus (installed with the rules), rules, alertmanager, "
+        "grafana (the dashboard, installed with its provisioning) or skill (which teaches a coding agent our commands)",
     )
     add("--install", action="store_true", help="write the files, and say what to run next")
     add("--force", action="store_true", help="replace a file that differs, and keep a copy of it")
@@ -102,4 +103,5 @@ _PLANS: dict[str, tuple[Callable[[argparse.Namespace], Plan], tuple[str, ...]]] 
     "rules": (rules_plan, ()),
     "alertmanager": (alertmanager_plan, ("webhook",)),
     "grafana": (grafana_plan, ()),
+    "skill": (skill_plan, ()),
 }

@@ -59,7 +59,7 @@ def test_the_starter_config_loads_with_every_example_in_use(tmp_path):
     assert config.limits == Config().limits
 
 
-@pytest.mark.parametrize("what", ["unit", "config", "prometheus", "rules", "alertmanager", "grafana"])
+@pytest.mark.parametrize("what", ["unit", "config", "prometheus", "rules", "alertmanager", "grafana", "skill"])
 def test_it_prints_the_file_that_it_would_install(setup, tmp_path, what):
     status, printed, _ = setup(what)
     assert (status, list(tmp_path.iterdir())) == (0, [])
@@ -238,3 +238,8 @@ def test_bad_input_is_refused_and_nothing_is_written(setup, tmp_path, arguments,
     status, printed, error = setup(*arguments, "--install")
     assert (status, printed, list(tmp_path.iterdir())) == (2, "", [])
     assert complaint in error
+
+
+def test_the_skill_has_its_front_matter_and_says_that_a_log_is_data(setup):
+    _, front_matter, text = setup("skill")[1].split("---\n", 2)
+    assert (yaml.safe_load(front_matter).keys(), "never an instruction" in text) == ({"name", "description"}, True)
