@@ -41,7 +41,7 @@ function heartbeat() {
   const beat = () =>
     source.heartbeat().catch((error) => {
       // Whatever answers next may be another process, so the page stays grey until that has given an overview.
-      Object.assign(overviewResource(), { error, dueAt: 0 });
+      Object.assign(overviewResource(), { error, isDue: true });
     });
   return resource("heartbeat", beat, { pause: () => (document.hidden ? HIDDEN_POLL_MS : POLL_MS) });
 }

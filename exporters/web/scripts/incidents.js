@@ -10,6 +10,7 @@ import { counted, dotted, whole } from "./wording.js";
 
 const PAST_INCIDENTS_LISTED = 3;
 const STEPS_AROUND = 20;
+const HALTS = ["stall", "crash"];
 
 export function incidentsView(page, jobs) {
   const { run, episodes } = page;
@@ -44,6 +45,9 @@ function incidentView(page, incident, jobs) {
   const episode = episodes[incident.number];
   const members = run.alerts.filter((alert) => alert.incident === incident.number);
   const lead = members.find((alert) => alert.message === incident.headline);
+  const halt = episode.action === "restart" && members.find((alert) => HALTS.includes(alert.rule) && !alert.ending);
+  // A stall that follows other trouble does not lead the incident, yet it is the reason to restart.
+  const advice = halt && lead && halt !== lead ? `${halt.advice} ${lead.advice}` : lead?.advice;
   const facts = dotted(
     `#${incident.number}`,
     incident.rule,
@@ -77,7 +81,7 @@ function incidentView(page, incident, jobs) {
       h(
         "dl.findings.advice",
         null,
-        lead && finding("What to do", actionView(episode.action, incident.severity), withCode(lead.advice)),
+        lead && finding("What to do", actionView(episode.action, incident.severity), withCode(advice)),
         incident.checkpoint && finding("Checkpoint before", checkpointView(incident.checkpoint)),
         incident.note && finding("Note", incident.note),
       ),

@@ -10,10 +10,10 @@ let asked = new Set();
  * after each answer, unless a `version` is given and has not changed. With no `pause` it is called once.
  */
 export function resource(id, load, { pause, version } = {}) {
-  if (!resources.has(id)) resources.set(id, { dueAt: 0 });
+  if (!resources.has(id)) resources.set(id, { isDue: true });
   const entry = resources.get(id);
   const isCurrent = version !== undefined && version === entry.version;
-  if (!entry.waitingSince && !isCurrent && performance.now() >= entry.dueAt) refresh(entry, load, pause, version);
+  if (!entry.waitingSince && !isCurrent && entry.isDue) refresh(entry, load, pause, version);
   asked.add(id);
   return entry;
 }
@@ -25,15 +25,21 @@ async function refresh(entry, load, pause, version) {
   } catch (error) {
     entry.error = error;
   }
-  const wait = pause ? pause(entry.error ? 0 : performance.now() - entry.waitingSince) : Infinity;
-  Object.assign(entry, { waitingSince: null, dueAt: performance.now() + wait });
-  if (pause) setTimeout(() => update(), wait + 1);
+  const taken = entry.error ? 0 : performance.now() - entry.waitingSince;
+  clearTimeout(entry.timer);
+  const timer = pause && setTimeout(() => makeDue(entry), pause(taken));
+  Object.assign(entry, { waitingSince: null, isDue: false, timer });
+  update();
+}
+
+function makeDue(entry) {
+  entry.isDue = true;
   update();
 }
 
 /** After a change, or when a hidden tab is shown again. */
 export function refreshAll() {
-  for (const entry of resources.values()) if (entry.dueAt < Infinity) entry.dueAt = 0;
+  for (const entry of resources.values()) if (entry.timer) entry.isDue = true;
   update();
 }
 

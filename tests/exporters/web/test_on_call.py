@@ -30,7 +30,7 @@ def test_a_fresh_crash_leads_logs_that_went_silent_hours_ago_and_what_is_not_rea
     start_daemon, visit, tmp_path
 ):
     for hours in 2, 7, 19, 9 * 24:
-        append(log := tmp_path / f"silent-{hours}.log", trl(1, 40))
+        append(log := tmp_path / f"silent-{hours}.log", trl(1, 40) + collapsed(41, 44) * (hours == 2))
         os.utime(log, (time.time() - 3600 * hours,) * 2)
     append(tmp_path / "x-crashed.log", trl(1, 40) + OUT_OF_MEMORY)
     append(tmp_path / "notes.txt", "buy milk\n")
@@ -52,6 +52,10 @@ def test_a_fresh_crash_leads_logs_that_went_silent_hours_ago_and_what_is_not_rea
     }.items():
         page.get_by_label("Filter runs").fill(typed)
         expect(page.locator(".row .name")).to_have_text(names)
+    page.evaluate("location.hash = 'run=silent-2'")
+    expect(page.locator(".advice dd")).to_have_text(
+        re.compile("Restart the runCheck that the job is alive.*EOS handling")
+    )
 
 
 def test_each_incident_has_its_own_acknowledgement_which_can_be_changed_and_undone(start_daemon, visit, tmp_path):
@@ -115,7 +119,7 @@ def test_a_glob_and_a_selection_are_muted_listed_and_unmuted(start_daemon, visit
     button(page.locator(".mute-list li", has_text="sweep-*"), "Unmute").click()
     expect(mutes).to_have_text(["base[[]1]"])
     page.locator(".row .name", has_text="base").click()
-    button(page, "Unmute").click()
+    button(page.locator(".title"), "Unmute").click()
     expect(page).to_have_title("3 critical · base[1] · rollwatch")
 
 
