@@ -28,14 +28,17 @@ def keep_secret(*secrets: str | None) -> None:
     own_secrets.keep(filter(None, secrets))
 
 
-def configure_logs(level: int = logging.INFO) -> None:
+def configure_logs(level: int = logging.INFO, *, is_for_the_owner: bool = False) -> None:
+    """The owner of a job that `exec` runs gets sentences, among the job's own output."""
     readable = os.isatty(_STDERR)
     processors: list[Processor] = [
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="%H:%M:%S" if readable else "iso", utc=not readable),
         structlog.processors.format_exc_info,
         _mask_fields,
-        structlog.dev.ConsoleRenderer(pad_event_to=20, sort_keys=False, repr_native_str=True)
+        _as_sentence
+        if is_for_the_owner
+        else structlog.dev.ConsoleRenderer(pad_event_to=20, sort_keys=False, repr_native_str=True)
         if readable
         else structlog.processors.JSONRenderer(),
     ]
@@ -47,6 +50,13 @@ def configure_logs(level: int = logging.INFO) -> None:
     structlog.configure(
         processors, wrapper_class=structlog.make_filtering_bound_logger(level), logger_factory=lambda *_: writer
     )
+
+
+def _as_sentence(_logger: object, _level: str, fields: EventDict) -> str:
+    if message := fields.get("message"):
+        return f"{fields['severity'].upper()}. {message}" if "severity" in fields else str(message)
+    details = (f"{name}: {value}" for name, value in fields.items() if name not in ("event", "level", "timestamp", "run"))
+    return f"{fields['event'].replace('_', ' ').capitalize()} ({'; '.join(details)})"
 
 
 def _mask_fields(_logger: object, _level: str, fields: EventDict) -> EventDict:

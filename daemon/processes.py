@@ -1,9 +1,10 @@
-"""This machine's processes as /proc shows them, and which of them write a log. Outside Linux there are none."""
+"""This machine's processes as /proc shows them: which write a log, and how to end them. Only Linux has any."""
 
 import os
+import signal
 import stat
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ _PROC = Path("/proc")
 _WAITERS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "fish", "csh", "tcsh", "busybox", "make", "xargs", "wandb"})
 # These pass on what is piped into them.
 _FILTERS = frozenset({"tee", "cat", "ts", "grep", "sed", "awk", "gawk", "mawk", "tr", "cut", "pv", "ansi2txt"})
+_KILL_SECONDS = 10.0
 
 FileId = tuple[int, int]
 
@@ -71,6 +73,20 @@ class Process:
             return {name: value for name, _, value in (entry.partition("=") for entry in entries)}
         return {}
 
+    def has_pending(self, number: int) -> bool:
+        """Whether it has been sent this signal, and blocks it."""
+        return bool(int(self._field("status", "ShdPnd") or "0", 16) >> (number - 1) & 1)
+
+    @property
+    def bytes_written(self) -> int:
+        """By it, and by the children that it has waited for."""
+        return int(self._field("io", "wchar") or 0)
+
+    def files_written(self) -> list[str]:
+        """Return the paths that it holds open for writing."""
+        links = ((number, self.link(f"fd/{number}")) for number in self.descriptors())
+        return [path for number, path in links if path.startswith("/") and self.may_write(number)]
+
     def output_file(self) -> FileId | None:
         """The regular file that is its standard output."""
         return file_id(_PROC / f"{self.pid}/fd/1")
@@ -84,6 +100,12 @@ class Process:
         with suppress(OSError):  # the link's own mode is that of the descriptor
             return bool((_PROC / f"{self.pid}/fd/{descriptor}").lstat().st_mode & stat.S_IWUSR)
         return False
+
+    def _field(self, file: str, name: str) -> str:
+        with suppress(OSError):
+            text = (_PROC / f"{self.pid}/{file}").read_text(errors="replace")
+            return text.partition(f"\n{name}:")[2].partition("\n")[0].strip()
+        return ""
 
 
 class ProcessTable:
@@ -124,9 +146,51 @@ class ProcessTable:
     def descendants(self, process: Process) -> list[Process]:
         return [one for one in self.by_pid.values() if process in self.ancestors(one)]
 
+    def below(self, pid: int, *, but: Collection[int]) -> list[Process]:
+        """Return the descendants of a process, less some and theirs."""
+        children: dict[int, list[Process]] = {}
+        for one in (one for one in self.by_pid.values() if one.pid not in but):
+            children.setdefault(one.parent, []).append(one)
+        family = children.pop(pid, [])
+        for one in family:
+            family += children.pop(one.pid, [])
+        return family
+
+    def leaders(self, process: Process) -> list[Process]:
+        """Return it and, since a shell passes no signal on, whatever it is waiting for if it is one."""
+        awaited = (one for one in self.children(process) if not one.is_one_of(_FILTERS))
+        return [process, *(its for one in awaited for its in self.leaders(one) if process.is_one_of(_WAITERS))]
+
     def eldest(self, processes: Collection[Process]) -> list[Process]:
         """Those that descend from none of the others."""
         return [one for one in processes if set(processes).isdisjoint(self.ancestors(one))]
+
+
+def end_processes(leaders: list[Process], family: Callable[[], list[Process]], grace_seconds: float) -> list[Process]:
+    """Ask the leaders to end, so that they can save and end their workers. Then end the rest, and return survivors."""
+    deadline, members = time.monotonic() + grace_seconds, {*leaders, *family()}
+    _signal(leaders, signal.SIGTERM)
+    _wait_for(leaders, deadline)
+    members.update(family())
+    asked = {one.pid for one in leaders}
+    _signal({one.pid: one for one in members if one.pid not in asked}.values(), signal.SIGTERM)
+    _wait_for(members, deadline)
+    members.update(family())
+    _signal(members, signal.SIGKILL)
+    return _wait_for(members, time.monotonic() + _KILL_SECONDS)
+
+
+def _signal(processes: Collection[Process], number: int) -> None:
+    for process in processes:
+        with suppress(ProcessLookupError):
+            if process.is_alive:  # and so its pid has not gone to another
+                os.kill(process.pid, number)
+
+
+def _wait_for(processes: Collection[Process], deadline: float) -> list[Process]:
+    while (alive := [one for one in processes if one.is_alive]) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return alive
 
 
 def file_id(path: Path) -> FileId | None:

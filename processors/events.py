@@ -238,6 +238,8 @@ class CheckpointsSeen(Observation, frozen=True):
 class Finished(Event, frozen=True):
     """Training reached its normal end."""
 
+    unless_dead: bool = False  # all that says so is an exit status
+
 
 class Error(Event, frozen=True):
     """An error in the log. Whether it killed the run is decided by what follows.

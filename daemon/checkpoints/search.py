@@ -24,7 +24,7 @@ from rollwatch.processors.state import RunState
 
 CLOCK_SKEW_SECONDS = 5.0  # a log and its checkpoints may lie on different file servers
 _OUTPUT_SETTINGS = ("output_dir", "default_local_dir", "save_path", "save_dir")
-_OUTPUT_OPTIONS = ("--output_dir", "--output-dir")
+_OUTPUT_OPTIONS = ("--output_dir", "--output-dir", "default_local_dir")
 _FOLDERS_ABOVE = 3
 _SEARCH_DEPTH = 4
 _MOST_FOLDERS_SEARCHED = 5000
@@ -33,6 +33,18 @@ _KEPT_MARK = ".rollwatch-kept"
 _WALK_SHARE_OF_TIME = 0.05  # the runs of a sweep all search the same folders
 
 _walks: dict[Path, tuple[float, list[Path]]] = {}  # until when each stands, and what it found
+
+
+@dataclass(frozen=True)
+class KnownLaunch:
+    """What `rollwatch exec` has seen of its job's processes, which still holds once they have gone."""
+
+    working: list[Path]
+    arguments: list[str]
+    output_dir: str | None = None  # as its owner has given it
+
+    def outputs(self) -> list[str]:
+        return [*filter(None, [self.output_dir]), *_outputs_among(_split(self.arguments))]
 
 
 @dataclass(frozen=True)
@@ -51,6 +63,7 @@ class Search:
     outputs: list[str]  # folders that the trainer or a job names
     may_be_anywhere: bool  # a Trainer need not say where it saves, and its checkpoints can prove whose they are
     rivals: dict[str, list[Path]] = field(default_factory=dict)  # by output or path, the logs of runs that have it too
+    launch: KnownLaunch | None = None
 
     @classmethod
     def of(cls, state: RunState, streams: list[StreamId], jobs: list[JobSpec], values: Mapping[str, str]) -> "Search":
@@ -73,6 +86,11 @@ class Search:
             logs=[Path(one.path) for one in files],
             outputs=outputs,
             may_be_anywhere=any(job.names_checkpoint for job in jobs) or (is_a_trainers and is_of_interest),
+        )
+
+    def of_launch(self, launch: KnownLaunch) -> "Search":
+        return dataclasses.replace(
+            self, launch=launch, outputs=[*self.outputs, *launch.outputs()], may_be_anywhere=True
         )
 
     @property
@@ -115,6 +133,15 @@ def _outputs_in(settings: dict[str, str]) -> list[str]:
     return [value for name, value in settings.items() if name.rpartition(".")[2] in _OUTPUT_SETTINGS]
 
 
+def _outputs_among(arguments: list[str]) -> list[str]:
+    return [value for name, value in pairwise(arguments) if name.rpartition(".")[2] in _OUTPUT_OPTIONS]
+
+
+def _split(arguments: Iterable[str]) -> list[str]:
+    """`--name=value` and `name=value` become two."""
+    return [part for argument in arguments for part in argument.split("=", 1)]
+
+
 def look(search: Search) -> Found:
     found, where = Found(), _Whereabouts(search, cache(ProcessTable))
     for save in search.saves:
@@ -129,7 +156,7 @@ def look(search: Search) -> Found:
         for one in found.logged.get(save.key, ())
         if (save.dropped_in is None if save.weights is None else one.disk.still_has(save.weights))
     }
-    born_at = min(filter(None, map(_born_at, search.logs)), default=search.first_read_at)
+    born_at = min(filter(None, map(birth_time, search.logs)), default=search.first_read_at)
     found.born_at, found.began_at = born_at, born_at if search.attempt == 1 else search.began_at
     found.last_written_at = max(map(_modified_at, search.logs), default=0.0)
     listed: dict[Path, bool] = {}  # whether each is certain
@@ -176,7 +203,7 @@ class _Whereabouts:
     def __init__(self, search: Search, table: Callable[[], ProcessTable]) -> None:
         self._search, self._table = search, table
         above = (folder for log in search.logs for folder in islice(log.parents, _FOLDERS_ABOVE))
-        self._near = list(dict.fromkeys(above))
+        self._near = [] if search.launch else list(dict.fromkeys(above))
 
     @cached_property
     def _trainers(self) -> list[Process]:
@@ -184,12 +211,15 @@ class _Whereabouts:
 
     @cached_property
     def _working(self) -> list[Path]:
+        if launch := self._search.launch:
+            return launch.working
         return list(dict.fromkeys(Path(folder) for one in self._trainers if (folder := one.link("cwd"))))
 
     @cached_property
     def _arguments(self) -> list[str]:
-        """The trainer's, with `--name=value` and `name=value` as two."""
-        return [part for one in self._trainers for argument in one.arguments() for part in argument.split("=", 1)]
+        if launch := self._search.launch:
+            return _split(launch.arguments)
+        return _split(argument for one in self._trainers for argument in one.arguments())
 
     def of_save(self, save: Save) -> list[Candidate] | None:
         """None if the trainer's output cannot be seen from here, so that only the log can speak of it."""
@@ -205,7 +235,7 @@ class _Whereabouts:
         """Each with whether it is certain, and whether it is contested."""
         search = self._search
         is_logged = any(save.found_at and save.origin == "saved" for save in search.saves)
-        said = (value for option, value in pairwise([] if is_logged else self._arguments) if option in _OUTPUT_OPTIONS)
+        said = [] if is_logged else _outputs_among(self._arguments)
         for output in (*search.outputs, *said):
             folders, is_certain = self._resolved(output)
             yield from ((one, is_certain, self._is_contested(output, one)) for one in folders)
@@ -283,12 +313,12 @@ def _modified_at(path: Path) -> float:
     return 0.0
 
 
-def _born_at(path: Path) -> float | None:
+def birth_time(path: Path) -> float | None:
     """When a file was made, where its file system records that. Python has no call for `statx`."""
-    working_folder, birth_time, birth_offset = -100, 0x800, 80
+    working_folder, wanted, birth_offset = -100, 0x800, 80
     with suppress(AttributeError):
         status = ctypes.create_string_buffer(256)
-        has_failed = ctypes.CDLL(None).statx(working_folder, os.fsencode(path), 0, birth_time, status)
-        if not has_failed and ctypes.c_uint32.from_buffer(status).value & birth_time:
+        has_failed = ctypes.CDLL(None).statx(working_folder, os.fsencode(path), 0, wanted, status)
+        if not has_failed and ctypes.c_uint32.from_buffer(status).value & wanted:
             return float(ctypes.c_int64.from_buffer(status, birth_offset).value)
     return None

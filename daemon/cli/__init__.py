@@ -11,37 +11,56 @@ from collections.abc import Sequence
 from rollwatch import __version__
 from rollwatch.daemon.errors import Exit, UserError
 
-COMMANDS = {
-    "run": "watch logs; serve metrics, JSON and a page; raise alerts",
-    "demo": "watch three made-up runs, of which one collapses and one games its grader",
-    "report": "judge finished or unfinished logs, once",
-    "compare": "say where runs part from the first, and which settings differ",
-    "inspect": "show how a log is read: its format, its keys and what is skipped",
-    "samples": "show what the model wrote, and list the prompts that teach it nothing",
-    "export": "print every logged number as CSV or JSON lines",
-    "status": "show a running daemon's overview",
-    "ack": "acknowledge a run's incidents, or mark them a false alarm",
-    "mute": "hold back the notifications of some runs for a while",
-    "rules": "list the rules, their settings and what they need",
-    "dashboard": "write the training dashboard JSON from logs",
-    "wandb-check": "check a run's validation rollouts, on W&B or offline",
-    "bundle": "build or verify a dataset bundle",
-    "trigger": "queue a configured job by hand",
-    "notify-test": "send a test notification to every webhook",
-    "setup": "print or install the systemd unit, config, Prometheus and Grafana files",
+TASKS = {
+    "Watch": {
+        "exec": "run a training command, watch it, and stop or relaunch it if asked to",
+        "run": "watch logs as a daemon: serve a page, metrics and JSON, and notify",
+        "wait": "block until an incident, the end of the runs, or a deadline",
+        "demo": "watch three made-up runs, of which one collapses and one games its grader",
+    },
+    "Look into runs": {
+        "report": "judge finished or unfinished logs, once",
+        "compare": "say where runs part, which settings differ, and which group of seeds wins",
+        "samples": "show what the model wrote, and list the prompts that teach it nothing",
+        "export": "print every logged number as CSV or JSON lines",
+        "inspect": "show how a log is read: its format, its keys and what is skipped",
+    },
+    "Be on call": {
+        "status": "show a running daemon's overview",
+        "ack": "acknowledge a run's incidents, or mark them a false alarm",
+        "mute": "hold back the notifications of some runs for a while",
+        "trigger": "queue a configured job by hand",
+    },
+    "Set up": {
+        "setup": "print or install files for systemd, Prometheus, Grafana or a coding agent",
+        "notify-test": "send a test notification to every webhook",
+        "rules": "list the rules, their settings and what they need",
+    },
+    "Less often": {
+        "dashboard": "write the training dashboard JSON from logs",
+        "wandb-check": "check a run's validation rollouts, on W&B or offline",
+        "bundle": "build or verify a dataset bundle",
+    },
 }
+COMMANDS = {name: summary for commands in TASKS.values() for name, summary in commands.items()}
 
 
 def _build_parser(chosen: str | None) -> argparse.ArgumentParser:
+    listed = (
+        f"{task}:\n" + "".join(f"  {name:<13}{summary}\n" for name, summary in commands.items())
+        for task, commands in TASKS.items()
+    )
     parser = argparse.ArgumentParser(
         prog="rollwatch",
-        description="Watch LLM post-training runs by reading the logs they already write.",
+        usage="rollwatch COMMAND [OPTIONS]",
+        description="\n".join(["Watch LLM post-training runs by reading the logs they already write.\n", *listed]),
         epilog="Exit status: 0 done, 1 a check failed, 2 bad usage or input, 3 could not check.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"rollwatch {__version__}")
-    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    subparsers = parser.add_subparsers(prog="rollwatch", metavar="COMMAND", required=True, help=argparse.SUPPRESS)
     for name, summary in COMMANDS.items():
-        subparser = subparsers.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        subparser = subparsers.add_parser(name, description=f"{summary[0].upper()}{summary[1:]}.")
         if name == chosen:
             command = importlib.import_module(f"rollwatch.daemon.cli.{name.replace('-', '_')}")
             command.add_arguments(subparser)

@@ -16,6 +16,7 @@ from rollwatch.daemon.formats.console.custom import OUT_OF_TIME, CustomFormat, P
 from rollwatch.daemon.formats.console.dicts import Dicts, batch_after
 from rollwatch.daemon.formats.console.errors import Errors
 from rollwatch.daemon.formats.console.freeform import Loop
+from rollwatch.daemon.formats.console.launcher import Launcher
 from rollwatch.daemon.formats.console.milestones import EndMarkers, Milestones
 from rollwatch.daemon.formats.console.prefixes import NOBODY, Speaker, strip_prefix
 from rollwatch.daemon.formats.console.sample_blocks import SampleBlocks
@@ -33,7 +34,8 @@ from rollwatch.processors.events import Complaint, Error, Skipped
 from rollwatch.processors.trimode.events import RankRouting
 
 LINE_FORMATS: dict[str, type[LineFormat]] = {
-    "configs": Configs,  # first, since verl's settings begin as a dict does
+    "launcher": Launcher,
+    "configs": Configs,  # before dicts, since verl's settings begin as a dict does
     "dicts": Dicts,
     "verl": Verl,
     "slime": Slime,
@@ -107,12 +109,15 @@ class Parser:
         state = self.state
         if state.document is not None:
             return self._documents[state.document].pause(may_go_on)
-        while True:  # what is handed back may itself begin a sample
-            state.blocks.pause(may_go_on=may_go_on)
-            if not self._take_from_blocks():
-                break
+        self._end_samples(may_go_on=may_go_on)
         items, self._items = self._items, []
         return [*items, *self._death_in(state.blocks.held_lines()), *state.loop.pause(may_go_on)]
+
+    def _end_samples(self, *, may_go_on: bool) -> None:
+        while True:  # what is handed back may itself begin a sample
+            self.state.blocks.pause(may_go_on=may_go_on)
+            if not self._take_from_blocks():
+                break
 
     def _death_in(self, held: Sequence[str]) -> list[Item]:
         """Return the error with which held lines end, since a job can be killed with half an answer written.
@@ -179,6 +184,9 @@ class Parser:
         is_in_document = (state.at_start_of_file or state.document) and not line.startswith(_TRIMODE_MARK)
         if is_in_document and self._as_document(line.lstrip("\ufeff")):
             return
+        if state.formats.launcher.has_written(line):  # the job may have died in mid-answer
+            self._end_samples(may_go_on=False)
+            self._items += state.loop.pause(may_go_on=False)
         whole, blocks, size = line, state.blocks, len(self._items)
         holds_bars = blocks.holds_bars_too
         line, speaker = self._bare(line)

@@ -118,7 +118,8 @@ class CheckpointWatch:
         return [job for job in jobs if (job.names_checkpoint or job.output_dir) and job.is_for(run.name)]
 
     def _search_for(self, run: WatchedRun) -> Search:
-        return Search.of(run.state, [one.id for one in run.streams], self._jobs_of(run), _values(run))
+        search = Search.of(run.state, [one.id for one in run.streams], self._jobs_of(run), _values(run))
+        return search.of_launch(launch) if (launch := self._registry.context.launch) else search
 
     def _rivals(self, run: WatchedRun, search: Search) -> dict[str, list[Path]]:
         """For each folder or logged path of this run, the logs of others that have it too and have trained since."""

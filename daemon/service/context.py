@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import msgpack
 
+from rollwatch.daemon.checkpoints.search import KnownLaunch
 from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.logs import Faults
 from rollwatch.daemon.sources.poller import BlockingPool, Poller
@@ -81,6 +82,7 @@ class Context:
     poller: Poller = field(default_factory=lambda: Poller(BlockingPool()))
     scheduler: Scheduler = field(default_factory=Scheduler)
     backlogs_held_until: float = 0.0  # one may be the dead half of a live run, whose other half is still being read
+    launch: KnownLaunch | None = None  # under `rollwatch exec`, which has one run
     judging: str = ""  # a digest of all in the config that a snapshot depends on
 
     def configure(self, config: Config) -> None:

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from rollwatch.daemon.config.jobs import JobSpec
-from rollwatch.daemon.jobs import stop_guards
+from rollwatch.daemon.jobs import leases, stop_guards
 from rollwatch.daemon.jobs.supervisor import NotRunError, Subject
 from rollwatch.daemon.jobs.worker import Ending
 from rollwatch.daemon.service.checkpoints import CheckpointWatch
@@ -88,6 +88,7 @@ class JobRuns:
                 self.check_stop(job, spec)
             job.values.pop("checkpoint", None)
             return spec.arguments(job.values)
+        await self._check_lease(job, spec, run, job.target)
         checkpoint = await self._checkpoint_for(job, spec, run)
         job.values.pop("checkpoint", None)
         job.values |= {"checkpoint": checkpoint.path} if checkpoint and checkpoint.path else {}
@@ -124,6 +125,24 @@ class JobRuns:
 
     def _run_of(self, job: StoredJob) -> WatchedRun | None:
         return None if job.target is None else self._registry.runs.get(job.target.run)
+
+    async def _check_lease(self, job: StoredJob, spec: JobSpec, run: WatchedRun, target: JobTarget) -> None:
+        """Leave to `rollwatch exec` what its owner has asked of it."""
+        context, logs = self._registry.context, [one.id.path for one in run.streams if one.id.is_on_disk]
+        if context.launch or job.view.trigger == "manual":
+            return
+
+        async def is_leased(duty: leases.Duty) -> bool:
+            return await context.in_thread(partial(leases.is_leased, logs, duty))
+
+        if spec.command and job.values.get("action") == "restart" and await is_leased("restart"):
+            if run.life.attempt != target.attempt:
+                raise NotRunError("skipped", "`rollwatch exec` has relaunched the run")
+            raise NotRunError(None, "to see whether `rollwatch exec` relaunches the run")
+        if spec.is_a_stop and (await is_leased("stop") or (_has_halted(run) and await is_leased("restart"))):
+            raise NotRunError("skipped", "`rollwatch exec` stops this run")
+        if spec.keep_checkpoint and await is_leased("keep"):
+            raise NotRunError("skipped", "`rollwatch exec` keeps this run's checkpoint")
 
     def _check_incident(self, run: WatchedRun, target: JobTarget, spec: JobSpec, trigger: str) -> None:
         if target.incident is None:

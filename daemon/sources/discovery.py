@@ -1,6 +1,7 @@
 """Finds the logs that a file, a folder or a glob stands for."""
 
 import glob
+import heapq
 import os
 import re
 import stat
@@ -8,7 +9,7 @@ from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from itertools import takewhile
+from itertools import islice, takewhile
 from pathlib import Path
 
 from rollwatch.daemon.sources.wandb_address import WandbAddress, is_wandb
@@ -18,6 +19,7 @@ _MAY_BE_A_LOG = re.compile(
     r"|completions_\d+\.parquet|mlflow.*\.sqlite3?"
 )
 MAX_DEPTH = 6
+_MOST_ENTRIES = 2000
 _DEPTH_OF_A_TABLE = 5  # below a `wandb` folder
 _HOLDS_KEPT_CHECKPOINTS = ".rollwatch-kept"
 _SKIPPED_FOLDER = re.compile(r"\..*|global_step_?\d+|kept|node_modules|site-packages|__pycache__")
@@ -59,6 +61,26 @@ def find_logs(pattern: str, *, archives: bool = False) -> Iterator[str]:
             yield from _walk(folder, MAX_DEPTH, ".gz" if archives else "", _WANTED_IN.get(name, _MAY_BE_A_LOG))
         elif match == pattern or os.path.isfile(match):
             yield os.path.normpath(match)
+
+
+def may_be_a_log(path: str) -> bool:
+    name = os.path.basename(path)
+    return bool(_MAY_BE_A_LOG.fullmatch(name)) and not name.startswith(".") and not _NOT_A_LOG.fullmatch(name)
+
+
+def logs_in_newest_folders(top: str, most_folders: int) -> Iterator[str]:
+    """Search a tree that may be huge, such as a home, where it has changed last. It enters no folder of a tracker."""
+    waiting = [(0.0, top)]
+    for _ in range(most_folders):
+        if not waiting:
+            return
+        with suppress(OSError), os.scandir(heapq.heappop(waiting)[1]) as listing:
+            entries = list(islice(listing, _MOST_ENTRIES))
+            for entry in () if any(one.name == _HOLDS_KEPT_CHECKPOINTS for one in entries) else entries:
+                if not entry.is_dir(follow_symlinks=False):
+                    yield from [entry.path] * may_be_a_log(entry.name)
+                elif not (_SKIPPED_FOLDER.fullmatch(entry.name) or _OF_ONE_PURPOSE.match(entry.name)):
+                    heapq.heappush(waiting, (-entry.stat().st_mtime, entry.path))
 
 
 def is_matched(pattern: str, paths: Iterable[str]) -> bool:

@@ -11,6 +11,7 @@ from typing import get_args
 
 from msgspec import msgpack
 
+from rollwatch.daemon.sources.mounts import MOUNTS, is_on_a_network
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.sources.pipes import stream_name
 from rollwatch.daemon.store import history, stream_log
@@ -24,8 +25,6 @@ FILE_NAME = "state.sqlite3"
 _PRIVATE = 0o600
 _LOCAL_FOLDER = Path("/var/tmp")  # which outlasts a reboot, unlike /tmp
 _FREE_SHARE_KEPT = 0.1  # of the file, since new rows soon fill it again
-# SQLite's log needs memory that all its users share, and locks that hold.
-_NETWORK_FILE_SYSTEMS = ("nfs", "nfs4", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb3", "wekafs", "panfs", "afs")
 
 
 @dataclass
@@ -61,7 +60,7 @@ class Changes:
             self.chunks.setdefault(run, []).extend(chunks)
 
 
-def default_state_dir(mounts: Path = Path("/proc/self/mounts")) -> Path:
+def default_state_dir(mounts: Path = MOUNTS) -> Path:
     """Return the state folder of this user on this machine.
 
     The nodes of a cluster share their home folders over a network, where SQLite is not safe. There, the folder is on
@@ -70,17 +69,10 @@ def default_state_dir(mounts: Path = Path("/proc/self/mounts")) -> Path:
     if from_systemd := os.environ.get("STATE_DIRECTORY"):
         return Path(from_systemd.split(":")[0])
     usual = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "rollwatch"
-    if (usual / FILE_NAME).exists() or _file_system_of(usual, mounts) not in _NETWORK_FILE_SYSTEMS:
+    # SQLite's log needs memory that all its users share, and locks that hold.
+    if (usual / FILE_NAME).exists() or not is_on_a_network(usual, mounts):
         return usual
     return _private_folder(_LOCAL_FOLDER / f"rollwatch-{os.geteuid()}")
-
-
-def _file_system_of(path: Path, mounts: Path) -> str | None:
-    with suppress(OSError):
-        rows = (line.replace("\\040", "\0").split() for line in mounts.read_text(errors="replace").splitlines())
-        kinds = {Path(row[1].replace("\0", " ")): row[2] for row in rows}
-        return next((kinds[folder] for folder in (path.resolve(), *path.resolve().parents) if folder in kinds), None)
-    return None
 
 
 def _private_folder(folder: Path) -> Path:

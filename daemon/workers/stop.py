@@ -15,12 +15,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from rollwatch.daemon.errors import Exit, UserError
-from rollwatch.daemon.processes import Process, ProcessTable, file_id
+from rollwatch.daemon.processes import Process, ProcessTable, end_processes, file_id
 from rollwatch.daemon.sources.stream_id import StreamId
 from rollwatch.daemon.workers.launch import launch_of, listed
 
 _SLURM_SECONDS = 20.0
-_KILL_SECONDS = 10.0
 _SLURM_OUTPUT = re.compile(r"^ *Std(?:Out|Err)=(/.*)$", re.MULTILINE)
 _SLURM_ARRAY_TASK = re.compile(r"JobId=\d+ ArrayJobId=(\d+) ArrayTaskId=(\d+) ")
 _SLURM_RUN_TIME = re.compile(r"^ *RunTime=(?:(\d+)-)?(\d+):(\d+):(\d+)", re.MULTILINE)
@@ -62,15 +61,13 @@ def cancel(job: str) -> None:
 
 
 def stop(launch: list[Process], grace_seconds: float) -> None:
-    """Ask the launch to end, so that it can save and end its own workers. Then end whatever is left of it."""
-    deadline, family = time.monotonic() + grace_seconds, set(_with_descendants(launch))
-    _signal(launch, signal.SIGTERM)
-    _wait_for(launch, deadline)
-    family.update(_with_descendants([one for one in family if one.is_alive]))
-    _signal([one for one in family if one not in launch], signal.SIGTERM)
-    _wait_for(list(family), deadline)
-    _signal(list(family), signal.SIGKILL)
-    if survivors := _wait_for(list(family), time.monotonic() + _KILL_SECONDS):
+    known = list(launch)
+
+    def family() -> list[Process]:
+        known[:] = _with_descendants([one for one in known if one.is_alive])
+        return known
+
+    if survivors := end_processes(launch, family, grace_seconds):
         raise UserError(f"SIGKILL has not ended {listed(survivors)}", Exit.CHECK_FAILED)
 
 
@@ -107,19 +104,6 @@ def _with_descendants(processes: list[Process]) -> list[Process]:
     for process in family:
         family += [one for one in table.children(process) if one.output_file() in outputs and one not in family]
     return family
-
-
-def _signal(processes: list[Process], number: int) -> None:
-    for process in processes:
-        with suppress(ProcessLookupError):
-            if process.is_alive:  # and so its pid has not gone to another
-                os.kill(process.pid, number)
-
-
-def _wait_for(processes: list[Process], deadline: float) -> list[Process]:
-    while (alive := [one for one in processes if one.is_alive]) and time.monotonic() < deadline:
-        time.sleep(0.1)
-    return alive
 
 
 if __name__ == "__main__":

@@ -197,6 +197,10 @@ class Assembler:
         has_trained = records.count and (ended.is_certain or not records.is_estimated)
         if ended.when == "at_exit":
             self._exited(stream)
+        elif ended.when == "exited_well":
+            self._end_of_input(stream, events.EndOfInput())
+            self.state.attempt.has_finished |= bool(records.count) and not self.state.attempt.has_died
+            self._events.append(events.Finished(unless_dead=True))
         elif (ended.when == "now" or has_trained) and self.attempts.is_current(stream):
             self.flush()
             self.state.attempt.has_finished = True

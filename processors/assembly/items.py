@@ -118,9 +118,10 @@ class Ended(_Item, frozen=True):
     """The trainer's normal end. Some lines mean that only once it has trained.
 
     A tracker that closes its run `at_exit` does so however the script has ended, and yields to any sign of a failure.
+    So does an exit status of 0, which a shell script gives whatever has become of the trainer that it ran.
     """
 
-    when: Literal["now", "after_training", "at_exit"] = "now"
+    when: Literal["now", "after_training", "at_exit", "exited_well"] = "now"
     is_certain: bool = False  # the launcher says so, which counts even where the records give no steps
 
 

@@ -1,0 +1,1 @@
+"""`rollwatch exec`: runs a training job, with a watcher beside it."""
