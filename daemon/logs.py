@@ -55,7 +55,9 @@ def configure_logs(level: int = logging.INFO, *, is_for_the_owner: bool = False)
 def _as_sentence(_logger: object, _level: str, fields: EventDict) -> str:
     if message := fields.get("message"):
         return f"{fields['severity'].upper()}. {message}" if "severity" in fields else str(message)
-    details = (f"{name}: {value}" for name, value in fields.items() if name not in ("event", "level", "timestamp", "run"))
+    details = (
+        f"{name}: {value}" for name, value in fields.items() if name not in ("event", "level", "timestamp", "run")
+    )
     return f"{fields['event'].replace('_', ' ').capitalize()} ({'; '.join(details)})"
 
 

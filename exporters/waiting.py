@@ -54,7 +54,9 @@ def outcome_of(runs: list[RunSnapshot], told: set[bytes] | None, *, is_late: boo
         return Outcome("incident", cursor, briefs, len(news) - len(briefs))
     briefs = list(map(brief_of, runs[:_MOST_RUNS]))
     is_well = all(run.state == "finished" and not any(_stands(run, one) for one in run.incidents) for run in runs)
-    return Outcome("timeout" if not is_over else "finished" if is_well else "ended", cursor, briefs, len(runs) - len(briefs))
+    return Outcome(
+        "timeout" if not is_over else "finished" if is_well else "ended", cursor, briefs, len(runs) - len(briefs)
+    )
 
 
 def _is_news(run: RunSnapshot, incident: IncidentView, told: set[bytes] | None) -> bool:

@@ -289,7 +289,9 @@ class Run:
         if len(self._life.saves.whole) > limits.CHECKPOINTS:
             self._life.saves.forget_oldest({checkpoint_for(self.state, one) for one in self.state.alert_log.incidents})
 
-    def _finished(self, _: events.Finished) -> None:
+    def _finished(self, finished: events.Finished) -> None:
+        if finished.unless_dead and self._life.state != "running":
+            return
         self._life.finish()
         self._judge.close_all("run_ended")
         self._review_life()

@@ -35,7 +35,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--resume", default="", metavar="ARGS", help=f"words to add to a relaunch, as in '--resume_from {CHECKPOINT}'")
     add("--grace-seconds", type=float, default=30.0, metavar="N", help="between SIGTERM and SIGKILL (default: 30)")
     add = parser.add_argument
-    add("--webhook", action="append", default=[], metavar="URL", help="post incidents here; or set ROLLWATCH_WEBHOOK_URL")
+    add(
+        "--webhook",
+        action="append",
+        default=[],
+        metavar="URL",
+        help="post incidents here; or set ROLLWATCH_WEBHOOK_URL",
+    )
     add("--log", type=Path, metavar="FILE", help=f"add the output to this file (default: a new one in {_LOG_FOLDER})")
     add("--watch", action="append", default=[], metavar="SOURCE", help="a further log of the job")
     add("--output-dir", metavar="DIR", help="where the job saves, if neither its arguments nor its log say so")
@@ -101,7 +107,9 @@ def _words(resume: str) -> list[str]:
 def _open_log(given: Path | None, command: list[str]) -> tuple[Path, int]:
     if given is not None:
         if file_id(given) and file_id(given) == file_id(Path("/proc/self/fd/1")):
-            raise UserError(f"the output goes to {given} already, so it would get each line twice; leave out one of them")
+            raise UserError(
+                f"the output goes to {given} already, so it would get each line twice; leave out one of them"
+            )
         try:
             given.parent.mkdir(parents=True, exist_ok=True)
             descriptor = os.open(given, _APPEND | os.O_NONBLOCK, 0o666)

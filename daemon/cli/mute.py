@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     if not 0 < len(args.runs) <= 1000:
         raise UserError("give a run's name or a glob, of at most 1,000 characters")
-    request = MuteRequest(clean_text(args.runs), _seconds(args.length), args.rule and clean_text(args.rule))
+    request = MuteRequest(clean_text(args.runs), seconds_in(args.length, "--for"), args.rule and clean_text(args.rule))
     done = Owner(args).ask("mute", Muted, request)
     until = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(done.until))
     muted = f"Muted until {until}; it matches {counted(len(done.runs), 'run')} now."
@@ -39,10 +39,10 @@ def _lifting(done: Muted) -> str:
     return "Lifted." if done.lifted else "No such mute is in force; `rollwatch status` lists those that are."
 
 
-def _seconds(text: str) -> float:
+def seconds_in(text: str, option: str) -> float:
     seconds: float = sum(float(amount) * _UNIT_SECONDS[unit] for amount, unit in _PART.findall(text))
     if text != "0" and (not text or _PART.sub("", text) or seconds > LONGEST_MUTE_DAYS * 86400):
         raise UserError(
-            f"--for takes a time with its unit, such as 90m, 2h or 1h30m, of up to {LONGEST_MUTE_DAYS} days"
+            f"{option} takes a time with its unit, such as 90m, 2h or 1h30m, of up to {LONGEST_MUTE_DAYS} days"
         )
     return seconds

@@ -147,7 +147,10 @@ class Launcher:
 
     def _sum_up(self, status: Status | None, deeds: list[str]) -> None:
         self.link.ask("close")
-        lines = [*(status.summary if status else ["We have no verdict; `rollwatch report` on the log gives one."]), *deeds]
+        lines = [
+            *(status.summary if status else ["We have no verdict; `rollwatch report` on the log gives one."]),
+            *deeds,
+        ]
         if status and status.checkpoint and not status.is_well:
             kept = "We have kept the last good checkpoint at" if status.is_kept else "The last good checkpoint is"
             lines.append(f"{kept} {status.checkpoint}")

@@ -175,7 +175,9 @@ class Watcher:
         if not run.life.records and (is_last or time.time() - self._plan.began_at > _UNPROVEN_SECONDS):
             for path in self._files.unproven - self._mentioned:
                 self._mentioned.add(path)
-                log.warning("file_unproven", message=f"{clean_text(path)} may be this job's; if so, give it to --watch.")
+                log.warning(
+                    "file_unproven", message=f"{clean_text(path)} may be this job's; if so, give it to --watch."
+                )
 
     async def _renew_leases(self) -> None:
         while self._plan.duties:

@@ -61,14 +61,28 @@ class _StopError(Exception):
     """Ends the task group."""
 
 
+Until = Callable[[Parts], Awaitable[None]]
+
+
+def address_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"{f'[{host}]' if ':' in host else host}:{port}"
+
+
 async def serve(
-    settings: Settings, reload: Callable[[], Settings], listener: socket.socket, store: Store, state_dir: Path
+    settings: Settings,
+    reload: Callable[[], Settings],
+    listener: socket.socket | None,
+    store: Store,
+    state_dir: Path,
+    until: Until | None = None,
 ) -> None:
+    """Run until a signal says stop or, for a command that has a daemon of its own, until `until` has returned."""
     service = None
     try:
         async with asyncio.TaskGroup() as tasks:
             service = Service(settings, store, state_dir, tasks)
-            await service.run(listener, reload)
+            await service.run(listener, reload, until)
             raise _StopError
     except* _StopError:
         pass
@@ -90,17 +104,16 @@ class Service:
         self._http = web.AppRunner(app, access_log=None, shutdown_timeout=1)
         self._status = self._address = ""
 
-    async def run(self, listener: socket.socket, reload: Callable[[], Settings]) -> None:
-        """Until a signal says stop."""
+    async def run(self, listener: socket.socket | None, reload: Callable[[], Settings], until: Until | None) -> None:
         signals: asyncio.Queue[int] = asyncio.Queue()
-        for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+        for number in () if until else (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
         await self._http.setup()
-        await web.SockSite(self._http, listener).start()
-        host, port = listener.getsockname()[:2]
-        self._address = f"{f'[{host}]' if ':' in host else host}:{port}"
-        self._write_control_file()
-        log.info("listening", url=f"http://{self._address}/", version=__version__)
+        if listener is not None:
+            await web.SockSite(self._http, listener).start()
+            self._address = address_of(listener)
+            self._write_control_file()
+            log.info("listening", url=f"http://{self._address}/", version=__version__)
         self._systemd.send("READY=1", "STATUS=Starting")
         if ping_seconds := self._systemd.ping_seconds:
             self._every(lambda: ping_seconds, self._ping)
@@ -123,7 +136,9 @@ class Service:
             self._keep_house,
         )
         self._every(lambda: 0, self._parts.commit_changes)
-        while await signals.get() == signal.SIGHUP:
+        if until:
+            await until(self._parts)
+        while not until and await signals.get() == signal.SIGHUP:
             await self._reload(reload)
         self._parts.is_stopping = True
         log.info("stopping")

@@ -38,6 +38,12 @@ class RunReader:
         if self._task is None and self._has_begun and not self._is_closed:
             self._task = asyncio.create_task(self._follow())
 
+    async def read_to_the_end(self) -> None:
+        """Return once all that has been written so far is judged."""
+        self.nudge()
+        if self._task is not None:
+            await asyncio.wait([self._task])
+
     def check(self, now: float) -> None:
         """Notice a read that hangs, and work that no file's growth will prompt. Call this now and then."""
         run = self._run

@@ -174,6 +174,9 @@ class Registry:
             await asyncio.sleep(0.01)
         self._release_backlogs()
 
+    async def read_to_the_end(self, run: WatchedRun) -> None:
+        await self._readers[run.key].read_to_the_end()
+
     def tick(self, now: float) -> None:
         self.context.poller.pool.relieve()
         self.context.scheduler.admit()

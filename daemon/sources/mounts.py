@@ -4,7 +4,20 @@ from contextlib import suppress
 from pathlib import Path
 
 MOUNTS = Path("/proc/self/mounts")
-_NETWORK_FILE_SYSTEMS = ("nfs", "nfs4", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb3", "wekafs", "panfs", "afs", "fuse")
+_NETWORK_FILE_SYSTEMS = (
+    "nfs",
+    "nfs4",
+    "lustre",
+    "gpfs",
+    "beegfs",
+    "ceph",
+    "cifs",
+    "smb3",
+    "wekafs",
+    "panfs",
+    "afs",
+    "fuse",
+)
 
 
 def is_on_a_network(path: Path, mounts: Path = MOUNTS) -> bool:

@@ -11,8 +11,8 @@ from typing import get_args
 
 from msgspec import msgpack
 
-from rollwatch.daemon.sources.mounts import MOUNTS, is_on_a_network
 from rollwatch.daemon.errors import UserError
+from rollwatch.daemon.sources.mounts import MOUNTS, is_on_a_network
 from rollwatch.daemon.sources.pipes import stream_name
 from rollwatch.daemon.store import history, stream_log
 from rollwatch.daemon.store.cache import CacheKind

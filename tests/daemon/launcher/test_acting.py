@@ -102,7 +102,9 @@ def test_a_teams_daemon_does_not_act_a_second_time(start, tmp_path):
         f'[[job]]\nname = "stop"\non = "alert"\ncommand = ["touch", "{tmp_path}/acted"]\n'
         f'[[job]]\nname = "keep"\non = "alert"\nkeep_checkpoint.out = "{tmp_path}/acted"\n'
     )
-    team = Daemon(tmp_path / "team", tmp_path / "*.stdout", tmp_path / "rollwatch-logs", "--config", tmp_path / "team.toml")
+    team = Daemon(
+        tmp_path / "team", tmp_path / "*.stdout", tmp_path / "rollwatch-logs", "--config", tmp_path / "team.toml"
+    )
     try:
         job = start(ALL, [*DYING, "--pace", 0.1])
         assert job.wait() == 1
