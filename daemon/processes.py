@@ -70,7 +70,7 @@ class Process:
     def environment(self) -> dict[str, str]:
         with suppress(OSError):
             entries = os.fsdecode((_PROC / f"{self.pid}/environ").read_bytes()).split("\0")
-            return {name: value for name, _, value in (entry.partition("=") for entry in entries)}
+            return {name: value for name, _, value in (entry.partition("=") for entry in entries) if name}
         return {}
 
     def has_pending(self, number: int) -> bool:

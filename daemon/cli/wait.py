@@ -122,7 +122,9 @@ def _with_own_daemon(args: argparse.Namespace, wait: Callable[[Parts], Awaitable
 
     configure_logs(logging.CRITICAL)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the folder is removed
-    with tempfile.TemporaryDirectory(prefix="rollwatch-wait-") as folder:
-        with closing(Store(Database(Path(folder)))) as store:
-            asyncio.run(serve(settings, lambda: settings, None, store, Path(folder), until))
+    with (
+        tempfile.TemporaryDirectory(prefix="rollwatch-wait-") as folder,
+        closing(Store(Database(Path(folder)))) as store,
+    ):
+        asyncio.run(serve(settings, lambda: settings, None, store, Path(folder), until))
     return outcomes[0]

@@ -1,6 +1,6 @@
 """How `rollwatch exec` tells any daemon that sees its log which duties it has taken on, so that none is done twice.
 
-A lease is a hidden file beside the log. It lapses unless it is renewed, so a daemon takes over from an `exec` that died.
+A lease is a hidden file beside the log. It lapses unless renewed, so a daemon takes over from an `exec` that died.
 """
 
 import time

@@ -38,7 +38,7 @@ class Children:
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*PASSED_ON, signal.SIGCHLD})
         self._witness, self._witness_pipe = self._start_witness()
 
-    def start_job(self, command: Sequence[str], environment: Mapping[str, str], output: int) -> int:
+    def start_job(self, command: list[str], environment: Mapping[str, str], output: int) -> int:
         """Start it with our stdin, our process group, and the signals as they were before we touched them."""
         _adopt_orphans(True)  # so that a stop finds the workers of a launcher that has died
         actions = [(os.POSIX_SPAWN_DUP2, output, 1), (os.POSIX_SPAWN_DUP2, output, 2)]
@@ -48,7 +48,7 @@ class Children:
         self._awaited.add(self.job)
         return self.job
 
-    def start_helper(self, command: Sequence[str], streams: Sequence[int], *, in_our_group: bool = False) -> int:
+    def start_helper(self, command: list[str], streams: Sequence[int], *, in_our_group: bool = False) -> int:
         """Start one of our own, which the job's signals do not end. It gets these as descriptors 0, 1, 2 and so on."""
         actions = [(os.POSIX_SPAWN_DUP2, stream, number) for number, stream in enumerate(streams)]
         blocked = {*PASSED_ON, signal.SIGPIPE}
@@ -59,7 +59,7 @@ class Children:
         self.helpers.add(pid)
         return pid
 
-    def start_stranger(self, command: Sequence[str], streams: Sequence[int]) -> None:
+    def start_stranger(self, command: list[str], streams: Sequence[int]) -> None:
         """Start a helper that is no descendant of ours, so that it lives on when someone kills all of those."""
         _adopt_orphans(False)
         if (go_between := os.fork()) == 0:

@@ -1,4 +1,4 @@
-"""What the launcher and its watcher say to each other, one line of JSON at a time: a plan, then questions and answers."""
+"""What the launcher and its watcher say to each other, a line at a time: a plan, then questions and answers."""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""The job's output, on its way to our stdout and to the log. The system's `tee` copies it, and so needs nothing of us."""
+"""The job's output, on its way to our stdout and to the log. The system's `tee` copies it, without us."""
 
 import os
 import select
@@ -26,7 +26,7 @@ class Output:
         self.began_at = os.fstat(descriptor).st_mtime
 
     def open(self) -> int:
-        """Return the descriptor for one launch to write to: a terminal if ours is one, so that its bars show as usual."""
+        """Return the descriptor for one launch to write to: a terminal if ours is one, so that bars show as usual."""
         reading, writing = os.openpty() if os.isatty(_STDOUT) else os.pipe()
         if os.isatty(_STDOUT):
             attributes = termios.tcgetattr(writing)

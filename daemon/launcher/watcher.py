@@ -47,7 +47,7 @@ _SEARCH_SECONDS = (1.0, 30.0)
 _SEARCH_SHARE_OF_TIME = 0.01
 _DISK_SECONDS = 10.0
 _DELIVERY_SECONDS = 15.0
-_LEAST_PATIENCE_SECONDS = 30.0
+_EXIT_SECONDS = 30.0  # that a job may take to shut down after its error
 _PATIENCE_IN_GAPS = 5
 _UNPROVEN_SECONDS = 60.0
 
@@ -109,7 +109,7 @@ class Watcher:
             status,
             action=max(actions, key=ACTION_RANK.__getitem__, default="look"),
             step=max(life.step or 0 if life.attempt_records else 0, life.bar_step or 0),
-            patience_seconds=max(_LEAST_PATIENCE_SECONDS, silence, *gaps),
+            patience_seconds=max(_EXIT_SECONDS * (life.state == "crashed"), silence, *gaps),
         )
         if not is_full:
             return status
@@ -126,7 +126,7 @@ class Watcher:
             is_kept=bool(checkpoint and checkpoint.kept),
             is_keeping=any(job.finished_at is None for job in self._parts.supervisor.views()),
             is_well=life.state == "finished" and not incidents,
-            summary=[f"{brief.health.upper()}. {brief.verdict}", *brief.evidence[:2], *filter(None, [brief.advice])],
+            summary=[f"{brief.health.upper()}. {brief.verdict}", *filter(None, [brief.advice])],
         )
 
     def _keep_checkpoint(self) -> None:
@@ -145,11 +145,13 @@ class Watcher:
             log.warning("notifications_lost", message=f"Notifications that could not be delivered: {len(letters)}.")
 
     async def _search_for_ever(self) -> None:
-        shortest, longest = _SEARCH_SECONDS
+        """Most files are opened as a job starts, so the pauses are short at first."""
+        (shortest, longest), first = _SEARCH_SECONDS, time.monotonic()
         while True:
             began = time.monotonic()
             await self._search(is_last=False)
-            await asyncio.sleep(min(max((time.monotonic() - began) / _SEARCH_SHARE_OF_TIME, shortest), longest))
+            affordable = (time.monotonic() - began) / _SEARCH_SHARE_OF_TIME
+            await asyncio.sleep(max(min(affordable, (began - first) / 10, longest), shortest))
 
     async def _search(self, *, is_last: bool) -> None:
         async with self._search_lock:

@@ -6,12 +6,15 @@ nothing worth training on, and that has been critical at every record for longer
 
 from rollwatch.processors.incidents.alerts import Action, Alert, Finding
 from rollwatch.processors.key_mapping.patterns import scores_the_task
+from rollwatch.processors.rules import RULES_BY_NAME
 from rollwatch.processors.rules.base import Rule
 from rollwatch.processors.signals import COMPONENT_PREFIX, parse_name
 from rollwatch.processors.state import RunState
 
 _CORROBORATED_RECORDS = 10  # are enough where a second rule finds the same failure critical
-_COLD_START_FACTOR = 3  # a reward that was never paid may yet be found
+_BACKED_RECORDS = 25  # for a fault that may be harmless, such as truncation, once another rule shows the harm
+_COLD_START_FACTOR = 2  # a reward that was never paid may yet be found
+_MANY_STEPS = 5
 
 _REASONS: dict[Action, str] = {
     "look": "neither a stop nor a relaunch is sure to be right",
@@ -32,27 +35,33 @@ def action_of(run: RunState, rule: Rule, finding: Finding, alert: Alert) -> Acti
 
 
 def _is_sure_waste(run: RunState, rule: Rule, alert: Alert) -> bool:
-    if rule.stop_records is None or alert.critical_since is None or not _concerns_the_whole_run(alert):
+    if alert.critical_since is None or not _concerns_the_whole_run(alert):
         return False
-    needed = rule.stop_records
+    others = [
+        one for one in run.alert_log.firing().values() if one.incident == alert.incident and one.rule != alert.rule
+    ]
+    needed = rule.stop_records or (_BACKED_RECORDS if any(map(_shows_waste, others)) else None)
+    if needed is None:
+        return False
     if alert.onset_step == run.life.first_step:
         needed *= _COLD_START_FACTOR
-    elif _is_corroborated(run, alert):
+    elif rule.stop_records and any(_lasted(run, one) >= _CORROBORATED_RECORDS for one in others):
         needed = min(needed, _CORROBORATED_RECORDS)
-    return run.life.records - alert.critical_since >= needed
+    return _lasted(run, alert) >= needed
+
+
+def _lasted(run: RunState, alert: Alert) -> int:
+    """Return for how many records it has been critical. One that is the mean of many steps counts double."""
+    weight = 2 if run.life.cadence >= _MANY_STEPS else 1
+    return 0 if alert.critical_since is None else weight * (run.life.records - alert.critical_since)
+
+
+def _shows_waste(alert: Alert) -> bool:
+    rule = RULES_BY_NAME.get(alert.rule)
+    return rule is not None and rule.stop_records is not None and _concerns_the_whole_run(alert)
 
 
 def _concerns_the_whole_run(alert: Alert) -> bool:
     """A run goes on learning when it loses one of its data sources, or a side reward."""
     subject = alert.subject or ""
     return scores_the_task(subject) if subject.startswith(COMPONENT_PREFIX) else parse_name(subject).label != "source"
-
-
-def _is_corroborated(run: RunState, alert: Alert) -> bool:
-    others = (one for one in run.alert_log.alerts if one.incident == alert.incident and one.rule != alert.rule)
-    return any(
-        one.ending is None
-        and one.critical_since is not None
-        and run.life.records - one.critical_since >= _CORROBORATED_RECORDS
-        for one in others
-    )

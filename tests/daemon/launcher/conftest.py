@@ -36,7 +36,7 @@ class Exec:
         return self.process.wait(2 * PATIENCE_SECONDS)
 
     def shows(self, text):
-        eventually(lambda: text in self.stdout + self.stderr, explain=lambda: self.stderr)
+        eventually(lambda: text in self.stdout, explain=lambda: self.stderr)
 
     @property
     def stdout(self):

@@ -108,7 +108,7 @@ def test_a_teams_daemon_does_not_act_a_second_time(start, tmp_path):
     try:
         job = start(ALL, [*DYING, "--pace", 0.1])
         assert job.wait() == 1
-        eventually(lambda: len(team.jobs("skipped")) == 4, explain=team.jobs)
+        eventually(lambda: len({(one["name"], one["run"]) for one in team.jobs("skipped")}) == 4, explain=team.jobs)
     finally:
         team.kill()
     assert not (tmp_path / "acted").exists()

@@ -41,7 +41,7 @@ def test_output_stdin_and_status_pass_through(start, tmp_path):
 
 
 def test_the_job_gets_its_environment_and_signals_as_they_were(start):
-    command = ["sh", "-c", "env | sort; grep -E 'Sig(Blk|Ign)' /proc/self/status"]
+    command = ["sh", "-c", "env | sort; grep -E 'Sig(Blk|Ign)' /proc/self/status | cut -c 1-7,18-"]  # less glibc's own
     environment = {"PATH": os.environ["PATH"], "PYTHONUNBUFFERED": "1", "LANG": "C"}
     job = start([], command, env=environment)
     assert job.wait() == 0
@@ -97,7 +97,7 @@ def test_training_and_its_log_go_on_without_rollwatch(start, tmp_path, fate):
         os.kill(pid, fate)
     (tmp_path / "go").touch()
     job.shows("'step': 5000,")
-    eventually(lambda: job.log.read_text().count("'loss'") == 5000)
+    eventually(lambda: job.log.read_text().count("\n{'loss'") == 5000)
     if fate == signal.SIGSTOP:
         for pid in ours:
             os.kill(pid, signal.SIGCONT)
@@ -108,7 +108,7 @@ def test_a_watcher_that_dies_is_replaced(start, tmp_path):
     job = start([], python(TRAINS_UNTIL_TOLD))
     job.shows("'step': 1}")
     os.kill(job.watcher().pid, signal.SIGKILL)
-    job.shows("Starting another")
+    eventually(lambda: "Starting another" in job.stderr)
     (tmp_path / "go").touch()
     assert job.wait() == 0
     assert "Nothing wrong found in 5,000 records" in job.stderr
@@ -120,7 +120,7 @@ def test_a_reader_that_leaves_does_not_end_the_job(start, tmp_path):
     job.process.stdout.close()
     (tmp_path / "go").touch()
     assert job.wait() == 0
-    assert job.log.read_text().count("'loss'") == 5000
+    assert job.log.read_text().count("\n{'loss'") == 5000
 
 
 def test_on_a_terminal_the_job_has_one_of_the_same_size(start):
