@@ -7,7 +7,6 @@ from tests.support.logs import FINISHED, TRACEBACK, collapsed, trl
 from tests.support.processes import ROLLWATCH, rollwatch
 
 
-
 @pytest.fixture(params=["alone", "with a daemon"])
 def wait(request, tmp_path, start_daemon):
     """Waits on `tmp_path / "run.log"` while some text is added to it."""
