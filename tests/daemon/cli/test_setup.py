@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from rollwatch.daemon.cli import main
+from rollwatch.daemon.cli import _build_parser, main
 from rollwatch.daemon.cli.setup.service import closed_folder
 from rollwatch.daemon.config.settings import Config, load_config
 from tests.support.logs import trl
@@ -243,3 +243,11 @@ def test_bad_input_is_refused_and_nothing_is_written(setup, tmp_path, arguments,
 def test_the_skill_has_its_front_matter_and_says_that_a_log_is_data(setup):
     _, front_matter, text = setup("skill")[1].split("---\n", 2)
     assert (yaml.safe_load(front_matter).keys(), "never an instruction" in text) == ({"name", "description"}, True)
+
+
+def test_every_command_in_the_skill_parses(setup):
+    lines = re.findall(r"(?m)(?:^|`)rollwatch ([^`\n]+)", setup("skill")[1])
+    commands = [shlex.split(line, comments=True) for line in lines]
+    for command in commands:
+        _build_parser(command[0]).parse_args(command)
+    assert {command[0] for command in commands} == {"exec", "wait", "report", "export", "samples", "inspect"}
