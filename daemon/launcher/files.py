@@ -14,7 +14,7 @@ from rollwatch.daemon.checkpoints.search import KnownLaunch, birth_time
 from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.launcher.messages import Plan
 from rollwatch.daemon.processes import Process, ProcessTable
-from rollwatch.daemon.runs.finding import _facts_of_the_start, streams_of
+from rollwatch.daemon.runs.finding import facts_of_the_start, streams_of
 from rollwatch.daemon.sources.discovery import find_logs, is_excluded, logs_in_newest_folders, may_be_a_log
 from rollwatch.daemon.sources.mounts import is_on_a_network
 from rollwatch.daemon.sources.stream_id import StreamId
@@ -96,7 +96,7 @@ class JobFiles:
         if stream is None and size > 1.25 * size_before:
             given = streams_of(path, self._config, is_named=False)
             stream = given[0] if isinstance(given, list) and len(given) == 1 and given[0].run_id is None else None
-            if stream and stream.kind == "console" and not _facts_of_the_start(stream, self._config).shows_training:
+            if stream and stream.kind == "console" and not facts_of_the_start(stream, self._config).shows_training:
                 stream = None
             self._streams[path] = size, stream
         return stream

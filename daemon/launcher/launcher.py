@@ -22,6 +22,7 @@ from rollwatch.processors.wording import counted
 _START_SECONDS = 10.0  # for which the job waits for its watcher
 _KEEP_SECONDS = 5.0  # by then the copy has opened the checkpoint's files, and so outlives their deletion
 _LAST_OUTPUT_SECONDS = 1.0  # a process that the job has left behind may hold its output open for ever
+_EXIT_SECONDS = 60.0  # for the last threads of a process that has died, which give its GPU memory back
 _NOT_FOUND, _NOT_RUNNABLE = 127, 126  # as a shell has them
 
 
@@ -112,7 +113,9 @@ class Launcher:
             return False
         self.output.record(STOPPING.format(reason=reason))
         self._end_job()
-        self.children.turn()
+        deadline = self.children.clock + _EXIT_SECONDS
+        while job not in self.children.statuses and self.children.clock < deadline:
+            self.children.turn()
         return True
 
     def _end_job(self) -> None:

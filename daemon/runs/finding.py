@@ -204,7 +204,7 @@ def _is_a_log(file: StreamId, config: Config) -> bool:
         return True
     # Results and datasets hold losses and rewards too.
     may_be_one = file.kind != "state" or _NAMED_AS_A_LOG.search(name.name) or b'"log_history"' in _head(file.path)
-    return bool(may_be_one) and _facts_of_the_start(file, config).shows_training
+    return bool(may_be_one) and facts_of_the_start(file, config).shows_training
 
 
 def _as_a_curve(series: StreamId, path: str) -> StreamId | None:
@@ -226,10 +226,10 @@ def _has_died_beside_others(file: StreamId, config: Config) -> bool:
     path = Path(file.path)
     if file.kind != "wandb" or len(list(path.parent.parent.glob(f"*run-*/{glob.escape(path.name)}"))) < 2:
         return False
-    return _facts_of_the_start(file, config).attempts[-1].has_died
+    return facts_of_the_start(file, config).attempts[-1].has_died
 
 
-def _facts_of_the_start(file: StreamId, config: Config) -> StreamFacts:
+def facts_of_the_start(file: StreamId, config: Config) -> StreamFacts:
     """Read a file until it shows records, or anything else that only a training job prints."""
     formats, taken = config.formats_for(PurePath(file.path).stem), 0
     ingest = Ingest(IngestState.of(file, file.path), formats, lambda _: None)  # the real reading reports any bug

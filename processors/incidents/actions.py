@@ -11,7 +11,7 @@ from rollwatch.processors.rules.base import Rule
 from rollwatch.processors.signals import COMPONENT_PREFIX, parse_name
 from rollwatch.processors.state import RunState
 
-_CORROBORATED_RECORDS = 10  # are enough where a second rule finds the same failure critical
+_CORROBORATED_RECORDS = 10  # are enough where a second rule bears the failure out
 _BACKED_RECORDS = 25  # for a fault that may be harmless, such as truncation, once another rule shows the harm
 _COLD_START_FACTOR = 3  # a run that begins badly may yet find its feet
 _MANY_STEPS = 5
@@ -45,7 +45,7 @@ def _is_sure_waste(run: RunState, rule: Rule, alert: Alert) -> bool:
         return False
     if alert.onset_step == run.life.first_step:
         return _lasted(run, alert) >= needed and run.life.attempt_records >= _COLD_START_FACTOR * needed
-    if rule.stop_records and any(_lasted(run, one) >= _CORROBORATED_RECORDS for one in others):
+    if rule.stop_records and any(_shows_waste(one) or _lasted(run, one) >= _CORROBORATED_RECORDS for one in others):
         needed = min(needed, _CORROBORATED_RECORDS)
     return _lasted(run, alert) >= needed
 
