@@ -5,7 +5,7 @@ import time
 
 from rollwatch.daemon.service.context import Context
 from rollwatch.daemon.service.run import WatchedRun
-from rollwatch.daemon.sources.poller import FileSource
+from rollwatch.daemon.sources.poller import FileSource, Followed
 
 _HUNG_SECONDS = 60.0
 _PAUSE_AFTER_BUG_SECONDS = 5.0
@@ -29,7 +29,7 @@ class RunReader:
         if self._is_closed:
             self._context.scheduler.leave(self.begin)
         elif self._run.is_evicted and not self._wants_rereading():
-            self._task = asyncio.create_task(self._look_first())
+            self._watch_files(is_unread=True)
         else:
             self.nudge()
 
@@ -43,6 +43,11 @@ class RunReader:
         self.nudge()
         if self._task is not None:
             await asyncio.wait([self._task])
+
+    def note_unchanged(self) -> None:
+        """Trust what was cached of an ended run, once none of its files has changed while no daemon watched."""
+        if self._task is None and self._context.poller.unasked.keys().isdisjoint(self._followers()):
+            self._run.has_been_read = True
 
     def check(self, now: float) -> None:
         """Notice a read that hangs, and work that no file's growth will prompt. Call this now and then."""
@@ -66,15 +71,6 @@ class RunReader:
 
     def _wants_rereading(self) -> bool:
         return not self._context.store.failure and any(one.stored.wants_rereading for one in self._run.streams)
-
-    async def _look_first(self) -> None:
-        """Find out whether an ended run's files have changed while no daemon watched them."""
-        followers, now = list(filter(None, (stream.follower for stream in self._run.streams))), time.time()
-        if await self._context.in_thread(lambda: any(one.may_have_news(now) for one in followers)):
-            self._may_have_news = True
-        else:
-            self._run.has_been_read = True
-        await self._follow()
 
     async def _follow(self) -> None:
         run = self._run
@@ -130,6 +126,11 @@ class RunReader:
                 await source.wait()
                 self._may_have_news = True
 
-    def _watch_files(self) -> None:
-        for follower in filter(None, (stream.follower for stream in self._run.streams)):
-            self._context.poller.watch(follower, self)
+    def _followers(self) -> list[Followed]:
+        return [follower for stream in self._run.streams if (follower := stream.follower)]
+
+    def _watch_files(self, *, is_unread: bool = False) -> None:
+        followers = self._followers()
+        self._run.has_been_read |= is_unread and not followers
+        for follower in followers:
+            self._context.poller.watch(follower, self, is_unread=is_unread)

@@ -6,7 +6,7 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from concurrent.futures import Executor, Future
 from functools import partial
 from itertools import count
@@ -102,6 +102,8 @@ class Listener(Protocol):
         """Its run has ended, so news is unlikely and not urgent."""
 
     def nudge(self) -> None: ...
+    def note_unchanged(self) -> None:
+        """One of its files has been asked for the first time, and has no news."""
 
 
 class Poller:
@@ -111,24 +113,28 @@ class Poller:
         self.pool = pool
         self._live: dict[Followed, Listener] = {}
         self._resting: dict[Followed, Listener] = {}
+        self.unasked: dict[Followed, Listener] = {}  # these do not wait for their turn
         self._turns = count()
         self._slow_folders: dict[str, float] = {}
 
-    def watch(self, follower: Followed, listener: Listener) -> None:
+    def watch(self, follower: Followed, listener: Listener, *, is_unread: bool = False) -> None:
         """Nudge the listener, once, when the file may have news."""
         if self._slow_folders.get(os.path.dirname(follower.path), 0) > time.monotonic():
             asyncio.get_running_loop().call_later(_SLOW_POLL_SECONDS, listener.nudge)
         else:
             self.ignore(follower)
             (self._resting if listener.is_resting else self._live)[follower] = listener
+            if is_unread:
+                self.unasked[follower] = listener
 
     def ignore(self, follower: Followed) -> Listener | None:
         """Stop asking a file for news, and return whoever was waiting for it."""
+        self.unasked.pop(follower, None)
         return self._live.pop(follower, None) or self._resting.pop(follower, None)
 
     async def sweep(self, pause: Callable[[], float]) -> None:
-        """Poll until a file has news or has hung, and nudge its listener."""
-        watch = _Watch(self._due)
+        """Poll until a file has news, has hung or was asked for the first time, and tell its listener."""
+        watch = _Watch(self._due, self.unasked)
         trip = asyncio.get_running_loop().run_in_executor(self.pool, watch.until_news, pause)
         stuck = None
         try:
@@ -145,13 +151,17 @@ class Poller:
         for follower in changed:
             if listener := self.ignore(follower):
                 listener.nudge()
+        for follower in list(watch.unchanged):
+            if listener := self.unasked.pop(follower, None):
+                listener.note_unchanged()
         if trip.done():
             trip.result()
 
     def _due(self) -> list[Followed]:
         """Return the files to ask. Past some hundreds they take turns, so that polling always costs little."""
         turn = next(self._turns)
-        return in_turn(list(self._live), turn, _LIVE_AT_ONCE) + in_turn(list(self._resting), turn, _RESTING_AT_ONCE)
+        resting = list(self.unasked) or in_turn(list(self._resting), turn, _RESTING_AT_ONCE)
+        return in_turn(list(self._live), turn, _LIVE_AT_ONCE) + resting
 
 
 def in_turn(items: list[Item], turn: int, most: int) -> list[Item]:
@@ -163,14 +173,15 @@ def in_turn(items: list[Item], turn: int, most: int) -> list[Item]:
 class _Watch:
     """One sweep, as the polling thread and the event loop share it."""
 
-    def __init__(self, due: Callable[[], list[Followed]]) -> None:
+    def __init__(self, due: Callable[[], list[Followed]], unasked: Container[Followed]) -> None:
         self.changed: list[Followed] = []
+        self.unchanged: list[Followed] = []  # of the unasked
         self.is_called_off = False
-        self._due = due
+        self._due, self._unasked = due, unasked
         self._asking: tuple[Followed, float] | None = None
 
     def until_news(self, pause: Callable[[], float]) -> None:
-        while not (self.changed or self.is_called_off):
+        while not (self.changed or self.unchanged or self.is_called_off):
             time.sleep(pause())
             now = time.time()
             for follower in self._due():
@@ -179,6 +190,8 @@ class _Watch:
                 self._asking = follower, time.monotonic()
                 if follower.may_have_news(now):
                     self.changed.append(follower)
+                elif follower in self._unasked:
+                    self.unchanged.append(follower)
             self._asking = None
 
     def stuck_on(self) -> Followed | None:

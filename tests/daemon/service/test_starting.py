@@ -1,6 +1,8 @@
 """A daemon that has just started never passes off what it knew, or has yet to find, as good news."""
 
 import asyncio
+import os
+import time
 from unittest.mock import patch
 
 from aiohttp.test_utils import TestClient, TestServer
@@ -8,10 +10,8 @@ from aiohttp.test_utils import TestClient, TestServer
 from rollwatch.daemon.service import answers
 from rollwatch.daemon.service.guard import Guard
 from rollwatch.daemon.service.http import make_app
-from rollwatch.daemon.service.reader import RunReader
 from tests.support.in_process import driven
 from tests.support.logs import FINISHED, TRACEBACK, append, trl
-from tests.support.processes import PATIENCE_SECONDS
 
 
 def test_an_ended_run_is_not_ok_until_its_log_has_been_looked_at_again(tmp_path):
@@ -20,16 +20,17 @@ def test_an_ended_run_is_not_ok_until_its_log_has_been_looked_at_again(tmp_path)
             assert [run.health for run in await daemon.settle()] == ["ok"]
             await daemon.parts.store.commit()
         async with driven(tmp_path / "state", log) as daemon:
-            await daemon.registry.until_settled(PATIENCE_SECONDS)
+            assert [run.health for run in daemon.runs()] == ["unknown"]
+            await daemon.registry.context.poller.sweep(lambda: 0)
             assert [run.health for run in daemon.runs()] == ["ok"]
         append(log, trl(1, 9) + TRACEBACK)
-        with patch.object(RunReader, "begin"):
-            async with driven(tmp_path / "state", log) as daemon:
-                assert [(run.state, run.health) for run in daemon.runs()] == [("finished", "unknown")]
         async with driven(tmp_path / "state", log) as daemon:
+            await daemon.registry.context.poller.sweep(lambda: 0)
+            assert [(run.state, run.health) for run in daemon.runs()] == [("finished", "unknown")]
             assert [run.health for run in await daemon.settle()] == ["critical"]
 
     append(log := tmp_path / "train.log", trl(1, 30) + FINISHED)
+    os.utime(log, (time.time() - 10,) * 2)
     asyncio.run(scenario())
 
 
