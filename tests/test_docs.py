@@ -26,7 +26,7 @@ from rollwatch.processors.snapshot import RunSnapshot
 from tests.support.logs import events_of, trl
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def page(name, heading=None):
@@ -35,8 +35,9 @@ def page(name, heading=None):
 
 
 def rows(text):
-    """Table rows by the name in their first cell."""
-    return dict(re.findall(r"^\| `([^`]+)` \|(.*)$", text, re.MULTILINE))
+    """Table rows by each name in their first cell."""
+    cells = re.findall(r"^\| (`[^|]+`) \|(.*)$", text, re.MULTILINE)
+    return {name: row for names, row in cells for name in re.findall(r"`([^`]+)`", names)}
 
 
 def blocks(text, language):
@@ -49,10 +50,9 @@ def test_every_metric_is_listed_with_its_labels():
 
 
 def test_every_rule_is_listed_with_its_defaults():
-    listed = {
-        name: dict(re.findall(r"`(\w+) = ([\d.]+)`", row.split("|")[-2]))
-        for name, row in rows(page("rules").split("\n## ")[0]).items()
-    }
+    section = page("rules", "Settings")
+    listed = {name: {} for name in re.findall(r"`(\w+)`", section.rsplit("|", 1)[1])}  # named below the table
+    listed |= {name: dict(re.findall(r"`(\w+) = ([\d.]+)`", row)) for name, row in rows(section).items()}
     common = base.Rule.__struct_fields__
     assert listed == {
         name: {key: str(value) for key, value in msgspec.structs.asdict(rule()).items() if key not in common}
@@ -72,14 +72,14 @@ def test_every_config_key_is_listed():
 
 
 def test_every_signal_json_field_and_command_is_named():
-    assert rows(page("formats", "Another trainer")).keys() == {"step", *RECORD_SIGNALS, *VALIDATION_SIGNALS}
+    assert rows(page("formats", "Signals")).keys() == {"step", *RECORD_SIGNALS, *VALIDATION_SIGNALS}
     named = set(re.findall(r'[`"](\w+)[`"]', page("json")))
     for shape in RunSnapshot, AlertView, IncidentView, JobView, Notification:
         assert set(shape.__struct_fields__) - named == set()
     assert [name for name in COMMANDS if not re.search(rf"(`|rollwatch ){name}\b", PAGES[0].read_text())] == []
 
 
-@pytest.mark.parametrize("name", ["checks", "configuration", "formats", "guide", "jobs"])
+@pytest.mark.parametrize("name", ["checks", "configuration", "formats", "jobs"])
 def test_every_config_example_loads(name, tmp_path):
     examples = blocks(page(name), "toml")
     assert examples
@@ -116,3 +116,8 @@ def test_links_lead_somewhere(path):
         assert not anchor or anchor in re.findall(
             r"^#+-(.*)", linked.read_text().lower().replace(" ", "-").replace("?", ""), re.MULTILINE
         )
+
+
+def test_the_readme_leads_to_every_page():
+    linked = set(re.findall(r"\]\(([^)#]+)", PAGES[0].read_text()))
+    assert {str(path.relative_to(ROOT)) for path in PAGES[1:]} - linked == set()
