@@ -33,6 +33,7 @@ TASKS = {
     },
     "Set up": {
         "setup": "print or install files for systemd, Prometheus, Grafana or a coding agent",
+        "reload": "have a running daemon read its config again, and fail if it is refused",
         "notify-test": "send a test notification to every webhook",
         "rules": "list the rules, their settings and what they need",
     },

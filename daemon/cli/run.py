@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SOURCE",
         help="a file, a folder, a quoted glob, journald:UNIT, wandb:ENTITY/PROJECT[/RUN] or -; it need not exist yet",
     )
-    add("--config", type=Path, metavar="FILE", help="a TOML config; SIGHUP reloads it")
+    add("--config", type=Path, metavar="FILE", help="a TOML config; `rollwatch reload` or SIGHUP reads it again")
     add("--exclude", action="append", default=[], metavar="GLOB", help="never read these; may be repeated")
     add("--listen", metavar="HOST:PORT", help=f"default: {DEFAULT_LISTEN}")
     add("--state-dir", metavar="DIR", help="default: systemd's state directory, else ~/.local/state/rollwatch")

@@ -171,6 +171,9 @@ class Answers:
                 result = self._parts.known_failures.set(request, self.job_views())
             case changes.MuteRequest():
                 result = self._parts.mutes.set(request, self._parts.registry, time.time())
+            case changes.ReloadRequest():
+                await self._parts.reload()
+                result = None
             case TriggerRequest():
                 subject = subject_of(run) if (run := self._parts.registry.named(request.run)) else Subject()
                 result = Triggered(self._parts.supervisor.enqueue_request(request, subject))

@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -103,11 +104,14 @@ class Service:
         app = make_app(self._answers, self._guard, parts.faults)
         self._http = web.AppRunner(app, access_log=None, shutdown_timeout=1)
         self._status = self._address = ""
+        self._reloading = asyncio.Lock()
 
     async def run(self, listener: socket.socket | None, reload: Callable[[], Settings], until: Until | None) -> None:
         signals: asyncio.Queue[int] = asyncio.Queue()
         for number in () if until else (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
+        if not until:
+            self._parts.reload = partial(self._reload, reload)
         await self._http.setup()
         if listener is not None:
             await web.SockSite(self._http, listener).start()
@@ -139,7 +143,8 @@ class Service:
         if until:
             await until(self._parts)
         while not until and await signals.get() == signal.SIGHUP:
-            await self._reload(reload)
+            with suppress(UserError):  # it has been logged, and a signal has nobody to answer
+                await self._reload(reload)
         self._parts.is_stopping = True
         log.info("stopping")
         self._systemd.send("STOPPING=1")
@@ -166,7 +171,16 @@ class Service:
         self._tasks.create_task(repeat())
 
     async def _reload(self, reload: Callable[[], Settings]) -> None:
-        self._systemd.send("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
+        """Put the config in force as it now is, or raise a UserError that says why not."""
+        async with self._reloading:
+            self._systemd.send("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
+            try:
+                await self._parts.configure(await self._new_settings(reload))
+                log.info("reloaded")
+            finally:
+                self._systemd.send("READY=1")
+
+    async def _new_settings(self, reload: Callable[[], Settings]) -> Settings:
         try:
             settings, old = await asyncio.to_thread(reload), self._parts.settings  # it may ask Apprise about a URL
             if (settings.config.http.listen, settings.config.state_dir) != (
@@ -177,10 +191,8 @@ class Service:
         except (UserError, OSError) as error:
             self._parts.reload_failures += 1
             log.error("reload_failed", error=str(error), note="the old config stays in force")
-        else:
-            await self._parts.configure(settings)
-            log.info("reloaded")
-        self._systemd.send("READY=1")
+            raise UserError(f"{error}; the old config stays in force") from None
+        return settings
 
     async def _ping(self) -> None:
         self._systemd.send("WATCHDOG=1")

@@ -44,4 +44,8 @@ class Muted(Struct, frozen=True):
     still_muted: list[str] = []  # those runs for which a mute of every rule outlasts the lifting of one rule's
 
 
-Request = AckRequest | JobAckRequest | MuteRequest | TriggerRequest
+class ReloadRequest(Struct, frozen=True):
+    """It holds nothing, since the daemon reads its own config file."""
+
+
+Request = AckRequest | JobAckRequest | MuteRequest | ReloadRequest | TriggerRequest

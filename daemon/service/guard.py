@@ -23,7 +23,7 @@ from rollwatch.daemon.service import proof
 from rollwatch.daemon.service.access import SECRET_REALM, TOKEN_REALM, Access, is_loopback, owner_of
 from rollwatch.daemon.text import clean_text
 
-TRIGGER_ROUTE = "/api/trigger"
+_OWNERS_COMMANDS = {"/api/trigger": "trigger", "/api/reload": "reload"}
 _HEALTH_ROUTES = ("/healthz", "/readyz")
 _EMPTY_PAGE = "/"  # it holds no data, and has to load before it can send the secret that a link has after its #
 _LINKED_PAGE = "/?link"  # the same, for a link that holds the token
@@ -55,8 +55,8 @@ class Guard:
         access = self._access()
         if request.path in _HEALTH_ROUTES or (_is_bearer(request) and _holds(request, self.control_key)):
             return None
-        if request.path == TRIGGER_ROUTE:  # a link is for sharing, and must not let its holder stop a run
-            return web.Response(status=403, text="Use `rollwatch trigger`, as the daemon's user.\n")
+        if command := _OWNERS_COMMANDS.get(request.path):  # a link is for sharing; its holder must not stop a run
+            return web.Response(status=403, text=f"Use `rollwatch {command}`, as the daemon's user.\n")
         if request.method not in ("GET", "HEAD"):
             may_change = (_is_bearer(request) or _PAGE_HEADER in request.headers) and self.has_secret(request)
             return None if may_change else web.Response(status=403, text=_HOW_TO_CHANGE)

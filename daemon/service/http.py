@@ -10,8 +10,8 @@ from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.jobs.requests import TriggerRequest
 from rollwatch.daemon.logs import Faults
 from rollwatch.daemon.service.answers import SeriesQuery
-from rollwatch.daemon.service.changes import AckRequest, JobAckRequest, MuteRequest, Request
-from rollwatch.daemon.service.guard import TRIGGER_ROUTE, Guard
+from rollwatch.daemon.service.changes import AckRequest, JobAckRequest, MuteRequest, ReloadRequest, Request
+from rollwatch.daemon.service.guard import Guard
 from rollwatch.daemon.service.page_routes import PageRoutes, Studied
 from rollwatch.exporters.prometheus.metrics import CONTENT_TYPE
 from rollwatch.exporters.views import to_json
@@ -25,7 +25,8 @@ _CHANGES: dict[str, type[Request]] = {
     "/page/ack": AckRequest,
     "/page/ack-job": JobAckRequest,
     "/page/mute": MuteRequest,
-    TRIGGER_ROUTE: TriggerRequest,
+    "/api/reload": ReloadRequest,
+    "/api/trigger": TriggerRequest,
 }
 _WITHOUT_RUNS = ("/", "/healthz", "/readyz", "/metrics")  # the metrics say themselves that the daemon is not ready
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from itertools import filterfalse
 from pathlib import Path
@@ -10,6 +10,7 @@ from pathlib import Path
 from rollwatch.daemon import own_secrets
 from rollwatch.daemon.config.credentials import secrets_of
 from rollwatch.daemon.config.settings import Config
+from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.jobs.supervisor import Supervisor
 from rollwatch.daemon.logs import Faults
 from rollwatch.daemon.service.access import Access
@@ -48,6 +49,10 @@ class Settings:
         return cls(config, Access.of(config.http), receivers_of(config))
 
 
+async def _refuse_to_reload() -> None:
+    raise UserError("this daemon belongs to another command, and keeps the config that it began with")
+
+
 class Parts:
     def __init__(self, settings: Settings, store: Store, state_dir: Path, tasks: asyncio.TaskGroup) -> None:
         self.settings, self.store, self.state_dir, self._tasks = settings, store, state_dir, tasks
@@ -66,6 +71,7 @@ class Parts:
         job_runs = JobRuns(self.registry, self.checkpoints, self._job_changed, self.job_failures.note)
         self.supervisor = Supervisor(store, self._spawn, state_dir, self.faults, job_runs)
         self.restored, self.is_stopping = asyncio.Event(), False
+        self.reload: Callable[[], Awaitable[None]] = _refuse_to_reload
         self.reload_failures = 0
         self._announcer = Announcer(
             self.registry, self.outbox, self.supervisor, self.checkpoints, self._spawn, self._save_soon
@@ -107,7 +113,8 @@ class Parts:
         if self.is_stopping:
             work.close()
         else:
-            self._tasks.create_task(self._contained(work))
+            task = self._tasks.create_task(self._contained(work))
+            task.add_done_callback(lambda _: work.close())  # it may be cancelled before it has begun
 
     async def _contained(self, work: Coroutine[None, None, None]) -> None:
         try:

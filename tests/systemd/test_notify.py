@@ -2,13 +2,16 @@
 
 import os
 import secrets
+import shlex
 import signal
 import socket
+import subprocess
 
 import pytest
 
 from tests.support.logs import FINISHED, append, collapsed, trl
-from tests.support.processes import PATIENCE_SECONDS, eventually
+from tests.support.processes import PATIENCE_SECONDS, eventually, http_get
+from tests.support.servers import install
 
 
 class Manager:
@@ -86,6 +89,35 @@ def test_a_reload_ends_in_ready_even_if_the_config_is_refused(tmp_path, start_da
     assert manager.heard[manager.heard.index("RELOADING=1") + 1].startswith("MONOTONIC_USEC=")
     assert daemon.read("b", 5)["train_records"] == 5
     assert daemon.metric("rollwatch_reload_failures_total") == 1
+
+
+def test_the_units_reload_command_fails_whenever_the_config_is_refused(tmp_path, start_daemon, manager):
+    install("unit", tmp_path, "--user", "--source", tmp_path / "a.log")
+    config, unit = tmp_path / "rollwatch.toml", (tmp_path / "rollwatch.service").read_text()
+    command = shlex.split(unit.partition("\nExecReload=")[2].partition("\n")[0])
+    (tmp_path / "b.log").write_text(trl(1, 5))
+    daemon = start_daemon("--config", config, env=manager.environment, cwd=tmp_path)
+
+    def reload(text):
+        config.write_text(text)
+        environment = os.environ | {"STATE_DIRECTORY": str(daemon.state_dir)}
+        done = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=PATIENCE_SECONDS)
+        return done.returncode, done.stderr
+
+    assert reload('sources = ["b.log"]') == (0, "")
+    assert len(daemon.events("reloaded")) == 1
+    assert reload("sources = [")[0] == 2
+    status, said = reload('sources = ["c.log"]\nhttp.token_file = "gone"')  # which only the daemon finds out
+    assert (status, "cannot read gone" in said, "the old config stays in force" in said) == (2, True, True)
+    assert manager.states()[-1] == "READY=1"
+    assert daemon.read("b", 5)["train_records"] == 5
+
+
+def test_whoever_has_only_the_link_cannot_reload(tmp_path, start_daemon):
+    daemon = start_daemon(tmp_path / "a.log")
+    bearer = {"Authorization": f"Bearer {(daemon.state_dir / 'secret').read_text()}"}
+    assert http_get(f"{daemon.url}/api/reload", bearer, b"{}")[0] == 403
+    assert not daemon.events("reloaded")
 
 
 def test_a_job_cannot_speak_for_the_daemon(tmp_path, start_daemon, manager):

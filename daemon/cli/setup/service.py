@@ -113,8 +113,9 @@ def starter_config(sources: Sequence[str], listen: str | None, state_dir: Path |
 
 def _with_paths(unit: str, config_path: Path) -> str:
     # Through the interpreter, since the `rollwatch` script need not be on systemd's PATH, or exist at all.
-    words = sys.executable, "-P", "-m", "rollwatch", "run", "--config", str(config_path).replace("$", "$$")
-    unit = with_line(unit, "ExecStart=", f"ExecStart={' '.join(map(_unit_word, words))}")
+    for setting, command in ("ExecStart=", "run"), ("ExecReload=", "reload"):
+        words = sys.executable, "-P", "-m", "rollwatch", command, "--config", str(config_path).replace("$", "$$")
+        unit = with_line(unit, setting, setting + " ".join(map(_unit_word, words)))
     secrets = str(config_path.with_name("environment")).replace("%", "%%")  # this setting takes no quotes
     return with_line(unit, "EnvironmentFile=", f"EnvironmentFile=-{secrets}")
 
