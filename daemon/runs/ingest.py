@@ -25,6 +25,7 @@ from rollwatch.processors.events import Arrival, EndOfInput, Error, LastLines, R
 from rollwatch.processors.masking import excerpt, mask, masked_fields
 
 _PACKED = b"\r"  # which no block holds
+_MOST_HELD_BYTES = 64 * 2**10  # that a parser can give up, and a cache can mask, in a moment
 _SHOWN_LINES = 20
 _SHOWN_CHARS = 240
 _READS_AFTER_AN_ERROR = 50  # a dying job has said its last within this many
@@ -37,6 +38,7 @@ class IngestState(Struct):
     selection: Selection = field(default_factory=Selection)
     reads_to_show: int = 0  # how many more are followed by the stream's last lines
     has_guessed: bool = False  # a lull made the parser take loose lines for records
+    held_bytes: int = 0  # of a document, read since it last gave anything
 
     @classmethod
     def of(cls, stream: StreamId, source: str) -> "IngestState":
@@ -67,7 +69,7 @@ class Ingest:
         formats: Sequence[CustomFormat] = (),
         on_error: Callable[[Exception], None] | None = None,
     ) -> None:
-        self.state = state
+        self.state, self.formats = state, formats
         self._parser = Parser(state.parser, formats, on_error)
         self._tail = self._unfinished = b""  # not masked, so never saved
 
@@ -76,6 +78,17 @@ class Ingest:
         """Whether a trainer's own records have shown that the lines taken for records before them were none."""
         return self.state.has_guessed and self.state.parser.loop.trainer_gives == "reward"
 
+    @property
+    def holds_much(self) -> bool:
+        """Whether the parser may be amid something that it gives all at once, such as a notebook's cell."""
+        return self.state.held_bytes > _MOST_HELD_BYTES
+
+    def may_take_long(self, reading: Reading) -> bool:
+        """Whether a read may cost far more than a chunk does. A Parquet file unpacks to many times its size."""
+        block = reading.block
+        is_packed = not isinstance(block, bytes) and block.kind == "parquet"
+        return is_packed or self.holds_much or _size_of(block) + len(reading.unfinished) > CHUNK_BYTES
+
     def take(self, reading: Reading, arrival: Arrival | None = None) -> list[Item]:
         """Return the items of one read, after its arrival."""
         state, times_before = self.state, self.state.parser.time_range()
@@ -83,8 +96,9 @@ class Ingest:
         filtered = unfiltered(reading.block, may_hold_trimode=False) if is_a_dump else prefilter(reading.block)
         if reading.begins_file:
             self._parser.begin_file()
-        items: list[Item] = [arrival] if arrival else []
-        items += batched(self._selected(self._parser.parse(filtered)))
+        parsed = batched(self._selected(self._parser.parse(filtered)))
+        state.held_bytes = state.held_bytes + filtered.size_bytes if state.parser.document and not parsed else 0
+        items: list[Item] = [arrival, *parsed] if arrival else parsed
         if len(tail := _unpacked(self._tail) + filtered.tail) >= TAIL_BYTES:
             tail = tail[-TAIL_BYTES:].partition(b"\n")[2]  # half a line may begin inside a secret
         self._tail = tail
@@ -101,6 +115,7 @@ class Ingest:
     def pause(self, *, may_go_on: bool) -> list[Item]:
         """Return what waited for a next line, now that the stream has ended or has stopped growing."""
         items = self._held_back(may_go_on=may_go_on)
+        self.state.held_bytes *= not items
         self._tail = _PACKED + zlib.compress(_unpacked(self._tail))  # each of a thousand idle runs holds one
         self.state.has_guessed |= may_go_on and any(isinstance(one, Row) and one.format == "loop" for one in items)
         return self._with_last_lines(items) if items else items
@@ -122,8 +137,8 @@ class Ingest:
                 yield self.take(reading, Arrival(0.0, reading.size_bytes, False)), 0
         for path in stream.files():
             for number, (block, file_bytes) in enumerate(read_whole(path, chunk_bytes)):
-                size_bytes = len(block) if isinstance(block, bytes) else sum(map(len, block.payloads))
-                yield self.take(Reading(block, begins_file=not number), Arrival(0.0, size_bytes, False)), file_bytes
+                arrival = Arrival(0.0, _size_of(block), False)
+                yield self.take(Reading(block, begins_file=not number), arrival), file_bytes
         yield self.pause(may_go_on=False), 0
 
     def _selected(self, items: list[Item]) -> list[Item]:
@@ -153,6 +168,10 @@ class Ingest:
         self.state.reads_to_show = _READS_AFTER_AN_ERROR if has_error else max(self.state.reads_to_show - 1, 0)
         lines = _last_lines(_unpacked(self._tail) + self._unfinished[:TAIL_BYTES]) if self.state.reads_to_show else []
         return [*items, LastLines(lines)] if lines else items
+
+
+def _size_of(block: Block) -> int:
+    return len(block) if isinstance(block, bytes) else sum(map(len, block.payloads))
 
 
 def _unpacked(tail: bytes) -> bytes:

@@ -35,6 +35,7 @@ class Scheduler:
 
     def __init__(self) -> None:
         self.streams_reading = 0
+        self.long_work = asyncio.Lock()  # one thread at a time, since each slows the loop and may take much memory
         self._lock = asyncio.Lock()
         self._queue: list[tuple[float, int, Callable[[], None]]] = []
         self._arrivals = count()

@@ -52,6 +52,8 @@ class RunReader:
     def check(self, now: float) -> None:
         """Notice a read that hangs, and work that no file's growth will prompt. Call this now and then."""
         run = self._run
+        if self._reading_since is not None and any(stream.is_parsing for stream in run.streams):
+            self._reading_since = now
         if self._reading_since is not None and now - self._reading_since > _HUNG_SECONDS:
             run.cannot_be_read("reading it has hung; is its mount alive?")
         if (self._holds_files and run.is_evicted) or not run.is_caught_up or self._wants_rereading():

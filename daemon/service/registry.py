@@ -480,6 +480,8 @@ class Registry:
         self._readers[run.key].check(now)
         if run.is_caught_up and not run.stored.is_retired and not is_wandb(run.source):  # see wandb_sources.py
             run.tick(now)
+            if not run.is_caught_up:  # a stream has paused, and has much to give
+                self._readers[run.key].nudge()
 
     async def _has_a_source(self, run: WatchedRun) -> bool:
         followers = self._followers([run])

@@ -214,6 +214,9 @@ class WatchedRun:
             for stream in self.streams:
                 stream.pause()
             self._feed({})
+            if any(stream.is_pause_due for stream in self.streams):
+                self.is_caught_up, self._behind_since = False, now
+                return
         if not is_idle or self.is_backlog or self.stored.inherited:
             pipeline.tick(now, self.read_error or outage)
         if is_idle:

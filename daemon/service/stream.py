@@ -6,17 +6,19 @@ It knows nothing of its run, so it goes on undisturbed when it is moved from one
 import asyncio
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rollwatch.daemon.formats.console.custom import CustomFormat, meanings_of
 from rollwatch.daemon.formats.files.table import DATABASE_LAYOUTS
 from rollwatch.daemon.runs.facts import FactFinder, FactsState, StreamFacts
 from rollwatch.daemon.runs.ingest import Ingest, IngestState
 from rollwatch.daemon.runs.launches import Log
-from rollwatch.daemon.service.context import Context, digest_of
+from rollwatch.daemon.service.context import Context, Result, digest_of
 from rollwatch.daemon.sources import past
 from rollwatch.daemon.sources.binary import Frames
 from rollwatch.daemon.sources.database import DatabaseFollower
@@ -29,10 +31,14 @@ from rollwatch.daemon.sources.stream_id import StreamId
 from rollwatch.daemon.store import stream_log
 from rollwatch.daemon.store.chunks import DAMAGE
 from rollwatch.daemon.store.schema import StoredStream
+from rollwatch.processors.assembly.batching import PIECE_VALUES, in_pieces, values_in
 from rollwatch.processors.assembly.items import Item
 from rollwatch.processors.events import Arrival, Skipped
 
 _PACKED_BYTES_AT_ONCE = 64 * 2**10  # of a log that is replayed; about as much work as a chunk of its file
+_FIRST_CHUNK_BYTES, _SMALLEST_CHUNK_BYTES = 128 * 2**10, 32 * 2**10
+_SECONDS_A_CHUNK = 0.05  # of parsing on the loop; the slowest formats take a hundred times as long as the quickest
+_MOST_GATHERED_BYTES = 32 * 2**20
 
 
 class CachedFacts(Struct):
@@ -50,13 +56,15 @@ class WatchedStream:
         self.is_behind = True
         self.behind_bytes = 0
         self.error: str | None = None
-        self.has_been_opened = self.is_live = False
+        self.has_been_opened = self.is_live = self.is_parsing = False
+        self.is_pause_due = False  # its parser holds too much to give it up on the loop, so the next read will
         self._formats: list[CustomFormat] = []
         self._source: FileSource | StdinSource | JournalSource | None = None
         self._ingest: Ingest | None = None
         self._finder: FactFinder | None = None
         self._lock = asyncio.Lock()  # for whatever uses the source; two runs may ask for it around a regrouping
         self._fresh: list[list[Item]] = []  # the log's latest reads, until the run takes them
+        self._affordable_bytes = _FIRST_CHUNK_BYTES
         self._is_dirty = False
         self._cached_parser = ""  # its digest
 
@@ -113,22 +121,24 @@ class WatchedStream:
             if self.stored.unparsed:
                 await self._take_unparsed()
                 return
-            reading = await self.source.read(self._context.scheduler.chunk_bytes())
+            most_bytes = min(self._context.scheduler.chunk_bytes(), self._affordable_bytes)
+            reading, reads_before = await self.source.read(most_bytes), self.stored.reads
             has_arrived, now = bool(reading.size_bytes or reading.block), time.time()
+            is_pause_due, self.is_pause_due = self.is_pause_due, False
             self.is_live = not (self.is_behind or is_delayed)
             if has_arrived or reading.unfinished or reading.lines_cut or reading.ended:
                 arrived_at = now if self.is_live else min(max(reading.written_at or now, self.stored.arrived_at), now)
-                await self._take(
-                    reading, Arrival(arrived_at, reading.size_bytes, self.is_live) if has_arrived else None
-                )
+                arrival = Arrival(arrived_at, reading.size_bytes, self.is_live) if has_arrived else None
+                reading = await self._take(reading, arrival, may_read_on=True)
+            elif is_pause_due and self._ingest is not None:
+                ingest = self._lend_ingest()
+                await self._add_from_a_thread(ingest, partial(ingest.pause, may_go_on=True))
+                self.revise(is_paused=True)
             elif reading.cursor not in (b"", self.stored.cursor):
                 self.revise(cursor=reading.cursor)
             self.has_been_opened |= reading.written_at is not None
-            self.is_behind, self.behind_bytes, self.error = (
-                bool(reading.behind_bytes),
-                reading.behind_bytes,
-                reading.error,
-            )
+            self.behind_bytes, self.error = reading.behind_bytes, reading.error
+            self.is_behind = bool(reading.behind_bytes) or not self.has_fresh_items_from(reads_before)
             if self._finder is not None and not self.is_behind:
                 self.facts = self._finder.state.facts
 
@@ -137,7 +147,9 @@ class WatchedStream:
         if self.stored.is_paused or not self.stored.size_bytes or self._lock.locked():
             return
         self._ingest = self._ingest or self._cached_ingest()
-        if self._ingest is not None:
+        if self._ingest is not None and self._ingest.holds_much:
+            self.is_pause_due = self.is_behind = True
+        elif self._ingest is not None:
             self.revise(is_paused=True)
             self.append(self._ingest.pause(may_go_on=True))
 
@@ -145,17 +157,12 @@ class WatchedStream:
         """Add one read to the log."""
         if not items:
             return
-        stored, store = self.stored, self._context.store
         if self.facts is not None:
-            self._finder = self._finder or self._finder_for(store.cached("facts", self.key, FactsState) or FactsState())
-            try:
-                self._finder.add(items, stored.written_at)
-            except Exception as error:
-                self._context.faults.record("processor", error, stored.source)
+            self._finder = self._finder or self._cached_finder()
+            self._find_facts(self._finder, items, self.stored.written_at)
             self.facts = self.facts if self.is_behind else self._finder.state.facts
-        has_room = store.add_read(self.key, stored.reads, stream_log.pack(items))
+        self._add_read(stream_log.pack(items))
         self._fresh.append(items)
-        self.revise(reads=stored.reads + 1, wants_rereading=stored.wants_rereading or not has_room)
 
     def has_fresh_items_from(self, number: int) -> bool:
         return self.stored.reads - len(self._fresh) <= number
@@ -169,9 +176,13 @@ class WatchedStream:
         """Return the items of some reads from this number on, and the number of the next."""
         length, items = self.stored.reads, list[Item]()
         bodies = await self._context.store.reads(self.key, number, _PACKED_BYTES_AT_ONCE)
-        for body in bodies.values():
+        values = 0
+        for its_number, body in bodies.items():
+            if values >= PIECE_VALUES:
+                return items, its_number
             try:
-                items += stream_log.unpack(body)
+                items += (read := stream_log.unpack(body))
+                values += sum(map(values_in, read))
             except DAMAGE:
                 items.append(Skipped("damaged"))
                 self.revise(wants_rereading=True)
@@ -214,22 +225,102 @@ class WatchedStream:
         if source is not None:
             await source.close()
 
-    async def _take(self, reading: Reading, arrival: Arrival | None) -> None:
-        stored = self.stored
+    async def _take(self, reading: Reading, arrival: Arrival | None, *, may_read_on: bool = False) -> Reading:
+        """Parse a reading and log its items. Return it, with what was read on after it."""
         self._ingest = ingest = self._ingest or self._cached_ingest() or await self._restored_ingest()
-        async with self._context.scheduler.turn():
-            items = ingest.take(reading, arrival)
-            self.revise(
-                cursor=reading.cursor or stored.cursor,
-                size_bytes=stored.size_bytes + reading.size_bytes,
-                written_at=reading.written_at or stored.written_at,
-                arrived_at=max(stored.arrived_at, arrival.time if arrival else 0.0),
-                is_paused=stored.is_paused and arrival is None,
-            )
-            self.append(items)
-            if ingest.has_misread:
-                ingest.state.has_guessed = False
-                self.revise(wants_rereading=True)
+        if ingest.may_take_long(reading):
+            ingest = self._lend_ingest()
+            items, reading = await self._gather(ingest, reading, arrival, may_read_on=may_read_on)
+            await self._add_from_a_thread(ingest, lambda: items, reading.written_at)
+            self._move_past(reading, arrival)
+        else:
+            async with self._context.scheduler.turn():
+                began = time.thread_time()
+                items = ingest.take(reading, arrival)
+                self._move_past(reading, arrival)
+                self.append(items)
+                self._note_cost(reading.size_bytes, time.thread_time() - began)
+        if ingest.has_misread:
+            ingest.state.has_guessed = False
+            self.revise(wants_rereading=True)
+        return reading
+
+    def _note_cost(self, size_bytes: int, seconds: float) -> None:
+        if size_bytes >= _SMALLEST_CHUNK_BYTES and seconds:
+            self._affordable_bytes = max(int(size_bytes * _SECONDS_A_CHUNK / seconds), _SMALLEST_CHUNK_BYTES)
+
+    def _move_past(self, reading: Reading, arrival: Arrival | None) -> None:
+        stored = self.stored
+        self.revise(
+            cursor=reading.cursor or stored.cursor,
+            size_bytes=stored.size_bytes + reading.size_bytes,
+            written_at=reading.written_at or stored.written_at,
+            arrived_at=max(stored.arrived_at, arrival.time if arrival else 0.0),
+            is_paused=stored.is_paused and arrival is None,
+        )
+
+    def _lend_ingest(self) -> Ingest:
+        """Give the parser up to a thread. Until it is back, a commit or a crash finds all as it is now."""
+        assert self._ingest is not None
+        self._stage()
+        ingest, self._ingest = self._ingest, None
+        return ingest
+
+    async def _gather(
+        self, ingest: Ingest, reading: Reading, arrival: Arrival | None, *, may_read_on: bool
+    ) -> tuple[list[Item], Reading]:
+        """Parse in a thread, and read on while the parser holds much, since each cache would have to mask it all."""
+        items, total = list[Item](), reading
+        while True:
+            items += await self._in_a_thread(partial(ingest.take, reading, arrival))
+            has_more = may_read_on and reading.behind_bytes and total.size_bytes < _MOST_GATHERED_BYTES
+            if not (has_more and ingest.holds_much):
+                return items, total
+            reading = await self.source.read(self._context.scheduler.chunk_bytes())
+            arrival = arrival and replace(arrival, size_bytes=reading.size_bytes)
+            written_at = reading.written_at or total.written_at
+            total = replace(reading, size_bytes=total.size_bytes + reading.size_bytes, written_at=written_at)
+
+    async def _add_from_a_thread(
+        self, ingest: Ingest, parse: Callable[[], list[Item]], written_at: float | None = None
+    ) -> None:
+        """Do what `append` does, and take the parser back. The run fetches many items from the log, piece by piece."""
+        finder = None if self.facts is None else self._cached_finder()
+
+        def work() -> tuple[list[list[Item]], list[bytes], str, object]:
+            pieces = list(in_pieces(parse()))
+            if finder is not None:
+                for piece in pieces:
+                    self._find_facts(finder, piece, written_at or self.stored.written_at)
+            return pieces, list(map(stream_log.pack, pieces)), digest_of(ingest.state), ingest.state.masked()
+
+        pieces, bodies, self._cached_parser, masked = await self._in_a_thread(work)
+        self._context.store.put_cache("parser", self.key, masked)
+        self._ingest, self._finder = ingest, finder
+        if ingest.formats != self._formats:  # a reload came meanwhile
+            self._ingest, self.stored.wants_rereading = self._ingest_for(ingest.state), True
+        self._fresh = [] if pieces[1:] else self._fresh + pieces
+        for body in bodies:
+            self._add_read(body)
+
+    async def _in_a_thread(self, work: Callable[[], Result]) -> Result:
+        self.is_parsing = True
+        try:
+            async with self._context.scheduler.long_work:
+                return await self._context.in_thread(work)
+        finally:
+            self.is_parsing = False
+
+    def _add_read(self, body: bytes) -> None:
+        stored = self.stored
+        has_room = self._context.store.add_read(self.key, stored.reads, body)
+        self.revise(reads=stored.reads + 1, wants_rereading=stored.wants_rereading or not has_room)
+
+    def _find_facts(self, finder: FactFinder, items: list[Item], written_at: float) -> None:
+        try:
+            finder.add(items, written_at)
+        except Exception as error:
+            self._context.faults.record("processor", error, self.stored.source)
 
     async def _take_unparsed(self) -> None:
         old = self.stored.unparsed[0]
@@ -242,6 +333,9 @@ class WatchedStream:
     def _cached_ingest(self) -> Ingest | None:
         state = self._context.store.cached("parser", self.key, IngestState) if self.stored.cursor else None
         return None if state is None else self._ingest_for(state)
+
+    def _cached_finder(self) -> FactFinder:
+        return self._finder_for(self._context.store.cached("facts", self.key, FactsState) or FactsState())
 
     async def _restored_ingest(self) -> Ingest:
         """Make a parser for a new stream, or for one whose cache is void."""

@@ -129,7 +129,7 @@ class Follower:
 
     def _still_line(self, place: ReadPosition, now: float) -> bytes:
         """A buffered stdout leaves half a line for minutes, so it is shown, once, and not cut off."""
-        if not place.splitter.partial or place.mark == self._shown_until:
+        if not place.splitter.partial or place.mark == self._shown_until or place.splitter.holds_whole_document():
             return b""
         due = min(place.grew_at, place.modified_ns / 1e9) + _STILL_LINE_SECONDS
         if now < due:

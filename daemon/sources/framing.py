@@ -7,7 +7,7 @@ import codecs
 import re
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import DecodeError, Meta, Raw, Struct, json
 from msgspec.structs import replace
 
 from rollwatch.daemon import own_secrets
@@ -26,6 +26,8 @@ from rollwatch.daemon.sources.binary import (
 )
 
 MAX_LINE_BYTES = 8 * 2**20
+MAX_DOCUMENT_BYTES = 64 * 2**20  # of a W&B table or a notebook, which is often saved on one line
+_BEGINS_A_DOCUMENT = re.compile(rb'(?:\xef\xbb\xbf)?\{"(?:columns|cells|metadata|nbformat(?:_minor)?)":')
 TOO_LONG = b"\0"  # stands in for a line that was dropped; no real line holds a NUL
 _NUL_GAP = re.compile(rb"\0+")
 _HEAD_BYTES = 256
@@ -104,14 +106,18 @@ class LineSplitter(Struct):
             return block
         if self.framer is not None:
             return self.framer.flush() or b""
-        last_line = TOO_LONG if self.dropping else own_secrets.removed_from(bytes(self.partial))
+        last_line = own_secrets.removed_from(bytes(self.partial))
         self.partial, self.dropping = bytearray(), False
         return block + last_line + b"\n" if last_line else block
 
     def holds_whole_document(self) -> bool:
         """Whether the unfinished line is a dict or a list with nothing missing, as `json.dump` leaves one."""
+        if not self.partial[-_HEAD_BYTES:].rstrip().endswith((b"}", b"]")):
+            return False
         text = bytes(self.partial).strip().removeprefix(codecs.BOM_UTF8)
-        return text[:1] + text[-1:] in (b"{}", b"[]") and b":" in text and 0 < text.count(b"{") == text.count(b"}")
+        if text[:1] + text[-1:] not in (b"{}", b"[]") or b":" not in text:
+            return False
+        return 0 < text.count(b"{") == text.count(b"}") or _is_json_with_braces(text)
 
     def rewound(self) -> tuple["LineSplitter", int]:
         """Return it as it was before the unfinished line or record, and how many bytes it has been fed since."""
@@ -148,16 +154,18 @@ class LineSplitter(Struct):
         if b"\0" in data:
             data = _NUL_GAP.sub(b"\n", data)
         first_end, last_end = data.find(b"\n"), data.rfind(b"\n") + 1
-        if len(self.partial) + (first_end if last_end else len(data)) > MAX_LINE_BYTES:
-            self.partial, self.dropping = bytearray(), True
+        most_bytes = MAX_DOCUMENT_BYTES if _BEGINS_A_DOCUMENT.match(self.partial) else MAX_LINE_BYTES
+        dropped = b""  # it is said at once, since no newline may ever come
+        if len(self.partial) + (first_end if last_end else len(data)) > most_bytes:
+            self.partial, self.dropping, dropped = bytearray(), True, TOO_LONG + b"\n"
         if not last_end:
             if not self.dropping:
                 self.partial += data
-            return b""
+            return dropped
         if last_end == len(data) and not (self.partial or self.dropping):
             return data
         view = memoryview(data)
-        pieces = (TOO_LONG, view[first_end:last_end]) if self.dropping else (self.partial, view[:last_end])
+        pieces = (dropped, view[first_end + 1 : last_end]) if self.dropping else (self.partial, view[:last_end])
         self.partial, self.dropping = bytearray(view[last_end:]), False
         return b"".join(pieces)
 
@@ -170,6 +178,15 @@ class LineSplitter(Struct):
         text = codec.decode(data)
         self.codec_state = codec.getstate()
         return text.encode()
+
+
+def _is_json_with_braces(text: bytes) -> bool:
+    """For a line whose braces do not pair, as when it quotes an answer that was cut off in a formula."""
+    try:
+        json.decode(text.replace(b"NaN", b"0").replace(b"Infinity", b"0"), type=Raw)
+    except (DecodeError, RecursionError, UnicodeDecodeError):
+        return False
+    return b"{" in text
 
 
 def _without_secrets(frames: Frames | None) -> Block:

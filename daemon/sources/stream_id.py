@@ -6,6 +6,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from rollwatch.daemon.sources.framing import MAX_DOCUMENT_BYTES
+
 # Each kind is one copy of a training. A run is named after the first kind that it has.
 Kind = Literal[
     "console", "callback", "jsonl", "tensorboard", "wandb", "swanlab", "mlflow", "trackio", "fragments",
@@ -22,7 +24,6 @@ _SERIES: dict[SeriesName, tuple[Kind, re.Pattern[str]]] = {
     "dumps": ("rollouts", re.compile(r"/\d+\.jsonl$")),
     "tables": ("rollouts", re.compile(r"/[^/]*_\d+_[0-9a-f]{8,}\.table\.json$")),
 }
-_LONGEST_TABLE_BYTES = 8 * 2**20  # a table is one line
 _MAY_BE_OF_A_SERIES = re.compile(r"tfevents|\.(?:jsonl?|parquet|swanlab)$")
 _IN_A_DATABASE: dict[str, Kind] = {"mlflow": "mlflow", "trackio": "trackio"}
 _DATABASE_SUFFIX = re.compile(r"\.db$|/mlflow[^/]*\.sqlite3?$")
@@ -108,7 +109,8 @@ class StreamId(Struct, frozen=True, gc=False):
         if self.series == "checkpoints":
             return sorted(filter(os.path.isfile, members), key=os.path.getmtime)[-1:]
         if self.series == "tables" and members and os.path.basename(members[0]).startswith("generations_"):
-            return [path for path in members if os.path.getsize(path) < _LONGEST_TABLE_BYTES][-1:]
+            readable = [path for path in members if os.path.getsize(path) <= MAX_DOCUMENT_BYTES]
+            return list(dict.fromkeys([*readable[-1:], members[-1]]))  # one that is too long is counted as such
         if self.series == "swanlab" and os.path.isfile(config := f"{self.path}/files/config.yaml"):
             return [config, *members]
         return members

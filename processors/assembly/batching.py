@@ -7,9 +7,12 @@ from typing import Any
 
 from rollwatch.processors.assembly.items import Bar, Item, Meanings, Row, Rows, Wiped
 from rollwatch.processors.batch import columns_of, rows_of
+from rollwatch.processors.events import Rollouts
 
 LEADING_ROWS = 2  # go singly, since whatever is new about a stretch of rows shows in these
 FEWEST_ROWS = 8
+PIECE_VALUES = 8000  # are judged in about a tenth of a second, even row by row
+_VALUES_A_SAMPLE = 8
 _WIPED = Wiped()
 _LETTERS: dict[type, str] = {Bar: "b", Wiped: "w", Row: "r"}
 # tqdm wipes its bar for a Trainer's dict, and then draws it again.
@@ -44,6 +47,25 @@ def unbatched(items: Iterable[Item]) -> Iterator[Item]:
                 yield from (bar, _WIPED, row, bar)
             else:
                 yield row
+
+
+def in_pieces(items: list[Item]) -> Iterator[list[Item]]:
+    """Yield the same items, batched afresh, with about `PIECE_VALUES` at a time."""
+    piece, values = list[Item](), 0
+    for item in unbatched(items):
+        piece.append(item)
+        if (values := values + values_in(item)) >= PIECE_VALUES:
+            yield batched(piece)
+            piece, values = [], 0
+    if piece:
+        yield batched(piece)
+
+
+def values_in(item: Item) -> int:
+    """Return a rough measure of the work that an item makes."""
+    if isinstance(item, Rollouts):
+        return _VALUES_A_SAMPLE * len(item.kept) + len(item.groups)
+    return len(item.fields) * getattr(item, "size", 1) if isinstance(item, Row | Rows) else 1
 
 
 def _stretches(items: list[Any]) -> Iterator[list[_Span]]:

@@ -87,6 +87,8 @@ class Columns(Struct):
         names = [name for part in _PARTING.split(text[:_LONGEST_LINE]) if (name := part.strip())]
         if len(names) < 2 or not all(map(_NAME.fullmatch, names)):
             return False
+        if all(name[-1].isdigit() for name in names):  # as in `step 5 | loss 0.3`; a new layout is dear
+            return False
         layout = layout_of(tuple(names), meanings)
         if is_heading := bool(layout.step_key and layout.defining):
             self.names = names

@@ -13,7 +13,7 @@ from msgspec import Struct, field
 from rollwatch.daemon.formats import mappings
 from rollwatch.daemon.formats.base import UNPARSABLE, Said
 from rollwatch.daemon.formats.console.dicts import Dicts
-from rollwatch.daemon.formats.files.notebook import Notebook
+from rollwatch.daemon.formats.files.notebook import CELL_TOO_LARGE, MAX_CELL_CHARS, Notebook
 from rollwatch.daemon.formats.mappings import MAX_KEYS, MAX_NESTING
 from rollwatch.daemon.sources.framing import TOO_LONG
 from rollwatch.daemon.text import clean_text
@@ -23,7 +23,7 @@ from rollwatch.processors.events import Fields, Skipped, Unreadable
 from rollwatch.processors.key_mapping.layout import as_step, layout_of
 
 _FEWEST_STEPS = 3
-MOST_STEPS = 250_000  # they all come at once, and hold up the daemon for some seconds
+MOST_STEPS = 250_000  # they all wait in memory
 _STEP_LISTS = ("steps", "iterations", "iters", "updates", "global_steps")
 
 
@@ -122,7 +122,7 @@ def _is_a_step(list_name: str, entry: dict[str, Any]) -> bool:
     return layout.step_key is not None and (len(layout.training) > 1 or bool(_NAMES_A_HISTORY.search(list_name)))
 
 
-MAX_ENTRY_CHARS = 16 * 2**20  # a notebook's cell holds all that a run printed
+MAX_ENTRY_CHARS = MAX_CELL_CHARS
 _CELLS = "cells"
 _CURVES = "curves"
 _HEADER_FIELD = re.compile(r'"(global_step|max_steps)": (\d{1,12}),?')
@@ -130,9 +130,6 @@ _LIST_OPENS = re.compile(r'"([^"\\]{1,100})": ?\[')
 _OF_A_DOCUMENT = re.compile(r'\s*+(?:"|[\]}],?\s*$|\{\s*$|$)|\s++[-\w{[]')
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
 _PICTURE = re.compile(r'"(?:image|audio|video)/[\w+.-]{1,40}": "')
-_CELL_TOO_LARGE = Unreadable(
-    f"A cell of this notebook holds over {MAX_ENTRY_CHARS // 2**20} MiB of text. Have the trainer log to a file."
-)
 
 
 class _Lines(Struct):
@@ -244,7 +241,7 @@ class JsonDocument(Struct):
             return
         self.entry = None
         if (value := entry.parsed()) is None:
-            yield _CELL_TOO_LARGE if list_name == _CELLS and not entry.lines else UNPARSABLE
+            yield CELL_TOO_LARGE if list_name == _CELLS and not entry.lines else UNPARSABLE
         elif list_name == _CELLS:
             yield from self.notebook.read_cell(value)
         else:

@@ -17,7 +17,7 @@ from rollwatch.daemon.formats.prefilter import prefilter
 from rollwatch.daemon.text import clean_text
 from rollwatch.processors.assembly.batching import unbatched
 from rollwatch.processors.assembly.items import Ended, Item, Plan, Row, Started
-from rollwatch.processors.events import Fields, Rollouts
+from rollwatch.processors.events import Fields, Rollouts, Unreadable
 from rollwatch.processors.key_mapping.layout import layout_of, step_of
 
 _HEADINGS = {"Step": "step", "Epoch": "epoch", "Training Loss": "loss", "Validation Loss": "eval_loss"}
@@ -84,6 +84,10 @@ class _Page(HTMLParser):
 
 _FORMAT = "notebook"
 _MOST_TRAININGS = 256
+MAX_CELL_CHARS = 16 * 2**20  # it holds all that a run printed
+CELL_TOO_LARGE = Unreadable(
+    f"A cell of this notebook holds over {MAX_CELL_CHARS // 2**20} MiB of text. Have the trainer log to a file."
+)
 _Text = str | list[str]
 
 
@@ -133,6 +137,10 @@ class Notebook(Struct):
             cell = msgspec.convert(value, _Cell)
         except msgspec.ValidationError:
             yield UNPARSABLE
+            return
+        texts = (text for one in cell.outputs for text in (one.text, one.data.get("text/html")))
+        if sum(len(_joined(text)) for text in texts) > MAX_CELL_CHARS:
+            yield CELL_TOO_LARGE
             return
         for training in self._trainings_in(cell):
             if len(self.in_this_save) < _MOST_TRAININGS:

@@ -1,5 +1,7 @@
 import gzip
 import io
+import json
+import math
 import pickle
 import random
 import sqlite3
@@ -9,7 +11,7 @@ import zipfile
 import pytest
 from msgspec import msgpack
 
-from rollwatch.daemon.sources.framing import LineSplitter
+from rollwatch.daemon.sources.framing import MAX_DOCUMENT_BYTES, MAX_LINE_BYTES, TOO_LONG, LineSplitter
 from rollwatch.processors.events import Unreadable
 from tests.support.files import in_pieces, read, rows_of
 from tests.support.logs import items_of, trl
@@ -92,6 +94,26 @@ def test_odd_text_is_still_text(opening, size):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])
 def test_a_short_first_line_does_not_wait_for_more(encoding):
     assert LineSplitter().feed("Loading\n".encode(encoding)) == b"Loading\n"
+
+
+@pytest.mark.parametrize("answer", ["\\boxed{", "}}"])
+def test_a_document_is_whole_though_it_quotes_braces_that_do_not_pair(answer):
+    document = json.dumps({"columns": ["output", "score"], "data": [[answer, math.nan], ["{}", 1]]}).encode()
+    whole_at = [end for end in range(9, len(document) + 1) if _holding(document[:end]).holds_whole_document()]
+    assert whole_at[-1] == len(document)
+    assert answer != "\\boxed{" or whole_at == [len(document)]
+
+
+def _holding(text):
+    return LineSplitter(encoding="utf-8", partial=bytearray(text))
+
+
+@pytest.mark.parametrize(("opening", "limit"), [(b'{"loss": "', MAX_LINE_BYTES), (b'{"cells": "', MAX_DOCUMENT_BYTES)])
+def test_a_line_is_said_to_be_too_long_once_and_without_waiting_for_its_end(opening, limit):
+    splitter, chunk = _holding(opening), b"x" * 2**22
+    blocks = [splitter.feed(chunk) for _ in range(limit // len(chunk) + 1)]
+    assert (any(blocks[:-2]), blocks[-2:]) == (False, [TOO_LONG + b"\n", b""])
+    assert splitter.feed(b"x\nnext\n") + splitter.flush() == b"next\n"
 
 
 def test_a_cursor_from_before_the_framers_goes_on():
