@@ -28,6 +28,7 @@ _HEALTH_ROUTES = ("/healthz", "/readyz")
 _EMPTY_PAGE = "/"  # it holds no data, and has to load before it can send the secret that a link has after its #
 _LINKED_PAGE = "/?link"  # the same, for a link that holds the token
 _PAGE_HEADER = "X-Rollwatch-Page"  # another origin would need leave to send it, which we never give
+_PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP", "Via")
 _ROOT_UID = 0
 _LOOKUPS = 3  # a table that changes while it is read may leave a row out
 _HOW_TO_GIVE_THE_TOKEN = (
@@ -95,7 +96,8 @@ class Guard:
         return {proof.PROOF_HEADER: proof.prove(self._own_secret, challenge, listener[:2])}
 
     async def _owner(self, request: web.Request) -> int | None:
-        if (connection := request.transport) is None:
+        """Return the user who asks, if the connection shows it. A proxy's user asks for someone else."""
+        if (connection := request.transport) is None or any(name in request.headers for name in _PROXY_HEADERS):
             return None
         if connection not in self._owners:
             async with self._one_lookup:

@@ -17,6 +17,7 @@ from rollwatch.processors.masking import excerpt
 
 STDIN = "-"
 JOURNAL_SCHEMES = {"journald": "--unit", "journald-user": "--user-unit"}
+_MACHINE_ID = "/etc/machine-id"
 _QUIET_SECONDS = 0.5
 _RESTART_SECONDS = 5.0
 _EXIT_SECONDS = 2.0
@@ -120,6 +121,13 @@ class JournalCursor(Struct):
     splitter: LineSplitter = field(default_factory=lambda: LineSplitter(encoding="utf-8"))
 
 
+def _this_machine() -> list[str]:
+    """Return a match that leaves out what a host collects from other hosts' journals."""
+    with suppress(OSError), open(_MACHINE_ID, encoding="ascii") as file:
+        return [f"_MACHINE_ID={one}" for one in file.read().split() if one != "uninitialized"]
+    return []
+
+
 class JournalSource:
     def __init__(self, pattern: str, cursor: bytes) -> None:
         scheme, _, unit = pattern.partition(":")
@@ -172,7 +180,7 @@ class JournalSource:
 
     async def _start(self) -> _Journalctl:
         # Without --merge, --follow keeps to this boot, and what was written between our cursor and a reboot is lost.
-        after = ["--merge", f"--after-cursor={self._cursor.after}"] if self._cursor.after else []
+        after = ["--merge", f"--after-cursor={self._cursor.after}", *_this_machine()] if self._cursor.after else []
         self._journalctl = await _Journalctl.start(*_FOLLOW, self._unit_option, *after)
         self._entries, self._started_at = LineSplitter(encoding="utf-8"), time.time()
         return self._journalctl

@@ -66,7 +66,7 @@ def scan(
             one = Found(StreamId(path), source, pattern, modified, modified < watched_until, identity, watched_until)
             if rotation.is_known(path, status.st_ino, marks.get(status.st_ino, ())):
                 moved[status.st_ino] = one
-            else:
+            elif source == pattern or not _is_a_rotated_copy(path, known, marks):
                 found.append(one)
         except FileNotFoundError:
             continue
@@ -85,6 +85,11 @@ def distinct(found: Iterable[Found]) -> list[Found]:
     for one in sorted(found, key=lambda one: link_depth(one.source, one.path)):
         files.setdefault(one.identity or one.stream, one)
     return list(files.values())
+
+
+def _is_a_rotated_copy(path: str, known: Container[StreamId | None], marks: Mapping[int, list[Fingerprint]]) -> bool:
+    original = rotation.original_of(path)
+    return original is not None and StreamId(original) in known and rotation.is_a_copy(path, original, marks)
 
 
 def _real(source: str, real_folder: Callable[[str], str]) -> str:

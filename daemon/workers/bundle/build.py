@@ -110,9 +110,9 @@ def _reusable(folder: BundleFolder, tasks: list[Task]) -> dict[str, Result]:
 def _convert_all(folder: BundleFolder, tasks: list[Task], workers: int) -> dict[str, Result]:
     folder.check_writable([MANIFEST, TOTALS, *(task.target for task in tasks if task.recipe)])
     _check_free_space(folder.path, tasks)
-    fingerprints = [task.fingerprint() for task in tasks]
     names = {task.recipe.tokenizer for task in tasks if task.recipe and task.recipe.tokenizer}
     work = partial(convert, folder.staging, {name: Tokenizer(name) for name in sorted(names)})
+    fingerprints = [task.fingerprint() for task in tasks]  # now that any tokenizer has been downloaded
     results = run_all(work, tasks, [task.source.size_bytes for task in tasks], workers, "Bundling")
     return {
         task.source.path: msgspec.structs.replace(result, fingerprint=fingerprint)

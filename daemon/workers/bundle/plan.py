@@ -4,6 +4,7 @@ import hashlib
 import re
 import stat
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 import msgspec
@@ -52,7 +53,7 @@ class Task(msgspec.Struct, frozen=True):
     def fingerprint(self) -> str:
         """Changes when the output might. A digest, so that storing it reveals nothing about the builder."""
         tokenizer = self.recipe and self.recipe.tokenizer
-        tokenizer_files = sorted(Path(tokenizer).glob("*")) if tokenizer else []
+        tokenizer_files = _files_of(tokenizer) if tokenizer else []
         tokenizer_stamps = [_stamp(file) for file in tokenizer_files if file.is_file()]
         facts = (__version__, self.source.stamp, self.recipe, tokenizer_stamps)
         return hashlib.sha256(msgspec.json.encode(facts)).hexdigest()
@@ -109,6 +110,18 @@ def _sources(spec: Spec, root: Path, include: Iterable[str], exclude: Iterable[s
         if not stat.S_ISREG(status.st_mode):
             raise UserError(f"{path} is not a regular file; `exclude` it")
         yield Source(str(path), location, status.st_size, _stamp(location))
+
+
+def _files_of(tokenizer: str) -> list[Path]:
+    """Return those in a tokenizer's folder, or in the hub's cached revision of it, which is the one that is used."""
+    if Path(tokenizer).is_dir():
+        return sorted(Path(tokenizer).glob("*"))
+    from huggingface_hub import try_to_load_from_cache
+
+    with suppress(ValueError):  # loading it will say what is wrong with the name
+        if isinstance(cached := try_to_load_from_cache(tokenizer, "tokenizer_config.json"), str):
+            return sorted(Path(cached).parent.glob("*"))
+    return []
 
 
 def _stamp(file: Path) -> tuple[int, ...]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import random
 import threading
 
@@ -11,6 +12,8 @@ from pyarrow import parquet
 
 from rollwatch.daemon.runs.ingest import Ingest
 from rollwatch.daemon.runs.pipeline import Pipeline
+from rollwatch.daemon.sources.framing import MAX_DOCUMENT_BYTES
+from rollwatch.daemon.sources.stream_id import StreamId
 from rollwatch.processors.assembly.batching import PIECE_VALUES, values_in
 from tests.daemon.service.test_recovery import kill_a_few_times, outcome
 from tests.support.in_process import driven
@@ -94,6 +97,13 @@ def test_a_kill_while_a_thread_parses_loses_and_doubles_nothing(tmp_path, name):
     FILES[name][0](path := tmp_path / name)
     asyncio.run(kill_a_few_times(random.Random(0), path, tmp_path / "killed"))
     assert asyncio.run(outcome(path, tmp_path / "killed")) == asyncio.run(outcome(path, tmp_path / "unbroken"))
+
+
+def test_a_table_beyond_its_own_limit_is_still_offered_so_that_it_is_counted(tmp_path):
+    paths = [tmp_path / f"generations_{step}_82d7999db8811fce7afa.table.json" for step in range(1, 5)]
+    for path, size_bytes in zip(paths, (1, 2, MAX_DOCUMENT_BYTES + 1, MAX_DOCUMENT_BYTES + 2), strict=True):
+        path.touch(), os.truncate(path, size_bytes)
+    assert StreamId(str(tmp_path), "tables").files() == [str(paths[1]), str(paths[3])]
 
 
 def test_a_table_of_answers_beyond_the_limit_of_a_line_is_read(tmp_path):

@@ -83,6 +83,37 @@ def test_a_link_or_a_rotated_name_is_not_a_second_run(start_daemon, log):
     assert daemon.runs().keys() == {"train", "marker"}
 
 
+def test_a_rotated_copy_that_keeps_its_ending_is_no_run_but_another_seed_is(start_daemon, log):
+    append(log, trl(1, 3))
+    daemon = start_daemon(log.parent)
+    daemon.read("train", 3)
+    append(copy := log.with_name("train.1.log"), log.read_text())
+    append(log.with_name("train.7.log"), trl(1, 2) + collapsed(3, 4))
+    daemon.read("train.7", 4)
+    daemon.process.send_signal(signal.SIGSTOP)
+    append(copy, trl(4, 6))  # as if the log had grown, unread, before it was copied
+    log.write_text(trl(7, 8))
+    daemon.process.send_signal(signal.SIGCONT)
+    append(log.with_name("marker.log"), trl(1, 1))
+    daemon.read("marker", 1)
+    assert (daemon.read("train", 8)["attempts"], daemon.runs().keys()) == (1, {"train", "train.7", "marker"})
+
+
+def test_the_owner_is_not_believed_through_a_proxy(start_daemon, log):
+    daemon = start_daemon(log)
+    proxied = {"X-Forwarded-For": "127.0.0.9"}
+    secret = {"Authorization": f"Bearer {(daemon.state_dir / 'secret').read_text()}"}
+    assert [daemon.get("/api/runs", headers)[0] for headers in ({}, proxied, proxied | secret)] == [200, 401, 200]
+
+
+def test_the_daemons_own_wandb_key_is_masked_though_it_looks_like_a_commit(start_daemon, log):
+    key = "0123456789abcdef" * 2 + "01234567"
+    append(log, trl(1, 3) + TRACEBACK.rstrip() + f" {key}\n")
+    daemon = start_daemon(log, env={"WANDB_API_KEY": key})
+    eventually(lambda: daemon.runs().get("train", {}).get("incidents"))
+    assert key not in daemon.get("/api/runs")[1]
+
+
 def test_stdin_is_read_to_its_end_and_the_daemon_stays_up(start_daemon):
     daemon = start_daemon("-", stdin=subprocess.PIPE)
     daemon.process.stdin.write(trl(1, 3).encode())

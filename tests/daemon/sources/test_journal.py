@@ -37,11 +37,13 @@ def follow(tmp_path, monkeypatch):
     return follow
 
 
-def test_a_cursor_is_followed_across_boots_and_a_first_start_keeps_to_this_one(follow, tmp_path):
+def test_a_cursor_is_followed_across_boots_and_a_first_start_keeps_to_this_one(follow, tmp_path, monkeypatch):
+    (tmp_path / "machine-id").write_text("0123abcd\n")
+    monkeypatch.setattr("rollwatch.daemon.sources.pipes._MACHINE_ID", tmp_path / "machine-id")
     *_, last, _ = follow(entry("one", "s=1;b=old"))
     assert "--merge" not in (tmp_path / "options").read_text()
     follow(b"", last.cursor)
-    assert "--merge --after-cursor=s=1;b=old" in (tmp_path / "options").read_text()
+    assert "--merge --after-cursor=s=1;b=old _MACHINE_ID=0123abcd" in (tmp_path / "options").read_text()
 
 
 @pytest.mark.parametrize(

@@ -57,6 +57,24 @@ def test_a_changed_tokenizer_folder_is_seen(work: Workspace, tokenizer: Path, sh
         assert work.rows("a.jsonl")[0]["text"] == text
 
 
+def test_a_new_revision_in_the_hubs_cache_is_seen(
+    work: Workspace, tokenizer: Path, shouting_tokenizer: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(work.folder / "hub"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    (refs := work.folder / "hub/models--lab--words/refs").mkdir(parents=True)
+    work.use(GZIP_ALL.replace("gzip", "decode"))
+    work.write_rows("a.jsonl", {"token_ids": [1]})
+    for revision, version, text in (("a" * 40, tokenizer, "one"), ("b" * 40, shouting_tokenizer, "ONE")):
+        shutil.copytree(version, refs.parent / "snapshots" / revision)
+        (absent := refs.parent / ".no_exist" / revision).mkdir(parents=True)
+        (absent / "config.json").touch()  # as a download notes it
+        (refs / "main").write_text(revision)
+        work.build("--tokenizer", "lab/words")
+        assert work.rows("a.jsonl")[0]["text"] == text
+    assert not work.build("--tokenizer", "lab/words")["built"]
+
+
 def test_damaged_and_deleted_outputs_are_made_again(built: Workspace) -> None:
     before = snapshot(built.out)
     (built.out / "one/a.jsonl.gz").write_text("damaged")
