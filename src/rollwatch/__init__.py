@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from rollwatch._reading import Error, Report, report, series
     from rollwatch._recording import log
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Callback", "Error", "Report", "__version__", "log", "report", "series"]
 
 _MODULES = {"Callback": "_callback", "log": "_recording"} | dict.fromkeys(
