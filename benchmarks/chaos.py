@@ -1,5 +1,5 @@
-"""Kills the daemon with SIGKILL again and again while runs of two logs each are written and rotated,
-and then compares with a replay.
+"""Kills the daemon with SIGKILL again and again while runs of two logs each, with printed samples, are written and
+rotated, and then compares with a replay.
 
 python -m benchmarks.chaos [--kills 200] [--seed 0]
 """
@@ -22,7 +22,7 @@ from urllib.parse import urlencode
 from benchmarks.harness import ROLLWATCH, Daemon, wait_for
 from rollwatch.daemon.cli.demo import toy_steps
 
-COMPARED = ("train_records", "attempts", "signals", "windows", "totals", "alerts", "checkpoints", "skipped")
+COMPARED = ("train_records", "attempts", "signals", "windows", "totals", "alerts", "checkpoints", "skipped", "answers")
 RUNS = ("run-0", "run-1")
 _BAR = re.compile(r"\r *\d+%\|[^\]]*\]|\r +\r")  # what tqdm writes, which goes to stderr
 
@@ -32,7 +32,10 @@ History = dict[tuple[str, int, int], object]  # by key, attempt and step
 def attempts(seed: int) -> Iterator[str]:
     """Runs one after another in the same logs, of which every second one collapses."""
     for number in count(seed):
-        yield from toy_steps(150, collapse_step=90 if number % 2 else None, seed=number)
+        for step, text in enumerate(toy_steps(150, collapse_step=90 if number % 2 else None, seed=number)):
+            answer = f"We add {step} to {number}.\n\nAnswer: {step + number if step < 60 else 0}"
+            yield f"[prompt] What is {step} + {number}?\n[response] {answer}\n[ground_truth] {step + number}\n[score] 1.0\n"
+            yield text
 
 
 def write(folder: Path, name: str, seed: int, stop: threading.Event) -> None:

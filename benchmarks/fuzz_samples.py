@@ -84,6 +84,11 @@ TEXTS: dict[str, list[str]] = {
         "E0101 10:00:00.000 1 api.py:1] failed (exitcode: -9) local_rank: 0 (pid: 1)",
         "[launch.py:1] ['python', 'a.py'] exits with return code = -9\nFatal Python error: Segmentation fault",
     ),
+    "launcher": [
+        f"rollwatch(41): Launch 1: python train.py\n{_STEP}[prompt] Why?\n[response] Be\n{stop}"
+        f"rollwatch(41): The job has ended with status {status}.\n"
+        for stop, status in (("", 0), ("", -9), ("rollwatch(41): Stopping the job, because it hangs.\n", 1))
+    ],
     "milestones": _after_a_step(
         "***** Running training *****\n  Num Epochs = 2\n  Total optimization steps = 1,000",
         "Saving model checkpoint to out/checkpoint-5\nDeleting older checkpoint [out/checkpoint-1] due to a limit",

@@ -181,15 +181,16 @@ class Assembler:
         step = self._steps.last if completion.step is None else completion.step
         self._events.append(events.Sample(step, completion.text))
 
-    def _rollouts(self, _: int, batch: events.Rollouts) -> None:
+    def _rollouts(self, stream: int, batch: events.Rollouts) -> None:
         """Give printed samples the step that is under way, unless a dump holds the same ones."""
         state, steps = self.state, self._steps
         state.has_dump |= not (batch.is_printed or batch.is_validation)
         has_dump = state.has_dump or any(one.kind == "rollouts" for one in self.streams)
         if batch.is_printed and has_dump and not batch.is_validation:
             return
-        if batch.step is None and (state.attempt.records.count or steps.total is not None):
-            batch = replace(batch, step=max(steps.last, steps.bar) + 1)
+        has_own_bar = state.bar_stream in (None, stream)  # how far one in another file had come is not known
+        if batch.step is None and (state.attempt.records.count or (has_own_bar and steps.total is not None)):
+            batch = replace(batch, step=max(steps.last, steps.bar if has_own_bar else 0) + 1)
         self._events.append(batch)
 
     def _ended(self, stream: int, ended: items.Ended) -> None:
