@@ -34,7 +34,7 @@ def attempts(seed: int) -> Iterator[str]:
     for number in count(seed):
         for step, text in enumerate(toy_steps(150, collapse_step=90 if number % 2 else None, seed=number)):
             answer = f"We add {step} to {number}.\n\nAnswer: {step + number if step < 60 else 0}"
-            yield f"[prompt] What is {step} + {number}?\n[response] {answer}\n[ground_truth] {step + number}\n[score] 1.0\n"
+            yield f"[prompt] {step} + {number}?\n[response] {answer}\n[ground_truth] {step + number}\n[score] 1.0\n"
             yield text
 
 

@@ -25,7 +25,7 @@ from rollwatch.daemon.service.access import Access
 from rollwatch.daemon.service.app import serve
 from rollwatch.daemon.service.parts import Parts, Settings
 from rollwatch.daemon.sources.discovery import absolute, is_matched, why_unusable
-from rollwatch.daemon.sources.pipes import stream_name
+from rollwatch.daemon.sources.pipes import STDIN, stream_name
 from rollwatch.daemon.store.database import Database
 from rollwatch.daemon.store.store import Store
 from rollwatch.exporters.brief import brief_text
@@ -111,6 +111,8 @@ async def _runs_in(parts: Parts) -> list[RunSnapshot] | None:
 def _with_own_daemon(args: argparse.Namespace, wait: Callable[[Parts], Awaitable[Outcome]]) -> Outcome:
     """Watch the sources with a daemon that serves nothing, notifies nobody and runs no job."""
     sources = tuple(dict.fromkeys(one if stream_name(one) else absolute(one) for one in args.sources))
+    if STDIN in sources:
+        raise UserError("`wait` needs a log that it can come back to; save the output to a file")
     for source in (one for one in sources if not stream_name(one)):
         if fault := why_unusable(source):
             raise UserError(f"cannot read {source}: {fault}")

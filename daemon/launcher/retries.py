@@ -22,7 +22,7 @@ class Retries:
             return "no retry is left"
         if status.step <= self.furthest_step and status.checkpoint_step <= self.checkpoint_step:
             return "the job got no further than before" if self.furthest_step else "the job had not begun to train"
-        if status.has_saved and status.checkpoint is None and self.resume:
+        if status.has_saved and status.checkpoint is None and self._needs_a_checkpoint():
             return "we can find no good checkpoint, and a start from scratch could overwrite one"
         return None
 
@@ -32,6 +32,9 @@ class Retries:
 
     def arguments(self, status: Status) -> list[str]:
         """A job that has saved nothing yet begins again from its start."""
-        if status.checkpoint is None:
+        if status.checkpoint is None and self._needs_a_checkpoint():
             return []
-        return [word.replace(CHECKPOINT, status.checkpoint) for word in self.resume]
+        return [word.replace(CHECKPOINT, status.checkpoint or "") for word in self.resume]
+
+    def _needs_a_checkpoint(self) -> bool:
+        return any(CHECKPOINT in word for word in self.resume)

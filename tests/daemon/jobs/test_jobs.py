@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shutil
 import sys
 import time
 from argparse import Namespace
@@ -79,7 +80,10 @@ def test_the_deadline_kills_the_whole_tree_and_raises_job_failed(start, tmp_path
     assert daemon.metric("rollwatch_alert_firing", run="train", rule="job_failed") == 1
 
 
-def test_a_job_is_kept_out_of_the_trainers_way(start, log):
+def test_a_job_is_kept_out_of_the_trainers_way(start, log, tmp_path, monkeypatch):
+    for name in "sh", "yes", "head", "nice", "cat":  # and no `sbatch`, with which a script might submit training
+        (tmp_path / name).symlink_to(shutil.which(name))
+    monkeypatch.setenv("PATH", str(tmp_path))
     script = (
         'yes | head -c 3000000; echo "$(nice) [$CUDA_VISIBLE_DEVICES] [$(cat)] [$ROLLWATCH_WEBHOOK_URL] $ROLLWATCH_RUN"'
     )

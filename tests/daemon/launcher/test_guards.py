@@ -21,7 +21,8 @@ ROWS = "".join(f'{{"step": {step}, "loss": 0.5, "reward": 0.5}}\n' for step in (
 def test_a_job_that_has_saved_does_not_start_from_scratch_in_place_of_resuming():
     lost = Status(action="restart", step=50, has_saved=True)
     assert "no good checkpoint" in Retries(1, ["--from", "{checkpoint}"]).objection(lost)
-    assert Retries(1, []).objection(lost) is None  # its script finds its own
+    finds_its_own = Retries(1, ["--resume"])
+    assert (finds_its_own.objection(lost), finds_its_own.arguments(lost)) == (None, ["--resume"])
 
 
 def test_a_later_checkpoint_is_progress_though_the_step_is_not():
@@ -57,7 +58,9 @@ def job_files(tmp_path, monkeypatch):
             launcher.stdout.readline()
 
         write(os.devnull)
-        plan = Plan(launcher.pid, [], [], str(tmp_path / "log"), time.time() - 1, None, "", [], None, None, [], None, [], None)
+        plan = Plan(
+            launcher.pid, [], [], str(tmp_path / "log"), time.time() - 1, None, "", [], None, None, [], None, [], None
+        )
         found = files.JobFiles(plan, Config())
         assert found.find([], console_trains=False) == {}
         yield found, write
