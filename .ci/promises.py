@@ -29,6 +29,7 @@ from benchmarks.harness import ROLLWATCH, Daemon, wait_for
 from rollwatch.daemon.cli import COMMANDS, _build_parser
 from rollwatch.daemon.config.jobs import PLACEHOLDERS, JobSpec, Trigger
 from rollwatch.daemon.config.settings import Config
+from rollwatch.daemon.sources.pipes import JOURNAL_SCHEMES, STDIN
 from rollwatch.daemon.workers.bundle.spec import Spec
 from rollwatch.exporters.prometheus.metrics import DAEMON_METRICS, RUN_METRICS
 from rollwatch.exporters.views import JobOutcome
@@ -181,6 +182,7 @@ def faults_in_tables(old_docs: Path) -> Iterator[str]:
     labels = {f"rollwatch_{metric.name}": {"run", *metric.labels} for metric in (*RUN_METRICS, *DAEMON_METRICS)}
     known = {
         ("metrics", "Metric"): set(labels),
+        ("configuration", "Source"): {STDIN, *(f"{scheme}:UNIT" for scheme in JOURNAL_SCHEMES)},
         ("configuration", "Key"): config,
         ("jobs", "Key"): job,
         ("jobs", "Trigger"): set(get_args(Trigger)),
