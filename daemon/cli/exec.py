@@ -5,6 +5,8 @@ import os
 import re
 import secrets
 import shlex
+import shutil
+import sys
 import tempfile
 import time
 from contextlib import closing, suppress
@@ -13,7 +15,7 @@ from pathlib import Path
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.jobs.leases import Duty
 from rollwatch.daemon.launcher.children import Children, die_of
-from rollwatch.daemon.launcher.launcher import Launcher
+from rollwatch.daemon.launcher.launcher import NOT_FOUND, NOT_RUNNABLE, Launcher
 from rollwatch.daemon.launcher.link import Link
 from rollwatch.daemon.launcher.messages import Plan
 from rollwatch.daemon.launcher.output import Output
@@ -59,6 +61,10 @@ def main(args: argparse.Namespace) -> int:
     if not 0 <= args.retries <= _MOST_RETRIES or not 0 <= args.grace_seconds < float("inf"):
         raise UserError(f"--retries takes 0 to {_MOST_RETRIES}, and --grace-seconds a time that is not negative")
     retries = Retries(args.retries, _words(args.resume))
+    if shutil.which(command[0]) is None:
+        is_there = "/" in command[0] and Path(command[0]).exists()
+        print(f"rollwatch: {command[0]} {'cannot be run' if is_there else 'was not found'}", file=sys.stderr)
+        return NOT_RUNNABLE if is_there else NOT_FOUND
     children = Children()
     output = Output(children, *_open_log(args.log, command))
     # Not `os.environ`, to which Python and we have added.

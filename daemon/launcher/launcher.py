@@ -23,7 +23,7 @@ _START_SECONDS = 10.0  # for which the job waits for its watcher
 _KEEP_SECONDS = 5.0  # by then the copy has opened the checkpoint's files, and so outlives their deletion
 _LAST_OUTPUT_SECONDS = 1.0  # a process that the job has left behind may hold its output open for ever
 _EXIT_SECONDS = 60.0  # for the last threads of a process that has died, which give its GPU memory back
-_NOT_FOUND, _NOT_RUNNABLE = 127, 126  # as a shell has them
+NOT_FOUND, NOT_RUNNABLE = 127, 126  # as a shell has them
 
 
 @dataclass
@@ -75,7 +75,7 @@ class Launcher:
                 job = self.children.start_job(command, self.environment, descriptor)
             except OSError as error:
                 self.output.record(f"Cannot run {command[0]}: {error.strerror}.")
-                job, exit_status = None, _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_RUNNABLE
+                job, exit_status = None, NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_RUNNABLE
         has_stopped = job is not None and self._attend(job)
         exit_status = exit_status if job is None else self.children.statuses.pop(job, -signal.SIGKILL)
         self._wait_for_output()
@@ -150,10 +150,8 @@ class Launcher:
 
     def _sum_up(self, status: Status | None, deeds: list[str]) -> None:
         self.link.ask("close")
-        lines = [
-            *(status.summary if status else ["We have no verdict; `rollwatch report` on the log gives one."]),
-            *deeds,
-        ]
+        summary = status.summary if status else ["We have no verdict; `rollwatch report` on the log gives one."]
+        lines = [*(line for line in summary if line not in self.output.last_said), *deeds]
         if status and status.checkpoint and not status.is_well:
             kept = "We have kept the last good checkpoint at" if status.is_kept else "The last good checkpoint is"
             lines.append(f"{kept} {status.checkpoint}")

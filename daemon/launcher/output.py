@@ -22,6 +22,7 @@ class Output:
         self._terminal: int | None = None
         self._until_copied: int | None = None
         self._stderr_bytes = 0
+        self.last_said = ""
         os.utime(descriptor)
         self.began_at = os.fstat(descriptor).st_mtime
 
@@ -80,6 +81,7 @@ class Output:
                     _write(self._log, b"\n%b\n" % line)
 
     def _line(self, text: str) -> bytes:
+        self.last_said = text
         printable = "".join(one if one.isprintable() else ascii(one)[1:-1] for one in text)
         is_amid_a_line = False
         with suppress(OSError):

@@ -55,7 +55,7 @@ def test_a_job_that_dies_of_a_signal_takes_exec_with_it(start):
 def test_a_command_that_is_not_there_gives_a_shells_status(start):
     job = start([], ["no-such-trainer"])
     assert job.wait() == 127
-    assert "Cannot run no-such-trainer" in job.stderr
+    assert job.stderr == "rollwatch: no-such-trainer was not found\n"
 
 
 @pytest.mark.parametrize(

@@ -66,11 +66,9 @@ def test_the_secret_opens_every_route_to_another_user(daemon):
     assert ("rollwatch status --link" in refusal, secret in refusal) == (True, False)
     bearer = {"Authorization": f"Bearer {secret}"}
     assert "PRIVATE text" in ask_as(STRANGER, daemon.url, DETAIL, bearer)[1]
-    assert {ask_as(STRANGER, daemon.url, path, bearer, how)[0] for how, path in ROUTES if path != "/api/trigger"} <= {
-        200,
-        400,
-        404,
-    }
+    statuses = {path: ask_as(STRANGER, daemon.url, path, bearer, how)[0] for how, path in ROUTES}
+    assert (statuses.pop("/api/trigger"), statuses.pop("/api/reload")) == (403, 403)  # they are the owner's alone
+    assert set(statuses.values()) <= {200, 400, 404}
 
 
 def test_a_client_that_has_stopped_sending_is_not_taken_for_root(daemon):
