@@ -15,7 +15,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 
 from benchmarks.harness import ROLLWATCH, Scoreboard, measure
 
-LEAST_SPEEDUP = 3
+LEAST_SPEEDUP = 5
 MOST_MEGABYTES = 150
 # Those of TRL's GRPO trainer, each with its usual value.
 TAGS = {

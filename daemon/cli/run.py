@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import ctypes
 import os
 import resource
 from contextlib import closing, suppress
@@ -18,6 +19,8 @@ from rollwatch.daemon.sources.discovery import absolute, why_unusable
 from rollwatch.daemon.sources.pipes import stream_name
 from rollwatch.daemon.store.database import Database, default_state_dir
 from rollwatch.daemon.store.store import Store
+
+_M_ARENA_MAX = -8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,6 +54,8 @@ def main(args: argparse.Namespace) -> int:
         raise UserError("cannot read {}: {}".format(*next(iter(faults.items()))))
     state_dir = Path(settings.config.state_dir) if settings.config.state_dir else default_state_dir()
     configure_logs()
+    with suppress(AttributeError):  # glibc would give each of our threads a heap of its own
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     with suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # each log is held open

@@ -32,7 +32,7 @@ from rollwatch.daemon.sources.wandb_address import is_wandb
 from rollwatch.daemon.store.store import Store
 from rollwatch.processors.events import JobResult
 
-_COMMIT_SECONDS = 0.05
+_COMMIT_SECONDS = 0.2  # the least between two; a notification or a job commits for itself
 _CATCH_UP_COMMIT_SECONDS = 1.0
 
 
