@@ -36,6 +36,7 @@ class Launcher:
     children: Children
     output: Output
     link: Link
+    has_hung: bool = False  # the latest launch; it may answer our SIGTERM with a status of 0
 
     def run(self) -> int:
         """Return the status to exit with, which is negative for a signal."""
@@ -47,10 +48,10 @@ class Launcher:
         while self.children.ended_by is None:
             launches += 1
             exit_status, has_stopped = self._launch(launches, command)
-            status = self._conclude()
+            status, has_failed = self._conclude(), bool(exit_status) or self.has_hung
             if has_stopped:
                 deeds.append("We stopped the job.")
-            elif status and self.retries.left + launches > 1 and exit_status and self.children.ended_by is None:
+            elif status and self.retries.left + launches > 1 and has_failed and self.children.ended_by is None:
                 if (objection := self.retries.objection(status)) is None:
                     self._end_job()  # workers that are left would hold the GPUs
                     self.retries.use_one(status)
@@ -87,7 +88,7 @@ class Launcher:
 
     def _attend(self, job: int) -> bool:
         """Wait until the job has ended. Return whether we have stopped it for good."""
-        hung_at, halted_step = None, None
+        hung_at, halted_step, self.has_hung = None, None, False
         while job not in self.children.statuses:
             if self.children.turn() == signal.SIGWINCH:
                 self.output.resize()
@@ -103,7 +104,7 @@ class Launcher:
             elif self.children.clock > hung_at and self.retries.left and self.children.ended_by is None:
                 hung_at = None
                 if (status := self._conclude(_KEEP_SECONDS)) and self.retries.objection(status) is None:
-                    self._stop(job, "it hangs")
+                    self.has_hung = self._stop(job, "it hangs")
                     return False
         return False
 

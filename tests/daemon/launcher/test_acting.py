@@ -62,9 +62,10 @@ def test_what_a_relaunch_cannot_cure_is_not_retried(start, failures, status, why
     assert f"We did not launch it again, because {why}." in job.stderr
 
 
-def test_a_job_that_hangs_is_ended_and_relaunched(start, tmp_path):
+@pytest.mark.parametrize("how", ["hang", "hang-and-exit-well"])
+def test_a_job_that_hangs_is_ended_and_relaunched(start, tmp_path, how):
     (tmp_path / "quick.toml").write_text("rules.stall.seconds = 2")
-    job = start([*ALL, "--config", "quick.toml"], [*TRAINER, "--fails", "25:hang"])
+    job = start([*ALL, "--config", "quick.toml"], [*TRAINER, "--fails", f"25:{how}"])
     assert job.wait() == 0
     assert [one["resumed"] for one in job.launches()] == [None, f"{tmp_path}/kept/checkpoint-20"]
 

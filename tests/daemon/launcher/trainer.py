@@ -39,7 +39,9 @@ for step in range(len(history) + 1, args.steps + 1):
     if step == int(fails_at):
         if how == "kill":
             os.kill(os.getpid(), signal.SIGKILL)
-        if how == "hang":
+        if how == "hang-and-exit-well":
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        if how.startswith("hang"):
             time.sleep(600)
         raise RuntimeError(how)
     rng, is_alive = random.Random(step), step < args.dies_at
