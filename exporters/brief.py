@@ -13,7 +13,7 @@ from rollwatch.processors.incidents.alerts import ACTION_RANK, SEVERITY_RANK, Ac
 from rollwatch.processors.incidents.verdict import AlertView, Health, IncidentView
 from rollwatch.processors.lifecycle import State
 from rollwatch.processors.snapshot import RunSnapshot
-from rollwatch.processors.wording import cut
+from rollwatch.processors.wording import cut, printable
 
 MOST_BYTES = 2000
 _LONGEST_PATH_BYTES = 800
@@ -79,7 +79,7 @@ def brief_text(brief: Brief) -> str:
         *([f"Advice: {brief.advice}"] if brief.advice else []),
         f"Checkpoint: {brief.checkpoint or ('none known' if saved is None else f'step {saved}')}",
     ]
-    return "".join(f"{_printable(line)}\n" for line in lines)
+    return "".join(f"{printable(line)}\n" for line in lines)
 
 
 def _urgency(incident: IncidentView) -> tuple[int, int, bool, int]:
@@ -130,8 +130,4 @@ def _shortened(brief: Brief, most_chars: int) -> Brief:
 
 
 def _bytes(text: str) -> int:
-    return max(len(json.dumps(text)), len(_printable(text).encode()))
-
-
-def _printable(text: str) -> str:
-    return "".join(one if one.isprintable() else ascii(one)[1:-1] for one in text)
+    return max(len(json.dumps(text)), len(printable(text).encode()))

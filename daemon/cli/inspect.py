@@ -22,7 +22,7 @@ from rollwatch.processors.events import Fields
 from rollwatch.processors.history.entries import Table, spread
 from rollwatch.processors.key_mapping.layout import Layout, layout_of
 from rollwatch.processors.key_mapping.reward import likely_rewards, reward_choice, unseen_reward
-from rollwatch.processors.wording import counted, listed, number
+from rollwatch.processors.wording import counted, listed, number, printable
 
 _ROWS_LOOKED_AT = 200  # of each table, evenly spread
 _BYTES_LOOKED_AT = 4 * 2**20  # of a log that gave no records
@@ -60,7 +60,7 @@ def main(args: argparse.Namespace) -> int:
     accounts = [list(_account(run, config)) for run in runs]
     if passed_over:
         accounts.append(["Passed over:", *(f"  {path}: {why}." for path, why in sorted(passed_over.items()))])
-    print("\n\n".join("\n".join(map(_printable, lines)) for lines in accounts))
+    print("\n\n".join("\n".join(map(printable, lines)) for lines in accounts))
     return Exit.COULD_NOT_CHECK if bugs.places else Exit.DONE
 
 
@@ -164,8 +164,3 @@ def _pattern_setting(source: str) -> Iterator[str]:
         yield f"# {counted(found.count, 'line')} were not read that look like: {found.example}"
         yield "# The groups' names are our guesses."
         yield f"pattern = {toml_string(found.pattern)}"
-
-
-def _printable(line: str) -> str:
-    """A key is text from the log, and must not steer the terminal."""
-    return line if line.isprintable() else "".join(one if one.isprintable() else ascii(one)[1:-1] for one in line)

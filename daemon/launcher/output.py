@@ -9,6 +9,7 @@ from pathlib import Path
 from rollwatch.daemon.formats.console.launcher import PREFIX
 from rollwatch.daemon.launcher.children import Children, closed
 from rollwatch.daemon.processes import file_id
+from rollwatch.processors.wording import printable
 
 _STDOUT, _STDERR = 1, 2
 _OUTPUT_FLAGS = 1  # in a terminal's attributes
@@ -82,11 +83,10 @@ class Output:
 
     def _line(self, text: str) -> bytes:
         self.last_said = text
-        printable = "".join(one if one.isprintable() else ascii(one)[1:-1] for one in text)
         is_amid_a_line = False
         with suppress(OSError):
             is_amid_a_line = os.pread(self._log, 1, max(self.size_bytes - 1, 0)) not in (b"", b"\n")
-        return b"\n" * is_amid_a_line + f"{PREFIX.format(pid=os.getpid())}{printable}\n".encode()
+        return b"\n" * is_amid_a_line + f"{PREFIX.format(pid=os.getpid())}{printable(text)}\n".encode()
 
 
 def _write(descriptor: int, data: bytes) -> None:

@@ -8,6 +8,7 @@ import msgspec
 
 from rollwatch.daemon.workers.wandb_check.checks import CheckResult, Remark
 from rollwatch.daemon.workers.wandb_check.history import Figure, History, Validation
+from rollwatch.processors.wording import printable
 
 _ROWS_AT_EACH_END = 10
 _TITLES = {
@@ -85,5 +86,5 @@ def _annotation(finding: Remark) -> str:
 
 def _plain(text: str) -> str:
     """Make text inert: no line breaks or terminal codes, and no `##[command]`, which GitHub obeys even in mid-line."""
-    visible = "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+    visible = printable(text)
     return visible.replace("##[", "## [")
