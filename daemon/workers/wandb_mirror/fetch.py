@@ -25,7 +25,7 @@ from rollwatch.daemon.config.wandb import WandbSettings
 from rollwatch.daemon.formats.files.console import ConsoleErrors
 from rollwatch.daemon.formats.files.wandb_mirror import ENDS
 from rollwatch.daemon.workers.wandb_errors import explain
-from rollwatch.daemon.workers.wandb_mirror.mirror import Mirror, open_mirror, path_of
+from rollwatch.daemon.workers.wandb_mirror.mirror import Mirror, RowId, open_mirror, path_of
 from rollwatch.daemon.workers.wandb_mirror.worker import Answer, Done, Failed, Fetching, Mirrored, Request
 from rollwatch.processors.events import Error
 
@@ -65,7 +65,12 @@ _WIDEST_PAGE = 2**31 - 1  # its width in steps is sent as a GraphQL Int
 _CONSOLE_LINES = 500
 _ERRORS_KEPT = 8
 _CLOCK_SLACK_SECONDS = 1.0
-_CALLED_FINISH, _LOGS_OFFLINE = 2, 4  # among the features that the client notes in a run's config
+# Among the features that the client notes in a run's config:
+_CALLED_FINISH = 2
+_COMES_BY_SYNC = frozenset({4, 42, 76})  # it logs offline, or either kind of `wandb sync` has uploaded it
+
+
+_Rows = Iterator[dict[str, Any]]
 
 
 class _Scan(Struct, frozen=True):
@@ -133,14 +138,14 @@ class Fetcher:
                 if mirror.state in ENDS:  # It has been resumed, or its heartbeat has come back.
                     mirror.note_state(run.state, heartbeat)
                 return is_in_doubt
-            if before and mirror.step > step_before:
+            if before and mirror.step != step_before:
                 # Last rows may show later than the end, so a run that was logging just now gets one more poll.
                 self._scans[path] = replace(self._scans[path], at=0.0)
                 return is_in_doubt
             causes = self._causes(run, mirror, request)
             if not causes and (is_in_doubt or run.state == "failed"):
                 features = self._features(run, request)
-                if may_go_on := _LOGS_OFFLINE in features and _CALLED_FINISH not in features:
+                if may_go_on := not _COMES_BY_SYNC.isdisjoint(features) and _CALLED_FINISH not in features:
                     mirror.note_sync()
                 if (may_go_on or not features) and now < mirror.doubted_until(run.state):
                     return True
@@ -151,41 +156,58 @@ class Fetcher:
         return False
 
     def _scan(self, run: public.Run, path: Path, mirror: Mirror, request: Request) -> bool:
-        """Add a run's new rows. Return False if it seems to have been rewound, which the next poll must confirm."""
-        settings, before, step = request.settings, self._scans.pop(path, None), mirror.step
+        """Add a run's new rows. Return False if its last step has fallen, which the next poll must confirm."""
+        settings, before, latest = request.settings, self._scans.pop(path, None), mirror.latest
+        stride = before.stride if before else 1
         # Without its cache the client downloads every export whole, and with it, it never sees that one has grown.
-        last_step, rows = self._rows(run, step + 1, settings, use_cache=before is not None)
-        is_rewound, stride = 0 <= last_step < step, before.stride if before else 1
-        if is_rewound and before and before.seems_rewound:
-            mirror.rewind(self._rows(run, 0, settings, use_cache=False)[1])
-        elif is_rewound:
+        last_step, rows = self._rows(run, max(latest.step, 0), settings, use_cache=before is not None)
+        has_fallen = 0 <= last_step < latest.step
+        if has_fallen and not (before and before.seems_rewound):
             self._scans[path] = _Scan(_listed_as(run), 0.0, stride, seems_rewound=True)
             return False
-        elif last_step > step:
-            first = list(islice(rows, 1))
-            if before and not (first and first[0]["_step"] - step < 2 * stride):
-                first, rows = [], self._rows(run, step + 1, settings, use_cache=False)[1]
-            if step < 0:  # a trainer has filled in its config by its first row
+        has_changed = has_fallen
+        if 0 <= latest.step <= last_step:
+            found, rows = _split_at(latest.step, rows)
+            following = list(islice(rows, 1))
+            has_gap = last_step > latest.step and not (following and following[0]["_step"] - latest.step < 2 * stride)
+            rows = chain(following, rows)
+            if before and (has_gap or not found):
+                found, rows = _split_at(latest.step, self._rows(run, latest.step, settings, use_cache=False)[1])
+            has_changed = latest not in found
+        if has_changed:
+            mirror.rewind(*self._rows(run, 0, settings, use_cache=False))
+        else:
+            if latest.step < 0 <= last_step:  # a trainer has filled in its config by its first row
                 with self._pace.requests(1, settings):
                     config = run.config
                 mirror.note_config(config)
-            for row in chain(first, rows):
-                stride = max(int(row["_step"]) - mirror.step, 1) if mirror.step >= 0 else 1
+            for row in rows:
+                step = mirror.step
                 mirror.add_row(row)
-        self._scans[path] = _Scan(_listed_as(run), time.time(), stride)
+                stride = mirror.step - step if 0 <= step < mirror.step else stride
+            is_quiet = mirror.latest == latest or run.state in ENDS
+            if latest.step >= 0 and is_quiet and self._is_overwritten(run, mirror.first, settings):
+                mirror.rewind(*self._rows(run, 0, settings, use_cache=False))
+        # While a run is overwritten, its count of rows stands still and is not to be trusted.
+        self._scans[path] = _Scan(_listed_as(run), 0.0 if mirror.is_being_overwritten else time.time(), stride)
         return True
 
+    def _is_overwritten(self, run: public.Run, first: RowId, settings: WandbSettings) -> bool:
+        """Return whether another row has taken the first one's place, as it may when a process joins in shared mode."""
+        found, _ = _split_at(first.step, self._rows(run, first.step, settings, use_cache=True, end=first.step + 1)[1])
+        return bool(found) and first not in found
+
     def _rows(
-        self, run: public.Run, first: int, settings: WandbSettings, *, use_cache: bool
-    ) -> tuple[int, Iterator[dict[str, Any]]]:
+        self, run: public.Run, first: int, settings: WandbSettings, *, use_cache: bool, end: int | None = None
+    ) -> tuple[int, _Rows]:
         """Return a run's last step, and its rows from a step on."""
         with self._pace.requests(2, settings):
-            scan = run.scan_history(min_step=first, use_cache=use_cache)
+            scan = run.scan_history(min_step=first, max_step=end, use_cache=use_cache)
         # A page is a range of steps, and some runs count theirs in episodes or tokens.
         steps_a_row = (scan.max_step + 1) // run.history_line_count if run.history_line_count else 1
         scan.page_size = min(_ROWS_A_PAGE * max(steps_a_row, 1), _WIDEST_PAGE)
 
-        def paced() -> Iterator[dict[str, Any]]:
+        def paced() -> _Rows:
             """The client asks for a page whenever it runs out of rows, so each is paid for once it shows."""
             rows, pages_paid = iter(scan), 0
             while True:
@@ -224,6 +246,16 @@ class Fetcher:
         errors = [error for line in late for error in console.read(line.content.rstrip("\n") + "\n")]
         is_fatal = run.state != "finished" or any(error.reach == "main" for error in errors)
         return errors[:_ERRORS_KEPT] if is_fatal else []
+
+
+def _split_at(step: int, rows: _Rows) -> tuple[set[RowId], _Rows]:
+    """Return which rows a scan has up to a step, and the rest of the scan."""
+    found = set[RowId]()
+    for row in rows:
+        if row["_step"] > step:
+            return found, chain([row], rows)
+        found.add(RowId.of(row))
+    return found, rows
 
 
 def _listed_as(run: public.Run) -> tuple[int, str, str | None]:

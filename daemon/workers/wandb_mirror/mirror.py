@@ -4,11 +4,12 @@ import fcntl
 import json
 import mmap
 import os
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import quote
 
 from msgspec import to_builtins
@@ -20,8 +21,6 @@ from rollwatch.processors.events import Error
 from rollwatch.processors.settings import remember
 
 SUFFIX = ".mirror"  # which no search for logs takes up, should the state folder lie under a source
-_NOTES = {"_settings", "_state", "_rewound", "_synced"}
-_CARRIED = "_grew_at", "_sync", "_offline", "_timestamp"
 _ENDS_OF_A_SYNC = "failed", "finished"  # the second is that of older clients
 _LEAST_SILENCE_SECONDS = 300.0
 _RAREST_SYNC_SECONDS = 3 * 3600.0  # assumed until a wait has been seen; a longer pause in the rows is a resume
@@ -31,13 +30,34 @@ def path_of(folder: Path, project: str, run_id: str) -> Path:
     return folder / quote(project, safe="") / f"{quote(run_id, safe='')}{SUFFIX}"
 
 
+class RowId(NamedTuple):
+    """Tells a row from one that has taken its place at the same step."""
+
+    step: int
+    stamp: float  # when it was logged, or else a checksum of its numbers
+
+    @classmethod
+    def of(cls, row: Mapping[str, Any]) -> "RowId":
+        numbers = dict(numbers_in(row))
+        # An export may hold 1.0 where the live history had 1.
+        logged = sorted((key, float(one)) for key, one in numbers.items() if not key.startswith("_"))
+        return cls(int(row["_step"]), numbers.get("_timestamp") or zlib.crc32(repr(logged).encode()))
+
+
+_NO_ROW = RowId(-1, 0)
+
+
 class Mirror:
     """Each line carries all that must outlast the worker, so only the last is read back."""
 
     def __init__(self, file: BinaryIO, heartbeat: float) -> None:
         self._file, self._now = file, heartbeat
         last, self._is_cut_short = _last_whole_line(file)
-        self.step: int = last["_step"]
+        self.first = RowId(*last.get("_first", _NO_ROW))
+        self.latest = RowId(last["_step"], last.get("_stamp", 0))
+        # In shared mode, the server may write new rows over the first ones. Older rows then lie beyond the latest.
+        self._highest_step: int = last.get("_highest_step", -1)
+        self._held: set[RowId] = set()  # read only when it is needed
         self.state: str = last.get("_state", "running")
         self.heartbeat: float | None = last.get("_heartbeat")  # known only once the run has ended
         self.grew_at: float = last.get("_grew_at", heartbeat)
@@ -45,6 +65,14 @@ class Mirror:
         # An end that may be only that of a `wandb sync`, and the longest wait for rows since it proved to be.
         self._sync: tuple[str, float] | None = last.get("_sync")
         self._is_offline: bool = last.get("_offline", False)
+
+    @property
+    def step(self) -> int:
+        return self.latest.step
+
+    @property
+    def is_being_overwritten(self) -> bool:
+        return self.step < self._highest_step
 
     def doubted_until(self, state: str) -> float:
         """Return until when this state, with no new rows, may mean only that the next `wandb sync` is yet to come."""
@@ -56,32 +84,37 @@ class Mirror:
         return min(self.grew_at, self.timestamp or self.grew_at) + _RAREST_SYNC_SECONDS if self._is_offline else 0.0
 
     def add_row(self, row: Mapping[str, Any]) -> None:
-        if (step := int(row["_step"])) <= self.step:
+        """Add the next row of the history, unless the mirror has it."""
+        if self.is_being_overwritten and not self._held:
+            self._held = self._read_ids()
+        if (id_ := RowId.of(row)).step <= self.step or (self.is_being_overwritten and id_ in self._held):
             return
         timestamp = (numbers := dict(numbers_in(row))).get("_timestamp")
         if self._sync is not None:
             (state, longest), wait = self._sync, self._now - self.grew_at
             pause = timestamp - self.timestamp if timestamp and self.timestamp else wait
             self._sync = (state, max(longest, wait, pause, 1.0)) if pause <= _RAREST_SYNC_SECONDS else None
-        self.step, self.state, self.grew_at, self.timestamp = step, "running", self._now, timestamp
+        if self.latest == _NO_ROW:
+            self.first = id_
+        self.latest, self._highest_step = id_, max(self._highest_step, id_.step)
+        self.state, self.grew_at, self.timestamp = "running", self._now, timestamp
         self._append(numbers)
 
-    def rewind(self, rows: Iterable[Mapping[str, Any]]) -> None:
-        """Take the whole history of a run that has been rewound, and add it from the first row that has changed."""
-        old, kept_step = dict[int, int](), -1
-        self._file.seek(0)
-        for line in self._file:
-            with suppress(ValueError):
-                if not (fields := json.loads(line)).keys() & _NOTES:
-                    old[fields["_step"]] = _digest(fields)
-        new = iter(rows)
+    def rewind(self, last_step: int, rows: Iterable[Mapping[str, Any]]) -> None:
+        """Take the whole of a history that has changed, and go on from the first row that the mirror lacks."""
+        kept, new, self._held = _NO_ROW, iter(rows), self._read_ids()
         for row in new:
-            if old.get(int(row["_step"])) != _digest(dict(numbers_in(row))):
+            if (id_ := RowId.of(row)) not in self._held:
                 new = chain([row], new)
                 break
-            kept_step = int(row["_step"])
-        self.step, self.state, self._sync = kept_step, "running", None
-        self._append({"_rewound": True})
+            kept = id_
+        else:
+            if last_step >= self.step:
+                return  # The server only left a row out.
+        if kept.step < self.step:
+            self.latest, self._highest_step = kept, min(self._highest_step, last_step)
+            self.state, self._sync = "running", None
+            self._append({"_rewound": True})
         for row in new:
             self.add_row(row)
 
@@ -90,7 +123,7 @@ class Mirror:
         self._append({"_settings": settings, "_total_steps": total_steps(config)})
 
     def note_sync(self) -> None:
-        """The run logs offline, and a sync has marked it as failed for want of an exit code."""
+        """Note that a `wandb sync` has marked the run as failed for want of an exit code."""
         if not (self._is_offline and self._sync):
             self._is_offline, self._sync = True, self._sync or ("failed", 0.0)
             self._append({"_synced": True})
@@ -101,10 +134,26 @@ class Mirror:
             self._sync = state, 0.0
         self._append({"_state": state, "_heartbeat": heartbeat, "_causes": to_builtins(causes)})
 
+    def _read_ids(self) -> set[RowId]:
+        ids = set[RowId]()
+        self._file.seek(0)
+        for line in self._file:
+            with suppress(ValueError):
+                ids.add(RowId.of(json.loads(line)))
+        return ids
+
     def _append(self, fields: dict[str, Any]) -> None:
-        """A line that was cut short is ended, not removed: to its reader, a file that shrinks is another file."""
-        carried = zip(_CARRIED, (self.grew_at, self._sync, self._is_offline, self.timestamp), strict=True)
-        line = json.dumps(fields | {key: one for key, one in carried if one} | {"_step": self.step}).encode()
+        """Add a line. One that was cut short is ended, not removed: a file that shrinks is another to its reader."""
+        carried = {
+            "_first": self.first,
+            "_stamp": self.latest.stamp,
+            "_highest_step": self._highest_step,
+            "_grew_at": self.grew_at,
+            "_sync": self._sync,
+            "_offline": self._is_offline,
+            "_timestamp": self.timestamp,
+        }
+        line = json.dumps(fields | {key: one for key, one in carried.items() if one} | {"_step": self.step}).encode()
         self._file.write(b"\n" * self._is_cut_short + line + b"\n")
         self._is_cut_short = False
 
@@ -135,8 +184,3 @@ def _last_whole_line(file: BinaryIO) -> tuple[dict[str, Any], bool]:
                 return json.loads(data[start:end]), data[-1:] != b"\n"
             end = start - 1
     raise ValueError(f"{file.name} is damaged; delete it")
-
-
-def _digest(numbers: Mapping[str, Any]) -> int:
-    """An export may hold 1.0 where the live history had 1."""
-    return hash(frozenset((key, repr(float(one))) for key, one in numbers.items() if key not in _CARRIED))

@@ -79,7 +79,8 @@ def test_only_what_is_new_is_fetched_and_only_what_is_news_is_sent(server, watch
         "live": 15,
         "live-d": 3,
     }
-    assert len(server.rows_served) == len(set(server.rows_served))
+    fetched_again = {row for row in server.rows_served if server.rows_served.count(row) > 1}
+    assert fetched_again <= {("b", 3 * 31), ("b", 3 * 40 + 2), ("b", 3 * 45 + 2)}  # the first row and the latest
     workers = children_of(daemon)
     assert (daemon.stop(), [pid for pid in workers if Path(f"/proc/{pid}").exists()]) == (0, [])
 
@@ -168,7 +169,7 @@ def steps_of(daemon, name):
 
 
 def with_features(*numbers):
-    """A config as the client sends it. It notes 4 if it logs offline, and 2 once `finish` has been called."""
+    """A config as the client sends it. It notes 4 if it logs offline, 76 once synced, and 2 once `finish` is called."""
     return {"_wandb": {"t": {"3": [*numbers, 16]}}}
 
 
@@ -192,16 +193,17 @@ def test_a_periodic_sync_is_no_crash_and_no_stall_but_a_traceback_is_believed_at
     assert "KeyError: 'solution'" in receiver.firing(2)[1]["message"]
 
 
-def test_only_a_run_that_was_logging_offline_as_it_was_synced_may_outlive_its_failure(server):
+def test_only_a_run_that_was_still_going_as_it_was_synced_may_outlive_its_failure(server):
     def run(name, features, logged_at):
         rows = [{"_step": 0, "_timestamp": logged_at, "reward": 0.5}]
         return StoredRun(name, rows, name, "failed", config=with_features(*features))
 
     now = time.time()
     server.runs = [run("live", [4], now), run("old", [4], 1e9), run("gave-up", [2, 4], now), run("online", [], now)]
+    server.runs.append(run("online-but-synced", [76], now))
     runs = json.loads(rollwatch("report", "wandb:team/agents", "--json", env=os.environ | server.env).stdout)["runs"]
     assert {one["name"] for one in runs if one["state"] == "crashed"} == {"old", "gave-up", "online"}
-    assert len(runs) == 4
+    assert len(runs) == 5
 
 
 def test_a_synced_run_that_gains_no_more_rows_has_died(server, watch):
@@ -227,6 +229,40 @@ def test_a_rewind_is_a_new_attempt_from_the_first_row_that_changed_and_a_requeue
     run.rows = run.rows + trl_history(26, 30)
     assert (daemon.read("run", 70)["state"], list(daemon.runs())) == ("running", ["run"])
     assert steps_of(daemon, "run") == [[*range(1, 61)], [*range(21, 31)]]
+
+
+def logged(steps, *, at, first_row):
+    """Rows as the server numbers them in shared mode, with the trainer's step as a key."""
+    return [
+        {"_step": row, "_timestamp": at + row, "global_step": step, "reward": 0.5, "loss": 0.1}
+        for row, step in enumerate(steps, first_row)
+    ]
+
+
+def test_a_rewind_is_seen_after_the_run_has_passed_its_old_step(server, watch):
+    server.runs = [run := StoredRun("run", logged(range(30), at=1000, first_row=0), state="running")]
+    daemon = watch()
+    daemon.read("run", 30)
+    run.rows = run.rows[:10] + logged(range(10, 40), at=2000, first_row=10)
+    daemon.read("run", 60)
+    assert steps_of(daemon, "run") == [[*range(30)], [*range(10, 40)]]
+
+
+def test_rows_that_the_server_writes_over_the_first_ones_go_on_with_the_attempt(server, watch):
+    old, new = logged(range(20), at=1000, first_row=0), logged(range(20, 45), at=2000, first_row=0)
+    server.runs = [run := StoredRun("run", old, state="running"), ended := StoredRun("ended", old, "e", "running")]
+    daemon = watch()
+    daemon.read("run", 20)
+    daemon.read("ended", 20)
+    daemon.stop()  # so that the test need not wait for the next look at a run whose count of rows stands still
+    run.rows = ended.rows = new[:5] + old[5:]
+    ended.state = "finished"
+    daemon.start()
+    for count in 5, 12, 25:
+        run.rows = new[:count] + old[count:]
+        daemon.read("run", 20 + count)
+    eventually(lambda: daemon.runs()["ended"]["state"] == "finished")
+    assert (steps_of(daemon, "run"), steps_of(daemon, "ended")) == ([[*range(45)]], [[*range(25)]])
 
 
 def test_an_export_is_downloaded_again_only_when_it_has_grown_and_is_not_left_behind(server, watch):

@@ -42,6 +42,17 @@ def test_a_mirror_that_was_cut_at_any_byte_only_grows_and_gives_each_row_once(tm
         )
 
 
+@pytest.mark.parametrize(
+    "history", [[], ROWS[:3], [{"_step": 0, "reward": 0, "kl": None}, *ROWS[1:]]], ids=["empty", "cut", "exported"]
+)
+def test_a_history_that_lacks_rows_or_spells_them_otherwise_is_no_rewind(tmp_path, history):
+    mirror_all(path := tmp_path / "run.mirror")
+    before = path.read_bytes()
+    with open_mirror(path, HEARTBEAT) as mirror:
+        mirror.rewind(3, history)
+    assert path.read_bytes() == before
+
+
 def test_only_numbers_are_kept_and_the_file_is_dated_by_the_heartbeat(tmp_path):
     row = {"loss": "NaN", "kl": None, "text": "hi", "reward": {"mean": 0.5}, "table": {"_type": "table", "nrows": 8}}
     with open_mirror(path := tmp_path / "run.mirror", HEARTBEAT) as mirror:
