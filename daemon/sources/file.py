@@ -91,8 +91,11 @@ class Follower:
         self._was_settled = self._seen is not None and now - self._seen[2] / 1e9 > _SETTLED_SECONDS
         self._is_as_found = self._was_settled and not self._polled_at
         self._polled_at, self._look_again_at = now, math.inf
+        # A writer that moves to the new file during this poll may first add a last line to the old one.
+        awaits_its_writer = bool(self._former) and self._seen is not None and not self._seen[1]
         try:
-            reading = self._read_former(most_bytes, now) or self._read_current(most_bytes, now)
+            reading = self._read_former(most_bytes, now)
+            reading = reading or self._read_current(0 if awaits_its_writer else most_bytes, now)
             self._failing_since = None
         except OSError as error:
             # After ESTALE only a new handle will do, and for other errors one does no harm.

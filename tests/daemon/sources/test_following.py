@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from rollwatch.daemon.sources import file
 from rollwatch.daemon.sources.file import LATE_WRITE_SECONDS, Follower
 from tests.support.logs import append
 
@@ -92,6 +93,23 @@ def test_late_writes_to_a_rotated_file_are_read(tail):
         tail.restart()
         old.write(lines("late"))
     assert tail.drain() == lines("a") + lines("b") + lines("late")
+
+
+def test_a_writer_that_moves_to_the_new_file_amid_a_poll_keeps_its_order(tail, monkeypatch):
+    append(tail.path, lines("a"))
+    tail.drain()
+    rotate(tail.path)
+    tail.path.touch()
+    tail.drain()
+
+    def move_and_open(path):
+        monkeypatch.undo()
+        append(tail.path.with_suffix(".log.1"), lines("last"))
+        append(tail.path, lines("b"))
+        return file.open_log(path)
+
+    monkeypatch.setattr(file, "open_log", move_and_open)
+    assert tail.drain() == lines("a") + lines("last") + lines("b")
 
 
 @pytest.mark.parametrize("copy", [False, True], ids=["rename", "copytruncate"])
