@@ -1,9 +1,10 @@
 """The rule about runs that have nothing to learn from."""
 
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from rollwatch.processors.incidents.alerts import Alert, Finding
+from rollwatch.processors.key_mapping.patterns import scores_the_task
 from rollwatch.processors.rules.base import Band, Records, Rule, away_from_zero, below
 from rollwatch.processors.rules.progress import is_distillation, patience
 from rollwatch.processors.state import RunState
@@ -19,6 +20,10 @@ _PLATEAU_STEPS = 100  # one prompt a step can tie for dozens of steps by chance
 _TIES_EXPLAIN_NO_GRADIENT = 0.3  # the trainer's figure runs low, since rounding hides ties
 _FLOOR_WIDTH = 0.05  # below a negative floor there are often worse penalties, and a stray one teaches nothing
 _NOT_TRAINABLE = "Check that some parameters are trainable, and that the loss is not masked out or detached."
+_MAY_BE_SOLVED = (
+    "No answer has earned more. If this is full marks, the task is solved. "
+    "Otherwise the model has settled for partial credit, so read some answers."
+)
 
 
 class NoSignal(Rule, frozen=True):
@@ -61,12 +66,12 @@ class NoSignal(Rule, frozen=True):
             streak = Streak.of(reward, on_floor)
         else:
             streak = Streak.of(tied, _is_all)
-        if not self._is_believed(streak, self.warning_records, firing) or _is_solved(run, streak):
+        if not self._is_believed(streak, self.warning_records, firing):
             return None
         # A reward that was never earned is dead. One that is partly earned may be the most that this model can do.
         is_grave = self._has_lasted(run, streak) or (streak.is_unlikely() and floor <= reward.opening)
         text = f"Reward is stuck at {number(floor)} with every group tied"
-        return Finding("critical" if is_grave else "warning", text, streak.onset_step)
+        return _unless_solved(run, streak, Finding("critical" if is_grave else "warning", text, streak.onset_step))
 
     def _dead_plateau(self, run: RunState, tied: Series, reward: Series, firing: Alert | None) -> Finding | None:
         """Prompts differ in their rewards, or a stray group is untied, but next to nothing is left to learn from."""
@@ -79,11 +84,12 @@ class NoSignal(Rule, frozen=True):
         is_long = tied.count >= records and tied.mean(records) >= _NEARLY_ALL and is_still
         is_total = streak.length >= self.warning_records and self._is_believed(streak, self.warning_records, None)
         is_unchanged = firing is not None and tied.mean(self.warning_records) >= _STILL_MOST
-        if not (is_long or is_total or is_unchanged) or _is_solved(run, streak):
+        if not (is_long or is_total or is_unchanged):
             return None
         share, level = tied.mean(self.warning_records), reward.mean(self.warning_records)
         text = f"{percent(share)} of groups are tied, at a mean reward of {number(level)}"
-        return Finding("warning", text, tied.step_of(max(streak.length, records if is_long else 0)))
+        onset_step = tied.step_of(max(streak.length, records if is_long else 0))
+        return _unless_solved(run, streak, Finding("warning", text, onset_step))
 
     def _no_gradient(self, run: RunState, norm: Series, tied: Series | None, firing: Alert | None) -> Finding | None:
         streak, reward = Streak.of(norm, lambda value: value == 0), run.signals.get("reward")
@@ -91,10 +97,10 @@ class NoSignal(Rule, frozen=True):
         is_steady = reward is not None and len(set(reward.values[-streak.length :])) == 1
         may_be_tied = tied is None or tied.mean(streak.length) > _TIES_EXPLAIN_NO_GRADIENT
         if reward and (is_steady or may_be_tied):
-            if not self._is_believed(streak, self.warning_records, firing) or _is_solved(run, streak):
+            if not self._is_believed(streak, self.warning_records, firing):
                 return None
             is_grave = self._has_lasted(run, streak) and (is_steady or not streak.past)
-            return Finding("critical" if is_grave else "warning", text, streak.onset_step)
+            return _unless_solved(run, streak, Finding("critical" if is_grave else "warning", text, streak.onset_step))
         if not self._is_believed(streak, self.warning_records // 2, firing):
             return None
         text += ", though rewards differ" if reward else ""
@@ -122,8 +128,15 @@ def _is_on_floor(reward: float, floor: float) -> bool:
     return -_ROUNDING <= floor - reward <= _FLOOR_WIDTH * abs(floor)
 
 
-def _is_solved(run: RunState, streak: Streak) -> bool:
-    """Ties are harmless on evidence only: the run has had something to learn from, and now gets full marks."""
+def _unless_solved(run: RunState, streak: Streak, finding: Finding) -> Finding | None:
+    """Return the finding, or none if the task is solved. If it may be, that is no ground for a stop."""
+    if (solved := _solved(run, streak)) == "maybe":
+        return Finding("warning", finding.text, finding.onset_step, advice=_MAY_BE_SOLVED)
+    return finding if solved == "no" else None
+
+
+def _solved(run: RunState, streak: Streak) -> Literal["yes", "maybe", "no"]:
+    """Say whether the run has had something to learn from, and now gets full marks."""
     signals, records = run.signals, max(streak.length, FEW)
     reward, best_sample = signals["reward"], signals.get("reward_max")
     whole, now = reward.summary(), reward.mean(records)
@@ -134,10 +147,19 @@ def _is_solved(run: RunState, streak: Streak) -> bool:
         for component in (signals[name] for name in signals.rewards if name != "reward")
     )
     if was_always_tied or gave_up_a_component:
-        return False
+        return "no"
     top = max(reward.high(), best_sample.high() if best_sample else now)
-    # Where all rewards are penalties, full marks are 0.
-    return now >= _NEAR_THE_TOP * max(top, 1) if top > 0 else whole.low < 0 and now >= _FLOOR_WIDTH * whole.low
+    if top <= 0:  # where all rewards are penalties, full marks are 0
+        return "yes" if whole.low < 0 and now >= _FLOOR_WIDTH * whole.low else "no"
+    if now >= _NEAR_THE_TOP * max(top, 1):
+        return "yes"
+    if now < _NEAR_THE_TOP * top or now <= reward.opening:
+        return "no"
+    # A small reward may be full marks, or the credit for a format alone. Only a score of the task can tell.
+    tasks = [one for name in (*signals.rewards, "accuracy") if scores_the_task(name) and (one := signals.get(name))]
+    if any(task.mean(records) <= 0 or task.mean(records) < _NEAR_THE_TOP * task.high() for task in tasks):
+        return "no"
+    return "yes" if tasks and all(_NEAR_THE_TOP <= task.mean(records) <= 1 for task in tasks) else "maybe"
 
 
 RULES = (NoSignal,)

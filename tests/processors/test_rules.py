@@ -16,6 +16,14 @@ def then(**changes):
     return HEALTHY + trl(41, 70, **changes)
 
 
+def levelled_off(accuracy):
+    """A reward that rises to 0.3, where every group is tied."""
+    learning = trl(1, 40, reward=lambda n: n / 140, accuracy=accuracy, format=ABSENT)
+    return learning + trl(
+        41, 140, reward=0.3, accuracy=accuracy, format=ABSENT, reward_std=0.0, tied=1.0, grad_norm=0.0
+    )
+
+
 def batches(count, invalid):
     return (json.dumps({"message": "reward_batch", "count": 16, "invalid_payloads": invalid}) + "\n") * count
 
@@ -84,6 +92,7 @@ LOOK_ALIKES = {
     "one gradient spike": then(grad_norm=lambda n: 12.0 if n == 50 else 0.5),
     "nine zero rewards": trl(1, 9, accuracy=0.0, format=0.0, reward_std=0.0) + trl(10, 60),
     "solved": HEALTHY + trl(41, 110, accuracy=1.0, format=0.5, reward_std=0.0, tied=1.0, grad_norm=0.0),
+    "solved, with small weights": levelled_off(accuracy=1.0),
     "a penalty that ends": trl(1, 40, accuracy=-0.5, format=ABSENT)
     + trl(41, 99, accuracy=0.0, format=ABSENT, reward_std=0.0),
     "always short": trl(1, 90, length=2.0, max_length=2),
@@ -125,6 +134,14 @@ def test_a_look_alike_gets_a_note_at_most(name):
 @pytest.mark.parametrize(("accuracy", "severity"), [(0.6, "warning"), (0.05, "critical")])
 def test_high_entropy_is_critical_only_once_reward_falls(accuracy, severity):
     assert alerts(then(entropy=3.0, accuracy=accuracy))["entropy_explosion"].severity == severity
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "severity", "may_be_solved"), [(ABSENT, "warning", True), (0.0, "critical", False)]
+)
+def test_ties_at_a_small_reward_are_critical_only_if_the_task_is_seen_to_be_unsolved(accuracy, severity, may_be_solved):
+    alert = alerts(levelled_off(accuracy))["no_signal"]
+    assert (alert.severity, "the task is solved" in alert.advice) == (severity, may_be_solved)
 
 
 def test_clipping_far_below_the_cap_is_explained():
