@@ -48,11 +48,11 @@ def rows_of(run: str, keys: Keys, columns: Sequence[str], steps: Iterable[Step])
     """Yield a row for each step that has any of the columns."""
     signals = set(keys.signals).intersection(columns)
     for step in steps:
-        values = step.fields | {name: step.signals.get(name, ABSENT) for name in signals}
+        values = step.fields | {name: step.signals.get(name, ABSENT) for name in signals} if signals else step.fields
         cells = list(map(values.get, columns, repeat(ABSENT)))
         if not ({float, int}.issuperset(map(type, cells)) and math.isfinite(sum(cells))):
             cells = list(map(_cell, cells))
-        if cells.count(ABSENT) < len(cells):
+        if any(cell != ABSENT for cell in cells):
             yield Row(run, step.attempt, step.step, cells)
 
 

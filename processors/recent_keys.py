@@ -1,8 +1,9 @@
 """The latest values of every logged key, packed, so that an alert can say what else moved."""
 
 import math
+import struct
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -30,7 +31,7 @@ class RecentKeys(Struct):
         start, absent = max(start, stop - RECORDS), [math.nan] * RECORDS
         columns = (fields[key][start:stop] if key in fields else absent for key in self.keys)
         self.steps += steps[start:stop]
-        self.rows += (array("f", row).tobytes() for row in islice(zip(*columns, strict=False), stop - start))
+        self.rows += map(_as_floats, islice(zip(*columns, strict=False), stop - start))
         del self.steps[:-RECORDS], self.rows[:-RECORDS]
 
     def amend(self, step: int, fields: Fields) -> None:
@@ -48,8 +49,11 @@ class RecentKeys(Struct):
     def _packed(self, fields: Fields) -> bytes:
         if (keys := list(fields)) != self.keys and len(self.keys) < _MOST_KEYS:
             self.keys = list(dict.fromkeys([*self.keys, *keys]))[:_MOST_KEYS]
-        values: list[Any] = list(fields.values() if keys == self.keys else map(fields.get, self.keys))
-        try:
-            return array("f", values).tobytes()
-        except (TypeError, OverflowError):
-            return array("f", [one if type(one) is float else math.nan for one in values]).tobytes()
+        return _as_floats(tuple(fields.values() if keys == self.keys else map(fields.get, self.keys)))
+
+
+def _as_floats(values: Sequence[Any]) -> bytes:
+    try:
+        return struct.pack(f"{len(values)}f", *values)  # several times as quick as an array
+    except (struct.error, OverflowError):
+        return array("f", [one if type(one) is float else math.nan for one in values]).tobytes()

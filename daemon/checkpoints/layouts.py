@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import zipfile
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -116,7 +115,9 @@ def _is_complete(file: Path) -> bool:
     with file.open("rb") as opened:
         head = opened.read(9)
         if head.startswith(b"PK\3\4"):
-            return zipfile.is_zipfile(opened)
+            from zipfile import is_zipfile  # which few reports need
+
+            return is_zipfile(opened)
         if file.suffix != ".safetensors" or head[8:] != b"{":
             return bool(head)
         with suppress(*_UNREADABLE):

@@ -5,6 +5,7 @@ Watching a run, reading it once, and working it out again after a join, a split 
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import repeat
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -42,6 +43,8 @@ class PipelineState:
     @property
     def speaker(self) -> int:
         """The stream that stands for the run: of its first kind, the one that gives its records now."""
+        if len(self.streams) == 1:
+            return 0
         kind, kinds = self.streams[0].kind, self.assembly.kinds
         segment = max(kinds[kind].segment if kind in kinds else 0, self.streams[0].segment)
         current = [number for number, one in enumerate(self.streams) if (one.kind, one.segment) == (kind, segment)]
@@ -93,7 +96,7 @@ class Pipeline:
             info, buffer = streams[read.stream], buffers[read.stream]
             buffer.has_more, info.written_at = read.has_more, read.written_at or info.written_at
             if len(streams) == 1:
-                self._assemble((0, item) for item in read.items)
+                self._assemble(zip(repeat(0), read.items))
             else:
                 buffer.held += unbatched(read.items)
         if len(streams) > 1:

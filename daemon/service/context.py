@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 _BYTES_IN_FLIGHT = 2 * 2**20
-_CHUNK_BYTES = (32 * 2**10, 512 * 2**10)
+_CHUNK_BYTES = (32 * 2**10, 896 * 2**10)  # with the line that it completes, the largest is still parsed on the loop
 _BEGINNING_AT_ONCE = 16
 _PATIENCE_SECONDS = 2.0  # a log that is long, or hangs, then keeps no other from beginning
 

@@ -98,21 +98,22 @@ class TfRecords(Struct, tag="tfrecords"):
             return Frames("tensorboard", [])
         data, at, payloads, damaged = bytes(self.tail), 0, [], 0
         lengths: dict[bytes, int | None] = {}  # a file has few distinct headers
-        while (start := at + _HEADER.size) <= len(data):
+        header_bytes, footer_bytes, footer_at, size = _HEADER.size, _FOOTER.size, _FOOTER.unpack_from, len(data)
+        while (start := at + header_bytes) <= size:
             if (length := lengths.get(header := data[at:start])) is None:
                 length = lengths[header] = _length_in(header)
             if length is not None:
-                if (end := start + length) + _FOOTER.size > len(data):
+                if (end := start + length) + footer_bytes > size:
                     break
                 payload = data[start:end]
-                if _masked(crc32c(payload)) == _FOOTER.unpack_from(data, end)[0]:
+                if _masked(crc32c(payload)) == footer_at(data, end)[0]:
                     payloads.append(payload)
-                    at, self.is_lost = end + _FOOTER.size, False
+                    at, self.is_lost = end + footer_bytes, False
                     continue
                 at = end if length > _LONGEST_SEARCHED_BYTES else at
             damaged += not self.is_lost
             found, self.is_lost = _LIKE_A_HEADER.search(data, at + 1), True
-            at = found.start() if found else max(at + 1, len(data) - _HEADER.size + 1)
+            at = found.start() if found else max(at + 1, size - header_bytes + 1)
         del self.tail[:at]
         return Frames("tensorboard", payloads, damaged)
 

@@ -17,10 +17,11 @@ from rollwatch.processors.history.entries import Entries, Entry, Table, folded
 
 FULL_ROWS = 512
 FULL_CELLS = 2**16
-_ROWS_PACKED_AT_ONCE = 4 * FULL_ROWS
+_CHUNKS_PACKED_AT_ONCE = 4
 _WORTH_DEFLATING_BYTES = 200
 _SAMPLED_EVERY_BYTES = 2**16
 _SAMPLE_BYTES, _MOST_VALUES_OF_A_BYTE = 256, 120  # so many random bytes have about 160 values, and text under 60
+_EVERY_BYTE = bytes(range(256))
 _WORTH_INFLATING_SHARE = 0.75
 _ZLIB_HEADER = b"\x78"  # no column begins with it, since each is a msgpack array
 DAMAGE = (zlib.error, DecodeError, ValueError, LookupError)  # what reading a damaged chunk can raise
@@ -71,17 +72,20 @@ class Packer:
     def __init__(self) -> None:
         self.chunks: list[Chunk] = []
         self._entries: list[Entry | Entries] = []
-        self._rows = 0
+        self._rows = self._cells = 0
 
     def add(self, entries: list[Entry | Entries]) -> None:
         self._entries += entries
-        self._rows += sum(len(one.steps) if isinstance(one, Entries) else 1 for one in entries)
-        if self._rows >= _ROWS_PACKED_AT_ONCE:
+        for one in entries:
+            rows = len(one.steps) if isinstance(one, Entries) else 1
+            self._rows, self._cells = self._rows + rows, self._cells + rows * len(one.fields)
+        if max(self._rows / FULL_ROWS, self._cells / FULL_CELLS) >= _CHUNKS_PACKED_AT_ONCE:
             self.chunks = self.take()
 
     def take(self) -> list[Chunk]:
         """Return all that has been added, and forget it."""
-        chunks, self.chunks, self._entries, self._rows = self.chunks + pack(self._entries), [], [], 0
+        chunks, self.chunks, self._entries = self.chunks + pack(self._entries), [], []
+        self._rows = self._cells = 0
         return chunks
 
 
@@ -234,11 +238,15 @@ def _differences(values: list[int]) -> list[int]:
 def deflated(data: bytes) -> bytes:
     """Deflate msgpack, unless that gains little. Measured floats hardly shrink, which a sample of their bytes shows."""
     starts = range(len(data) // 2 % _SAMPLED_EVERY_BYTES, len(data), _SAMPLED_EVERY_BYTES)
-    look_random = (len(set(data[start : start + _SAMPLE_BYTES])) > _MOST_VALUES_OF_A_BYTE for start in starts)
+    look_random = (_distinct_bytes(data[start : start + _SAMPLE_BYTES]) > _MOST_VALUES_OF_A_BYTE for start in starts)
     if len(data) < _WORTH_DEFLATING_BYTES or all(look_random):
         return data
     packed = zlib.compress(data, 1)
     return packed if len(packed) < _WORTH_INFLATING_SHARE * len(data) else data
+
+
+def _distinct_bytes(sample: bytes) -> int:
+    return len(_EVERY_BYTE) - len(_EVERY_BYTE.translate(None, sample))  # a set takes ten times as long
 
 
 def inflated(data: bytes) -> bytes:

@@ -3,8 +3,9 @@
 import fcntl
 import os
 import sqlite3
+import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import get_args
@@ -102,7 +103,7 @@ def _verify(connection: sqlite3.Connection) -> None:
 
 
 def _read_only(path: Path) -> sqlite3.Connection:
-    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)
+    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, check_same_thread=False)
 
 
 def _keep_private(path: Path) -> None:
@@ -117,6 +118,7 @@ def _keep_private(path: Path) -> None:
 class Database:
     def __init__(self, folder: Path, migrations: Sequence[Migration] = MIGRATIONS) -> None:
         self.path, self._migrations = folder / FILE_NAME, migrations
+        self._looking_up = threading.Lock()  # the writer's thread opens the file again if it has been deleted
         self._lock_and_open()
 
     def restore_if_deleted(self) -> bool:
@@ -128,22 +130,24 @@ class Database:
         (copy_path := self.path.with_suffix(".restored")).touch(_PRIVATE)
         with closing(sqlite3.connect(copy_path)) as copy:
             self._connection.backup(copy)
-        self.close()
-        for stale in self.path.parent.glob(f"{FILE_NAME}-*"):
-            stale.unlink()
-        copy_path.rename(self.path)
-        self._lock_and_open()
+        with self._looking_up:
+            self.close()
+            for stale in self.path.parent.glob(f"{FILE_NAME}-*"):
+                stale.unlink()
+            copy_path.rename(self.path)
+            self._lock_and_open()
         return True
 
     def documents(self, kind: Kind | CacheKind) -> Iterator[tuple[str, bytes]]:
         for key, body in self._connection.execute("SELECT key, body FROM documents WHERE kind = ?", (kind,)):
             yield os.fsdecode(key), body
 
-    def document(self, kind: Kind | CacheKind, key: str, *, is_on_writer: bool = False) -> bytes | None:
-        """Return one document. The writer's own connection still has a file that has been deleted."""
-        with nullcontext(self._connection) if is_on_writer else self.reading() as connection:
+    def document(self, kind: Kind | CacheKind, key: str) -> bytes | None:
+        """Return one document. It waits for no commit, and still has a file that has been deleted."""
+        with self._looking_up:
             query = "SELECT body FROM documents WHERE kind = ? AND key = ?"
-            return next((body for (body,) in connection.execute(query, (kind, os.fsencode(key)))), None)
+            rows = self._lookups.execute(query, (kind, os.fsencode(key))).fetchall()
+        return rows[0][0] if rows else None
 
     def reads(self, stream: str, first: int, most_bytes: int) -> dict[int, bytes]:
         """Return a stream's packed reads from this number on, until they come to so many bytes."""
@@ -190,6 +194,7 @@ class Database:
             yield connection
 
     def close(self) -> None:
+        self._lookups.close()  # first, since only the last connection can tidy the log away
         self._connection.close()
         self._lock.close()
 
@@ -234,6 +239,10 @@ class Database:
                 + "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16000000;"
             )
             self._migrate(migrations[version:], len(migrations))
+            self._lookups = _read_only(self.path)
+            on_failure.callback(self._lookups.close)
+            # The query opens the log and its index, while they are still there.
+            self._lookups.executescript("PRAGMA cache_size = 16; SELECT 1 FROM documents LIMIT 0;")
         except (sqlite3.OperationalError, OSError) as error:
             raise UserError(
                 f"cannot open the state file {self.path}: {error}; it needs a writable local disk"

@@ -50,7 +50,7 @@ class Store:
         return {key: decode(body, type=shape) for key, body in self._database.documents(kind)}
 
     def setting(self, name: str, default: Value) -> Value:
-        body = self._database.document("setting", name, is_on_writer=True)
+        body = self._database.document("setting", name)
         return default if body is None else decode(body, type=SETTINGS[name])
 
     def cached(self, kind: CacheKind, key: str, shape: type[Value]) -> Value | None:
@@ -58,11 +58,7 @@ class Store:
         for changes in self._staged, self._under_way:
             if (kind, key) in changes.documents:
                 return cache.unpack(changes.documents[kind, key], shape)
-        try:
-            body = self._database.document(kind, key)
-        except sqlite3.OperationalError:  # the file has been deleted, and only the writer still has it
-            body = self._writer.submit(self._database.document, kind, key, is_on_writer=True).result()
-        return cache.unpack(body, shape)
+        return cache.unpack(self._database.document(kind, key), shape)
 
     def all_cached(self, kind: CacheKind, shape: type[Value]) -> dict[str, Value]:
         """Return every cache of a kind that is not void. It blocks, so it is for start-up."""

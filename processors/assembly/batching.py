@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import repeat
 from typing import Any
 
 from rollwatch.processors.assembly.items import Bar, Item, Meanings, Row, Rows, Wiped
@@ -70,7 +71,7 @@ def values_in(item: Item) -> int:
 
 def _stretches(items: list[Any]) -> Iterator[list[_Span]]:
     """Yield runs of like rows that have nothing between them, or nothing but one bar that moves on."""
-    kinds, stretch, end = "".join([_LETTERS.get(type(item), "x") for item in items]), list[_Span](), 0
+    kinds, stretch, end = "".join(map(_LETTERS.get, map(type, items), repeat("x"))), list[_Span](), 0
     last_likeness, last_fields, last_bar = None, None, None
     for match in _ROW_WITH_ITS_BARS.finditer(kinds) if _ENOUGH_ROWS.search(kinds) else ():
         begin, row, bar = end, items[place := match.start("row")], None

@@ -192,7 +192,8 @@ def each_step(history: History) -> Iterator[Step]:
             for row in sorted(
                 history.rows_between(attempt, range(start, stop)), key=lambda row: _PRECEDENCE[row.table]
             ):
-                step = steps.setdefault(row.step, Step(attempt, row.step))
-                step.fields |= row.fields
-                step.signals |= row.signals
+                if (step := steps.get(row.step)) is None:
+                    steps[row.step] = Step(attempt, row.step, row.fields, row.signals)
+                else:
+                    step.fields, step.signals = step.fields | row.fields, step.signals | row.signals
             yield from (steps[number] for number in sorted(steps))

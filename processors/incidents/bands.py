@@ -24,6 +24,7 @@ class _Watch:
     high: float = -math.inf
     until: int = 0  # the count of values at which they must be drawn again
     best: Level | None = None  # the signal's best level when they were drawn
+    calm_until: int = 0  # the count through which a batch's coming values are known to stay within them
 
 
 class CalmBands:
@@ -49,7 +50,7 @@ class CalmBands:
             series = watch.series
             if series.gap_streak:
                 keys.update(key for key, _ in watch.rules)
-                watch.until, watch.low = 0, math.inf
+                watch.until, watch.low, watch.calm_until = 0, math.inf, 0
             elif series.count and (series.count >= watch.until or not watch.low < series.values[-1] < watch.high):
                 keys.update(self._draw(watch))
         return keys
@@ -88,17 +89,20 @@ class CalmBands:
             low, high = its_low if its_low > low else low, its_high if its_high < high else high
             if not its_low < latest < its_high and rule.is_roused(series):
                 roused.append(key)
-        watch.low, watch.high, watch.best = low, high, best
+        watch.low, watch.high, watch.best, watch.calm_until = low, high, best, 0
         return roused
 
 
 def _horizon(watch: _Watch, values: list[float], start: int, stop: int) -> int:
     """Return the first row from `start` on after which the bands must be drawn again, or `stop` if none is sooner."""
-    due = start + watch.until - watch.series.count - 1
+    count = watch.series.count
+    due = start + watch.until - count - 1
     if due <= start:
         return start
     end = stop if due > stop else due
-    low, high, rows = watch.low, watch.high, values[start:end]
-    if not rows or ((low == -math.inf or low < min(rows)) and (high == math.inf or max(rows) < high)):
-        return end
-    return next(row for row, value in enumerate(rows, start) if not low < value < high)
+    unchecked = start + watch.calm_until - count if watch.calm_until > count else start
+    low, high, rows = watch.low, watch.high, values[unchecked:end]
+    if rows and not ((low == -math.inf or low < min(rows)) and (high == math.inf or max(rows) < high)):
+        end = next(row for row, value in enumerate(rows, unchecked) if not low < value < high)
+    watch.calm_until = count + end - start
+    return end

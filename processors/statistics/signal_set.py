@@ -16,6 +16,7 @@ from rollwatch.processors.statistics.trend import Trend
 
 Direction = Literal["fall", "rise"]
 EXACTLY_SUMMARISED = ("reward", "loss", "truncated", "length")
+_LOWEST_VALUE = -LARGEST_VALUE  # two comparisons cost less than a call of `abs`
 
 
 class CheckedKey(Struct):
@@ -91,7 +92,7 @@ class SignalSet(Struct):
                 if not self.admits(name):
                     continue
                 series = self._begin(name)
-            if value is not None and abs(value) < LARGEST_VALUE:
+            if value is not None and _LOWEST_VALUE < value < LARGEST_VALUE:
                 series.add(value, step)
             elif value is not None or name in self.rewards:
                 series.add_gap(step)
@@ -111,7 +112,7 @@ class SignalSet(Struct):
         for name, value in amendment.signals.items():
             if (series := self.series.get(name)) is None or series.latest_step() <= step:
                 current[name] = value
-            elif value is not None and abs(value) < LARGEST_VALUE:
+            elif value is not None and _LOWEST_VALUE < value < LARGEST_VALUE:
                 series.correct(value, step)
         self.observe(current, step)
         self.note_absences(amendment.completes, step)
