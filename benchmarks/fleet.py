@@ -11,14 +11,14 @@ import sys
 import tempfile
 import time
 import urllib.error
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from benchmarks import inputs
 from benchmarks.harness import Daemon, Scoreboard, wait_for
 
-IDLE_SECONDS = 20
 ENDED_RUNS = 5000
 _SUMMARY = b"{'train_runtime': 60.0, 'train_loss': 0.01, 'epoch': 1.0}\n"
 
@@ -29,14 +29,12 @@ def seconds_for(call: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-def idle_share(daemon: Daemon) -> float:
-    """Of a core, once what follows from the last lines has died down."""
-    shares = []
-    while len(shares) < 2 or abs(shares[-1] - shares[-2]) > 0.003:
+def core_shares(daemon: Daemon) -> Iterator[float]:
+    """Yield the share of a core that the daemon takes in each minute, which holds one of each routine chore."""
+    while True:
         before = daemon.cost().cpu_seconds
-        time.sleep(IDLE_SECONDS / 2)
-        shares.append((daemon.cost().cpu_seconds - before) / (IDLE_SECONDS / 2))
-    return statistics.mean(shares[-2:])
+        time.sleep(60)
+        yield (daemon.cost().cpu_seconds - before) / 60
 
 
 def is_ready(daemon: Daemon) -> bool:
@@ -58,7 +56,7 @@ class Benchmark:
             logs = self._write(self.folder / f"live-{runs}", "run", self.unfinished, runs)
             with Daemon(self.folder / f"daemon-{runs}", logs[0].parent) as daemon:
                 self._until_read(daemon, runs * self.records)
-                cpu = idle_share(daemon)
+                _, cpu = islice(core_shares(daemon), 2)  # the first minute holds the last of the reading
                 before, began = daemon.cost().cpu_seconds, time.monotonic()
                 for log in logs:
                     with log.open("ab") as file:
@@ -85,7 +83,8 @@ class Benchmark:
                 wait_for(lambda: is_ready(daemon), pause=0.05)
                 ready = daemon.cost()
                 self._until_read(daemon, records)
-                caught_up, cpu, megabytes = daemon.cost(), idle_share(daemon), daemon.cost().megabytes
+                caught_up, (settling, cpu) = daemon.cost(), islice(core_shares(daemon), 2)
+                megabytes = daemon.cost().megabytes
                 scrape = seconds_for(lambda: daemon.get("metrics"))
                 settled = daemon.resident_megabytes()
                 daemon.stop(signal.SIGKILL)
@@ -93,6 +92,7 @@ class Benchmark:
             self.board.row(
                 f"{ENDED_RUNS:,} ended runs and 10 live, {start}", figure, "150 MB, 2%", megabytes < 150 and cpu < 0.02
             )
+            self.board.row("  in the minute after the last line was read", f"{settling:.2%}")
             if start == "first start":
                 self.board.row("  until all are read", str(caught_up))
             else:

@@ -1,5 +1,6 @@
 """Whole processes, timed and weighed from outside. Linux only, since it reads /proc."""
 
+import compileall
 import json
 import os
 import select
@@ -48,6 +49,14 @@ def measure(command: Command, output: Path) -> Cost:
     if process.returncode:
         raise SystemExit(f"{command} exited with {process.returncode}")
     return Cost(seconds, usage.ru_utime + usage.ru_stime, sum(peaks.values()))
+
+
+def released(commit: str, folder: Path) -> Command:
+    """Unpack an earlier commit into a new folder, and return the command that runs it."""
+    folder.mkdir()
+    subprocess.run(["tar", "-xC", folder], input=subprocess.check_output(["git", "archive", commit]), check=True)
+    compileall.compile_dir(folder, quiet=2)  # as an installed copy is
+    return ["env", f"PYTHONPATH={folder / 'src'}", *ROLLWATCH]
 
 
 def _megabytes(pid: int, field: str = "VmHWM") -> float:

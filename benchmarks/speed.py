@@ -1,7 +1,7 @@
 """Times rollwatch beside the tools that it replaces, and checks that its results are right.
 
 python -m benchmarks.speed [--trimode-log FILE --trl-log FILE] [--analyze-script FILE] [--dashboard-script FILE]
-                           [--mtail-program FILE] [--only report,catch-up,wide,scaling,latency,help]
+                           [--mtail-program FILE] [--release COMMIT] [--only report,catch-up,wide,scaling,latency,help]
 """
 
 import argparse
@@ -14,12 +14,13 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
 import rollwatch.daemon
 import rollwatch.exporters
 import rollwatch.processors
 from benchmarks import inputs
-from benchmarks.harness import ROLLWATCH, Command, Cost, Daemon, Scoreboard, measure, wait_for
+from benchmarks.harness import ROLLWATCH, Command, Cost, Daemon, Scoreboard, measure, released, wait_for
 
 
 @dataclass(frozen=True)
@@ -90,19 +91,35 @@ class Benchmark:
 
     def wide(self) -> None:
         log, output = inputs.wide_run(300, steps := 100_000, self.folder / "wide.jsonl"), self.folder / "out"
-        self.board.row("daemon start and catch-up, 300 keys x 100,000 steps", str(self._catch_up(log, steps)[0]))
-        self.board.row("  export of it", str(measure([*ROLLWATCH, "export", log], output)))
-        if output.read_bytes().count(b"\n") != steps + 1:
-            raise SystemExit("the export does not have a line for each step")
+        release = self.args.release and released(self.args.release, self.folder / "release")
+
+        def export(command: Command) -> Cost:
+            cost = measure([*command, "export", log], output)
+            if output.read_bytes().count(b"\n") != steps + 1:
+                raise SystemExit("the export does not have a line for each step")
+            return cost
+
+        def catch_up(command: Command) -> Cost:
+            return self._catch_up(log, steps, command)[0]
+
+        for work, run in ("daemon start and catch-up, 300 keys x 100,000 steps", catch_up), ("export of it", export):
+            self.board.row(work, str(ours := run(ROLLWATCH)))
+            if release:
+                ratio = (theirs := run(release)).cpu_seconds / ours.cpu_seconds
+                self.board.row("  the release", f"{theirs}: {ratio:.2f} x the CPU", "3 x", ratio >= 3)
 
     def scaling(self) -> None:
         for given in self.trimode, self.trl:
             large = inputs.repeat(given.content, 10 * given.times, self.folder / "large.log")
             for work, run in ("report", self._report), ("daemon", lambda *of: self._catch_up(*of)[0]):
-                small, big = run(given.path, given.records), run(large, 10 * given.records)
-                growth, more = big.seconds / small.seconds, big.megabytes - small.megabytes
-                figure = f"{growth:.1f} x the time, {more:+.0f} MB"
-                self.board.row(f"ten times {given.name}, {work}", figure, "10 x, +5 MB", growth <= 10.5 and more <= 5)
+                # A short run can fall wholly into one of the machine's quick spells, so several surround the long one.
+                smalls = [run(given.path, given.records) for _ in range(2)]
+                big = run(large, 10 * given.records)
+                smalls += [run(given.path, given.records) for _ in range(2)]
+                growth = big.cpu_seconds / fmean(one.cpu_seconds for one in smalls)
+                more = big.megabytes - fmean(one.megabytes for one in smalls)
+                figure = f"{growth:.1f} x the CPU, {more:+.0f} MB"
+                self.board.row(f"ten times {given.name}, {work}", figure, "10 x, +5 MB", growth <= 10 and more <= 5)
             large.unlink()
 
     def latency(self) -> None:
@@ -126,9 +143,9 @@ class Benchmark:
         cost = sorted(measure([*ROLLWATCH, "--help"], self.folder / "out") for _ in range(5))[2]
         self.board.row("rollwatch --help", str(cost), "0.3 s", cost.seconds < 0.3)
 
-    def _daemon(self, source: Path) -> Daemon:
+    def _daemon(self, source: Path, command: Command = ROLLWATCH) -> Daemon:
         shutil.rmtree(self.folder / "daemon", ignore_errors=True)
-        return Daemon(self.folder / "daemon", source)
+        return Daemon(self.folder / "daemon", source, command=command)
 
     def _other(self, command: Command) -> Cost | None:
         shutil.rmtree(self.folder / "results", ignore_errors=True)
@@ -141,9 +158,9 @@ class Benchmark:
             raise SystemExit(f"{path}: read {run['train_records']} of {records} records: {run['verdict']}")
         return cost
 
-    def _catch_up(self, path: Path, records: int) -> tuple[Cost, float]:
+    def _catch_up(self, path: Path, records: int, command: Command = ROLLWATCH) -> tuple[Cost, float]:
         slowest, read = 0.0, None
-        with self._daemon(path) as daemon:
+        with self._daemon(path, command) as daemon:
             while read != records:
                 time.sleep(0.1)
                 began = time.perf_counter()
@@ -156,6 +173,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description="Time rollwatch beside the tools that it replaces.")
     for option in "trimode-log", "trl-log", "analyze-script", "dashboard-script", "mtail-program":
         parser.add_argument(f"--{option}", type=lambda text: Path(text).resolve(), metavar="FILE")
+    parser.add_argument("--release", metavar="COMMIT", help="to hold the wide run against")
     parser.add_argument("--only", default="report,catch-up,wide,scaling,latency,help")
     parser.add_argument("--rounds", type=int, default=3, help="the median is shown")
     args = parser.parse_args()

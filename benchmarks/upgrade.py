@@ -7,7 +7,6 @@ The old daemon reads half of each log, and the new one the rest. Exits 1 if anyt
 
 import gzip
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -16,7 +15,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import ROLLWATCH, Daemon, wait_for
+from benchmarks.harness import ROLLWATCH, Daemon, released, wait_for
 from tests.support.receiver import Receiver
 
 _KEPT = ("train_records", "validation_records", "attempts", "totals")
@@ -45,17 +44,14 @@ def main(commit: str, logs: list[Path]) -> int:
     receiver, faults = Receiver(), []
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        old_code, paths = folder / "old", [folder / name for name in texts]
-        old_code.mkdir()
-        subprocess.run(["tar", "-xC", old_code], input=subprocess.check_output(["git", "archive", commit]), check=True)
+        release, paths = released(commit, folder / "old"), [folder / name for name in texts]
         halves = {path: texts[path.name].rfind(b"\n", 0, len(texts[path.name]) // 2) + 1 for path in paths}
-        ours, os.environ["PYTHONPATH"] = os.environ.get("PYTHONPATH", ""), str(old_code / "src")
-        with Daemon(folder, *paths, "--webhook", receiver.url) as daemon:
+        with Daemon(folder, *paths, "--webhook", receiver.url, command=release) as daemon:
             for path in paths:
                 path.write_bytes(texts[path.name][: halves[path]])
             before = caught_up(daemon, len(paths))
             daemon.stop(signal.SIGKILL)
-        os.environ["PYTHONPATH"], sent = ours, len(receiver.received)
+        sent = len(receiver.received)
         with Daemon(folder, *paths, "--webhook", receiver.url) as daemon:
             for name, run in caught_up(daemon, len(paths)).items():
                 faults += [f"{name}: {key} changed" for key in _KEPT if run[key] != before[name][key]]
