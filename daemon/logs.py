@@ -23,11 +23,6 @@ _STDERR = 2
 log = structlog.get_logger()
 
 
-def keep_secret(*secrets: str | None) -> None:
-    """From now on our log masks these, whatever their shape."""
-    own_secrets.keep(filter(None, secrets))
-
-
 def configure_logs(level: int = logging.INFO, *, is_for_the_owner: bool = False) -> None:
     """The owner of a job that `exec` runs gets sentences, among the job's own output."""
     readable = os.isatty(_STDERR)

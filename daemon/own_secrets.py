@@ -9,10 +9,10 @@ _SHORTEST_PATH = 16  # a shorter one is a route such as /api/alerts, and no key
 _secrets: list[str] = []  # longest first, since one may hold another
 
 
-def keep(secrets: Iterable[str]) -> None:
-    """What a reload has replaced stays a secret. HTTP clients quote a URL's path alone, so that is kept too."""
+def keep(secrets: Iterable[str | None]) -> None:
+    """Mask these for as long as we run. HTTP clients quote a URL's path alone, so that is masked too."""
     known = set(_secrets)
-    for secret in secrets:
+    for secret in filter(None, secrets):
         path = "/" + secret.partition("://")[2].partition("/")[2]
         known |= {secret, path} if len(path) >= _SHORTEST_PATH else {secret}
     _secrets[:] = sorted((one for one in known if len(one) >= masking.SHORTEST_SECRET), key=len, reverse=True)

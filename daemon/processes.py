@@ -143,10 +143,7 @@ class ProcessTable:
     def children(self, process: Process) -> list[Process]:
         return [one for one in self.by_pid.values() if one.parent == process.pid]
 
-    def descendants(self, process: Process) -> list[Process]:
-        return [one for one in self.by_pid.values() if process in self.ancestors(one)]
-
-    def below(self, pid: int, *, but: Collection[int]) -> list[Process]:
+    def descendants(self, pid: int, *, but: Collection[int] = ()) -> list[Process]:
         """Return the descendants of a process, less some and theirs."""
         children: dict[int, list[Process]] = {}
         for one in (one for one in self.by_pid.values() if one.pid not in but):

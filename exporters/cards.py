@@ -26,7 +26,7 @@ _ENDINGS = {
 }
 
 
-class Trend(Struct, frozen=True):
+class Sparkline(Struct, frozen=True):
     signal: str
     latest: str
     shape: list[float]
@@ -45,8 +45,8 @@ class Card(Struct, frozen=True):
     done_ratio: float | None
     time_left: str | None
     flags: list[str]
-    score: Trend | None
-    length: Trend | None
+    score: Sparkline | None
+    length: Sparkline | None
     trouble_at: float | None
     last_event_at: float | None
     rules: list[str]
@@ -197,9 +197,9 @@ def _flags(run: RunSnapshot, troubles: list[IncidentView]) -> list[str]:
     return [flag for flag, holds in flags.items() if holds]
 
 
-def _trend(run: RunSnapshot, signal: str) -> Trend | None:
+def _trend(run: RunSnapshot, signal: str) -> Sparkline | None:
     if not (means := run.sparks.get(signal)):
         return None
     # In a mean, an early collapse would swallow the level that the run began at.
     first = [run.signals[signal].first] if run.signals[signal].count > len(means) else []
-    return Trend(signal, latest(run, signal), [*first, *means])
+    return Sparkline(signal, latest(run, signal), [*first, *means])

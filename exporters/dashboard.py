@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from rollwatch.processors.events import PHASES
 from rollwatch.processors.history.entries import Entry, History, Table, spread
 from rollwatch.processors.key_mapping.layout import as_number
 from rollwatch.processors.state import RunState
@@ -15,7 +16,6 @@ from rollwatch.processors.statistics.signal_set import EXACTLY_SUMMARISED
 
 FORMAT_VERSION = 1
 NAMED_ROLES = ("center", "warehouse")
-PHASES = ("sft", "grpo")
 _TABLES: tuple[Table, Table] = ("records", "reward_batches")
 _ALIASES = {"reward": "reward", "completion_length": "length", "clipped_ratio": "truncated"}
 

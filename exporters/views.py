@@ -52,6 +52,12 @@ class Watching(Struct, frozen=True):
     passed_over_count: int = 0
 
 
+class RunList(Watching, frozen=True, kw_only=True):
+    """The answer of `/api/runs`."""
+
+    runs: list[RunSnapshot]
+
+
 class DaemonView(Struct, frozen=True):
     version: str
     ready: bool

@@ -19,7 +19,7 @@ _DIGEST_BYTES = 4
 _MOST_RUNS = 20
 
 
-class Outcome(Struct, frozen=True):
+class WaitOutcome(Struct, frozen=True):
     outcome: Literal["incident", "finished", "ended", "timeout"]  # `ended` is any end of all the runs but a good one
     cursor: str
     runs: list[Brief]  # those with news if there is an incident, and otherwise all
@@ -36,7 +36,7 @@ def read_cursor(cursor: str) -> set[bytes] | None:
     return {digests[place : place + _DIGEST_BYTES] for place in range(0, len(digests), _DIGEST_BYTES)}
 
 
-def outcome_of(runs: list[RunSnapshot], told: set[bytes] | None, *, is_late: bool) -> Outcome | None:
+def outcome_of(runs: list[RunSnapshot], told: set[bytes] | None, *, is_late: bool) -> WaitOutcome | None:
     """Return None to go on waiting."""
     runs = worst_first(runs)
     news = [(run, new) for run in runs if (new := [one for one in run.incidents if _is_news(run, one, told)])]
@@ -51,10 +51,10 @@ def outcome_of(runs: list[RunSnapshot], told: set[bytes] | None, *, is_late: boo
     cursor = _MARK + b"".join(sorted(known | ends if runs else told or ())).hex()
     if news:
         briefs = [brief_of(run, max(new, key=lambda one: one.severity == "critical")) for run, new in news[:_MOST_RUNS]]
-        return Outcome("incident", cursor, briefs, len(news) - len(briefs))
+        return WaitOutcome("incident", cursor, briefs, len(news) - len(briefs))
     briefs = list(map(brief_of, runs[:_MOST_RUNS]))
     is_well = all(run.state == "finished" and not any(_stands(run, one) for one in run.incidents) for run in runs)
-    return Outcome(
+    return WaitOutcome(
         "timeout" if not is_over else "finished" if is_well else "ended", cursor, briefs, len(runs) - len(briefs)
     )
 

@@ -105,6 +105,9 @@ class Comparison(Event, frozen=True):
     fields: Fields
 
 
+PHASES = ("sft", "grpo")
+
+
 class Identity(Event, frozen=True):
     """The role and training phase that a role log claims."""
 

@@ -55,11 +55,6 @@ class Saves(Struct):
         in_line = sorted((one for one in self.whole if one.dropped_in is None), key=lambda one: one.position)
         return [checkpoint for one in in_line if (checkpoint := one.checkpoint())]
 
-    def logged(self) -> list[Checkpoint]:
-        """Every checkpoint that a later launch could resume from."""
-        saves = filter(None, (*self.whole, self.under_way))
-        return [Checkpoint(one.step, one.path) for one in saves if one.origin != "found" and not one.is_deleted]
-
     def begin(self, checkpoint: Checkpoint, now: float) -> None:
         """Note that a save has begun, which shows that the one before it has ended."""
         same_step = (one for one in (*self.whole, self.under_way) if one and one.step == checkpoint.step)

@@ -14,10 +14,11 @@ from rollwatch.daemon.runs.naming import name_runs
 from rollwatch.daemon.runs.replay import Replayer
 from rollwatch.exporters import dashboard
 from rollwatch.exporters.views import to_json
+from rollwatch.processors.events import PHASES
 from rollwatch.processors.run import latest_comparisons
 
 _RESULTS = Path("results")
-_ROLE_OPTIONS = [*product(dashboard.NAMED_ROLES, [None]), *product(dashboard.NAMED_ROLES, dashboard.PHASES)]
+_ROLE_OPTIONS = [*product(dashboard.NAMED_ROLES, [None]), *product(dashboard.NAMED_ROLES, PHASES)]
 
 
 def _option(role: str, phase: str | None) -> str:

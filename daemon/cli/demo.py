@@ -20,8 +20,9 @@ from rollwatch.daemon.config.credentials import own_secret
 from rollwatch.daemon.config.settings import DEFAULT_LISTEN, Config, Http
 from rollwatch.daemon.errors import Exit, UserError
 from rollwatch.daemon.logs import configure_logs
+from rollwatch.daemon.service.access import address_text
 from rollwatch.daemon.service.app import serve
-from rollwatch.daemon.service.parts import Settings
+from rollwatch.daemon.service.parts import ResolvedConfig
 from rollwatch.daemon.store.database import Database
 from rollwatch.daemon.store.store import Store
 
@@ -67,7 +68,7 @@ def main(args: argparse.Namespace) -> int:
                 raise
             settings = _settings(logs, "127.0.0.1:0")
             listener = settings.access.bind()
-        url = "http://{}:{}".format(*listener.getsockname()[:2])
+        url = f"http://{address_text(listener.getsockname())}"
 
         async def play_and_watch(store: Store) -> None:
             pace, secret = args.step_seconds, own_secret(state_dir, if_missing=secrets.token_urlsafe(24))
@@ -75,7 +76,7 @@ def main(args: argparse.Namespace) -> int:
             runs = (toy_steps(_STEPS, collapse_step=step, step_seconds=pace) for step in (None, _COLLAPSE_STEP))
             texts = zip(_LOGS, (*runs, gamed_steps(_STEPS)), strict=True)
             players = [asyncio.create_task(_play(logs / name, steps, pace)) for name, steps in texts]
-            await serve(settings, lambda: settings, listener, store, state_dir)
+            await serve(settings, listener, store, state_dir)
             for player in players:
                 player.cancel()
 
@@ -84,10 +85,10 @@ def main(args: argparse.Namespace) -> int:
     return Exit.DONE
 
 
-def _settings(logs: Path, listen: str) -> Settings:
+def _settings(logs: Path, listen: str) -> ResolvedConfig:
     """Settings under which a made-up failure pages nobody, and any local user may look, as nothing else is watched."""
     config = Config(sources=tuple(str(logs / name) for name in _LOGS), http=Http(listen))
-    return Settings(config, replace(Settings.of(config).access, has_private_logs=False), receivers=[])
+    return ResolvedConfig(config, replace(ResolvedConfig.of(config).access, has_private_logs=False), receivers=[])
 
 
 async def _play(path: Path, steps: Iterator[str], step_seconds: float) -> None:

@@ -16,8 +16,8 @@ from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.jobs.leases import Duty
 from rollwatch.daemon.launcher.children import Children, die_of
 from rollwatch.daemon.launcher.launcher import NOT_FOUND, NOT_RUNNABLE, Launcher
-from rollwatch.daemon.launcher.link import Link
-from rollwatch.daemon.launcher.messages import Plan
+from rollwatch.daemon.launcher.link import WatcherLink
+from rollwatch.daemon.launcher.messages import WatchPlan
 from rollwatch.daemon.launcher.output import Output
 from rollwatch.daemon.launcher.retries import CHECKPOINT, Retries
 from rollwatch.daemon.processes import Process, file_id
@@ -71,7 +71,7 @@ def main(args: argparse.Namespace) -> int:
     environment = {**we.environment(), "PYTHONUNBUFFERED": "1"}
     with (
         tempfile.TemporaryDirectory(prefix="rollwatch-exec-", ignore_cleanup_errors=True) as state_dir,
-        closing(Link(children, _plan(args, command, output, state_dir), output.say)) as link,
+        closing(WatcherLink(children, _plan(args, command, output, state_dir), output.say)) as link,
     ):
         status = Launcher(command, environment, args.stop, args.grace_seconds, retries, children, output, link).run()
     if not output.size_bytes and args.log is None:
@@ -79,10 +79,10 @@ def main(args: argparse.Namespace) -> int:
     return status if status >= 0 else die_of(-status)
 
 
-def _plan(args: argparse.Namespace, command: list[str], output: Output, state_dir: str) -> Plan:
+def _plan(args: argparse.Namespace, command: list[str], output: Output, state_dir: str) -> WatchPlan:
     duties: dict[Duty, object] = {"stop": args.stop, "keep": args.keep, "restart": args.retries}
     stdout = Path("/proc/self/fd/1")
-    return Plan(
+    return WatchPlan(
         launcher=os.getpid(),
         others=[],
         command=command,

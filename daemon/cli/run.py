@@ -14,7 +14,7 @@ from rollwatch.daemon.config.settings import DEFAULT_LISTEN, WEBHOOK_VARIABLE, W
 from rollwatch.daemon.errors import Exit, UserError
 from rollwatch.daemon.logs import configure_logs
 from rollwatch.daemon.service.app import serve
-from rollwatch.daemon.service.parts import Settings
+from rollwatch.daemon.service.parts import ResolvedConfig
 from rollwatch.daemon.sources.discovery import absolute, why_unusable
 from rollwatch.daemon.sources.pipes import stream_name
 from rollwatch.daemon.store.database import Database, default_state_dir
@@ -60,11 +60,11 @@ def main(args: argparse.Namespace) -> int:
     with suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # each log is held open
     with settings.access.bind() as listener, closing(Store(Database(state_dir))) as store:
-        asyncio.run(serve(settings, lambda: _settings(args), listener, store, state_dir))
+        asyncio.run(serve(settings, listener, store, state_dir, reload=lambda: _settings(args)))
     return Exit.DONE
 
 
-def _settings(args: argparse.Namespace) -> Settings:
+def _settings(args: argparse.Namespace) -> ResolvedConfig:
     """The config, with the command line's sources and webhooks added, and its other options in charge."""
     config = load_config(args.config)
     given = (*config.sources, *args.sources, *(files for entry in config.runs for files in entry.files))
@@ -72,7 +72,7 @@ def _settings(args: argparse.Namespace) -> Settings:
     if not sources and not config.jobs:
         raise UserError("nothing to watch: give a SOURCE, as in `rollwatch run train.log`, or `sources` in a --config")
     is_open = args.allow_unauthenticated or config.http.allow_unauthenticated
-    return Settings.of(
+    return ResolvedConfig.of(
         replace(
             config,
             sources=tuple(dict.fromkeys(sources)),

@@ -12,13 +12,12 @@ from rollwatch.daemon.cli.reading import Bugs, add_log_arguments, replay_logs
 from rollwatch.daemon.errors import Exit, UserError
 from rollwatch.daemon.runs.replay import Replayed
 from rollwatch.exporters.views import to_json
-from rollwatch.processors.answers.browse import Found, Order, Query, find_groups
+from rollwatch.processors.answers.browse import LAST_STEP, Matches, Order, Query, find_groups
 from rollwatch.processors.answers.prompts import MOST_PROMPTS, Outcome
 from rollwatch.processors.snapshot import RunSnapshot
 from rollwatch.processors.wording import counted
 
 _STEPS = re.compile(r"(\d{0,12})(-?)(\d{0,12})")
-_LAST_STEP = 10**15
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -59,11 +58,11 @@ def _has_samples(run: Replayed) -> bool:
 def _steps(text: str) -> range:
     if not (found := _STEPS.fullmatch(text)) or not (found[1] or found[3]):
         raise argparse.ArgumentTypeError("give a step or a span, as in 12, 10-20 or 40-")
-    return range(int(found[1] or 0), int((found[3] if found[2] else found[1]) or _LAST_STEP) + 1)
+    return range(int(found[1] or 0), int((found[3] if found[2] else found[1]) or LAST_STEP) + 1)
 
 
 def _count(text: str) -> int:
-    if not text.isdecimal() or not 0 < int(text) <= _LAST_STEP:
+    if not text.isdecimal() or not 0 < int(text) <= LAST_STEP:
         raise argparse.ArgumentTypeError("give a whole number over 0")
     return int(text)
 
@@ -79,7 +78,7 @@ def _query(args: argparse.Namespace, run: RunSnapshot) -> Query:
     if not 1 <= args.change <= len(changes):
         raise UserError(f"{run.name!a} has {counted(len(changes), 'change')}, so there is no change {args.change}")
     change = changes[args.change - 1]
-    since = None if change.from_step is None else range(change.from_step, _LAST_STEP)
+    since = None if change.from_step is None else range(change.from_step, LAST_STEP)
     search = change.search if (change.after or 0) > (change.before or 0) else None  # else it is what they lack
     return replace(
         query, steps=args.steps or since, search=args.search or search or "", is_validation=change.is_validation
@@ -96,15 +95,15 @@ def _prompt_lines(run: Replayed, outcome: Outcome) -> Iterator[bytes]:
         yield to_json({"run": state.name, **asdict(prompt)})
 
 
-def _print_json(found: list[tuple[RunSnapshot, Found]]) -> None:
-    def document(run: RunSnapshot, its: Found) -> dict[str, object]:
+def _print_json(found: list[tuple[RunSnapshot, Matches]]) -> None:
+    def document(run: RunSnapshot, its: Matches) -> dict[str, object]:
         counts = {"samples": run.answers.samples, "kept": run.answers.kept} if run.answers else {}
         return {"name": run.name, **counts, **asdict(its)}
 
     sys.stdout.buffer.write(to_json({"runs": [document(*one) for one in found]}, indent=True))
 
 
-def _print(found: list[tuple[RunSnapshot, Found]]) -> None:
+def _print(found: list[tuple[RunSnapshot, Matches]]) -> None:
     from rich.console import Group
 
     from rollwatch.exporters.terminal.answers import group_sections, share_kept

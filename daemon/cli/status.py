@@ -9,15 +9,10 @@ from rollwatch.daemon.cli.client import Client
 from rollwatch.daemon.errors import Exit
 from rollwatch.exporters.cards import cards_of
 from rollwatch.exporters.terminal.text import STYLES, overview, safe, show, table
-from rollwatch.exporters.views import JobViews, MuteView, Watching, to_json
-from rollwatch.processors.snapshot import RunSnapshot
+from rollwatch.exporters.views import JobViews, MuteView, RunList, to_json
 from rollwatch.processors.wording import counted, duration
 
 _JOBS_SHOWN = _FILES_SHOWN = 5
-
-
-class _Runs(Watching, frozen=True, kw_only=True):
-    runs: list[RunSnapshot]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +31,7 @@ def main(args: argparse.Namespace) -> int:
     if args.link:
         print(daemon.link())
         return Exit.DONE
-    answer = daemon.fetch("runs", _Runs)
+    answer = daemon.fetch("runs", RunList)
     if args.json:
         sys.stdout.buffer.write(to_json(answer, indent=True))
         return Exit.DONE

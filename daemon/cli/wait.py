@@ -13,7 +13,6 @@ from contextlib import closing
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from rollwatch.daemon.cli.client import Client
@@ -23,24 +22,20 @@ from rollwatch.daemon.errors import Exit, UserError
 from rollwatch.daemon.logs import configure_logs
 from rollwatch.daemon.service.access import Access
 from rollwatch.daemon.service.app import serve
-from rollwatch.daemon.service.parts import Parts, Settings
+from rollwatch.daemon.service.parts import Parts, ResolvedConfig
 from rollwatch.daemon.sources.discovery import absolute, is_matched, why_unusable
 from rollwatch.daemon.sources.pipes import STDIN, stream_name
 from rollwatch.daemon.store.database import Database
 from rollwatch.daemon.store.store import Store
 from rollwatch.exporters.brief import brief_text
-from rollwatch.exporters.views import to_json
-from rollwatch.exporters.waiting import Outcome, outcome_of, read_cursor
+from rollwatch.exporters.views import RunList, to_json
+from rollwatch.exporters.waiting import WaitOutcome, outcome_of, read_cursor
 from rollwatch.processors.snapshot import RunSnapshot
 
 _POLL_SECONDS = {"logs": 0.25, "daemon": 1.0}
 _FIRST_READ_SECONDS = 30.0  # even a deadline of 0 is answered from logs that have been read
 
 Runs = Callable[[], Awaitable[list[RunSnapshot] | None]]  # None while they are still being read
-
-
-class _Runs(Struct):
-    runs: list[RunSnapshot]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -62,7 +57,7 @@ def main(args: argparse.Namespace) -> int:
     except ValueError:
         raise UserError("--after takes the cursor that an earlier `rollwatch wait` has printed") from None
 
-    async def wait(runs: Runs, pause_seconds: float) -> Outcome:
+    async def wait(runs: Runs, pause_seconds: float) -> WaitOutcome:
         patience = max(deadline, time.monotonic() + _FIRST_READ_SECONDS)
         while True:
             found = await runs()
@@ -79,7 +74,7 @@ def main(args: argparse.Namespace) -> int:
     return {"finished": Exit.DONE, "timeout": Exit.COULD_NOT_CHECK}.get(outcome.outcome, Exit.CHECK_FAILED)
 
 
-def _text(outcome: Outcome) -> str:
+def _text(outcome: WaitOutcome) -> str:
     runs = [*map(brief_text, outcome.runs)] or ["No run has been found yet.\n"]
     more = [f"{outcome.runs_left_out:,} more runs are not shown.\n"] * bool(outcome.runs_left_out)
     return "\n".join([f"Outcome: {outcome.outcome}\n", *runs, *more, f"To go on: --after {outcome.cursor}\n"])
@@ -95,7 +90,7 @@ def _runs_of_a_daemon(args: argparse.Namespace) -> Runs:
         )
 
     async def runs() -> list[RunSnapshot] | None:
-        wanted = list(filter(is_wanted, client.fetch("runs", _Runs).runs))
+        wanted = list(filter(is_wanted, client.fetch("runs", RunList).runs))
         return None if any(run.is_behind for run in wanted) else wanted
 
     return runs
@@ -108,7 +103,7 @@ async def _runs_in(parts: Parts) -> list[RunSnapshot] | None:
     return [snapshot async for snapshot in parts.registry.snapshots(runs)]
 
 
-def _with_own_daemon(args: argparse.Namespace, wait: Callable[[Parts], Awaitable[Outcome]]) -> Outcome:
+def _with_own_daemon(args: argparse.Namespace, wait: Callable[[Parts], Awaitable[WaitOutcome]]) -> WaitOutcome:
     """Watch the sources with a daemon that serves nothing, notifies nobody and runs no job."""
     sources = tuple(dict.fromkeys(one if stream_name(one) else absolute(one) for one in args.sources))
     if STDIN in sources:
@@ -117,7 +112,7 @@ def _with_own_daemon(args: argparse.Namespace, wait: Callable[[Parts], Awaitable
         if fault := why_unusable(source):
             raise UserError(f"cannot read {source}: {fault}")
     config = replace(load_config(args.config), sources=sources, jobs=(), webhooks=(), dashboard_json=None)
-    settings, outcomes = Settings(config, Access.of(Http()), []), list[Outcome]()
+    settings, outcomes = ResolvedConfig(config, Access.of(Http()), []), list[WaitOutcome]()
 
     async def until(parts: Parts) -> None:
         outcomes.append(await wait(parts))
@@ -128,5 +123,5 @@ def _with_own_daemon(args: argparse.Namespace, wait: Callable[[Parts], Awaitable
         tempfile.TemporaryDirectory(prefix="rollwatch-wait-") as folder,
         closing(Store(Database(Path(folder)))) as store,
     ):
-        asyncio.run(serve(settings, lambda: settings, None, store, Path(folder), until))
+        asyncio.run(serve(settings, None, store, Path(folder), until=until))
     return outcomes[0]

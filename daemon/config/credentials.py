@@ -30,7 +30,7 @@ def read_secret(variable: str | None, file: str | None, place: str) -> str | Non
 
 def read_token(http: Http) -> str | None:
     token = read_secret(http.token_env, http.token_file, "http") or os.environ.get(TOKEN_VARIABLE, "").strip() or None
-    own_secrets.keep([token or ""])
+    own_secrets.keep([token])
     return token
 
 
@@ -49,11 +49,11 @@ def own_secret(state_dir: Path, *, if_missing: str | None = None) -> str:
     return secret
 
 
-def secrets_of(config: Config) -> Iterator[str]:
+def secrets_of(config: Config) -> Iterator[str | None]:
     """Every one that can be read. Whoever needs one reports why it cannot."""
     yield from (os.environ.get(variable, "").strip() for variable in (*config.secret_variables(), "WANDB_API_KEY"))
-    yield from (webhook.url or "" for webhook in config.webhooks)
+    yield from (webhook.url for webhook in config.webhooks)
     files = (file for webhook in config.webhooks for file in (webhook.url_file, webhook.secret_file))
     for file in filter(None, (config.http.token_file, *files)):
         with suppress(UserError):
-            yield read_secret(None, file, "") or ""
+            yield read_secret(None, file, "")

@@ -58,6 +58,11 @@ def parse(text: str) -> Any:
         return None
 
 
+def setting_in(text: str) -> object:
+    """Return the value that a printed setting stands for, so that it is spelt alike in every copy of a run."""
+    return text if "(" in text or (value := parse(text)) is None else storable(value)
+
+
 def _literal(node: ast.expr | None) -> Any:
     match node:
         case ast.Constant(value=str() | int() | float() | None as value):

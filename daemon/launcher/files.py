@@ -12,7 +12,7 @@ from pathlib import Path
 
 from rollwatch.daemon.checkpoints.search import KnownLaunch, birth_time
 from rollwatch.daemon.config.settings import Config
-from rollwatch.daemon.launcher.messages import Plan
+from rollwatch.daemon.launcher.messages import WatchPlan
 from rollwatch.daemon.processes import Process, ProcessTable
 from rollwatch.daemon.runs.finding import facts_of_the_start, streams_of
 from rollwatch.daemon.sources.discovery import find_logs, is_excluded, logs_in_newest_folders, may_be_a_log
@@ -25,7 +25,7 @@ _APPENDED_TO = ("console", "callback", "jsonl", "table")  # so a file that is wr
 
 
 class JobFiles:
-    def __init__(self, plan: Plan, config: Config) -> None:
+    def __init__(self, plan: WatchPlan, config: Config) -> None:
         self.launch = KnownLaunch([Path.cwd()], plan.command, plan.output_dir)
         self.unproven: set[str] = set()  # training logs that grow in the job's folder, and may be another's
         self._plan, self._config = plan, config
@@ -38,7 +38,7 @@ class JobFiles:
     def find(self, saves: list[Path], *, console_trains: bool) -> dict[StreamId, bool]:
         """Return the streams that are new, each with whether all that it holds is from this job."""
         table = ProcessTable()
-        job = table.below(self._plan.launcher, but={*self._plan.others, os.getpid()})
+        job = table.descendants(self._plan.launcher, but={*self._plan.others, os.getpid()})
         self._note_launch(job)
         held = {path for one in job for path in one.files_written() if may_be_a_log(path)}
         outputs = {base / one for base in self.launch.working for one in self.launch.outputs()}

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from rollwatch.daemon.errors import Exit
 from rollwatch.daemon.formats.console.launcher import EXIT, LAUNCH, STOPPING
 from rollwatch.daemon.launcher.children import Children, closed
-from rollwatch.daemon.launcher.link import Link
+from rollwatch.daemon.launcher.link import WatcherLink
 from rollwatch.daemon.launcher.messages import Status
 from rollwatch.daemon.launcher.output import Output
 from rollwatch.daemon.launcher.retries import Retries
@@ -35,7 +35,7 @@ class Launcher:
     retries: Retries
     children: Children
     output: Output
-    link: Link
+    link: WatcherLink
     has_hung: bool = False  # the latest launch; it may answer our SIGTERM with a status of 0
 
     def run(self) -> int:
@@ -121,7 +121,7 @@ class Launcher:
 
     def _end_job(self) -> None:
         def family() -> list[Process]:
-            return ProcessTable().below(os.getpid(), but=self.children.helpers)
+            return ProcessTable().descendants(os.getpid(), but=self.children.helpers)
 
         table = ProcessTable()
         job = table.by_pid.get(self.children.job or 0)

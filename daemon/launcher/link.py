@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from rollwatch.daemon.errors import Exit
 from rollwatch.daemon.launcher.children import Children, closed
-from rollwatch.daemon.launcher.messages import Plan, Question, Status
+from rollwatch.daemon.launcher.messages import Question, Status, WatchPlan
 
 _PATIENCE_SECONDS = 30.0
 _POLL_SECONDS = 0.25
@@ -32,8 +32,8 @@ class _Lines:
         return lines
 
 
-class Link:
-    def __init__(self, children: Children, plan: Plan, say: Callable[[str], None]) -> None:
+class WatcherLink:
+    def __init__(self, children: Children, plan: WatchPlan, say: Callable[[str], None]) -> None:
         self.has_refused = False  # the watcher cannot work with the options or the config
         self._children, self._plan, self._say = children, plan, say
         self._started = 0

@@ -11,7 +11,7 @@ from rollwatch.daemon.jobs.leases import Duty
 Question = Literal["status", "read", "conclude", "close"]
 
 
-class Plan(Struct, frozen=True):
+class WatchPlan(Struct, frozen=True):
     """It is sent with `ascii` escapes, since a path need not be UTF-8."""
 
     launcher: int  # a pid

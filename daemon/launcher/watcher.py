@@ -22,11 +22,12 @@ from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.jobs import leases
 from rollwatch.daemon.launcher.children import PASSED_ON
 from rollwatch.daemon.launcher.files import JobFiles
-from rollwatch.daemon.launcher.messages import Plan, Status
+from rollwatch.daemon.launcher.messages import Status, WatchPlan
 from rollwatch.daemon.logs import configure_logs, log
-from rollwatch.daemon.service.app import address_of, serve
+from rollwatch.daemon.service.access import address_text
+from rollwatch.daemon.service.app import serve
 from rollwatch.daemon.service.job_runs import subject_of
-from rollwatch.daemon.service.parts import Parts, Settings
+from rollwatch.daemon.service.parts import Parts, ResolvedConfig
 from rollwatch.daemon.service.run import WatchedRun
 from rollwatch.daemon.sources.discovery import absolute
 from rollwatch.daemon.sources.scanner import Found
@@ -53,7 +54,7 @@ _UNPROVEN_SECONDS = 60.0
 
 
 class Watcher:
-    def __init__(self, plan: Plan, url: str, parts: Parts) -> None:
+    def __init__(self, plan: WatchPlan, url: str, parts: Parts) -> None:
         self._plan, self._url, self._parts, self._registry = plan, url, parts, parts.registry
         self._files, self._search_lock = JobFiles(plan, parts.settings.config), asyncio.Lock()
         self._registry.context.launch = self._files.launch
@@ -197,7 +198,7 @@ def _calls_for_action(run: RunSnapshot, incident: IncidentView) -> bool:
     return is_open and run.state != "finished" and not incident.is_false_alarm and not is_muted(incident, run.mutes)
 
 
-def _config(plan: Plan) -> Config:
+def _config(plan: WatchPlan) -> Config:
     """A config may be a team's, whose sources and jobs are not for us."""
     config = load_config(Path(plan.config) if plan.config else None)
     keep = [JobSpec(_KEEP, on="alert", keep_checkpoint=KeepCheckpointJob(plan.keep), retries=0)] if plan.keep else []
@@ -212,7 +213,7 @@ def _config(plan: Plan) -> Config:
     )
 
 
-async def _watch(plan: Plan, url: str, parts: Parts) -> None:
+async def _watch(plan: WatchPlan, url: str, parts: Parts) -> None:
     await Watcher(plan, url, parts).serve()
 
 
@@ -221,15 +222,13 @@ def main() -> None:
     for number in PASSED_ON:
         signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    for name in ("NOTIFY_SOCKET", "WATCHDOG_USEC"):  # they are the job's
-        os.environ.pop(name, None)
     with os.fdopen(os.dup(0), "rb", buffering=0) as unbuffered:
-        plan = msgspec.convert(json.loads(unbuffered.readline()), Plan)
-    settings, state_dir = Settings.of(_config(plan)), Path(plan.state_dir)
+        plan = msgspec.convert(json.loads(unbuffered.readline()), WatchPlan)
+    settings, state_dir = ResolvedConfig.of(_config(plan)), Path(plan.state_dir)
     configure_logs(logging.WARNING, is_for_the_owner=True)
     with settings.access.bind() as listener, closing(Store(Database(state_dir))) as store:
-        url = f"http://{address_of(listener)}/"
-        asyncio.run(serve(settings, lambda: settings, listener, store, state_dir, partial(_watch, plan, url)))
+        url = f"http://{address_text(listener.getsockname())}/"
+        asyncio.run(serve(settings, listener, store, state_dir, until=partial(_watch, plan, url)))
     shutil.rmtree(state_dir, ignore_errors=True)  # the launcher may have been killed
 
 

@@ -4,7 +4,7 @@ import heapq
 from copy import deepcopy
 from typing import get_args
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from rollwatch.daemon.runs.ledger import alert_of, incident_of
 from rollwatch.daemon.runs.pipeline import PipelineState
@@ -55,40 +55,9 @@ def restored(blank: PipelineState, imported: ImportedRun, history: History) -> P
 
 
 def _life(old: StoredLife) -> Life:
-    return Life(
-        state=old.state,
-        attempt=old.attempt,
-        records=old.records,
-        attempt_records=old.attempt_records,
-        validations=old.validations,
-        finishes=old.finishes,
-        crashes=old.crashes,
-        step=old.step,
-        step_estimated=old.step_estimated,
-        bar_step=old.bar_step,
-        total_steps=old.total_steps,
-        bar_step_seconds=old.bar_step_seconds,
-        record_bytes=old.record_bytes,
-        first_step=old.first_step,
-        cadence=old.cadence,
-        saves=old.saves,
-        why_unreadable=old.why_unreadable,
-        errors_outlived=old.errors_outlived,
-        routine_errors=old.routine_errors,
-        last_lines=old.last_lines,
-        crashed_at=old.crashed_at,
-        stop=old.stop,
-        stopped_by=old.stopped_by,
-        bytes_read=old.bytes_read,
-        first_arrival=old.first_arrival,
-        last_arrival=old.last_arrival,
-        last_progress=old.last_progress,
-        record_gaps=old.record_gaps,
-        longest_pause=old.longest_pause,
-        suspect=Suspect(_error(old.suspect.error), old.suspect.time, old.suspect.bytes_after) if old.suspect else None,
-        fatal=_error(old.fatal) if old.fatal else None,
-        now=old.last_arrival or 0.0,
-    )
+    suspect = Suspect(_error(old.suspect.error), old.suspect.time, old.suspect.bytes_after) if old.suspect else None
+    fatal = _error(old.fatal) if old.fatal else None
+    return replace(Life(**asdict(old)), suspect=suspect, fatal=fatal, now=old.last_arrival or 0.0)
 
 
 def _error(old: StoredError) -> Error:

@@ -7,9 +7,10 @@ its incidents afresh, so its notices are carried over to the incidents that hold
 
 from collections.abc import Collection, Iterator, Sequence
 from copy import deepcopy
+from typing import TypeVar
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from rollwatch.daemon.config.jobs import Trigger
 from rollwatch.daemon.store.schema import Ledger, Notice, StoredAlert, StoredIncident
@@ -25,6 +26,8 @@ CLOSED = -1
 _MOST_REPEATS = 10
 _STANDING = None, "run_ended"  # the endings of a fault that was never mended
 _OF_THE_CLOCK = "stall"  # a replay has no clock, and so cannot find one again
+
+Stored = TypeVar("Stored", StoredAlert, StoredIncident)
 
 
 class Orphan(Struct, frozen=True):
@@ -95,10 +98,8 @@ def take_news(state: RunState, ledger: Ledger, run_id: str, mutes: list[Mute], *
     ledger.counts = {trigger: max(count, ledger.counts.get(trigger, 0)) for trigger, count in _counts(life).items()}
     ledger.seen = {alert.number: alert.severity for alert in alert_log.alerts if alert.incident not in held}
     ledger.notices = {incident.number: ledger.notices[incident.number] for incident in alert_log.incidents}
-    ledger.alerts, ledger.incidents = (
-        list(map(_stored_alert, alert_log.alerts)),
-        list(map(_stored_incident, alert_log.incidents)),
-    )
+    ledger.alerts = [_stored(StoredAlert, one) for one in alert_log.alerts]
+    ledger.incidents = [_stored(StoredIncident, one) for one in alert_log.incidents]
     ledger.changes = alert_log.changes
     return news
 
@@ -152,72 +153,16 @@ def carry_over(
 
 
 def alert_of(old: StoredAlert) -> Alert:
-    return Alert(
-        number=old.number,
-        key=old.key,
-        rule=old.rule,
-        severity=old.severity,
-        text=old.text,
-        advice=old.advice,
-        record=old.record,
-        step=old.step,
-        step_estimated=old.step_estimated,
-        onset_step=old.onset_step,
-        attempt=old.attempt,
-        fired_at=old.fired_at,
-        baseline=old.baseline,
-        subject=old.subject,
-        last_good_step=old.last_good_step,
-        sample=old.sample,
-        incident=old.incident,
-        last_seen=old.last_seen,
-        ending=old.ending,
-        ended_record=old.ended_record,
-        ended_at=old.ended_at,
-        action=old.action,
-    )
+    return Alert(**asdict(old))
 
 
 def incident_of(old: StoredIncident) -> Incident:
-    return Incident(old.number, old.severity, old.grouping, old.last_joined, old.revision, old.ending)
+    return Incident(**asdict(old))
 
 
-def _stored_alert(alert: Alert) -> StoredAlert:
-    return StoredAlert(
-        number=alert.number,
-        key=alert.key,
-        rule=alert.rule,
-        severity=alert.severity,
-        text=alert.text,
-        advice=alert.advice,
-        record=alert.record,
-        step=alert.step,
-        step_estimated=alert.step_estimated,
-        onset_step=alert.onset_step,
-        attempt=alert.attempt,
-        fired_at=alert.fired_at,
-        baseline=alert.baseline,
-        subject=alert.subject,
-        last_good_step=alert.last_good_step,
-        sample=alert.sample,
-        incident=alert.incident,
-        last_seen=alert.last_seen,
-        ending=alert.ending,
-        ended_record=alert.ended_record,
-        ended_at=alert.ended_at,
-        action=alert.action,
-    )
-
-
-def _stored_incident(incident: Incident) -> StoredIncident:
-    return StoredIncident(
-        number=incident.number,
-        severity=incident.severity,
-        grouping=incident.grouping,
-        last_joined=incident.last_joined,
-        revision=incident.revision,
-        ending=incident.ending,
-    )
+def _stored(shape: type[Stored], live: Alert | Incident) -> Stored:
+    """Return the part of an alert or an incident that the state file keeps."""
+    return shape(**{name: getattr(live, name) for name in shape.__struct_fields__})
 
 
 def _take_calls_to_act(alert_log: AlertLog, ledger: Ledger, held: Collection[int]) -> list[Alert]:

@@ -21,6 +21,12 @@ _EVERY_UID = 2**32 - 1
 _USUAL_OVERFLOW_UID = 65534
 
 
+def address_text(address: Address) -> str:
+    """Return a socket's name as a URL spells it."""
+    host, port = address[:2]
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback

@@ -8,7 +8,7 @@ import signal
 import socket
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, MutableMapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -22,11 +22,12 @@ from rollwatch.daemon.config.credentials import own_secret
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.jobs.requests import CONTROL_FILE, Control
 from rollwatch.daemon.logs import log
-from rollwatch.daemon.service.answers import Answers
+from rollwatch.daemon.service.access import address_text
+from rollwatch.daemon.service.api import Api
 from rollwatch.daemon.service.guard import Guard
 from rollwatch.daemon.service.http import make_app
 from rollwatch.daemon.service.job_runs import subject_of
-from rollwatch.daemon.service.parts import Parts, Settings
+from rollwatch.daemon.service.parts import Parts, ResolvedConfig
 from rollwatch.daemon.store.store import Store
 
 _SYSTEMD_VARIABLES = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
@@ -35,9 +36,9 @@ _SYSTEMD_VARIABLES = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
 class SystemdNotifier:
     """Speaks systemd's notify protocol, one datagram per message. Outside systemd it does nothing."""
 
-    def __init__(self) -> None:
+    def __init__(self, environment: MutableMapping[str, str]) -> None:
         # Taken out of the environment, so that no child speaks in our name.
-        address, microseconds, pid = (os.environ.pop(name, "") for name in _SYSTEMD_VARIABLES)
+        address, microseconds, pid = (environment.pop(name, "") for name in _SYSTEMD_VARIABLES)
         self._address = "\0" + address[1:] if address.startswith("@") else address
         self.is_listening = bool(address)
         is_ours = microseconds.isdecimal() and int(microseconds) and pid in ("", str(os.getpid()))
@@ -65,25 +66,21 @@ class _StopError(Exception):
 Until = Callable[[Parts], Awaitable[None]]
 
 
-def address_of(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    return f"{f'[{host}]' if ':' in host else host}:{port}"
-
-
 async def serve(
-    settings: Settings,
-    reload: Callable[[], Settings],
+    settings: ResolvedConfig,
     listener: socket.socket | None,
     store: Store,
     state_dir: Path,
+    *,
+    reload: Callable[[], ResolvedConfig] | None = None,
     until: Until | None = None,
 ) -> None:
-    """Run until a signal says stop or, for a command that has a daemon of its own, until `until` has returned."""
+    """Run until a signal says stop. A command's own daemon runs `until` instead, and leaves it signals and systemd."""
     service = None
     try:
         async with asyncio.TaskGroup() as tasks:
-            service = Service(settings, store, state_dir, tasks)
-            await service.run(listener, reload, until)
+            service = Service(settings, store, state_dir, tasks, SystemdNotifier({} if until else os.environ))
+            await service.run(listener, until or service.until_signalled(reload or (lambda: settings)))
             raise _StopError
     except* _StopError:
         pass
@@ -96,26 +93,42 @@ async def serve(
 
 
 class Service:
-    def __init__(self, settings: Settings, store: Store, state_dir: Path, tasks: asyncio.TaskGroup) -> None:
+    def __init__(
+        self,
+        settings: ResolvedConfig,
+        store: Store,
+        state_dir: Path,
+        tasks: asyncio.TaskGroup,
+        systemd: SystemdNotifier,
+    ) -> None:
         self._parts = parts = Parts(settings, store, state_dir, tasks)
-        self._answers, self._tasks, self._systemd = Answers(parts), tasks, SystemdNotifier()
+        self._api, self._tasks, self._systemd = Api(parts), tasks, systemd
         self._secret = own_secret(state_dir, if_missing=secrets.token_urlsafe(24))
         self._guard = Guard(lambda: parts.settings.access, self._secret, state_dir)
-        app = make_app(self._answers, self._guard, parts.faults)
+        app = make_app(self._api, self._guard, parts.faults)
         self._http = web.AppRunner(app, access_log=None, shutdown_timeout=1)
         self._status = self._address = ""
         self._reloading = asyncio.Lock()
 
-    async def run(self, listener: socket.socket | None, reload: Callable[[], Settings], until: Until | None) -> None:
+    def until_signalled(self, reload: Callable[[], ResolvedConfig]) -> Until:
+        """Take signals and reloads from now on. Return a wait that reloads at SIGHUP, and ends at any other signal."""
         signals: asyncio.Queue[int] = asyncio.Queue()
-        for number in () if until else (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
             asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
-        if not until:
-            self._parts.reload = partial(self._reload, reload)
+        self._parts.reload = partial(self._reload, reload)
+
+        async def until(parts: Parts) -> None:
+            while await signals.get() == signal.SIGHUP:
+                with suppress(UserError):  # it has been logged, and a signal has nobody to answer
+                    await parts.reload()
+
+        return until
+
+    async def run(self, listener: socket.socket | None, until: Until) -> None:
         await self._http.setup()
         if listener is not None:
             await web.SockSite(self._http, listener).start()
-            self._address = address_of(listener)
+            self._address = address_text(listener.getsockname())
             self._write_control_file()
             log.info("listening", url=f"http://{self._address}/", version=__version__)
         self._systemd.send("READY=1", "STATUS=Starting")
@@ -140,11 +153,7 @@ class Service:
             self._keep_house,
         )
         self._every(lambda: 0, self._parts.commit_changes)
-        if until:
-            await until(self._parts)
-        while not until and await signals.get() == signal.SIGHUP:
-            with suppress(UserError):  # it has been logged, and a signal has nobody to answer
-                await self._reload(reload)
+        await until(self._parts)
         self._parts.is_stopping = True
         log.info("stopping")
         self._systemd.send("STOPPING=1")
@@ -170,7 +179,7 @@ class Service:
 
         self._tasks.create_task(repeat())
 
-    async def _reload(self, reload: Callable[[], Settings]) -> None:
+    async def _reload(self, reload: Callable[[], ResolvedConfig]) -> None:
         """Put the config in force as it now is, or raise a UserError that says why not."""
         async with self._reloading:
             self._systemd.send("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
@@ -180,7 +189,7 @@ class Service:
             finally:
                 self._systemd.send("READY=1")
 
-    async def _new_settings(self, reload: Callable[[], Settings]) -> Settings:
+    async def _new_settings(self, reload: Callable[[], ResolvedConfig]) -> ResolvedConfig:
         try:
             settings, old = await asyncio.to_thread(reload), self._parts.settings  # it may ask Apprise about a URL
             if (settings.config.http.listen, settings.config.state_dir) != (
@@ -217,7 +226,7 @@ class Service:
         runs = self._parts.registry.visible()
         incidents = Counter(one.severity for run in runs for one in run.alert_log.incidents if not one.ending)
         status = f"Runs: {len(runs)}; open incidents: {incidents['critical']} critical, {incidents['warning']} warning"
-        if (status := self._answers.why_not_ready() or status) != self._status:
+        if (status := self._api.why_not_ready() or status) != self._status:
             self._status = status
             self._systemd.send(f"STATUS={status}")
 
@@ -246,4 +255,4 @@ class Service:
 
     async def _write_dashboard(self, *, at_once: bool = False) -> None:
         if path := self._parts.registry.config.dashboard_json:
-            await self._parts.dashboard.write(Path(path), self._answers.job_views(), at_once=at_once)
+            await self._parts.dashboard.write(Path(path), self._api.job_views(), at_once=at_once)

@@ -20,7 +20,7 @@ from weakref import WeakKeyDictionary
 from aiohttp import web
 
 from rollwatch.daemon.service import proof
-from rollwatch.daemon.service.access import SECRET_REALM, TOKEN_REALM, Access, is_loopback, owner_of
+from rollwatch.daemon.service.access import SECRET_REALM, TOKEN_REALM, Access, address_text, is_loopback, owner_of
 from rollwatch.daemon.text import clean_text
 
 _OWNERS_COMMANDS = {"/api/trigger": "trigger", "/api/reload": "reload"}
@@ -83,8 +83,7 @@ class Guard:
     def link_command(self, request: web.Request) -> str:
         """Return the command that prints this daemon's link."""
         access = self._access()
-        host, port = request.get_extra_info("sockname", (access.host, access.port))[:2]
-        address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        address = address_text(request.get_extra_info("sockname", (access.host, access.port)))
         words = ["rollwatch", "status", "--link", "--url", address, "--state-dir", str(self._state_dir)]
         return clean_text(shlex.join(words))
 

@@ -1,7 +1,6 @@
 """The HTTP interface."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Protocol
 
 import msgspec
 from aiohttp import web
@@ -9,10 +8,10 @@ from aiohttp import web
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.jobs.requests import TriggerRequest
 from rollwatch.daemon.logs import Faults
-from rollwatch.daemon.service.answers import SeriesQuery
+from rollwatch.daemon.service.api import Api, SeriesQuery
 from rollwatch.daemon.service.changes import AckRequest, JobAckRequest, MuteRequest, ReloadRequest, Request
 from rollwatch.daemon.service.guard import Guard
-from rollwatch.daemon.service.page_routes import PageRoutes, Studied
+from rollwatch.daemon.service.page_routes import PageRoutes, json_response, no_such_run
 from rollwatch.exporters.prometheus.metrics import CONTENT_TYPE
 from rollwatch.exporters.views import to_json
 
@@ -31,19 +30,6 @@ _CHANGES: dict[str, type[Request]] = {
 _WITHOUT_RUNS = ("/", "/healthz", "/readyz", "/metrics")  # the metrics say themselves that the daemon is not ready
 
 
-class Served(Studied, Protocol):
-    async def is_restored(self) -> bool: ...
-    async def runs_json(self, name: str | None, *, detail: bool) -> list[bytes]: ...
-    def series_json(self, name: str, query: SeriesQuery) -> AsyncIterator[bytes] | None: ...
-    async def grant(self, request: Request) -> object: ...
-    async def scrape(self) -> list[bytes]: ...
-    async def dashboard_json(self) -> bytes: ...
-
-
-def _json(body: bytes | AsyncIterator[bytes]) -> web.Response:
-    return web.Response(body=body, content_type="application/json")
-
-
 async def _one_by_one(pieces: list[bytes], rest: AsyncIterator[bytes] | None = None) -> AsyncIterator[bytes]:
     for piece in pieces:
         yield piece
@@ -52,12 +38,12 @@ async def _one_by_one(pieces: list[bytes], rest: AsyncIterator[bytes] | None = N
             yield piece
 
 
-def make_app(served: Served, guard: Guard, faults: Faults) -> web.Application:
+def make_app(api: Api, guard: Guard, faults: Faults) -> web.Application:
     @web.middleware
     async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
             response: web.StreamResponse | None = await guard.refusal(request)
-            if response is None and request.path not in _WITHOUT_RUNS and not await served.is_restored():
+            if response is None and request.path not in _WITHOUT_RUNS and not await api.is_restored():
                 response = web.Response(status=503, text="The daemon is still restoring its state.\n")
             response = await handler(request) if response is None else response
         except web.HTTPException:
@@ -76,19 +62,19 @@ def make_app(served: Served, guard: Guard, faults: Faults) -> web.Application:
         return web.Response(text=live_page(), content_type="text/html")
 
     async def scrape(_: web.Request) -> web.Response:
-        return web.Response(body=_one_by_one(await served.scrape()), headers={"Content-Type": CONTENT_TYPE})
+        return web.Response(body=_one_by_one(await api.scrape()), headers={"Content-Type": CONTENT_TYPE})
 
     async def dashboard(_: web.Request) -> web.Response:
-        return _json(await served.dashboard_json())
+        return json_response(await api.dashboard_json())
 
     async def runs(request: web.Request) -> web.Response:
-        pieces = await served.runs_json(request.query.get("name"), detail=request.query.get("detail") == "1")
-        return _json(_one_by_one(pieces))
+        pieces = await api.runs_json(request.query.get("name"), detail=request.query.get("detail") == "1")
+        return json_response(_one_by_one(pieces))
 
     async def change(request: web.Request) -> web.Response:
         body = await request.read()
         try:
-            return _json(to_json(await served.grant(msgspec.json.decode(body, type=_CHANGES[request.path]))))
+            return json_response(to_json(await api.grant(msgspec.json.decode(body, type=_CHANGES[request.path]))))
         except (msgspec.DecodeError, UnicodeDecodeError, UserError) as error:
             return web.Response(status=400, text=f"{error}\n")
 
@@ -99,18 +85,20 @@ def make_app(served: Served, guard: Guard, faults: Faults) -> web.Application:
             return web.Response(status=400, text="give a run's name, as in ?name=train\n")
         except ValueError as error:
             return web.Response(status=400, text=f"{error}\n")
-        if (pieces := served.series_json(name, query)) is None:
-            return web.Response(status=404, text="no run has that name; /api/runs lists them\n")
-        return _json(_one_by_one([await anext(pieces)], pieces))  # a damaged history is met before the status is sent
+        if (pieces := api.series_json(name, query)) is None:
+            return no_such_run()
+        return json_response(
+            _one_by_one([await anext(pieces)], pieces)
+        )  # a damaged history is met before the status is sent
 
     async def jobs(_: web.Request) -> web.Response:
-        return _json(to_json({"jobs": served.job_views()}))
+        return json_response(to_json({"jobs": api.job_views()}))
 
     async def health(request: web.Request) -> web.Response:
         return web.Response(text="ok\n", headers=guard.proof_for(request))
 
     async def ready(_: web.Request) -> web.Response:
-        fault = served.why_not_ready()
+        fault = api.why_not_ready()
         return web.Response(status=503 if fault else 200, text=f"{fault or 'ready'}\n")
 
     app = web.Application(middlewares=[guarded])
@@ -123,7 +111,7 @@ def make_app(served: Served, guard: Guard, faults: Faults) -> web.Application:
         "/api/jobs": jobs,
         "/healthz": health,
         "/readyz": ready,
-        **PageRoutes(served, guard).table(),
+        **PageRoutes(api, guard).table(),
     }
     app.add_routes(web.get(path, handler) for path, handler in routes.items())
     app.add_routes(web.post(path, change) for path in _CHANGES)

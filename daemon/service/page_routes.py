@@ -2,35 +2,32 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Hashable
-from typing import TYPE_CHECKING, Annotated, Protocol, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
+from typing import TYPE_CHECKING, Annotated
 
 from aiohttp import web
 from msgspec import Meta, Struct, ValidationError, convert
 
 from rollwatch.daemon.jobs.supervisor import MAX_STORED_OUTPUT_CHARS
+from rollwatch.daemon.service.api import Api
 from rollwatch.daemon.service.guard import Guard
 from rollwatch.exporters.cards import cards_of
-from rollwatch.exporters.views import MOST_COMPARED, JobView, Watching, to_json
-from rollwatch.processors.answers.browse import Order, Query, find_groups
+from rollwatch.exporters.views import MOST_COMPARED, to_json
+from rollwatch.processors.answers.browse import LAST_STEP, Order, Query, find_groups
 from rollwatch.processors.snapshot import RunSnapshot
 
 # Whatever reads a history needs numpy, which costs memory that many daemons never need. It is imported on first use.
 if TYPE_CHECKING:
     from rollwatch.processors.history.compare import Profile
-    from rollwatch.processors.history.run_history import RunHistory
     from rollwatch.processors.history.summary import Outcome
 
 _GROUPS_A_PAGE = 10
-_LAST_STEP = 10**15
-
-Value = TypeVar("Value")
 
 
 class _SamplesQuery(Struct):
     name: str
     first: int = 0
-    last: int = _LAST_STEP
+    last: int = LAST_STEP
     search: Annotated[str, Meta(max_length=200)] = ""
     validation: bool = False
     attempt: int | None = None
@@ -38,19 +35,9 @@ class _SamplesQuery(Struct):
     skip: Annotated[int, Meta(ge=0, le=1000)] = 0
 
 
-class Studied(Protocol):
-    def why_not_ready(self) -> str | None: ...
-    def watching(self) -> Watching: ...
-    def is_acknowledged(self, job: JobView) -> bool: ...
-    def job_views(self) -> list[JobView]: ...
-    async def runs(self) -> list[RunSnapshot]: ...
-    async def study(self, name: str, read: Callable[["RunHistory"], Value]) -> Value | None:
-        """Call `read` off the event loop. None if no run has that name."""
-
-
 class PageRoutes:
-    def __init__(self, served: Studied, guard: Guard) -> None:
-        self._served, self._guard = served, guard
+    def __init__(self, api: Api, guard: Guard) -> None:
+        self._api, self._guard = api, guard
         self._outcomes: dict[Hashable, Outcome] = {}
 
     def table(self) -> dict[str, Callable[[web.Request], Awaitable[web.Response]]]:
@@ -67,26 +54,26 @@ class PageRoutes:
     async def _overview(self, request: web.Request) -> web.Response:
         from rollwatch.exporters.web.documents import Overview, shown_jobs
 
-        served, runs, now = self._served, await self._served.runs(), time.time()
-        jobs = shown_jobs(served.job_views(), runs, served.is_acknowledged, MAX_STORED_OUTPUT_CHARS, now)
+        api, runs, now = self._api, await self._api.runs(), time.time()
+        jobs = shown_jobs(api.job_views(), runs, api.is_acknowledged, MAX_STORED_OUTPUT_CHARS, now)
         command = None if self._guard.has_secret(request) else self._guard.link_command(request)
-        return _json(Overview(now, cards_of(runs, now), jobs, served.watching(), served.why_not_ready(), command))
+        return _json(Overview(now, cards_of(runs, now), jobs, api.watching(), api.why_not_ready(), command))
 
     async def _run(self, request: web.Request) -> web.Response:
         from rollwatch.exporters.web.documents import run_page
 
-        page = await self._served.study(request.query.get("name", ""), lambda past: run_page(past, time.time()))
-        return _json(page) if page else _no_such_run()
+        page = await self._api.study(request.query.get("name", ""), lambda past: run_page(past, time.time()))
+        return _json(page) if page else no_such_run()
 
     async def _samples(self, request: web.Request) -> web.Response:
         try:
             asked = convert(dict(request.query), _SamplesQuery, strict=False)
         except ValidationError as error:
             return web.Response(status=400, text=f"{error}\n")
-        steps = range(asked.first, asked.last + 1) if asked.first or asked.last < _LAST_STEP else None
+        steps = range(asked.first, asked.last + 1) if asked.first or asked.last < LAST_STEP else None
         query = Query(steps, asked.search, asked.validation, asked.order, asked.skip, _GROUPS_A_PAGE, asked.attempt)
-        found = await self._served.study(asked.name, lambda past: find_groups(past.history, query))
-        return _no_such_run() if found is None else _json(found)
+        found = await self._api.study(asked.name, lambda past: find_groups(past.history, query))
+        return no_such_run() if found is None else _json(found)
 
     async def _sweep(self, _: web.Request) -> web.Response:
         from rollwatch.exporters.sweep import sweep_table
@@ -101,9 +88,9 @@ class PageRoutes:
         from rollwatch.processors.history.summary import outcome_of
 
         current = {}
-        for run in await self._served.runs():
+        for run in await self._api.runs():
             version = _version(run)
-            if outcome := self._outcomes.get(version) or await self._served.study(run.name, outcome_of):
+            if outcome := self._outcomes.get(version) or await self._api.study(run.name, outcome_of):
                 current[version] = outcome
         self._outcomes = current
         return list(current.values())
@@ -127,8 +114,8 @@ class PageRoutes:
         names = list(dict.fromkeys(request.query.getall("name", ())))
         if not 2 <= len(names) <= MOST_COMPARED:
             return web.Response(status=400, text=f"give from 2 to {MOST_COMPARED} runs, as in ?name=base&name=new\n")
-        profiles = [profile for name in names if (profile := await self._served.study(name, Profile.of))]
-        return _json(await asyncio.to_thread(judge, profiles)) if len(profiles) == len(names) else _no_such_run()
+        profiles = [profile for name in names if (profile := await self._api.study(name, Profile.of))]
+        return _json(await asyncio.to_thread(judge, profiles)) if len(profiles) == len(names) else no_such_run()
 
 
 def _version(run: RunSnapshot) -> Hashable:
@@ -137,9 +124,13 @@ def _version(run: RunSnapshot) -> Hashable:
     return run.name, run.state, run.verdict, progress, incidents, run.resume_from
 
 
+def json_response(body: bytes | AsyncIterator[bytes]) -> web.Response:
+    return web.Response(body=body, content_type="application/json")
+
+
 def _json(document: object) -> web.Response:
-    return web.Response(body=to_json(document), content_type="application/json")
+    return json_response(to_json(document))
 
 
-def _no_such_run() -> web.Response:
+def no_such_run() -> web.Response:
     return web.Response(status=404, text="no run has that name; /api/runs lists them\n")

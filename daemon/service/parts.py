@@ -37,7 +37,7 @@ _CATCH_UP_COMMIT_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
-class Settings:
+class ResolvedConfig:
     """A config with its secrets read, so that nothing in it can fail later."""
 
     config: Config
@@ -45,7 +45,7 @@ class Settings:
     receivers: list[Receiver]
 
     @classmethod
-    def of(cls, config: Config) -> "Settings":
+    def of(cls, config: Config) -> "ResolvedConfig":
         return cls(config, Access.of(config.http), receivers_of(config))
 
 
@@ -54,7 +54,7 @@ async def _refuse_to_reload() -> None:
 
 
 class Parts:
-    def __init__(self, settings: Settings, store: Store, state_dir: Path, tasks: asyncio.TaskGroup) -> None:
+    def __init__(self, settings: ResolvedConfig, store: Store, state_dir: Path, tasks: asyncio.TaskGroup) -> None:
         self.settings, self.store, self.state_dir, self._tasks = settings, store, state_dir, tasks
         self.faults, self.mutes, self.clock = Faults(), Mutes(store), Clock()
         context = Context(
@@ -79,7 +79,7 @@ class Parts:
         self._has_live_changes = False
         self._has_changes = asyncio.Event()
 
-    async def configure(self, settings: Settings) -> None:
+    async def configure(self, settings: ResolvedConfig) -> None:
         self.settings = settings
         self._announcer.public_url = settings.config.http.public_url
         own_secrets.keep(secrets_of(settings.config))

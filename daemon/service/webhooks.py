@@ -10,17 +10,16 @@ from functools import partial
 
 from yarl import URL
 
+from rollwatch.daemon import own_secrets
 from rollwatch.daemon.config.credentials import read_secret
 from rollwatch.daemon.config.settings import WEBHOOK_VARIABLE, Config, Webhook
 from rollwatch.daemon.errors import UserError
-from rollwatch.daemon.logs import keep_secret
 from rollwatch.daemon.service.deliveries import Delivery
 from rollwatch.daemon.service.posting import SIGNED_FORMATS, format_for, post
 from rollwatch.daemon.service.relay import check_url, relay
 from rollwatch.exporters.chat import Notification
 from rollwatch.processors.incidents.alerts import SEVERITY_RANK
 
-_SHORTEST_SECRET_PATH = 16  # a shorter one, such as /alerts, is a word that our log may need
 _OTHER_SCHEME = re.compile(r"(?!https?:)[a-z0-9+.-]+://", re.IGNORECASE)
 _PAUSE_SECONDS = {"json": 0.0, "dingtalk": 3.1, "wecom": 3.1}  # these two take 20 messages a minute
 _USUAL_PAUSE_SECONDS = 1.0
@@ -59,15 +58,14 @@ def http_url(written: str, name: str) -> URL:
         url = URL()
     if url.scheme not in ("http", "https") or not url.host:
         raise UserError(f"{name}: its URL must begin with http:// or https:// and name a host")
-    secret_path = url.raw_path_qs if len(url.raw_path_qs) >= _SHORTEST_SECRET_PATH else None
-    keep_secret(str(url), secret_path, url.password)
+    own_secrets.keep([str(url.with_fragment(None)), url.password])
     return url
 
 
 def _receiver(name: str, webhook: Webhook) -> Receiver:
     address = read_secret(webhook.url_env, webhook.url_file, name) or webhook.url or ""
     secret = read_secret(webhook.secret_env, webhook.secret_file, name)
-    keep_secret(address, secret)
+    own_secrets.keep([address, secret])
     if _OTHER_SCHEME.match(address):
         _check_for_apprise(name, webhook, address)
         body_format, send = "apprise", partial(relay, address)

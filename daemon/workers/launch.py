@@ -31,7 +31,7 @@ def launch_of(logs: list[Path], alive_at: float, other_logs: list[Path]) -> list
         raise _unclear(f"its log comes through {viewer.name}, so it needs a `command` that stops it")
     eldest = table.eldest(writers)
     clients = [one for one in eldest if not _SERVER.search(one.command)]
-    launch = [one for one in clients if {*table.descendants(one), one} & {*unwrapped}] or clients or eldest
+    launch = [one for one in clients if {*table.descendants(one.pid), one} & {*unwrapped}] or clients or eldest
     if relaunch := next((one for one in launch if one.started_at > alive_at), None):
         raise UserError(f"process {relaunch.pid} began after the attempt's last step", Exit.COULD_NOT_CHECK)
     if len(launch) > 1 and not (_are_ranks(launch) or (recording and _are_spawned_together(launch, table))):
@@ -51,7 +51,7 @@ def _unclear(reason: str) -> UserError:
 def _check_nobody_depends_on(launch: list[Process], other_logs: list[Path], table: ProcessTable) -> None:
     """A sweep may train in threads of one process, or in a pool, which breaks when it loses a worker."""
     pools = [parent for one in launch if (parent := _spawner_of(one, table))]
-    affected = {process for one in (*launch, *pools) for process in (one, *table.descendants(one))}
+    affected = {process for one in (*launch, *pools) for process in (one, *table.descendants(one.pid))}
     for log in other_logs:
         if not affected.isdisjoint(_recorders([log], table)):
             raise _unclear(f"stopping {listed(launch)} could also end the run that writes {log}")

@@ -16,6 +16,7 @@ from rollwatch.processors.history.entries import Entry, History
 
 Order = Literal["first", "last", "best", "worst"]
 
+LAST_STEP = 10**15  # of a span that has no end
 _CHARS_BESIDE_AN_ANSWER = 100
 
 
@@ -48,12 +49,12 @@ class Group(Struct, frozen=True):
     answers: list[Answer]
 
 
-class Found(Struct, frozen=True):
+class Matches(Struct, frozen=True):
     groups: list[Group]
     matching_groups: int
 
 
-def find_groups(history: History, query: Query) -> Found:
+def find_groups(history: History, query: Query) -> Matches:
     """Return the groups of which an answer or the prompt holds the search, in bounded memory."""
     pattern, count = pattern_of(query.search), 0
 
@@ -76,14 +77,14 @@ def find_groups(history: History, query: Query) -> Found:
     else:
         sign = 1 if query.order == "best" else -1
         chosen = nlargest(wanted, groups, key=lambda group: _furthest(group, sign))[query.skip :]
-    return Found(chosen, count)
+    return Matches(chosen, count)
 
 
-def spread_of_groups(history: History, most_chars: int) -> Found:
+def spread_of_groups(history: History, most_chars: int) -> Matches:
     """Return groups from all over the run, with about so much text in all."""
     sizes = list(map(_size_of, each_group(history)))
     stride = max(math.ceil(sum(sizes) / max(most_chars, 1)), 1)
-    return Found(list(islice(each_group(history), (len(sizes) - 1) % stride, None, stride)), len(sizes))
+    return Matches(list(islice(each_group(history), (len(sizes) - 1) % stride, None, stride)), len(sizes))
 
 
 def _size_of(group: Group) -> int:

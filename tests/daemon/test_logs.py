@@ -12,11 +12,12 @@ from tests.support.processes import PATIENCE_SECONDS, ROLLWATCH, eventually, fre
 SAYS_SECRETS = """
 import logging
 from rollwatch.daemon.config.settings import Config, Webhook
-from rollwatch.daemon.logs import Faults, configure_logs, keep_secret, log
+from rollwatch.daemon import own_secrets
+from rollwatch.daemon.logs import Faults, configure_logs, log
 from rollwatch.daemon.service.webhooks import receivers_of
 
 receivers_of(Config(webhooks=(Webhook("http://localhost/topic/plain-hidden-1"),)))
-keep_secret('a "hidden" word')
+own_secrets.keep(['a "hidden" word'])
 configure_logs()
 log.info("said", url="http://localhost/topic/plain-hidden-1", paths=["/topic/plain-hidden-1"], count=3)
 Faults().record("job", ValueError('a "hidden" word, and --token hidden12345'))

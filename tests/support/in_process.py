@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, closing, suppress
 from unittest.mock import patch
 
 from rollwatch.daemon.config.settings import Config
-from rollwatch.daemon.service.parts import Parts, Settings
+from rollwatch.daemon.service.parts import Parts, ResolvedConfig
 from rollwatch.daemon.store.database import FILE_NAME, Database
 from rollwatch.daemon.store.store import Store
 from tests.support.processes import PATIENCE_SECONDS
@@ -56,7 +56,7 @@ class Driven:
 @asynccontextmanager
 async def driven(state_dir, *sources):
     """When it ends, the state is left as `kill -9` would leave it: with what was committed, and no more."""
-    settings = Settings.of(Config(sources=tuple(map(str, sources))))
+    settings = ResolvedConfig.of(Config(sources=tuple(map(str, sources))))
     with closing(sqlite3.connect(":memory:")) as committed:
         with closing(Store(Database(state_dir))) as store:
             try:

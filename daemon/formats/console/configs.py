@@ -56,7 +56,7 @@ class Configs(Struct):
             is_last = said is not None and line.endswith("}")
         else:
             found = (_DOTTED if self.listing == "dotted" else _ASSIGNED).match(line)
-            said = [Settings({found[1]: _value(found[2])})] if found else None
+            said = [Settings({found[1]: mappings.setting_in(found[2])})] if found else None
             is_last = line == ")" or line.startswith("-" * 10)
         self.other_lines = self.other_lines + 1 if said is None else 0
         if is_last or self.other_lines > _PATIENCE_LINES:
@@ -75,14 +75,9 @@ class Configs(Struct):
         text = "{}" if text.startswith("{}") else text.rstrip("}")
         items = [*self.items, text[:200]][:_LIST_ITEMS]
         self.items = items if items[0].startswith("[") and not text.endswith("]") else []
-        return [Settings({".".join(name for _, name in self.path): _value(", ".join(items))})]
+        return [Settings({".".join(name for _, name in self.path): mappings.setting_in(", ".join(items))})]
 
 
 def _arguments(text: str) -> dict[str, object]:
     _, *parts = _ARGUMENT.split(text)
-    return {name: _value(value) for name, value in zip(parts[::2], parts[1::2], strict=True)}
-
-
-def _value(text: str) -> object:
-    """As the value that was printed, so that it is spelt as in a tracker's copy."""
-    return text if "(" in text or (value := mappings.parse(text)) is None else mappings.storable(value)
+    return {name: mappings.setting_in(value) for name, value in zip(parts[::2], parts[1::2], strict=True)}

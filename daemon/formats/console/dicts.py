@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rollwatch.daemon.formats import mappings
-from rollwatch.daemon.formats.base import UNPARSABLE, Said
+from rollwatch.daemon.formats.base import STRAY, UNPARSABLE, Said
 from rollwatch.daemon.formats.console.freeform_blocks import opens_a_dict
 from rollwatch.daemon.formats.console.prefixes import Speaker
 from rollwatch.daemon.formats.files.samples import sample_keys, samples_in
@@ -20,7 +20,7 @@ from rollwatch.daemon.formats.stretches import Stretch
 from rollwatch.daemon.text import clean_text
 from rollwatch.processors import limits
 from rollwatch.processors.assembly.items import Ended, Item, Meanings, Plan, Row, Rows, Started
-from rollwatch.processors.events import Comparison, Fields, Identity, Recognised, RewardBatch, Skipped
+from rollwatch.processors.events import PHASES, Comparison, Fields, Identity, Recognised, RewardBatch, Skipped
 from rollwatch.processors.key_mapping.known import is_known
 from rollwatch.processors.key_mapping.layout import as_number, as_step, layout_of
 from rollwatch.processors.key_mapping.patterns import guess, is_of_validation
@@ -29,7 +29,6 @@ _MEANT_FOR_US = re.compile(r"""['"](?:loss|reward|message|train_runtime|eval_los
 _STEP_OF_TOTAL = re.compile(r"(\d{1,12})/(\d{1,12})")
 _SWIFT_STEP, _MEGATRON_SWIFT_STEP = "global_step/max_steps", "iteration"
 _ROLLOUT_KEYS = frozenset({"prompt", "completion", "response", "input", "output", "messages"})
-_STRAY = (Skipped("stray"),)
 _MOST_VALUED_KEYS = 256
 
 
@@ -74,7 +73,7 @@ class Dicts(Struct):
         if position and (swift := _STEP_OF_TOTAL.fullmatch(str(position))):
             return Plan(int(swift[2])), Row("ms-swift", fields, int(swift[1]), rank, size_bytes)
         if "epoch" not in fields and _is_of_one_sample(fields, self.meanings):
-            return _STRAY
+            return (STRAY,)
         return (Row(format_name, fields, None, rank, size_bytes),)
 
     def _with_nulls_read(self, fields: Fields, *, is_verls: bool) -> Fields:
@@ -143,7 +142,6 @@ def _find_dict(line: str) -> dict[str, Any] | None:
     return None
 
 
-PHASES = ("sft", "grpo")
 _SPEAKERS = ("user", "assistant", "system", "tool")  # a printed chat turn has a role too
 
 

@@ -16,8 +16,8 @@ from rollwatch.daemon.formats.console.freeform_blocks import (
     is_table_rule,
     table_cells,
 )
-from rollwatch.daemon.formats.console.freeform_lines import BARE, Counter, Reading, read_line
-from rollwatch.daemon.formats.console.freeform_steps import IN_A_BAR, NO_COUNTER, UNCOUNTED, Found, StepCounter
+from rollwatch.daemon.formats.console.freeform_lines import BARE, Counter, LineValues, read_line
+from rollwatch.daemon.formats.console.freeform_steps import IN_A_BAR, NO_COUNTER, UNCOUNTED, StepCounter, StepValues
 from rollwatch.daemon.formats.console.prefixes import Speaker
 from rollwatch.processors import lazy
 from rollwatch.processors.assembly.items import Bar, Ended, Item, Meanings, Row, Saved, Started
@@ -118,7 +118,7 @@ class Loop(Struct):
     def read_bar(self, bar: Bar) -> list[Item]:
         if (reading := self.postfix.read(bar)) is None or reading.counter is None:
             return []
-        found = Found(reading.counter, reading.fields, None, len(bar.text), self.meanings)
+        found = StepValues(reading.counter, reading.fields, None, len(bar.text), self.meanings)
         # A postfix with only a loss is often a micro-batch's, while a loop sets its description for the whole step.
         return self._take(found) if "reward" in found.defining or (found.defining and ":" in bar.title) else []
 
@@ -127,7 +127,9 @@ class Loop(Struct):
         reading = read_line(text)
         fields = {f"env/{source}/{key}": value for key, value in reading.fields.items()} if reading else {}
         return (
-            self._take(Found(self.block.counter, fields, self.block.rank, size_bytes, self.meanings)) if fields else []
+            self._take(StepValues(self.block.counter, fields, self.block.rank, size_bytes, self.meanings))
+            if fields
+            else []
         )
 
     def _layout(self, fields: Fields) -> Layout:
@@ -154,7 +156,7 @@ class Loop(Struct):
             return None
         return []
 
-    def _counted(self, reading: Reading, counter: Counter, speaker: Speaker, size_bytes: int) -> list[Item]:
+    def _counted(self, reading: LineValues, counter: Counter, speaker: Speaker, size_bytes: int) -> list[Item]:
         block, early, self.early = self.block, self.early, {}
         is_told_already = block.is_open and (block.ends_at_a_gap or block.counter.axis == counter.axis)
         has_only_a_loss = self._layout(reading.fields).defining == ("loss",)
@@ -166,7 +168,7 @@ class Loop(Struct):
         has_signals = any(map(guess, reading.fields)) or bool(self._layout(reading.fields).training)
         if block.encloses(counter, has_signals=has_signals) and not reading.is_evaluation:
             inner = replace(counter, outer=block.counter.value) if counter.outer is None else counter
-            found = Found(inner, reading.fields, speaker.rank, size_bytes, self.meanings)
+            found = StepValues(inner, reading.fields, speaker.rank, size_bytes, self.meanings)
             return self._take(found) if found.defining else []
         items = self._flush()
         if counter.axis == BARE and (reading.is_evaluation or not has_signals):
@@ -183,7 +185,7 @@ class Loop(Struct):
             self._add(reading.fields, size_bytes)
         return items + self._flush()
 
-    def _uncounted(self, reading: Reading, size_bytes: int) -> list[Item]:
+    def _uncounted(self, reading: LineValues, size_bytes: int) -> list[Item]:
         if reading.is_evaluation or all(map(is_of_validation, reading.fields)):
             items = self._flush()
             self._add(_as_evaluation(reading.fields), size_bytes)
@@ -200,13 +202,13 @@ class Loop(Struct):
             self._add(named if reading.has_decimals or self.block.fields else {}, size_bytes)
             return []
         # With no other counter on the line, a `[7]` in front is as likely to be the step as a rank.
-        found = Found(NO_COUNTER, reading.fields, None, size_bytes, self.meanings)
+        found = StepValues(NO_COUNTER, reading.fields, None, size_bytes, self.meanings)
         is_of_a_step = "reward" in keys and len(keys) > 1 and ("loss" in keys or is_a_mean_reward)
         return self._take(found) if is_of_a_step else []
 
     def _whole(self, fields: Fields, speaker: Speaker) -> list[Item]:
         """Take a dict, a panel or a row of a table."""
-        reading = _with_own_step(Reading(None, fields, is_bare=True))
+        reading = _with_own_step(LineValues(None, fields, is_bare=True))
         if reading.counter is None:
             return self._uncounted(reading, 0) + self._flush() if fields else []
         return self._counted(reading, reading.counter, speaker, 0)
@@ -238,7 +240,7 @@ class Loop(Struct):
         if not block.fields:
             return []
         layout = self._layout(fields := block.named_fields())
-        found = Found(block.counter, fields, block.rank, block.size_bytes, self.meanings, not block.ends_at_a_gap)
+        found = StepValues(block.counter, fields, block.rank, block.size_bytes, self.meanings, not block.ends_at_a_gap)
         if layout.validation and not layout.defining and block.has_validation:
             block.fields = {key: value for key, value in block.fields.items() if not is_of_validation(key)}
             return []
@@ -252,7 +254,7 @@ class Loop(Struct):
             found = replace(found, fields={key: one for key, one in found.fields.items() if not is_of_validation(key)})
         return self._take(found) if found.fields else []
 
-    def _take(self, found: Found) -> list[Item]:
+    def _take(self, found: StepValues) -> list[Item]:
         if self.trainer_gives == "loss" and "reward" not in found.defining:
             return []
         items = self.steps.take(found)
@@ -263,7 +265,7 @@ class Loop(Struct):
         return items + self.steps.release() if self.trainer_gives == "loss" else items
 
 
-def _with_own_step(reading: Reading) -> Reading:
+def _with_own_step(reading: LineValues) -> LineValues:
     """A printed dict may hold its step among its keys."""
     key = layout_of(tuple(reading.fields)).step_key if reading.counter is None and reading.is_bare else None
     step = as_step(reading.fields[key]) if key else None

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from rollwatch.daemon.formats import mappings
-from rollwatch.daemon.formats.console.freeform_lines import AXES, Counter, Reading, pairs_in, read_line
+from rollwatch.daemon.formats.console.freeform_lines import AXES, Counter, LineValues, pairs_in, read_line
 from rollwatch.daemon.formats.console.freeform_steps import IN_A_BAR, NO_COUNTER
 from rollwatch.daemon.formats.mappings import as_metrics
 from rollwatch.processors import lazy
@@ -194,7 +194,7 @@ class Postfix(Struct):
     done: int = -1
     text: str = ""
 
-    def read(self, bar: Bar) -> Reading | None:
+    def read(self, bar: Bar) -> LineValues | None:
         """A loop sets it once a step. tqdm draws it then, and again when the bar moves on."""
         bracket = bar.text.rfind("[", 0, bar.text.find("=", len(bar.title)))
         text = bar.text[bracket:].split(", ", 2)[-1].rstrip("]")  # after the times and the rate
@@ -206,9 +206,9 @@ class Postfix(Struct):
         return self._reading(bar, text) if is_news else None
 
     @staticmethod
-    def _reading(bar: Bar, text: str) -> Reading | None:
+    def _reading(bar: Bar, text: str) -> LineValues | None:
         if _INNER_BAR.match(bar.title) or (reading := read_line(text)) is None:
             return None
         outer = _BAR_EPOCH.search(bar.title)
         epochs = (int(outer[1]), int(outer[2]) if outer[2] else None) if outer else (None, None)
-        return Reading(Counter(IN_A_BAR, bar.done, bar.total, *epochs), reading.fields)
+        return LineValues(Counter(IN_A_BAR, bar.done, bar.total, *epochs), reading.fields)

@@ -142,7 +142,7 @@ class Counter(Struct, frozen=True, array_like=True):
     outer_total: int | None = None
 
 
-class Reading(Struct, frozen=True):
+class LineValues(Struct, frozen=True):
     counter: Counter | None
     fields: Fields
     is_evaluation: bool = False
@@ -150,10 +150,10 @@ class Reading(Struct, frozen=True):
     has_decimals: bool = True  # a model's sums are mostly in whole numbers, and a loop's means are not
 
 
-OF_ONE_SAMPLE = Reading(None, {})
+OF_ONE_SAMPLE = LineValues(None, {})
 
 
-def read_line(line: str) -> Reading | None:
+def read_line(line: str) -> LineValues | None:
     """None if the line is prose, or a remark that merely mentions a step."""
     head, printed = _split_off_dict(line)
     if len(head) > _LONGEST_LINE:
@@ -187,7 +187,7 @@ def read_line(line: str) -> Reading | None:
     after_counter = tail if not values else pairs[next(iter(values))].before
     if counters and not values and not printed and not _NO_RECORD.isdisjoint(words_in(tail)):
         return None
-    return Reading(
+    return LineValues(
         counter=_chosen(pairs, counters),
         fields=mappings.plain(fields) | _scoped(printed, tail),
         is_evaluation=_names_an_evaluation(f"{label} {after_counter}") or _is_all_pass_rates(fields),

@@ -22,7 +22,7 @@ _MOST_KINDS = 32
 _NEARLY_DONE = 0.9
 
 
-class Found(Struct, frozen=True):
+class StepValues(Struct, frozen=True):
     """Values that one line, block or box gave."""
 
     counter: Counter
@@ -52,7 +52,7 @@ class Found(Struct, frozen=True):
 
 
 class StepCounter(Struct):
-    held: list[Found] = []
+    held: list[StepValues] = []
     standing: tuple[bool, int] | None = None  # of the best lines so far; None while the first are held
     per_sample: list[str] = []  # the kinds of line that come many times in a step
     last: Counter | None = None
@@ -67,7 +67,7 @@ class StepCounter(Struct):
     def may_be_done(self) -> bool:
         return self.step is not None and self.step >= _NEARLY_DONE * (self.total or 0)
 
-    def take(self, found: Found) -> list[Item]:
+    def take(self, found: StepValues) -> list[Item]:
         if self.standing is not None:
             return list(self._place(found))
         self.held.append(found)
@@ -102,7 +102,7 @@ class StepCounter(Struct):
         }
         return sorted(varying)[:_MOST_KINDS] if any(one.kind not in varying for one in rewards) else []
 
-    def _place(self, found: Found) -> Iterator[Item]:
+    def _place(self, found: StepValues) -> Iterator[Item]:
         assert self.standing is not None
         if found.kind in self.per_sample:
             return

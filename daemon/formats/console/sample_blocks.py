@@ -14,7 +14,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from rollwatch.daemon.formats.console.prefixes import Speaker
-from rollwatch.daemon.formats.console.sample_labels import Label, Part, Rule, label_of, rewards_in, rule_of
+from rollwatch.daemon.formats.console.sample_labels import Divider, Label, Part, divider_of, label_of, rewards_in
 from rollwatch.daemon.formats.picking import hash_of, picked
 from rollwatch.processors.events import Rollout, Rollouts
 
@@ -40,7 +40,7 @@ class _Draft(Struct):
     style: str = "plain"
     has_prefixes: bool = False
     opener: str | None = None
-    is_ruled: bool = False  # a rule was drawn before it
+    is_divided: bool = False  # a divider was drawn before it
     parts: dict[Part, list[str]] = {}
     part: Part | None = None  # the one that further lines belong to
     held: list[str] = []  # the lines of that part, as other formats would have to read them
@@ -59,7 +59,7 @@ class _Draft(Struct):
     @property
     def is_evident(self) -> bool:
         """Whether more than a plain label, which any program may print, shows that it is a sample."""
-        return self.is_ruled or self.style != "plain" or bool(self.components)
+        return self.is_divided or self.style != "plain" or bool(self.components)
 
     def add_text(self, line: str) -> None:
         assert self.part is not None
@@ -95,8 +95,8 @@ class SampleBlocks(Struct):
     closer: str | None = None  # that label
     step: int | None = None
     is_validating: bool = False
-    follows_a_rule: bool = False
-    clock: tuple[int, float] | None = None  # the latest rule's time, and the usual gap
+    follows_a_divider: bool = False
+    clock: tuple[int, float] | None = None  # the latest divider's time, and the usual gap
     # For the parser to take after each call, in this order.
     handed_back: list[str] = []
     finished: list[Rollouts] = []
@@ -121,17 +121,17 @@ class SampleBlocks(Struct):
         draft, is_own = self.draft, (speaker.rank, speaker.worker) == self.draft.speaker
         if self.is_holding and not is_own:
             return False
-        label, follows_a_rule = label_of(line), self.follows_a_rule
-        rule = None if label else rule_of(line)
-        self.follows_a_rule = rule is not None or (follows_a_rule and not line)
-        if label is not None and follows_a_rule:
-            label = replace(label, is_after_a_rule=True)
+        label, follows_a_divider = label_of(line), self.follows_a_divider
+        divider = None if label else divider_of(line)
+        self.follows_a_divider = divider is not None or (follows_a_divider and not line)
+        if label is not None and follows_a_divider:
+            label = replace(label, is_after_a_divider=True)
         if self.is_holding:
-            return self._hold(whole, line, speaker, label, rule)
+            return self._hold(whole, line, speaker, label, divider)
         if draft.part == "extracted" and line.strip() in map(str.strip, draft.parts.get("answer", ())):
             return True  # with no tags to find, it repeats the whole answer
-        if rule is not None:
-            self._take_rule(rule)
+        if divider is not None:
+            self._take_divider(divider)
         elif label is not None and self._begins_a_part(label):
             return self._begin_part(label, whole, line, speaker)
         elif draft.parts or draft.components:
@@ -159,14 +159,16 @@ class SampleBlocks(Struct):
     def held_lines(self) -> Sequence[str]:
         return self.draft.held if self.is_holding else ()
 
-    def _hold(self, whole: str, line: str, speaker: Speaker, label: Label | None, rule: Rule | None) -> bool:
+    def _hold(self, whole: str, line: str, speaker: Speaker, label: Label | None, divider: Divider | None) -> bool:
         draft = self.draft
         assert draft.part is not None
         if label is not None and self._ends_the_text(label):
             if draft.part == "answer":
                 self.answers_end, self.closer = "at a label", label.name
             return self._begin_part(label, whole, line, speaker)
-        is_next_sample = (rule is not None and rule.reward is not None) or (label and self._opens_as_before(label))
+        is_next_sample = (divider is not None and divider.reward is not None) or (
+            label and self._opens_as_before(label)
+        )
         draft.held.append(whole if self.closer is None else line)
         draft.held_chars += len(whole)
         draft.held_records += bool(_LOOKS_LIKE_A_RECORD.match(line))
@@ -201,11 +203,11 @@ class SampleBlocks(Struct):
         return not is_the_models and not (may_hide_a_record and label.style == "plain")
 
     def _opens_as_before(self, label: Label) -> bool:
-        """A base model goes on to write questions of its own, but with no rule before them."""
+        """A base model goes on to write questions of its own, but with no divider before them."""
         draft = self.draft
-        is_marked = label.is_after_a_rule or label.style != "plain"
+        is_marked = label.is_after_a_divider or label.style != "plain"
         is_alike = label.name == draft.opener and label.style == draft.style
-        return is_alike and (is_marked or not (draft.is_ruled or self.closer or draft.part == "prompt"))
+        return is_alike and (is_marked or not (draft.is_divided or self.closer or draft.part == "prompt"))
 
     def _give_up(self) -> None:
         """No label has ended the text, so its lines may be anybody's. An answer is then read again, up to a record."""
@@ -244,7 +246,7 @@ class SampleBlocks(Struct):
             self._finish()
         draft = self.draft
         if not draft.parts:
-            draft.opener, draft.is_ruled = label.name, label.is_after_a_rule
+            draft.opener, draft.is_divided = label.name, label.is_after_a_divider
         if label.part in _TEXTS or not draft.parts:
             draft.speaker, draft.style = (speaker.rank, speaker.worker), label.style
             draft.has_prefixes = speaker != Speaker()
@@ -274,20 +276,20 @@ class SampleBlocks(Struct):
         self.draft.reward = self.draft.reward if total is None else total
         self.draft.components |= components
 
-    def _take_rule(self, rule: Rule) -> None:
+    def _take_divider(self, divider: Divider) -> None:
         draft = self.draft
-        awaits_its_reward = "other" in draft.parts and draft.reward is None  # Logic-RL draws a rule before it
-        if rule.reward or rule.step is not None or not awaits_its_reward:
+        awaits_its_reward = "other" in draft.parts and draft.reward is None  # Logic-RL draws a divider before it
+        if divider.reward or divider.step is not None or not awaits_its_reward:
             self._finish()
-        self.step = self.step if rule.step is None else rule.step
-        if rule.reward:
-            name, self.draft.reward = rule.reward
+        self.step = self.step if divider.step is None else divider.step
+        if divider.reward:
+            name, self.draft.reward = divider.reward
             self.draft.components = {name: self.draft.reward}
-        if rule.clock_seconds is not None:
-            last, usual = self.clock or (rule.clock_seconds, 0.0)
-            gap = abs(rule.clock_seconds - last)
+        if divider.clock_seconds is not None:
+            last, usual = self.clock or (divider.clock_seconds, 0.0)
+            gap = abs(divider.clock_seconds - last)
             self.draft.follows_a_pause = gap > max(_PAUSE_SECONDS, _PAUSE_FACTOR * usual)
-            self.clock = rule.clock_seconds, usual + (gap - usual) / 4 if gap else usual
+            self.clock = divider.clock_seconds, usual + (gap - usual) / 4 if gap else usual
 
     def _finish(self) -> None:
         draft, self.draft = self.draft, _Draft()

@@ -23,18 +23,18 @@ _LABELS: dict[Part, str] = {
 }
 _NAMES = "|".join(f"(?P<{part}>{names})" for part, names in _LABELS.items()).replace(" ", "\\ ")
 _LABEL = lazy.pattern(
-    rf"""(?P<rule>[-*=]{{8,}}+)?\ {{0,4}}+
+    rf"""(?P<divider>[-*=]{{8,}}+)?\ {{0,4}}+
     (?:(?P<bracket>(?:\[text\])?\[)|(?P<bold>\*\*))?
     (?:{_NAMES})
     (?(bracket)\]|(?(bold)(?::\*\*|\*\*:)|:))\ {{0,2}}+""",
     re.IGNORECASE | re.VERBOSE,
 )
-_RULE = lazy.pattern(r"[-*=]{8}|#{1,4} (?:=|Sample|Step|Rollout)")
+_DIVIDER = lazy.pattern(r"[-*=]{8}|#{1,4} (?:=|Sample|Step|Rollout)")
 # R1-V and its descendants: `------------- 04-13-01-35-021947 Accuracy reward: 0.0 -------------`
-_SCORED_RULE = lazy.pattern(
+_SCORED_DIVIDER = lazy.pattern(
     r"-{8,}+ (?:(\d\d)-(\d\d)-(\d\d)-(\d\d)-\d++ )?(?P<name>[\w ]{0,60}?)[Rr]eward[\w ]{0,40}+: (?P<value>\S{1,30}) -"
 )
-_STEP_IN_A_RULE = lazy.pattern(r"\b[Ss]tep:? (\d{1,12})\b")
+_STEP_IN_A_DIVIDER = lazy.pattern(r"\b[Ss]tep:? (\d{1,12})\b")
 _NUMBER = r"-?\d{1,20}(?:\.\d{0,20})?(?:e[-+]?\d{1,2})?"
 _NAMED_NUMBER = lazy.pattern(rf"""([A-Za-z][\w/]{{0,60}}+)['"]? ?[:=] ?({_NUMBER})""")
 _BARE_NUMBER = lazy.pattern(rf"(?:tensor\(|\[)?({_NUMBER})\]?(?:[ ,)]|$)")
@@ -47,7 +47,7 @@ class Label(Struct, frozen=True):
     name: str
     style: Literal["plain", "bracket", "bold"]
     rest: str
-    is_after_a_rule: bool
+    is_after_a_divider: bool
 
     @property
     def may_stand_alone(self) -> bool:
@@ -55,7 +55,7 @@ class Label(Struct, frozen=True):
         return any(word in self.name for word in _NAMES_AN_ANSWER) and not _BARE_NUMBER.match(self.rest)
 
 
-class Rule(Struct, frozen=True):
+class Divider(Struct, frozen=True):
     """A line that is drawn between samples."""
 
     step: int | None = None
@@ -68,18 +68,18 @@ def label_of(line: str) -> Label | None:
         return None
     part = next(part for part in _LABELS if found[part])
     style: Literal["plain", "bracket", "bold"] = "bracket" if found["bracket"] else "bold" if found["bold"] else "plain"
-    return Label(part, found[part].lower(), style, line[found.end() :], is_after_a_rule=bool(found["rule"]))
+    return Label(part, found[part].lower(), style, line[found.end() :], is_after_a_divider=bool(found["divider"]))
 
 
-def rule_of(line: str) -> Rule | None:
-    if not _RULE.match(line):
+def divider_of(line: str) -> Divider | None:
+    if not _DIVIDER.match(line):
         return None
-    if (scored := _SCORED_RULE.match(line)) and (value := _BARE_NUMBER.match(scored["value"])):
+    if (scored := _SCORED_DIVIDER.match(line)) and (value := _BARE_NUMBER.match(scored["value"])):
         day, hour, minute, second = (int(one or 0) for one in scored.groups()[:4])
         clock = ((day * 24 + hour) * 60 + minute) * 60 + second if scored[1] else None
-        return Rule(reward=(scored["name"].strip().lower() or "reward", float(value[1])), clock_seconds=clock)
-    step = _STEP_IN_A_RULE.search(line, 0, limits.LABEL_CHARS)
-    return Rule(step=int(step[1]) if step else None)
+        return Divider(reward=(scored["name"].strip().lower() or "reward", float(value[1])), clock_seconds=clock)
+    step = _STEP_IN_A_DIVIDER.search(line, 0, limits.LABEL_CHARS)
+    return Divider(step=int(step[1]) if step else None)
 
 
 def rewards_in(text: str) -> tuple[float | None, dict[str, float]]:

@@ -43,7 +43,7 @@ def split(text: str, delimiter: str) -> list[str] | None:
     return [cell.strip() for cell in records[0]] if len(records) == 2 else None
 
 
-class Records(Struct):
+class RecordJoiner(Struct):
     """Joins the lines of a record whose quoted cells hold line breaks."""
 
     lines: list[str] = []
@@ -68,7 +68,7 @@ def unclosed_quote(line: str) -> AmbiguousError:
     return AmbiguousError(f"A quote opens in the row {line[:40]!r} and never closes. Close it, or remove it.")
 
 
-class Numbers(Struct):
+class NumberReader(Struct):
     """One table has one decimal mark, which most cells of its first telling row show."""
 
     mark: DecimalMark | None = None

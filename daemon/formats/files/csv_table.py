@@ -8,14 +8,14 @@ from zlib import crc32
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from rollwatch.daemon.formats.base import UNPARSABLE, Said
+from rollwatch.daemon.formats.base import STRAY, UNPARSABLE, Said
 from rollwatch.daemon.formats.files.cells import (
     DELIMITERS,
     AmbiguousError,
     AmbiguousRowError,
     Header,
-    Numbers,
-    Records,
+    NumberReader,
+    RecordJoiner,
     header_in,
     unclosed_quote,
 )
@@ -62,7 +62,6 @@ class LongTable(Struct):
 
 
 _FORMAT = "table"
-_STRAY = Skipped("stray")
 _EXCELS_HINT = re.compile(r'"?sep=(.)"?[,;\t]*')
 # A spreadsheet gives every row all its cells. A printed config ends in one comma too, but is more than words.
 _PADDED_TITLE = re.compile(r'(?:"[^"]*+"|[^,;\t"]*+)(?:,,+|;;+|\t\t+)|[\w .-]*+[,;\t]')
@@ -80,8 +79,8 @@ class _Reading(Struct):
     delimiters: str = DELIMITERS
     lines_above: int = 0
     header: Header | None = None
-    records: Records = field(default_factory=Records)
-    numbers: Numbers = field(default_factory=Numbers)
+    records: RecordJoiner = field(default_factory=RecordJoiner)
+    numbers: NumberReader = field(default_factory=NumberReader)
     rows: int = 0
     falling: list[tuple[int, list[str]]] | None = []  # the steps and cells of the rows so far, while none has risen
     is_reversed: bool = False
@@ -220,7 +219,7 @@ class Table(Struct):
             reading.header = again
             return ()
         if len(cells) == len(header.keys):
-            return [_STRAY]
+            return [STRAY]
         return self.console.read(line + "\n") or [UNPARSABLE] if reading.rows else None
 
     def _next_run(self, run: str) -> list[Item]:
@@ -247,7 +246,7 @@ class Table(Struct):
         if header.key is not None and header.value is not None:
             key, value = str(fields.get(header.keys[header.key], "")), fields.get(header.keys[header.value])
             if step is None or not key or not isinstance(value, float):
-                return [_STRAY]
+                return [STRAY]
             return self._rows(self.long.add(step, key[: limits.TEXT_CHARS], value))
         if header.run is not None:
             fields.pop(header.keys[header.run], None)
@@ -282,7 +281,7 @@ class Table(Struct):
 
 def parts_in(lines: Iterable[str]) -> list[str]:
     """The runs that a W&B panel's export holds side by side, or that a run column names. None for any other file."""
-    table, records, runs = Table(file_name="table"), Records(), dict[str, None]()
+    table, records, runs = Table(file_name="table"), RecordJoiner(), dict[str, None]()
     for line in lines:
         if (header := table.reading.header) is None:
             if line.strip() and table.read(line.lstrip("\ufeff")) is None:
@@ -297,7 +296,7 @@ def parts_in(lines: Iterable[str]) -> list[str]:
     return list(runs)
 
 
-def _cells_if_clear(records: Records, line: str, header: Header) -> list[str] | None:
+def _cells_if_clear(records: RecordJoiner, line: str, header: Header) -> list[str] | None:
     return None if records.chars > 2**20 else records.add(line, header.delimiter)
 
 

@@ -54,7 +54,7 @@ class Mlflow(Struct):
                 yield Skipped("damaged")
                 continue
             if page.settings:
-                config = {key.replace("/", "."): _parsed(text) for key, text in page.settings}
+                config = {key.replace("/", "."): mappings.setting_in(text) for key, text in page.settings}
                 self.is_a_trainers = config.keys() >= _A_TRAINERS_PARAMETERS
                 yield from described_by(config)
             late = list[Item]()
@@ -76,8 +76,3 @@ class Mlflow(Struct):
             self.newest = time, step
             number = math.nan if value is None else value * math.inf if abs(value) == sys.float_info.max else value
             yield step, key[: limits.TEXT_CHARS].replace("_at_", "@") if key.startswith("val") else key, number
-
-
-def _parsed(text: str) -> object:
-    """As the value that was logged, so that it is spelt as in any other copy."""
-    return text if "(" in text or (value := mappings.parse(text)) is None else mappings.storable(value)

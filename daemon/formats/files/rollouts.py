@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct, field
 
 from rollwatch.daemon.formats import mappings
-from rollwatch.daemon.formats.base import UNPARSABLE, Said
+from rollwatch.daemon.formats.base import STRAY, UNPARSABLE, Said
 from rollwatch.daemon.formats.console.dicts import Dicts
 from rollwatch.daemon.formats.console.prefixes import NOBODY
-from rollwatch.daemon.formats.files.samples import Sample, SampleKeys, sample_keys, samples_in
+from rollwatch.daemon.formats.files.samples import TEXT_OR_TURNS, DumpedSample, SampleKeys, sample_keys, samples_in
 from rollwatch.daemon.formats.picking import Picker
 from rollwatch.daemon.sources.binary import Frames
 from rollwatch.daemon.sources.framing import TOO_LONG
@@ -24,8 +24,6 @@ _UNNUMBERED_BATCH = 32  # samples that are taken together where a dump gives no 
 _LAGGING_STEPS = 2  # a sample from this far back is a slow worker's, and from further a restart's
 _LONGEST_TOKEN_CHARS = 12
 _UNSPACED_SCRIPTS = lazy.pattern(r"[\u3040-\u30ff\u3400-\u9fff]")  # where each character counts as a word
-_TEXT_OR_TURNS = str, list
-_TOO_LONG = TOO_LONG.decode()
 _VERLS_KEYS = frozenset({"input", "output", "score", "step"})
 
 
@@ -61,7 +59,7 @@ class _Batch(Struct):
     tokens: _Lengths = field(default_factory=_Lengths)
     looping: _Paid = field(default_factory=_Paid)
 
-    def add(self, sample: Sample) -> None:
+    def add(self, sample: DumpedSample) -> None:
         rollout, self.is_summed = sample.rollout, sample.is_summed
         self.picker.add(rollout, sample.group)
         if rollout.reward is not None:
@@ -85,7 +83,7 @@ class _Batch(Struct):
         if not self.makes_a_record or self.is_validation:
             return [rollouts]
         if self.picker.count == 1:
-            return [Skipped("stray"), rollouts]  # a turn of an episode, or one example that was printed
+            return [STRAY, rollouts]  # a turn of an episode, or one example that was printed
         figures = self._figures()
         fields: Fields = {f"rollouts/{key}": value for key, _, value in figures}
         meanings = tuple((signal, f"rollouts/{key}") for key, signal, _ in figures if signal)
@@ -146,10 +144,10 @@ class Batches(Struct):
     last_samples: int | None = None  # in the step before
     has_a_policy: bool = False  # in self-play, `source` tells its rows from those of other roles
 
-    def add(self, sample: Sample, keys: SampleKeys) -> list[Item]:
+    def add(self, sample: DumpedSample, keys: SampleKeys) -> list[Item]:
         self.has_a_policy |= sample.rollout.source == "policy"
         if self.has_a_policy and sample.rollout.source != "policy":
-            return [Skipped("stray")]
+            return [STRAY]
         items, batch, step = list[Item](), self.batch, sample.step
         is_full = step is None and batch is not None and batch.picker.count >= _UNNUMBERED_BATCH
         if batch is None or is_full or (step, sample.is_validation) != (batch.picker.step, batch.is_validation):
@@ -191,7 +189,7 @@ class RolloutLines(Struct):
         return self._samples(row)
 
     def read(self, line: str) -> Said:
-        if line == _TOO_LONG:
+        if line == TOO_LONG.decode():
             return [Skipped("too_long")]
         if not isinstance(row := mappings.parse(line), dict):
             return [UNPARSABLE] if line.strip() else ()
@@ -206,7 +204,7 @@ class RolloutLines(Struct):
     def _samples(self, row: Fields) -> list[Item] | None:
         if len(row) > mappings.MAX_KEYS or (keys := sample_keys(tuple(row))) is None or keys.is_beside_a_step:
             return None
-        if not isinstance(row[keys.text], _TEXT_OR_TURNS) and not keys.make_records:
+        if not isinstance(row[keys.text], TEXT_OR_TURNS) and not keys.make_records:
             return None
         return [item for sample in samples_in(row, keys) for item in self.batches.add(sample, keys)]
 

@@ -34,7 +34,8 @@ _SPLITS = ("split", "mode", "phase", "stage")
 _OF_A_WHOLE_STEP = ("loss", "grad_norm", "learning_rate", "lr", "reward_std")
 _NAMES_A_REWARD = re.compile(r"(?<![a-z])(?:rewards?|score|acc|accuracy)(?![a-z])", re.IGNORECASE)
 _NO_COMPONENT = re.compile(r"mean|avg|std|min|max|penalty|overlong|time|weight", re.IGNORECASE)
-_TEXT_OR_TURNS, _SCALARS = (str, list), (str, int, float)
+TEXT_OR_TURNS = str, list
+_SCALARS = str, int, float
 _WORDS_OF_A_PROMPT = 3  # a column called `task` may hold the prompt itself
 
 
@@ -66,7 +67,7 @@ class SampleKeys(Struct, frozen=True):
         return list(dict.fromkeys(filter(None, named)))
 
 
-class Sample(Struct, frozen=True, gc=False):
+class DumpedSample(Struct, frozen=True, gc=False):
     step: int | None
     rollout: Rollout
     group: int | None
@@ -103,11 +104,11 @@ def sample_keys(keys: tuple[str, ...]) -> SampleKeys | None:
     return SampleKeys(*named, components, is_beside_a_step)
 
 
-def samples_in(row: Mapping[Any, Any], keys: SampleKeys) -> Iterator[Sample]:
+def samples_in(row: Mapping[Any, Any], keys: SampleKeys) -> Iterator[DumpedSample]:
     """A row holds one sample, or several with a list under each key."""
     texts = row.get(keys.text)
     if not isinstance(texts, list) or not _is_a_batch(texts, row.get(keys.total or keys.advantage)):
-        rows = [row] if isinstance(texts, _TEXT_OR_TURNS) or keys.make_records else []
+        rows = [row] if isinstance(texts, TEXT_OR_TURNS) or keys.make_records else []
     else:
         wanted = keys.all()
         listed = {key for key in wanted if isinstance(row.get(key), list) and len(row[key]) == len(texts)}
@@ -132,7 +133,7 @@ def _is_a_conversation(value: list[Any]) -> bool:
     return any(isinstance(turn, dict) for turn in value)
 
 
-def _sample(step: int | None, row: Mapping[Any, Any], keys: SampleKeys) -> Sample:
+def _sample(step: int | None, row: Mapping[Any, Any], keys: SampleKeys) -> DumpedSample:
     components: dict[str, float] = {}
     total = row.get(keys.total)
     for key in (*keys.components, *([keys.total] if keys.total and isinstance(total, dict) else ())):
@@ -159,7 +160,7 @@ def _sample(step: int | None, row: Mapping[Any, Any], keys: SampleKeys) -> Sampl
     count = float(len(tokens)) if isinstance(tokens, list) else _finite(tokens)
     failed = bool(row.get(keys.error)) if keys.error else None
     is_validation = isinstance(split := row.get(keys.split), str) and split.startswith(("val", "eval", "test"))
-    return Sample(step, rollout, group, is_summed, count, failed, is_validation)
+    return DumpedSample(step, rollout, group, is_summed, count, failed, is_validation)
 
 
 def _name_in(source: str) -> str | None:

@@ -58,7 +58,7 @@ class Exec:
         return [json.loads(line) for line in (self.folder / "launches").read_text().splitlines()]
 
     def watcher(self):
-        family = ProcessTable().below(self.process.pid, but=())
+        family = ProcessTable().descendants(self.process.pid)
         return next((one for one in family if "launcher.watcher" in one.command), None)
 
 

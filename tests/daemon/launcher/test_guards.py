@@ -9,7 +9,7 @@ import pytest
 from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.jobs import leases
 from rollwatch.daemon.launcher import files
-from rollwatch.daemon.launcher.messages import Plan, Status
+from rollwatch.daemon.launcher.messages import Status, WatchPlan
 from rollwatch.daemon.launcher.retries import Retries
 from rollwatch.daemon.processes import ProcessTable
 from tests.daemon.launcher.conftest import python
@@ -58,7 +58,7 @@ def job_files(tmp_path, monkeypatch):
             launcher.stdout.readline()
 
         write(os.devnull)
-        plan = Plan(
+        plan = WatchPlan(
             launcher.pid, [], [], str(tmp_path / "log"), time.time() - 1, None, "", [], None, None, [], None, [], None
         )
         found = files.JobFiles(plan, Config())

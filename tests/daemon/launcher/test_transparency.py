@@ -77,7 +77,7 @@ def test_each_signal_arrives_once_whether_sent_to_us_or_to_the_group(start):
     job = start(["--retries", 2], python(COUNTS_SIGNALS))
     job.shows("ready")  # and so its output is not buffered
     for count, send in enumerate([os.kill, os.killpg, os.kill], 1):
-        witness = {one for one in ProcessTable().below(job.process.pid, but=()) if one.name == "cat"}
+        witness = {one for one in ProcessTable().descendants(job.process.pid) if one.name == "cat"}
         send(job.process.pid, signal.SIGUSR1)
         eventually(lambda count=count: job.stdout.count("SIGUSR1") >= count)
         eventually(lambda send=send, witness=witness: send is os.kill or not any(one.is_alive for one in witness))

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice
 from operator import itemgetter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import Struct, json
 from msgspec.structs import asdict, replace
@@ -19,7 +19,6 @@ from rollwatch.daemon.jobs.supervisor import Subject
 from rollwatch.daemon.service import changes
 from rollwatch.daemon.service.attention import acknowledge
 from rollwatch.daemon.service.job_runs import subject_of
-from rollwatch.daemon.service.page_routes import Value
 from rollwatch.daemon.service.parts import Parts
 from rollwatch.daemon.service.run import WatchedRun
 from rollwatch.daemon.store.store import Store
@@ -39,6 +38,8 @@ _POINTS_AT_ONCE = 50_000
 _PASSED_OVER_LISTED = 200
 _RESTORING_SECONDS = 5.0
 _STEPS = range(10**13)
+
+Value = TypeVar("Value")
 
 
 class SeriesQuery(Struct, frozen=True):
@@ -100,7 +101,7 @@ async def with_detail(store: Store, run: WatchedRun) -> RunSnapshot:
     return await store.read_history(run.key, read)
 
 
-class Answers:
+class Api:
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
 
@@ -132,6 +133,7 @@ class Answers:
         return None if run is None else series_json(self._parts.store, run, query)
 
     async def study(self, name: str, read: Callable[["RunHistory"], Value]) -> Value | None:
+        """Call `read` on a run's history, off the event loop. Return None if no run has that name."""
         from rollwatch.processors.history.run_history import RunFacts, RunHistory  # needs numpy
 
         if (run := self._parts.registry.named(name)) is None:
