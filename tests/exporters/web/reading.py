@@ -39,6 +39,14 @@ def point_at(figure, share):
     figure.page.mouse.move(left + share * width, top + 40)
 
 
+def touch_at(browser, figure, *shares):
+    """Draws a finger along a chart's step axis, or taps one place on it."""
+    plot = figure.locator(".plot > svg")
+    plot.scroll_into_view_if_needed()
+    box = plot.bounding_box()
+    browser.touch(figure.page, [(box["x"] + share * box["width"], box["y"] + 40) for share in shares])
+
+
 def read_out(page, title):
     return chart(page, title).locator(".entry b")
 

@@ -16,6 +16,7 @@ from tests.exporters.web.reading import (
     read_out,
     strokes,
     ticks,
+    touch_at,
     trimode,
 )
 from tests.support.histories import named, verl_steps
@@ -63,12 +64,14 @@ def test_hovering_one_chart_reads_out_all_of_them(show):
     expect(length).to_have_text("401")
 
 
-def test_a_tap_reads_out_a_step(show):
+@pytest.mark.firefox_too
+def test_a_tap_reads_out_a_step(show, browser):
     page = show(named("ramp", trl(1, 21, length=lambda step: 300 + step)), has_touch=True)
-    chart(page, "Reward").locator(".plot > svg").tap()
+    touch_at(browser, chart(page, "Reward"), 0.5)
     expect(chart(page, "Completion length").locator(".entry b")).to_have_text("311")
 
 
+@pytest.mark.firefox_too
 def test_dragging_zooms_every_chart_until_it_is_undone(show):
     page = show(named("run", trl(1, 101)))
     point_at(chart(page, "Reward"), 0.19)
@@ -92,13 +95,11 @@ def test_a_line_can_be_shown_alone_and_smoothed_while_the_read_out_stays_exact(s
     expect(components.locator(".entry b").first).to_have_text("0.5")
 
 
-def test_a_finger_and_the_keyboard_zoom_too(show):
+@pytest.mark.firefox_too
+def test_a_finger_and_the_keyboard_zoom_too(show, browser):
     page = show(named("run", trl(1, 101, length=lambda step: 300 + step)), has_touch=True)
     plot, zoom = chart(page, "Reward").locator(".plot"), page.get_by_role("button", name=re.compile("^Steps"))
-    box, touches = plot.locator("> svg").bounding_box(), page.context.new_cdp_session(page)
-    for kind, shares in ("touchStart", [0.2]), ("touchMove", [0.4]), ("touchMove", [0.6]), ("touchEnd", []):
-        points = [{"x": box["x"] + share * box["width"], "y": box["y"] + 40} for share in shares]
-        touches.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+    touch_at(browser, chart(page, "Reward"), 0.2, 0.4, 0.6)
     expect(zoom).to_contain_text(f"21{DASH}61")
     for key, length in ("Home", "321"), ("ArrowRight", "322"), ("End", "361"), ("ArrowLeft", "360"):
         plot.press(key)
@@ -129,6 +130,7 @@ def test_a_long_run_is_drawn_one_way_and_keeps_a_short_collapse(show, long_run):
     assert max(heights) - min(heights) < 0.0002  # though the values themselves span 0.002
 
 
+@pytest.mark.firefox_too
 def test_a_smoothed_line_follows_its_trend_to_both_ends(show):
     def length(step):
         return 1000 + step + (400 if step == 3001 else (-1) ** step * 100)
@@ -138,6 +140,7 @@ def test_a_smoothed_line_follows_its_trend_to_both_ends(show):
     assert line["heights"] == sorted(line["heights"])
 
 
+@pytest.mark.firefox_too
 def test_zooming_reaches_single_steps_with_the_logs_own_values(show, long_run):
     run, reward = long_run
     page = show(run, at="#run=long&zoom=1-11")
@@ -154,6 +157,7 @@ def test_a_report_past_its_size_keeps_the_extremes_and_says_so(show, long_run, m
     assert ticks(chart(page, "Reward"), 1)[0] == "100"
 
 
+@pytest.mark.firefox_too
 def test_attempts_are_marked_and_read_apart_with_their_samples_and_scores(show):
     def attempt(first, last, length, score):
         said = f"[response] of length {length}\n" + f"step:{last} - val-core/math/reward/mean@1:{score}\n"
@@ -177,6 +181,7 @@ def test_attempts_are_marked_and_read_apart_with_their_samples_and_scores(show):
     expect(page.locator(".samples .completion")).to_have_text("of length 300.0")
 
 
+@pytest.mark.firefox_too
 def test_nan_missing_and_absent_are_told_apart_and_never_borrow_a_neighbour(show):
     odd = {31: math.nan, 51: None, 71: ABSENT, 101: math.inf}
     page = show(named("gaps", trl(1, 101, kl=lambda step: odd.get(step, 0.05))))
@@ -231,6 +236,7 @@ def test_labels_neither_overlap_nor_leave_their_chart(show):
             )
 
 
+@pytest.mark.firefox_too
 def test_a_spike_gets_a_log_axis_and_a_link_keeps_the_scale_that_was_chosen(show, visit):
     page = show(named("spike", trl(1, 60, kl=lambda step: 1e4 if step == 30 else 0.01)))
     expect_ticks(chart(page, "KL"), 1, ["0.01", "1", "100", "10k"])
@@ -270,6 +276,7 @@ def test_lines_are_painted_again_when_the_colours_or_the_width_change(show):
     eventually(lambda: length.locator("canvas").bounding_box()["width"] < 300)
 
 
+@pytest.mark.firefox_too
 def test_another_attempt_is_drawn_whatever_steps_were_in_view(show):
     page = show(named("resumed", verl_steps(1, 70) + verl_steps(51, 200)), at="#run=resumed&zoom=150-180")
     page.get_by_label("Attempt", exact=True).select_option("1")
@@ -278,6 +285,7 @@ def test_another_attempt_is_drawn_whatever_steps_were_in_view(show):
     expect_ticks(chart(page, "Reward"), 0, ["100", "150", "200"])
 
 
+@pytest.mark.firefox_too
 def test_the_finder_takes_the_exact_key_even_if_a_signal_has_its_name(show, start_daemon, visit, tmp_path):
     (log := tmp_path / "run.log").write_text(text := verl_steps(1, 20, **{"a/length/max": 9.0, "length": 7.0}))
     for page in show(named("run", text)), visit(start_daemon(log).url + "/#run=run"):
@@ -288,12 +296,14 @@ def test_the_finder_takes_the_exact_key_even_if_a_signal_has_its_name(show, star
         expect(read_out(page, "Completion length")).to_have_text("300")
 
 
+@pytest.mark.firefox_too
 def test_the_mark_is_at_the_step_that_the_headline_names(show):
     run = named("run", trl(1, 40) + trl(41, 46, accuracy=0.0, format=0.0) + collapsed(47, 101))
     assert run.run.verdict.endswith("step 47.") and run.run.incidents[0].onset_step == 41
     assert percent_of(chart(show(run), "Reward").locator(".mark .onset"), "x1") == 46
 
 
+@pytest.mark.firefox_too
 def test_validations_that_give_no_signal_still_get_a_chart(show):
     scores = {"val-aux/aime/reward/mean@30": lambda step: step / 8, "val-aux/aime/reward/best@2/mean": 1.0}
     page = show(named("run", verl_steps(1, 5, **scores)), named("less", verl_steps(1, 4, **scores)), at="#run=run")
@@ -302,6 +312,7 @@ def test_validations_that_give_no_signal_still_get_a_chart(show):
     expect(chart(page, "Validation: val-aux/aime/reward/mean@30").locator(".entry b")).to_have_text(["0.625", "0.5"])
 
 
+@pytest.mark.firefox_too
 def test_zeros_and_a_lone_component_that_repeats_the_total_are_left_out(show):
     gap = lambda step: math.nan if step == 9 else 0.0  # noqa: E731
     page = show(named("quiet", trl(1, 30, format=ABSENT, kl=0.0)), named("odd", trl(1, 30, format=0.0, kl=gap)))

@@ -5,6 +5,8 @@ import re
 import signal
 import sys
 
+import pytest
+
 from tests.exporters.web.reading import (
     MARKUP,
     MARKUP_NAME,
@@ -19,7 +21,7 @@ from tests.exporters.web.reading import (
 )
 from tests.support.answers import constant, dump, lenient
 from tests.support.histories import verl_steps
-from tests.support.logs import FINISHED, append, collapsed, trl
+from tests.support.logs import FINISHED, TRACEBACK, append, collapsed, trl
 from tests.support.processes import free_port, rollwatch
 from tests.support.users import STRANGER, needs_root, tunnel_of
 
@@ -29,6 +31,14 @@ HOLD_OVERVIEWS = """() => {
     if (url.pathname.endsWith("overview")) await released;
     return real(url, options);
   };
+}"""
+# Notes the health of the first run whenever the page changes and calls itself live.
+NOTE_HEALTH = """() => {
+  const shown = (window.shown = new Set());
+  new MutationObserver(() => {
+    if (document.querySelector(".connection .badge").textContent === "Live")
+      shown.add(document.querySelector(".row .badge")?.textContent ?? "no run");
+  }).observe(document.body, { subtree: true, childList: true, characterData: true });
 }"""
 
 
@@ -115,6 +125,7 @@ def test_an_updating_run_keeps_hover_scroll_and_a_selected_completion(start_daem
     expect(newest).to_have_text("newer")
 
 
+@pytest.mark.firefox_too
 def test_a_lost_daemon_is_announced_and_nothing_looks_healthy_until_it_is_back(start_daemon, visit, tmp_path):
     append(tmp_path / "qwen.log", trl(1, 40))
     daemon = start_daemon(tmp_path, listen=f"127.0.0.1:{free_port()}")
@@ -133,6 +144,22 @@ def test_a_lost_daemon_is_announced_and_nothing_looks_healthy_until_it_is_back(s
     expect(page.get_by_role("alert")).to_have_count(0)
 
 
+@pytest.mark.firefox_too
+def test_a_relaunch_that_crashed_while_the_daemon_was_down_is_never_shown_as_ok(start_daemon, visit, tmp_path):
+    append(log := tmp_path / "qwen.log", trl(1, 30) + FINISHED)
+    daemon = start_daemon(tmp_path, listen=f"127.0.0.1:{free_port()}")
+    page = visit(daemon.url + "/")
+    expect(page.locator(".ended .row .badge")).to_have_text("OK")
+    daemon.stop()
+    expect(page.locator(".connection .badge")).to_have_text("Offline")
+    page.evaluate(NOTE_HEALTH)
+    append(log, trl(1, 9) + TRACEBACK)
+    daemon.start()
+    expect(page.locator(".row .badge")).to_have_text("Critical")
+    assert set(page.evaluate("[...shown]")) - {"Unknown"} == {"Critical"}
+
+
+@pytest.mark.firefox_too
 def test_the_token_works_as_a_password_and_a_bad_link_or_answer_is_explained(start_daemon, visit, tmp_path):
     append(tmp_path / "qwen.log", trl(1, 40))
     token = "a-token-for-this-test-only"

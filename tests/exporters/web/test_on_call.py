@@ -9,6 +9,8 @@ import subprocess
 import sys
 import time
 
+import pytest
+
 from tests.exporters.web.reading import MARKUP, expect
 from tests.support.histories import named
 from tests.support.logs import FINISHED, TRACEBACK, append, collapsed, trl
@@ -16,6 +18,7 @@ from tests.support.processes import ROLLWATCH, eventually, rollwatch
 
 OUT_OF_MEMORY = TRACEBACK.replace("KeyError: 'solution'", "torch.OutOfMemoryError: CUDA out of memory.")
 TOKEN = "a-token-for-this-test-only"
+pytestmark = pytest.mark.firefox_too
 
 
 def link_of(daemon, **options):
@@ -56,6 +59,21 @@ def test_a_fresh_crash_leads_logs_that_went_silent_hours_ago_and_what_is_not_rea
     expect(page.locator(".advice dd")).to_have_text(
         re.compile("Restart the runCheck that the job is alive.*EOS handling")
     )
+
+
+def test_an_old_warning_that_turns_critical_is_new_again_and_is_back_when_its_mute_ends(start_daemon, visit, tmp_path):
+    append(log := tmp_path / "qwen.log", trl(1, 60) + trl(61, 80, importance_ratio=5.0))
+    os.utime(log, (time.time() - 7200,) * 2)
+    (config := tmp_path / "rollwatch.toml").write_text("rules.stall.seconds = 86400")
+    daemon = start_daemon(log, "--config", config)
+    page = visit(daemon.url + "/")
+    expect(page.locator(".attention .row.warning .who")).to_have_text("qwen")
+    append(log, collapsed(81, 90))
+    expect(page.locator(".attention .row.critical .who")).to_have_text("qwennew")
+    for length, title, listed in ("2h", "rollwatch", 0), ("1s", "1 critical · rollwatch", 1):
+        rollwatch("mute", "qwen", "--for", length, "--state-dir", daemon.state_dir)
+        expect(page).to_have_title(title)
+        expect(page.locator(".attention .row")).to_have_count(listed)
 
 
 def test_each_incident_has_its_own_acknowledgement_which_can_be_changed_and_undone(start_daemon, visit, tmp_path):

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.exporters.web.reading import chart, expect, is_painted, point_at, read_out, strokes
 from tests.support.histories import named, verl_settings, verl_steps
 from tests.support.logs import FINISHED, TRACEBACK, trl
@@ -40,6 +42,7 @@ def test_compare_writes_a_page_with_shared_axes_its_findings_and_the_settings(vi
         expect(read_out(page, "Reward")).to_have_text(values)
 
 
+@pytest.mark.firefox_too
 def test_each_line_has_the_colour_of_its_run_and_says_at_which_step_it_rests(show):
     runs = named("long", trl(1, 60, reward=2.0)), named("short", trl(1, 30, reward=4.0))
     page = show(*runs, at="#view=compare&pick=long&pick=short")
@@ -55,6 +58,7 @@ def test_each_line_has_the_colour_of_its_run_and_says_at_which_step_it_rests(sho
     eventually(lambda: colours() == {4: first, 2: second})
 
 
+@pytest.mark.firefox_too
 def test_the_summary_spells_out_steps_and_paths_and_marks_its_order(show):
     saved = (
         trl(1, 25, reward=lambda step: step / 25)
@@ -68,6 +72,7 @@ def test_the_summary_spells_out_steps_and_paths_and_marks_its_order(show):
     assert arrow == '"\N{DOWNWARDS ARROW}"'
 
 
+@pytest.mark.firefox_too
 def test_the_lowest_validation_loss_sorts_first(show):
     runs = (named(name, trl(1, 9) + f"{{'eval_loss': {loss}}}\n") for name, loss in {"a": 0.9, "b": 0.2}.items())
     page = show(*runs, at="#view=summary")
