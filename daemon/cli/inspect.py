@@ -31,6 +31,7 @@ _TABLES: tuple[Table, ...] = ("extras", "validations", "records")
 _WHY_SKIPPED = {
     "repeated": "the step was known already, from another rank or a second printing",
     "stray": "not the trainer's: a printed setting, a reward function's dict or a single sample",
+    "late": "came after its step had been judged, or after its rotated file had been succeeded",
     "unparsable": "looked like a record, but was cut short or malformed",
     "pattern_timeout": "your `pattern` ran out of time on it; anchor it with ^, and use fewer .*",
     "too_long": "the line was longer than we read",

@@ -19,8 +19,9 @@ from rollwatch.daemon.sources.framing import Block, Reading
 from rollwatch.daemon.sources.stream_id import StreamId
 from rollwatch.daemon.sources.whole import CHUNK_BYTES, read_whole
 from rollwatch.daemon.text import clean_text
-from rollwatch.processors.assembly.batching import batched
-from rollwatch.processors.assembly.items import Item, Row, TimeRange
+from rollwatch.processors import limits
+from rollwatch.processors.assembly.batching import batched, unbatched
+from rollwatch.processors.assembly.items import Item, Row, Rows, TimeRange
 from rollwatch.processors.events import Arrival, EndOfInput, Error, LastLines, Rollouts, Skipped
 from rollwatch.processors.masking import excerpt, mask, masked_fields
 
@@ -30,6 +31,7 @@ _SHOWN_LINES = 20
 _SHOWN_CHARS = 240
 _READS_AFTER_AN_ERROR = 50  # a dying job has said its last within this many
 _FRAME_AT_THE_END = re.compile(rb'  File "[^\n]*+(?:\n[^\n]{0,200}?    [^\n]*+){0,3}\s*+\Z')
+_LATE = Skipped("late")
 _CUT_SHORT = Error("unexplained", "caught", "a traceback that stops before its error")
 
 
@@ -39,6 +41,7 @@ class IngestState(Struct):
     reads_to_show: int = 0  # how many more are followed by the stream's last lines
     has_guessed: bool = False  # a lull made the parser take loose lines for records
     held_bytes: int = 0  # of a document, read since it last gave anything
+    keys_since_rotation: set[str] = set()  # of the new file's rows, while the old one may still be written to
 
     @classmethod
     def of(cls, stream: StreamId, source: str) -> "IngestState":
@@ -96,7 +99,8 @@ class Ingest:
         filtered = unfiltered(reading.block, may_hold_trimode=False) if is_a_dump else prefilter(reading.block)
         if reading.begins_file:
             self._parser.begin_file()
-        parsed = batched(self._selected(self._parser.parse(filtered)))
+        parsed = self._selected(self._parser.parse(filtered))
+        parsed = batched(self._without_late_rows(parsed, reading) if reading.overlap else parsed)
         state.held_bytes = state.held_bytes + filtered.size_bytes if state.parser.document and not parsed else 0
         items: list[Item] = [arrival, *parsed] if arrival else parsed
         if len(tail := _unpacked(self._tail) + filtered.tail) >= TAIL_BYTES:
@@ -140,6 +144,17 @@ class Ingest:
                 arrival = Arrival(0.0, _size_of(block), False)
                 yield self.take(Reading(block, begins_file=not number), arrival), file_bytes
         yield self.pause(may_go_on=False), 0
+
+    def _without_late_rows(self, items: list[Item], reading: Reading) -> list[Item]:
+        """Skip a rotated file's rows once the new file gives the same keys. Their steps would look like a restart."""
+        keys = self.state.keys_since_rotation
+        if reading.overlap == "old":
+            return [_LATE if type(one) is Row and one.fields.keys() <= keys else one for one in unbatched(items)]
+        if reading.begins_file:
+            keys.clear()
+        for row in (one for one in items if isinstance(one, Row | Rows) and len(keys) < limits.HISTORY_KEYS):
+            keys.update(row.fields)
+        return items
 
     def _selected(self, items: list[Item]) -> list[Item]:
         select = self.state.selection.of

@@ -8,6 +8,7 @@ deleted or compressed before we read them. Whatever touches a file may block, an
 import math
 import os
 from contextlib import suppress
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
@@ -231,12 +232,17 @@ class Follower:
         place = track.place
         begins_file = place.mark.offset == 0 and not place.splitter.partial
         if data := track.read(fd, most_bytes, now):
-            return Reading(
-                place.splitter.feed(data), len(data), begins_file, track.behind_bytes, place.modified_ns / 1e9
-            )
+            block, written_at = place.splitter.feed(data), place.modified_ns / 1e9
+            return Reading(block, len(data), begins_file, track.behind_bytes, written_at, overlap=self._overlap(track))
         if place.splitter.holds_whole_document() and not (patient and now - place.grew_at < _LAST_LINE_SECONDS):
             return Reading(place.splitter.flush(), written_at=place.modified_ns / 1e9)
         return None
+
+    def _overlap(self, track: OpenFile) -> Literal["old", "new"] | None:
+        if not self._former:
+            return None
+        later = self._tracks()[self._tracks().index(track) + 1 :]
+        return "old" if any(one.place.mark.offset for one in later) else "new"
 
     def _may_grow_back(self, track: OpenFile, now: float) -> bool:
         if track.fd is None or self._is_as_found or os.fstat(track.fd).st_size >= track.place.mark.offset:

@@ -83,6 +83,22 @@ def test_a_link_or_a_rotated_name_is_not_a_second_run(start_daemon, log):
     assert daemon.runs().keys() == {"train", "marker"}
 
 
+@pytest.mark.parametrize("late", [trl(6, 7), trl(30, 31)], ids=["behind", "ahead"])
+def test_late_steps_in_a_rotated_file_are_no_restart_but_its_errors_count(start_daemon, log, late):
+    append(log, trl(1, 5))
+    daemon = start_daemon(log)
+    daemon.read("train", 5)
+    old = log.rename(f"{log}.1")
+    append(log, trl(6, 12))
+    daemon.read("train", 12)
+    append(old, late)
+    eventually(lambda: daemon.runs()["train"]["skipped"] == {"late": 2})
+    append(log, trl(13, 14))
+    assert daemon.read("train", 14)["attempts"] == 1
+    append(old, TRACEBACK)
+    eventually(lambda: daemon.runs()["train"]["health"] != "ok")
+
+
 def test_a_rotated_copy_that_keeps_its_ending_is_no_run_but_another_seed_is(start_daemon, log):
     append(log, trl(1, 3))
     daemon = start_daemon(log.parent)
