@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def write_atomically(path: Path, content: bytes, mode: int | None = None) -> None:
-    """Without `mode`, a file keeps the one that it has."""
+    """Replace a file in one step. Without `mode`, it keeps the one that it has."""
     path = path.resolve()  # a link stays a link
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")

@@ -24,7 +24,7 @@ log = structlog.get_logger()
 
 
 def configure_logs(level: int = logging.INFO, *, is_for_the_owner: bool = False) -> None:
-    """The owner of a job that `exec` runs gets sentences, among the job's own output."""
+    """Set up our own logging. The owner of a job that `exec` runs gets sentences, among the job's own output."""
     readable = os.isatty(_STDERR)
     processors: list[Processor] = [
         structlog.processors.add_log_level,
@@ -57,7 +57,7 @@ def _as_sentence(_logger: object, _level: str, fields: EventDict) -> str:
 
 
 def _mask_fields(_logger: object, _level: str, fields: EventDict) -> EventDict:
-    """Before they are rendered, since escapes would disguise a secret, and a mask could break the JSON."""
+    """Mask fields before they are rendered, since escapes would disguise a secret, and a mask could break the JSON."""
     return {name: _masked(value) for name, value in fields.items()}
 
 

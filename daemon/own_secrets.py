@@ -19,12 +19,12 @@ def keep(secrets: Iterable[str | None]) -> None:
 
 
 def mask(text: str) -> str:
-    """Ours, and anyone else's."""
+    """Mask our secrets, and anyone else's."""
     return masking.mask(text, _secrets)
 
 
 def removed_from(lines: bytes) -> bytes:
-    """For what was just read, before any format cuts it. The length is kept, since binary records state theirs."""
+    """Blank our secrets in a read, before any format cuts it. The length is kept, since binary records state theirs."""
     for secret in (one.encode(errors="surrogateescape") for one in _secrets):
         lines = lines.replace(secret, b"*" * len(secret))
     return lines

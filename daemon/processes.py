@@ -29,7 +29,7 @@ class Process:
 
     @classmethod
     def of(cls, pid: int) -> "Process | None":
-        """None if it has ended."""
+        """Return the process with this pid, or None if it has ended."""
         with suppress(OSError):
             head, _, rest = (_PROC / f"{pid}/stat").read_text(errors="replace").rpartition(") ")
             state, parent, group, *fields = rest.split()
@@ -79,7 +79,7 @@ class Process:
 
     @property
     def bytes_written(self) -> int:
-        """By it, and by the children that it has waited for."""
+        """Return how much it has written, with the children that it has waited for."""
         return int(self._field("io", "wchar") or 0)
 
     def files_written(self) -> list[str]:
@@ -198,7 +198,7 @@ def file_id(path: Path) -> FileId | None:
 
 
 def _by_name(logs: Collection[Path]) -> dict[str, set[FileId]]:
-    """A process has a file open under its real name, though we may watch it through a link."""
+    """Return the logs by their real names, under which a process has them open though we may watch a link."""
     files: dict[str, set[FileId]] = {}
     for log in logs:
         if identity := file_id(log):
@@ -207,7 +207,7 @@ def _by_name(logs: Collection[Path]) -> dict[str, set[FileId]]:
 
 
 def _writes_to(process: Process, descriptors: Collection[str], files: Mapping[str, set[FileId]]) -> bool:
-    """The name is compared first, since asking a stranger's file for its inode may hang on a dead mount."""
+    """Whether it writes one of the files. Names come first, since `stat` on a stranger's may hang on a dead mount."""
     return any(
         process.may_write(number) and file_id(_PROC / f"{process.pid}/fd/{number}") in files[name]
         for number in descriptors

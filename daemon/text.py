@@ -2,7 +2,7 @@
 
 
 def clean_text(text: str) -> str:
-    """An escape can spell half a surrogate pair, and so can a file name. No encoder accepts one."""
+    """Replace half surrogate pairs, which an escape or a file name can spell and no encoder accepts."""
     return text.encode(errors="replace").decode()
 
 

@@ -99,7 +99,7 @@ def card_of(run: RunSnapshot, now: float | None) -> Card:
 
 
 def is_standing(run: RunSnapshot, incident: IncidentView) -> bool:
-    """As the verdict has it: the end of a failed run does not put it right."""
+    """Whether an incident still counts in the verdict: the end of a failed run does not put it right."""
     has_ended_with_it = incident.ending in ("run_ended", "run_abandoned") and incident.attempt == run.attempts
     return incident.ending is None or has_ended_with_it
 
@@ -129,7 +129,7 @@ def incident_status(incident: IncidentView) -> str:
 
 
 def latest(run: RunSnapshot, signal: str) -> str:
-    """The last number must not pass for the present one once the log has stopped giving any."""
+    """Word a signal's latest value. The last number must not pass for it once the log has stopped giving any."""
     is_missing = signal == "reward" and run.windows.rewards.missing_ratios.get("total") == 1
     return "missing" if is_missing else in_range(run.signals[signal].last, run.signals[signal])
 
@@ -141,7 +141,7 @@ def unit_note(run: RunSnapshot) -> str | None:
 
 
 def in_range(value: float, summary: SignalSummary) -> str:
-    """With more digits than usual where a signal moves only in those, as a reward between 100.25 and 100.45 does."""
+    """Word a value, with more digits where a signal moves only in those, as between 100.25 and 100.45."""
     spread = summary.max - summary.min
     if not 0 < spread < abs(value) / 10:
         return number(value)
@@ -174,7 +174,7 @@ def _are_acknowledged(troubles: list[IncidentView]) -> bool:
 
 
 def _state(run: RunSnapshot, *, is_live: bool) -> str:
-    """A report cannot know that a run is still going, only that its log has no end."""
+    """Word a run's state. A report cannot know that a run is still going, only that its log has no end."""
     if run.state != "running":
         return run.state
     if not is_live:

@@ -77,7 +77,7 @@ def has_series(state: RunState) -> bool:
 
 
 def read_rows(history: History, counts: Mapping[Table, int], most_rows: float) -> dict[str, list[Document]]:
-    """Evenly thinned, with the first and the last. A live history may have grown past `counts` meanwhile."""
+    """Return evenly thinned rows, with the first and the last. A live history may have grown past `counts`."""
     records, batches = (history.rows(table, spread(counts.get(table, 0), most_rows)) for table in _TABLES)
     return {"steps": list(map(_step_row, records)), "reward_batches": [row.fields for row in batches]}
 
@@ -92,7 +92,7 @@ def series_entry(rows: dict[str, Any], source: str, identity: SeriesIdentity) ->
 
 
 def summary_entry(state: RunState) -> Document:
-    """Exact over the whole run, however thinned its series is. `with_ends` completes it."""
+    """Sum up the whole run exactly, however thinned its series is. `with_ends` completes it."""
     summaries = {name: series.summary() for name, series in state.signals.series.items() if name in EXACTLY_SUMMARISED}
     means = {name: whole.exact_mean() for name, whole in summaries.items() if whole.count}
     counts = ("reward_batches", "invalid_payloads", "invalid_actions")

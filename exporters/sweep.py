@@ -43,7 +43,7 @@ def _figure(value: float | None, step: int | None = None, word: Callable[[float]
 
 
 def _validation(outcome: Outcome) -> Cell:
-    """It says its step, since the checkpoint to resume from stands beside it and may be of another."""
+    """Give the best validation with its step, since the checkpoint that stands beside it may be of another."""
     if (best := outcome.best_validation) is None:
         return _ABSENT
     word, order = ("", best) if outcome.validation_signal == "validation" else ("loss ", -best)
@@ -85,7 +85,7 @@ _COLUMNS: dict[Heading, Callable[[Outcome], Cell]] = {
 
 
 def sweep_table(outcomes: Sequence[Outcome]) -> SweepTable:
-    """A column that no run can fill is left out."""
+    """Lay out a sweep's table, without the columns that no run can fill."""
     columns = {heading: list(map(cell_of, outcomes)) for heading, cell_of in _COLUMNS.items()}
     filled = {heading: cells for heading, cells in columns.items() if any(cell is not _ABSENT for cell in cells)}
     return SweepTable(list(filled), [list(row) for row in zip(*filled.values(), strict=True)], _NOTE)

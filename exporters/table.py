@@ -30,7 +30,7 @@ class Keys(Struct, frozen=True):
     signals: Sequence[str]
 
     def chosen(self, globs: Sequence[str]) -> list[str]:
-        """With no globs, the log's own keys. A name with brackets, as verl has, matches itself."""
+        """Return the columns that match, or with no globs the log's own keys. A name with brackets matches itself."""
         if not globs:
             return [key for key in self.logged if key != "step"]
         names = dict.fromkeys(name for name in (*self.logged, *self.signals) if name != "step")
@@ -38,7 +38,7 @@ class Keys(Struct, frozen=True):
 
 
 def strict(value: float | None) -> float | str | None:
-    """JSON has no NaN and no infinity, and they must not pass for missing."""
+    """Spell out NaN and infinity, which JSON lacks and which must not pass for missing."""
     if value is None or math.isfinite(value):
         return value
     return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
@@ -75,7 +75,7 @@ def write_json_lines(file: TextIO, columns: Sequence[str], rows: Iterable[Row]) 
 
 
 def as_text(text: str) -> str:
-    """A spreadsheet would run a cell that begins as a formula does. Some split a line at `;` or a tab as well."""
+    """Defuse a cell that a spreadsheet would run as a formula. Some split a line at `;` or a tab as well."""
     for separator in ";\t\r\n":
         text = separator.join(map(_defused, text.split(separator)))
     return _defused(text)

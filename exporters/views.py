@@ -76,7 +76,7 @@ class DaemonView(Struct, frozen=True):
 
 
 def urgency(run: RunSnapshot) -> tuple[int, bool, str]:
-    """The least comes first. A live run comes before one that has ended, since it can still be saved."""
+    """Rank runs, the most urgent lowest. A live run comes before one that has ended, since it can still be saved."""
     return HEALTH_ORDER.index(run.health), run.state != "running", run.name
 
 
@@ -85,13 +85,13 @@ def worst_first(runs: Iterable[RunSnapshot]) -> list[RunSnapshot]:
 
 
 def to_json(document: Any, *, indent: bool = False) -> bytes:
-    """Always strict: NaN and infinity are written as null."""
+    """Encode strict JSON, in which NaN and infinity are null."""
     encoded = msgspec.json.encode(document)
     return (msgspec.json.format(encoded, indent=2) if indent else encoded) + b"\n"
 
 
 def as_seen(output: str) -> str:
-    """Without colour codes, and with only the last drawing of a progress bar."""
+    """Return output as a terminal shows it: without colour codes, and with only a progress bar's last drawing."""
     lines = _TERMINAL_CODE.sub("", output).split("\n")
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
 
@@ -103,7 +103,7 @@ class JobViews(Struct, frozen=True):
 
 
 def is_muted(incident: IncidentView, mutes: Iterable[Mute]) -> bool:
-    """Muting a rule covers what follows from its fault, but not the death of the run."""
+    """Whether a mute covers it. A rule's mute covers what follows from its fault, but not the death of the run."""
     halts = _HALTS.intersection(incident.rules)
     return any(mute.rule is None or (mute.rule == incident.rule and halts <= {mute.rule}) for mute in mutes)
 

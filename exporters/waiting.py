@@ -27,7 +27,7 @@ class WaitOutcome(Struct, frozen=True):
 
 
 def read_cursor(cursor: str) -> set[bytes] | None:
-    """Raises ValueError."""
+    """Return the digests in a cursor, or None if there is no cursor. Raises ValueError."""
     if not cursor:
         return None
     digests = bytes.fromhex(cursor.removeprefix(_MARK))
@@ -60,7 +60,7 @@ def outcome_of(runs: list[RunSnapshot], told: set[bytes] | None, *, is_late: boo
 
 
 def _is_news(run: RunSnapshot, incident: IncidentView, told: set[bytes] | None) -> bool:
-    """A critical incident that came and went between two waits is news too."""
+    """Whether to wake for an incident. A critical one that came and went between two waits is news too."""
     if told is None:
         return _stands(run, incident) and _counts(run, incident)
     return _counts(run, incident) and _digest_of(run, incident) not in told

@@ -48,7 +48,7 @@ def explains(later: Error, fatal: Error) -> bool:
 
 
 def is_schedulers_doing(error: Error) -> bool:
-    """Slurm cancels a step in the words that it uses for `scancel`, and gives the reason afterwards."""
+    """Whether the scheduler ended it. Slurm cancels a step in the words of `scancel`, and says why afterwards."""
     return error.reach == "process" and error.kind in {*_SCHEDULED, "host_oom", "node_failure"}
 
 
@@ -72,7 +72,7 @@ def _tells_more(later: Error, earlier: Error) -> bool:
 
 
 def _completes(later: Error, earlier: Error) -> bool:
-    """The earlier one was the first part of a line that was wrapped, or not yet written out."""
+    """Whether the earlier one was the first part of this line, which was wrapped or not yet written out."""
     return later.where == earlier.where and later.text != earlier.text and later.text.startswith(earlier.text)
 
 

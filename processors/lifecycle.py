@@ -231,7 +231,7 @@ class Life(Struct):
             self.settle_suspect()
 
     def settle_suspect(self) -> None:
-        """Nothing more will come from this attempt, so an error that could have been fatal was."""
+        """Decide whether an error that could have been fatal was, now that nothing more will come from this attempt."""
         if self.suspect is None or self.fatal is not None or self.state == "stopped":
             return
         error = self.suspect.error
@@ -257,7 +257,7 @@ class Life(Struct):
         return sorted(self.record_gaps)[len(self.record_gaps) // 2] if self.record_gaps else None
 
     def fell_silent_on_request(self) -> bool:
-        """A job that a stall started does not explain that stall."""
+        """Whether a stop explains the silence. A job that a stall started does not explain that stall."""
         return self.stop is not None and self.stop.time - (self.last_progress or 0.0) <= _STOP_SECONDS
 
     def fell_silent_after_an_error(self, now: float) -> bool:
@@ -283,7 +283,7 @@ class Life(Struct):
         return Crash(error.kind, error.text, error.rank, error.where, error.traceback, self.last_lines)
 
     def _is_of_a_later_launch(self, error: Error) -> bool:
-        """A launch that dies before it trains leaves no banner, but only a new one goes on to load a model."""
+        """Whether a new launch raised it. One that dies before it trains leaves no banner, but it does load a model."""
         was_dead = self.suspect is not None and self.suspect.error.reach in ("main", "process")
         has_loaded = self.suspect is not None and self.suspect.bars_after >= _BARS_OF_A_LAUNCH
         return (
@@ -291,7 +291,7 @@ class Life(Struct):
         )
 
     def _is_past(self, total_steps: int) -> bool:
-        """If so, that total is of a bar that is drawn within each step."""
+        """Whether the run is past this total, which is then of a bar that is drawn within each step."""
         return bool(self.attempt_records) and not self.step_estimated and (self.step or 0) > total_steps + 1
 
     def _begin_training(self, step: int) -> None:
@@ -300,7 +300,7 @@ class Life(Struct):
             self.saves.pick_up_after(step - self.cadence)
 
     def _last_asked_at(self, stop: StopRequested) -> float:
-        """A stop goes on asking for as long as it runs."""
+        """Return when a stop last asked. It goes on asking for as long as it runs."""
         return (stop.ended_at or self.now) if stop.is_certain else stop.time
 
     def _has_stopped_in_silence(self, stop: StopRequested) -> bool:
@@ -313,14 +313,14 @@ class Life(Struct):
         return max(least, 3 * (self.usual_gap() or 0.0), 2 * self.longest_pause)
 
     def _was_asked_for(self, error: Error) -> bool:
-        """Ranks that lose a killed peer die of all sorts of things, so after a certain stop any error will do."""
+        """Whether a stop caused the error. After a certain stop any will do, as ranks die of all sorts of things."""
         if self.stop is None or self.suspect is None:
             return False
         follows_request = self.stop.time <= self.suspect.time <= self._last_asked_at(self.stop) + _STOP_REPORT_SECONDS
         return follows_request and (self.stop.is_certain or error.kind in ("killed", "terminated"))
 
     def _was_logged_after_saving(self, record: Record, saved_step: int) -> bool:
-        """verl logs a step after saving it. A Trainer logs it before, but a buffer or another file may hold it back."""
+        """Whether a record followed a save. verl's does, and a Trainer's precedes it but may be held back."""
         if self.suspect is not None or record.predates_error:
             return False
         return self.bar_step is None if record.estimated else record.step >= saved_step

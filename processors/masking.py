@@ -68,7 +68,7 @@ _SHAPE_HINTS = Hints({hint for hints, _ in _SHAPES for hint in hints})
 
 
 def mask(text: str, literals: Iterable[str] = ()) -> str:
-    """`literals` are secrets that the caller knows, whatever their shape."""
+    """Mask the secrets in a text. `literals` are those that the caller knows, whatever their shape."""
     for literal in literals:
         if len(literal) >= SHORTEST_SECRET:
             text = text.replace(literal, MASK)

@@ -26,7 +26,7 @@ class Exports(Struct, frozen=True, forbid_unknown_fields=True):
 
 class OwnKeys:
     def __init__(self, state: RunState, checked: Iterable[tuple[str, Direction | None]], exports: Exports) -> None:
-        """The config may have changed since the state was made, so this drops whatever is no longer asked for."""
+        """Take up the keys that are asked for, and drop the rest, since the config may have changed."""
         self._state, self._keys, self._exports = state, state.signals.keys, exports
         earlier, now = self._keys.checked, dict[str, CheckedKey]()
         for name, direction in checked:
@@ -59,7 +59,7 @@ class OwnKeys:
         return {name: value for name, (_, value) in self._keys.exported.items()}
 
     def count_left_out(self) -> int | None:
-        """Of the keys that match. None if no key is asked for."""
+        """Count the matching keys that there is no room to export. None if no key is asked for."""
         if not self._exports.keys:
             return None
         keys, signals = self._state.names()
@@ -71,7 +71,7 @@ class OwnKeys:
         return CheckedKey(heard_at=self._state.life.attempt_records, has_missed_rows=bool(self._state.history.rows))
 
     def _value(self, name: str, fields: Fields, signals: Signals) -> float | None:
-        """Our signal wins over a key of the same name."""
+        """Return the value of a name. Our signal wins over a key that is spelled the same."""
         return as_number((signals if name in self._state.signals.series else fields).get(name))
 
     def _export(self, step: int, fields: Fields, signals: Signals) -> None:
@@ -101,5 +101,5 @@ def _place(series: Series, value: float, step: int, *, may_repeat_step: bool) ->
 
 @lru_cache(maxsize=256)  # the rows of a log, and of a whole sweep, come in a few shapes
 def _matching(globs: tuple[str, ...], names: tuple[str, ...]) -> tuple[str, ...]:
-    """A name with brackets in it, such as `score[0]`, also matches itself."""
+    """Return the names that match a glob. One with brackets in it, such as `score[0]`, also matches itself."""
     return tuple(name for name in names if name in globs or any(fnmatchcase(name, glob) for glob in globs))

@@ -98,7 +98,7 @@ class Run:
         return entries
 
     def abandon(self) -> None:
-        """The log has been silent for so long that nobody is waiting for it."""
+        """Give the run up, since its log has been silent for so long that nobody is waiting for it."""
         if self._life.state in ("waiting", "running"):
             self._life.state = "abandoned"
         self.close_alerts("run_abandoned")
@@ -121,7 +121,7 @@ class Run:
             self._show_row(table, step, fields, signals)
 
     def _show_row(self, table: Table, step: int, fields: events.Fields, signals: events.Signals) -> None:
-        """The owner's checks can ask for any key of any row."""
+        """Show a row to the owner's checks, which can ask for any key of any row."""
         assert self._on_row is not None
         self._on_row(table, step, fields, signals)
         self._judge.consider("row")

@@ -77,7 +77,7 @@ class Saves(Struct):
             self.under_way, self.changes = None, self.changes + 1
 
     def delete(self, step: int | None, path: str | None) -> None:
-        """Trainers make room for a save before or after it, so this proves nothing about that save."""
+        """Mark a checkpoint as deleted. Trainers make room before or after a save, so that proves nothing about it."""
         for one in self.whole:
             is_its_step = one.path is not None if step is None else one.step == step
             one.is_deleted |= is_its_step and _may_be_one_folder(one.path, path)
@@ -100,7 +100,7 @@ class Saves(Struct):
         self.is_line_known, self.changes = True, self.changes + 1
 
     def resume_from(self, step: int, path: str | None) -> None:
-        """The log names the checkpoint that this attempt has loaded, which is a place to go back to like any other."""
+        """Note the checkpoint that this attempt has loaded, which is a place to go back to like any other."""
         folders = [_folder_of(one.path) for one in self.whole if one.path]
         is_a_copy = path is not None and any(_may_be_one_folder(one.kept_at, path) for one in self.whole if one.kept_at)
         is_ours = is_a_copy or not folders or any(_may_be_one_folder(one, path and _folder_of(path)) for one in folders)
@@ -150,7 +150,7 @@ def _parts(path: str) -> list[str]:
 
 
 def _may_be_one_folder(one: str | None, other: str | None) -> bool:
-    """Either may be unknown, or relative."""
+    """Whether two paths may be the same folder. Either may be unknown, or relative."""
     if one is None or other is None:
         return True
     short, long = sorted((_parts(one), _parts(other)), key=len)

@@ -67,5 +67,5 @@ def _certainty_of(name: str) -> Certainty:
 
 
 def certainty_of(name: str) -> Certainty:
-    """The name may be spelled in any way: `api_key`, `apiKey`, `X-API-Key`, `API key` or `judge.api.key`."""
+    """Say how surely a name is a secret's, in any spelling: `api_key`, `apiKey`, `X-API-Key` or `judge.api.key`."""
     return _certainty_of(name[-NAME_CHARS:])

@@ -148,7 +148,7 @@ class RunSnapshot(Struct, frozen=True, omit_defaults=True):
 
 
 def take_snapshot(state: RunState, origin: Origin, sizes: WindowSizes, *, is_brief: bool = False) -> RunSnapshot:
-    """A brief one leaves out what is slow and is no metric: the learning, the sparks and most signals' summaries."""
+    """Describe a run. A brief one lacks what is slow and is no metric: the learning, the sparks and most summaries."""
     life, signals = state.life, state.signals
     summarised = signals.series.keys() & VALIDATION_SIGNALS if is_brief else signals.series
     logged = {name: one for name in summarised if (one := signals.series[name]).count or one.past.count}

@@ -52,7 +52,7 @@ class OnDisk(Struct, frozen=True):
         return Weights(len(self.modified_ns), max(self.modified_ns))
 
     def still_has(self, weights: Weights) -> bool:
-        """Files may have been added, as by a merge of its shards."""
+        """Whether all of these weights are still there. Files may have been added, as by a merge of its shards."""
         return sum(modified <= weights.modified_ns for modified in self.modified_ns) >= weights.files
 
 
@@ -83,7 +83,7 @@ def read_checkpoint(path: Path, *, was_whole: bool = False) -> OnDisk:
 
 
 def _is_a_trainers(path: Path) -> bool:
-    """A Trainer writes its state last, so one of its folders without that is half written."""
+    """Whether a Trainer made this folder. It writes its state last, so one without that is half written."""
     signs = (path / name for name in (_TRAINER_STATE, "training_args.bin", "config.json", "adapter_config.json"))
     return path.name.startswith("checkpoint-") and (
         any(sign.exists() for sign in signs) or any(path.parent.glob(f"checkpoint-*/{_TRAINER_STATE}"))
@@ -91,7 +91,7 @@ def _is_a_trainers(path: Path) -> bool:
 
 
 def _is_acknowledged(path: Path) -> bool:
-    """verl and Megatron write a save's number beside it once it has ended, which may be long after training goes on."""
+    """Whether a save has ended. verl and Megatron then write its number beside it, perhaps many steps later."""
     with suppress(OSError, ValueError):
         if number := number_in(path):
             return number <= int((path.parent / "latest_checkpointed_iteration.txt").read_bytes()[:32])

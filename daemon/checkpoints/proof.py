@@ -71,7 +71,7 @@ class _Trial:
         self._places = {record.step: place for place, record in enumerate(line)}
 
     def word_of_the_log(self, save: Save, *, has_others: bool) -> Sighting:
-        """It stands for a save that we cannot see, unless we have found the run's checkpoints without it."""
+        """Take the log's word for a save that we cannot see, unless we have found the run's checkpoints without it."""
         is_outdone = has_others or any(one.found_at for one in self._search.saves if one.attempt == save.attempt)
         return Sighting(save.key, save.position, None, None, not is_outdone, save.kept_at in self._found.lost_copies)
 
@@ -182,13 +182,13 @@ class _Trial:
         return began_at is not None and min(disk.modified_ns) / 1e9 >= began_at - skew
 
     def _may_count_epochs(self, disk: OnDisk) -> bool:
-        """A run that saves every so many steps has always saved in the latter half of them."""
+        """Whether its number may be an epoch. A run that saves by steps has saved in the latter half of them."""
         beside = (one.disk.number for one in self._found.others if one.disk.path.parent == disk.path.parent)
         known = (one.step for one in self._search.saves if folder_of(one.found_at) == disk.path.parent)
         return "step" not in disk.path.name and 2 * max(*beside, *known, 0) < self._search.step
 
     def _precedes_a_later_step(self, disk: OnDisk) -> bool:
-        """A checkpoint from beyond the run's step is an earlier launch's, and so is any that is older than that one."""
+        """Whether it is an earlier launch's: one from beyond the run's step, or older than such a one."""
         beside = (one.disk for one in self._found.others if one.disk.path.parent == disk.path.parent)
         ahead = [one for one in beside if one.modified_ns and one.number > self._search.step]
         # The run itself may have saved since its log was last written.

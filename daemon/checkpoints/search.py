@@ -67,7 +67,7 @@ class Search:
 
     @classmethod
     def of(cls, state: RunState, streams: list[StreamId], jobs: list[JobSpec], values: Mapping[str, str]) -> "Search":
-        """`jobs` are those that may be given this run's checkpoint, and `values` fill their `output_dir`."""
+        """Plan the search for a run. `jobs` may be given its checkpoint, and `values` fill their `output_dir`."""
         life, files = state.life, [stream for stream in streams if stream.is_on_disk]
         is_a_trainers = any(key.rpartition("/")[2] == "epoch" for key in state.history.keys)
         is_of_interest = bool(life.saves.whole or state.alert_log.incidents)
@@ -138,7 +138,7 @@ def _outputs_among(arguments: list[str]) -> list[str]:
 
 
 def _split(arguments: Iterable[str]) -> list[str]:
-    """`--name=value` and `name=value` become two."""
+    """Split each `--name=value` and `name=value` in two."""
     return [part for argument in arguments for part in argument.split("=", 1)]
 
 
@@ -222,7 +222,7 @@ class _Whereabouts:
         return _split(argument for one in self._trainers for argument in one.arguments())
 
     def of_save(self, save: Save) -> list[Candidate] | None:
-        """None if the trainer's output cannot be seen from here, so that only the log can speak of it."""
+        """Return what on disk may be this save, or None if the trainer's output cannot be seen from here."""
         if (spelled := save.found_at or save.path) is None:
             return None
         paths, is_certain = self._resolved(spelled)
@@ -232,7 +232,7 @@ class _Whereabouts:
         return [Candidate(one, is_certain, self._is_contested(save.path or "", one.path)) for one in disks]
 
     def named_folders(self) -> Iterator[tuple[Path, bool, bool]]:
-        """Each with whether it is certain, and whether it is contested."""
+        """Yield the output folders that the run names, each with whether it is certain, and whether it is contested."""
         search = self._search
         is_logged = any(save.found_at and save.origin == "saved" for save in search.saves)
         said = [] if is_logged else _outputs_among(self._arguments)

@@ -86,7 +86,7 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _settings(logs: Path, listen: str) -> ResolvedConfig:
-    """Settings under which a made-up failure pages nobody, and any local user may look, as nothing else is watched."""
+    """Return settings that page nobody and let any local user look, as only made-up logs are watched."""
     config = Config(sources=tuple(str(logs / name) for name in _LOGS), http=Http(listen))
     return ResolvedConfig(config, replace(ResolvedConfig.of(config).access, has_private_logs=False), receivers=[])
 

@@ -28,7 +28,7 @@ def replay_wandb_runs(
 
 
 def _mirrored(log: str, request: Request, worker: Worker) -> list[Mirrored]:
-    """Oldest first, as they were made."""
+    """Mirror the runs that a request names, and return them oldest first."""
     runs, source = [], log
     for answer in worker.ask(request):
         match answer:

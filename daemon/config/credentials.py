@@ -50,7 +50,7 @@ def own_secret(state_dir: Path, *, if_missing: str | None = None) -> str:
 
 
 def secrets_of(config: Config) -> Iterator[str | None]:
-    """Every one that can be read. Whoever needs one reports why it cannot."""
+    """Yield every secret of a config that can be read. Whoever needs one reports why it cannot."""
     yield from (os.environ.get(variable, "").strip() for variable in (*config.secret_variables(), "WANDB_API_KEY"))
     yield from (webhook.url for webhook in config.webhooks)
     files = (file for webhook in config.webhooks for file in (webhook.url_file, webhook.secret_file))

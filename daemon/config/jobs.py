@@ -138,7 +138,7 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def most_attempts(self) -> int:
-        """Our own workers are safe to repeat. Only its owner knows whether a command is, and a stop has its moment."""
+        """Return how often to try it. Workers are safe to repeat, a command may not be, and a stop has its moment."""
         return 1 + (self.retries if self.retries is not None else 0 if self.command or self.stop else 2)
 
     @property
@@ -163,7 +163,7 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True):
         return [_fill(argument, values) for argument in self._template()]
 
     def output_dirs(self, values: Mapping[str, str]) -> list[str]:
-        """A relative one starts from the daemon's working folder, like all of the config, or else the trainer's."""
+        """Return where `output_dir` may be. A relative one starts from our working folder, or the trainer's."""
         if self.output_dir is None or not values.keys() >= set(_names(self.output_dir)):
             return []
         folder = _PLACEHOLDER.sub(lambda found: found[1] or values[found[2]], self.output_dir)
@@ -207,7 +207,7 @@ def _check_no_text_becomes_code(command: tuple[str, ...]) -> None:
 
 
 def _check_no_value_becomes_code(command: tuple[str, ...], values: Mapping[str, str]) -> None:
-    """No list of interpreters is complete, so a value inside a longer argument must be harmless to any shell."""
+    """Refuse a placeholder that could run as code. No list of interpreters is complete, so any shell is assumed."""
     for place, argument in enumerate(command[1:], 1):
         is_whole = _PLACEHOLDER.fullmatch(argument)
         is_script = _CODE_FOLLOWS.fullmatch(command[place - 1]) or any(

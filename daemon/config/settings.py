@@ -106,7 +106,7 @@ class Config(_Section, frozen=True):
         return [*RULES_BY_NAME, *(check.name for check in self.checks)]
 
     def rules_for(self, run: str | None) -> tuple[Rule, ...]:
-        """With no run: every check, and no override that is only for some runs."""
+        """Return a run's rules and checks. With no run: every check, and no override that is only for some runs."""
         settings = dict(self.rules)
         for override in self.overrides:
             if fnmatchcase(run or "", override.runs):

@@ -9,7 +9,7 @@ _LONG_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*
 
 
 def parse_toml(text: str) -> dict[str, Any]:
-    """Every fault is a ValueError."""
+    """Parse TOML. Every fault is a ValueError."""
     if _LONG_KEY.search(text):
         raise ValueError(f"a dotted key has more than {_MOST_KEY_PARTS} parts")
     try:

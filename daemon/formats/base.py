@@ -25,10 +25,10 @@ class DocumentFormat(Protocol):
     def open(self, line: str) -> Said: ...
 
     def read(self, line: str) -> Said:
-        """None gives the rest of the file to the line formats."""
+        """Read the next line. None gives the rest of the file to the line formats."""
 
     def pause(self, may_go_on: bool = False) -> Sequence[Item]:
-        """The file has ended, or if it `may_go_on` has only stopped growing. Give what waited for a next line."""
+        """Give what waited for a next line. The file has ended, or if it `may_go_on` has only stopped growing."""
 
 
 class FrameFormat(Protocol):

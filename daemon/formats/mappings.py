@@ -81,7 +81,7 @@ def _literal(node: ast.expr | None) -> Any:
 
 
 def plain(mapping: dict[str, Any]) -> dict[str, Any]:
-    """Quoted numbers become numbers, and what is too large to keep is cut or left out."""
+    """Return a row to keep: quoted numbers become numbers, and what is too large is cut or left out."""
     fields = {}
     for key, value in mapping.items():
         if type(value) is str:
@@ -100,7 +100,7 @@ def plain(mapping: dict[str, Any]) -> dict[str, Any]:
 
 
 def storable(value: Any, depth: int = 0) -> Any:
-    """Bounded, and with no half character or huge integer, which the store could not encode."""
+    """Return a value bounded, and with no half character or huge integer, which the store could not encode."""
     match value:
         case str():
             return clean_text(value[: limits.TEXT_CHARS])
@@ -148,7 +148,7 @@ def _is_storable(numbers: dict[str, Any]) -> bool:
 
 
 def _flattened(mapping: dict[str, Any], scope: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
-    """Joining a path with `/` gives back the names that a trainer split."""
+    """Yield nested values by their paths joined with `/`, which gives back the names that a trainer split."""
     for key, value in mapping.items():
         if type(value) is not dict or not value or depth == MAX_NESTING:
             yield scope + key, value

@@ -105,7 +105,7 @@ class Parser:
         self.state.at_start_of_file, self.state.document = True, None
 
     def pause(self, may_go_on: bool = False) -> Sequence[Item]:
-        """The stream has ended, or has stopped growing for now."""
+        """Give what was held back, since the stream has ended or has stopped growing for now."""
         state = self.state
         if state.document is not None:
             return self._documents[state.document].pause(may_go_on)
@@ -247,7 +247,7 @@ class Parser:
             self._add_complaint(complaint)
 
     def _add_complaint(self, complaint: Complaint) -> None:
-        """A flood of like lines is one item. A loop's rows that are held back were printed before it."""
+        """Add a complaint after the loop's held rows, which were printed first. A flood of like lines is one item."""
         if self.state.loop.steps.held:
             self._items += self.state.loop.steps.release()
         if self._items and type(last := self._items[-1]) is Complaint and kind_of(last.text) == kind_of(complaint.text):

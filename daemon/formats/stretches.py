@@ -135,7 +135,7 @@ def _row_decoder(keys: tuple[str, ...], is_json: bool) -> Callable[[bytes], Stru
 
 
 def _stretch(keys: tuple[str, ...], rows: list[Struct], dicts: list[_Match]) -> Stretch:
-    """`dicts` begins with the one before the first row."""
+    """Make a stretch of these rows. `dicts` begins with the one before the first."""
     before, last = dicts[0], dicts[-1]
     fields = dict(zip(keys, map(list, zip(*map(astuple, rows), strict=True)), strict=True))
     has_bars = last["redraw"] is not None

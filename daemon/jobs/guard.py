@@ -52,7 +52,7 @@ def _prctl(option: int, value: int) -> None:
 
 
 def _become_expendable() -> None:
-    """In the job's own process. If memory runs out it goes before the trainer, and before its guard."""
+    """Have this job's process die with its guard, and go before the trainer if memory runs out."""
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")

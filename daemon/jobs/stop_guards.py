@@ -52,7 +52,7 @@ def _pid_files(attempt: Attempt, command: str) -> Iterator[Path]:
 
 
 def _check_not_copied(attempt: Attempt, file: Path) -> None:
-    """`cp -r` takes the file along with the log. The copy is the one whose inode is younger."""
+    """Refuse a file that `cp -r` took along with the log. The copy is the one whose inode is younger."""
     log, content = Path(attempt.source), _content(file)
     for other in map(Path, attempt.other_logs):
         twin = other.parent / file.name.replace(log.stem, other.stem, 1)

@@ -60,7 +60,7 @@ class Runs(Protocol):
         """Take the outcome of one try."""
 
     def note_change(self, job: StoredJob, spec: JobSpec | None) -> None:
-        """The job has started or ended."""
+        """Note that the job has started or ended."""
 
 
 class _Summarised(Struct):
@@ -132,7 +132,7 @@ class Supervisor:
         self._start_due(now)
 
     def _enqueue_interval(self, spec: JobSpec, runs: list[Subject]) -> None:
-        """Once for each running run if the job speaks of one, and otherwise once. A slow job does not pile up."""
+        """Queue a job for each running run if it speaks of one, and otherwise once. A slow job does not pile up."""
         unfinished = {job.view.run for job in self._with_status("queued", "running") if job.view.name == spec.name}
         per_run = [one for one in runs if spec.is_for(one.values["run"])]
         for subject in per_run if spec.placeholders or spec.runs != "*" else [Subject()]:
@@ -232,7 +232,7 @@ class Supervisor:
         self._runs.note_change(job, self.specs.get(view.name))
 
     def _forget_old_results(self) -> None:
-        """The job with the most results gives up its oldest, so that a frequent job does not push out a rare one."""
+        """Drop the oldest results of the job with the most, so that a frequent job does not push out a rare one."""
         finished = [job.view for job in self._jobs.values() if job.view.finished_at]
         while len(finished) > MAX_FINISHED:
             ((commonest, _),) = Counter(view.name for view in finished).most_common(1)
@@ -243,7 +243,7 @@ class Supervisor:
 
 
 def _is_urgent(spec: JobSpec) -> bool:
-    """A failed run burns GPUs, and its checkpoint is deleted, whether or not other jobs are running."""
+    """Whether a job may not wait for others: a failed run burns GPUs, and its checkpoint is deleted."""
     return spec.is_a_stop or spec.keep_checkpoint is not None
 
 

@@ -34,7 +34,7 @@ class Workers:
         self._lock: int | None = None
 
     def environment(self, secrets: Collection[str], command: Sequence[str]) -> dict[str, str]:
-        """A scheduler hands this to the training that a command submits, so such a command gets nothing of ours."""
+        """Return a job's environment. One that submits training gets nothing of ours, since schedulers hand it on."""
         own = {name: value for name, value in os.environ.items() if name not in secrets}
         with_gpus = {name: value for name, value in own.items() if value or name not in _NO_GPU}
         if _names_a_submitter(command):
@@ -72,7 +72,7 @@ class Workers:
         return Ending(status, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
 
     async def _locked(self) -> int:
-        """Guards inherit this lock, so it is held for as long as any job runs."""
+        """Take the jobs' lock. Guards inherit it, so it is held for as long as any job runs."""
         if self._lock is None:
             self._lock = os.open(self._state_dir / "jobs.lock", os.O_RDWR | os.O_CREAT, 0o600)
         while True:

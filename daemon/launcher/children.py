@@ -99,7 +99,7 @@ class Children:
                 os.kill(self.job, number)
 
     def _start_witness(self) -> tuple[int, int]:
-        """A signal does not say whom else it went to. So an idle process in our group collects those that it gets."""
+        """Start an idle process that collects our group's signals, since a signal does not say whom else it went to."""
         reading, writing = os.pipe()
         with closed(reading), open(os.devnull, "wb") as nothing:  # noqa: PTH123
             return self.start_helper(["cat"], [reading, nothing.fileno(), nothing.fileno()], in_our_group=True), writing

@@ -66,7 +66,7 @@ class JobFiles:
         self._taken.add(stream)
 
     def _note_launch(self, job: list[Process]) -> None:
-        """A script may change its folder, and add arguments, before it starts the trainer."""
+        """Note the trainer's folder and arguments, which a script may change before it starts the trainer."""
         if trainers := [one for one in job if one.is_python and one.link("cwd")]:
             working = list(dict.fromkeys(Path(one.link("cwd")) for one in trainers))
             arguments = [word for line in dict.fromkeys(tuple(one.arguments()) for one in trainers) for word in line]

@@ -60,7 +60,7 @@ class WatcherLink:
         return None
 
     def close(self) -> None:
-        """A watcher ends when its stdin does."""
+        """End the watcher, by closing its stdin."""
         if self._pid is not None:
             os.close(self._questions)
             deadline = self._children.clock + 3

@@ -73,7 +73,7 @@ class Output:
         _write(_STDERR, line)
 
     def copy_schedulers_report(self) -> None:
-        """Slurm says why it ends a job in the job's own output file, which is ours and not the command's."""
+        """Copy why Slurm has ended the job, which it writes to our output file and not to the command's."""
         ours = Path(f"/proc/self/fd/{_STDERR}")
         if file_id(ours):
             with suppress(OSError), ours.open("rb") as file:

@@ -31,7 +31,7 @@ class Retries:
         self.furthest_step, self.checkpoint_step = max(self.furthest_step, status.step), status.checkpoint_step
 
     def arguments(self, status: Status) -> list[str]:
-        """A job that has saved nothing yet begins again from its start."""
+        """Return what to add to the command for a relaunch. A job that has saved nothing begins from its start."""
         if status.checkpoint is None and self._needs_a_checkpoint():
             return []
         return [word.replace(CHECKPOINT, status.checkpoint or "") for word in self.resume]

@@ -131,7 +131,7 @@ class Watcher:
         )
 
     def _keep_checkpoint(self) -> None:
-        """An incident has started a copy already, but a later fault may call for an earlier checkpoint."""
+        """Keep a failed run's checkpoint. A copy has begun already, but a later fault may call for an earlier one."""
         snapshot, spec = self._run.snapshot(), self._parts.supervisor.specs.get(_KEEP)
         has_failed = any(is_standing(snapshot, one) for one in snapshot.incidents)
         if spec and has_failed and (one := snapshot.resume_from) and one.path and one.path not in self._tried_to_keep:
@@ -146,7 +146,7 @@ class Watcher:
             log.warning("notifications_lost", message=f"Notifications that could not be delivered: {len(letters)}.")
 
     async def _search_for_ever(self) -> None:
-        """Most files are opened as a job starts, so the pauses are short at first."""
+        """Keep looking for the job's files. Most are opened as it starts, so the pauses are short at first."""
         (shortest, longest), first = _SEARCH_SECONDS, time.monotonic()
         while True:
             began = time.monotonic()
@@ -193,13 +193,13 @@ class Watcher:
 
 
 def _calls_for_action(run: RunSnapshot, incident: IncidentView) -> bool:
-    """Our own stop closes an incident, and mends nothing."""
+    """Whether an incident is still to be acted on. Our own stop closes one, and mends nothing."""
     is_open = incident.status == "firing" or run.stopped_by is not None
     return is_open and run.state != "finished" and not incident.is_false_alarm and not is_muted(incident, run.mutes)
 
 
 def _config(plan: WatchPlan) -> Config:
-    """A config may be a team's, whose sources and jobs are not for us."""
+    """Load the config without its sources and jobs, which may be a team's and are not for us."""
     config = load_config(Path(plan.config) if plan.config else None)
     keep = [JobSpec(_KEEP, on="alert", keep_checkpoint=KeepCheckpointJob(plan.keep), retries=0)] if plan.keep else []
     return replace(

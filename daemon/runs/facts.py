@@ -194,7 +194,7 @@ class FactFinder:
         self._latest = []
 
     def _values(self, signals: events.Signals) -> tuple[float, ...]:
-        """A dump of rollouts counts its lengths in its own way, so only its rewards are compared."""
+        """Return the values to compare: of a dump only the rewards, since it counts lengths in its own way."""
         parts = [one for name, one in signals.items() if name.startswith(COMPONENT_PREFIX) and one is not None]
         own = [signals.get(name) if self._kind != "rollouts" or name == "reward" else None for name in COMPARED[:-1]]
         values = *own, sum(parts) if parts else None

@@ -113,7 +113,7 @@ def _clash(one: tuple[Launch, int], other: tuple[Launch, int]) -> bool:
 
 
 def _placed(firsts: dict[Launch, int], links: list[Link]) -> Group:
-    """A snapshot tells the whole past as one attempt, so it always begins with the first."""
+    """Put linked launches in order. A snapshot tells the whole past as one attempt, so it begins with the first."""
     start = min((first for launch, first in firsts.items() if launch.kind not in SNAPSHOTS), default=0)
     launches = sorted(firsts, key=lambda launch: (_KIND_ORDER[launch.kind], firsts[launch]))
     offsets = [0 if launch.kind in SNAPSHOTS else firsts[launch] - start for launch in launches]
@@ -121,7 +121,7 @@ def _placed(firsts: dict[Launch, int], links: list[Link]) -> Group:
 
 
 def _as_configured(entry: RunEntry, logs: list[Log]) -> Group:
-    """The user has said that these are one run. Those that begin in its middle come after the others."""
+    """Group logs that the user says are one run. Those that begin in its middle come after the others."""
     placed: list[tuple[Launch, int]] = []
     by_kind = grouped(launches_of(logs, is_one_run=True), lambda launch: _KIND_ORDER[launch.kind])
     for _, launches in sorted(by_kind.items()):

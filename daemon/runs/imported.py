@@ -90,13 +90,13 @@ def _fill_windows(state: RunState, summaries: dict[str, Summary], history: Histo
 
 
 def _make_whole(series: Series, whole: Summary) -> None:
-    """A history may have holes, so the figures for the whole run come from the stored summary."""
+    """Give a series the stored summary's figures for the whole run, since a history may have holes."""
     if (earlier := whole.count - len(series.values)) > 0:
         series.past = replace(whole, count=earlier, terms=[*whole.terms, *(-value for value in series.values)])
 
 
 def _assembly(life: Life, last_records: list[Entry], stream: int, segments: dict[str, int]) -> Assembly:
-    """`stream` is the one taken to have given the records, and `segments` has each kind's latest."""
+    """Rebuild an assembly. `stream` is taken to have given the records, and `segments` has each kind's latest."""
     attempt = Attempt(
         life.attempt,
         has_unseen_records=bool(life.attempt_records),

@@ -125,7 +125,7 @@ def _resume(later: Launch, candidates: list[Launch]) -> Link | None:
 
 
 def _resumes_by_id(launches: list[Launch], tracker: str) -> Iterator[Link]:
-    """The tracker makes a new folder beside the old one whenever a run is resumed."""
+    """Link launches with one id in neighbouring folders, since a tracker makes a new one for each resume."""
     for (run_id, _), same in grouped(launches, lambda one: (_run_id(one), os.path.dirname(_folder(one)))).items():
         same.sort(key=lambda one: (wandb_start(one.logs[0]), opening_of(one).positions[:1], _folder(one)))
         for earlier, later in zip(same, same[1:] if run_id else (), strict=False):
@@ -134,7 +134,7 @@ def _resumes_by_id(launches: list[Launch], tracker: str) -> Iterator[Link]:
 
 
 def _imported_by_trackio(launches: Sequence[Launch]) -> Iterator[Link]:
-    """Trackio's dashboard moves a run's fragments into the database that lies beside their inbox."""
+    """Link fragments to the database beside their inbox, into which Trackio's dashboard moves them."""
     stored = {(_folder(one), _run_id(one)): one for one in launches if one.kind == "trackio"}
     for fragments in (one for one in launches if one.kind == "fragments" and _run_id(one)):
         if run := stored.get((os.path.dirname(os.path.dirname(fragments.stem)), _run_id(fragments))):
@@ -167,7 +167,7 @@ def _by_values(one: Launch, other: Launch, resumed: set[Launch]) -> Link | None:
         return is_same and not (all(are_last) and is_of_another_time(one, other))
 
     def misfit(pair: tuple[int, int]) -> tuple[float, int]:
-        """A relaunch with the same seed repeats the values, so the attempt of the same length is the one."""
+        """Rank a pair of attempts by how their lengths differ, since a relaunch may repeat the very values."""
         return abs(lead(one.attempts[pair[0]], other.attempts[pair[1]])), abs(pair[0] - pair[1])
 
     if _is_left_over(one, other) or _is_left_over(other, one):
@@ -189,7 +189,7 @@ def _is_left_over(snapshot: Launch, launch: Launch) -> bool:
 
 
 def _named_by_consoles(launches: Sequence[Launch]) -> Iterator[Link]:
-    """A console may print the id of its tracker's run, or the folder that it saves to."""
+    """Link a console to the tracker's run whose id it prints, or to the folder that it saves to."""
     by_id = grouped((one for one in launches if one.kind in _TRACKERS), _run_id)
     by_folder = grouped((one for one in launches if _output_of(one)), lambda one: PurePath(_output_of(one) or "").name)
     for console in (one for one in launches if one.kind == "console"):
@@ -211,7 +211,7 @@ def _named_by_consoles(launches: Sequence[Launch]) -> Iterator[Link]:
 
 
 def _in_one_output_folder(launches: Sequence[Launch]) -> Iterator[Link]:
-    """TRL's completions are a sample of each batch, so their values prove nothing. Their place does."""
+    """Link TRL's completions by their folder. They are a sample of each batch, so their values prove nothing."""
     for inside in grouped((one for one in launches if _output_of(one)), _output_of).values():
         for completions in (one for one in inside if one.logs[0].id.series == "completions"):
             for other in inside:
@@ -220,7 +220,7 @@ def _in_one_output_folder(launches: Sequence[Launch]) -> Iterator[Link]:
 
 
 def _in_one_wandb_folder(launches: Sequence[Launch]) -> Iterator[Link]:
-    """W&B saves a run's tables below that run's own file."""
+    """Link tables to the W&B run below whose file they are saved."""
     runs = {os.path.dirname(log.id.path): one for one in launches if one.kind == "wandb" for log in one.logs}
     for tables in (one for one in launches if one.logs[0].id.series == "tables"):
         if run := runs.get(tables.stem.rpartition("/files/media/table")[0]):

@@ -50,7 +50,7 @@ class SeriesQuery(Struct, frozen=True):
 
     @classmethod
     def of(cls, keys: Sequence[str], given: Mapping[str, str]) -> "SeriesQuery":
-        """Raises ValueError, with a message for the caller."""
+        """Check a request's parameters. Raises ValueError, with a message for the caller."""
         if not 0 < len(keys) <= MAX_KEYS:
             raise ValueError(f"give from 1 to {MAX_KEYS} keys, as in &key=reward")
         first, last, points = (_whole_number(name, given.get(name)) for name in ("from", "to", "points"))

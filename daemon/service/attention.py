@@ -67,7 +67,7 @@ def _acknowledgement(request: AckRequest, incident: IncidentView, now: float, *,
 
 
 def _override(run: str, rules: list[str]) -> str:
-    """As notes, these rules still show on the page, and page nobody."""
+    """Write the override that makes these rules notes, which still show on the page and page nobody."""
     settings = (f'rules.{rule if rule.isidentifier() else json.dumps(rule)}.severity = "info"\n' for rule in rules)
     return f"[[override]]\nruns = {toml_string(glob.escape(run))}\n" + "".join(settings)
 

@@ -149,7 +149,7 @@ class CheckpointWatch:
 
 
 def _can_find(job: JobSpec, run: WatchedRun) -> bool:
-    """A command may reach a path that we cannot, as through `srun`."""
+    """Whether a job could reach a checkpoint. A command may reach a path that we cannot, as through `srun`."""
     return any(save.found_at or (job.command and save.path and save.checkpoint()) for save in run.life.saves.whole)
 
 
@@ -169,7 +169,7 @@ def _version(run: WatchedRun, looked: _Looked) -> Hashable:
 
 
 def _first_save_step(state: RunState) -> float:
-    """By the trainer's settings. A Trainer at its default log level may show no other sign of a save."""
+    """Return the first save's step by the trainer's settings. At its default log level it may show no other sign."""
     settings = {name.rpartition(".")[2]: value for name, value in state.settings.items()}
     saves_by_steps = "steps" in settings.get("save_strategy", "steps").lower()
     intervals = (int(value) for name in _SAVE_INTERVALS if (value := settings.get(name, "")).isdecimal())

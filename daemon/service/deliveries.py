@@ -77,7 +77,7 @@ def _code(fields: dict[str, Any], body: bytes) -> int | None:
 
 
 def _seconds_to_wait(header: str | None, fields: dict[str, Any]) -> float:
-    """The header holds seconds or a date. Discord puts seconds in the body. Anything else asks for no wait."""
+    """Return the wait that is asked for: seconds or a date in the header, or Discord's seconds in the body."""
     seconds = 0.0
     with suppress(TypeError, ValueError, OverflowError):
         if header:

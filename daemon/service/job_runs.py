@@ -43,7 +43,7 @@ def subject_of(run: WatchedRun, alert: Alert | None = None) -> Subject:
 
 
 def claim_of(spec: JobSpec, attempt: int | None) -> str:
-    """One failure starts a job once. But a relaunch that fails in the same way must be stopped again."""
+    """Name what a failure may start only once. A stop's name has the attempt, since a relaunch may fail again."""
     return f"{spec.name} {attempt}" if spec.is_a_stop else spec.name
 
 
@@ -183,7 +183,7 @@ class JobRuns:
         return [*arguments, job.view.id, str(seen[-1].files), str(seen[-1].modified_ns)]
 
     async def _remove_draft(self, job: StoredJob, spec: JobSpec) -> None:
-        """A worker that was killed could not."""
+        """Delete a job's half-made copy, which a worker that was killed could not."""
         draft = draft_of(Path(spec.arguments(job.values | {"checkpoint": "/"})[-1]), job.view.id)
         await self._registry.context.in_thread(partial(shutil.rmtree, draft, True))
 
@@ -210,7 +210,7 @@ class JobRuns:
 
 
 def _trains_beside(other: WatchedRun, run: WatchedRun) -> bool:
-    """An earlier trial of the same script has logged nothing since this one began."""
+    """Whether the other run is training too. An earlier trial has logged nothing since this one began."""
     return other.life.state == "running" and (other.life.last_record_at or 0.0) >= (run.life.first_arrival or 0.0)
 
 

@@ -81,7 +81,7 @@ class LiveDashboard:
             return dashboard.blank_document()
 
     async def _add_run(self, document: dashboard.Document, run: WatchedRun, taken: set[str], most_rows: int) -> None:
-        """Under its own name always, and under its role and phase unless another log has those."""
+        """Add a run under its own name, and under its role and phase unless another log has those."""
         name, source, state = run.name, run.source, run.state
         identity, summary = dashboard.identify(state, name, source), dashboard.summary_entry(state)
         rows = dict(state.history.rows)

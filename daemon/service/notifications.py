@@ -83,7 +83,7 @@ class Announcer:
         self.public_url: str | None = None
 
     def announce(self, run: WatchedRun, now: float) -> None:
-        """News that could name a checkpoint waits for a look at the disk."""
+        """Send a run's news. Any that could name a checkpoint waits for a look at the disk."""
         if run.key in self._looking:
             return
         if run.may_name_a_checkpoint and self._checkpoints.has_a_place_to_look(run):

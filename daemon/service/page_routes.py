@@ -84,7 +84,7 @@ class PageRoutes:
         return _json({"runs": await self._current_outcomes()})
 
     async def _current_outcomes(self) -> list["Outcome"]:
-        """Most runs of a sweep have ended, and their histories are read only once."""
+        """Return each run's outcome. Most runs of a sweep have ended, and their histories are read only once."""
         from rollwatch.processors.history.summary import outcome_of
 
         current = {}

@@ -29,7 +29,7 @@ def _signed(secret: str, challenge: str, listener: Address, machine: str) -> str
 
 
 def _names_of_this_machine() -> list[str]:
-    """The boot's id comes first where there is one, since a sandbox may have a host name of its own."""
+    """Return the boot's id, where there is one, and then the host name, which a sandbox may have changed."""
     names = [socket.gethostname()]
     with suppress(OSError):
         names.insert(0, Path("/proc/sys/kernel/random/boot_id").read_text())

@@ -218,7 +218,7 @@ class Registry:
                     await self._move(stream, found)
 
     def note_links(self, targets: dict[str, str]) -> None:
-        """A link that has been repointed no longer stands for the file that it led us to."""
+        """Note where links lead now. One that has been repointed no longer stands for the file that it led us to."""
         for run in self.runs.values():
             for stream in run.streams:
                 if targets.get(stream.stored.source, stream.id.path) != stream.id.path:
@@ -502,7 +502,7 @@ class Registry:
         ).hexdigest()
 
     def _new_seed(self) -> bytes:
-        """A run that has been forgotten must not lead to its old id."""
+        """Change the seed of run ids, so that a run that has been forgotten does not get its old id."""
         self._seed = secrets.token_bytes(16)
         self.context.store.put("setting", _SEED, self._seed)
         return self._seed

@@ -84,7 +84,7 @@ class WatchedRun:
 
     @property
     def state(self) -> RunState:
-        """For reading. Of an evicted run it is fetched, unlike `life`, `alert_log` and `failed_jobs`."""
+        """Return the state, for reading. An evicted run's is fetched, unlike `life`, `alert_log` and `failed_jobs`."""
         if self._pipeline is not None:
             return self._pipeline.state.run
         return cached.run if self._summary and (cached := self._cached()) else RunState()

@@ -100,7 +100,7 @@ class WandbSources:
                     run.tick(known_until)
 
     async def remove_old_mirrors(self, now: float) -> None:
-        """A mirror goes only once its run's heartbeat is too old to be listed, so that it is not fetched again."""
+        """Delete unused mirrors once their runs' heartbeats are too old to be listed, so that none is fetched again."""
         if not all(source.polled_at or source.fault for source in self._sources.values()):
             return
         oldest = now - self._retention_seconds

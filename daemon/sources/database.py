@@ -168,7 +168,7 @@ class DatabaseFollower:
         return []
 
     def note_moves(self, paths: dict[int, str]) -> None:
-        """A database is known by its path alone."""
+        """Do nothing, since a database is known by its path alone."""
 
     def has_file(self) -> bool:
         with suppress(OSError):
@@ -197,7 +197,7 @@ class DatabaseFollower:
             return Reading(error=error.strerror)
 
     def close(self) -> None:
-        """Nothing is held open."""
+        """Do nothing, since nothing is held open."""
 
     def _read_on(self, most_bytes: int) -> Reading:
         run, layout = self._database.runs.get(self._run_id), self._database.layout
@@ -260,7 +260,7 @@ def read_run(stream: StreamId, layouts: tuple[Layout, ...], chunk_bytes: int) ->
 
 
 def _stamp_of(path: str) -> _Stamp:
-    """The log is looked at first, so that a commit which ends meanwhile shows in the file."""
+    """Return what shows a database's changes. Its log is looked at first, so a commit meanwhile shows in the file."""
     log = None
     with suppress(FileNotFoundError), open(f"{path}-journal", "rb", buffering=0) as journal:
         if journal.read(1).strip(b"\0"):  # its header is written just before the database is touched
@@ -289,7 +289,7 @@ def _is_settled(moment: float) -> bool:
 
 @lru_cache(maxsize=2)
 def _recoverable_copy(path: str, stamp: _Stamp) -> "TemporaryDirectory[str]":
-    """A writer was killed in mid-commit, or the files were copied. SQLite must write to recover from either."""
+    """Copy a database that SQLite must write to recover, as after a writer was killed or the files were copied."""
     assert stamp.log is not None
     folder = TemporaryDirectory(prefix="rollwatch-")
     for suffix in "", stamp.log[0]:

@@ -49,7 +49,7 @@ def absolute(pattern: str) -> str:
 
 
 def find_logs(pattern: str, *, archives: bool = False) -> Iterator[str]:
-    """A path that exists is taken as it is, even if it holds a bracket or a star."""
+    """Yield a source's logs. A path that exists is taken as it is, even if it holds a bracket or a star."""
     if _is_there(pattern):
         matches = [pattern]
     else:
@@ -98,7 +98,7 @@ def is_matched(pattern: str, paths: Iterable[str]) -> bool:
 
 
 def is_excluded(patterns: Iterable[str], paths: Collection[str]) -> bool:
-    """A relative pattern matches at any depth, as in a .gitignore."""
+    """Whether a pattern excludes these paths. A relative one matches at any depth, as in a .gitignore."""
     return any(
         is_matched(one if one.startswith(("/", "~")) else f"/**/{one.removeprefix('**/')}", paths) for one in patterns
     )
@@ -149,7 +149,7 @@ def _matches(pattern: str) -> Iterator[str]:
 
 
 def _folders_below(top: str) -> Iterator[str]:
-    """Each ends with a slash. Links wait until last, so that a folder goes by its own name."""
+    """Yield folders, each ending with a slash. Links wait until last, so that a folder goes by its own name."""
     seen, waiting = set[tuple[int, int]](), deque([top])
     while waiting:
         folder = waiting.popleft()

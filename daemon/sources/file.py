@@ -66,7 +66,7 @@ class Follower:
         return [*self._finished, *(track.place.mark for track in self._tracks())]
 
     def note_moves(self, paths: dict[int, str]) -> None:
-        """A scan can find our file where we would not look, as when its whole folder is renamed."""
+        """Note where a scan has found our file, which may be where we would not look, as in a renamed folder."""
         path = paths.get(self._current.place.mark.inode) if self._current else None
         if path not in (None, self._moved_to):
             self._moved_to, self._look_again_at = path, 0.0
@@ -75,7 +75,7 @@ class Follower:
         return os.path.lexists(self.path) or os.path.lexists(self._moved_to or "")
 
     def may_have_news(self, now: float) -> bool:
-        """One `stat`: cheap enough to ask of every file, several times a second."""
+        """Whether to read. It costs one `stat`, so it can be asked of every file several times a second."""
         is_held = self._current is None or self._current.fd is not None
         if now >= self._reopened_at + (_REOPEN_SECONDS if is_held else _FULL_POLL_SECONDS):
             self._reopened_at = now
@@ -132,7 +132,7 @@ class Follower:
         return is_unchanged and is_settled and not (has_been_touched or place.splitter.partial)
 
     def _still_line(self, place: ReadPosition, now: float) -> bytes:
-        """A buffered stdout leaves half a line for minutes, so it is shown, once, and not cut off."""
+        """Return a half line that has stood still, once and without cutting it off. A buffered stdout leaves them."""
         if not place.splitter.partial or place.mark == self._shown_until or place.splitter.holds_whole_document():
             return b""
         due = min(place.grew_at, place.modified_ns / 1e9) + _STILL_LINE_SECONDS
@@ -251,7 +251,7 @@ class Follower:
         return now - self._short_since < _REWRITE_SECONDS
 
     def _switch(self, old: OpenFile, at_path: int, now: float) -> Reading:
-        """Another file has taken the path, and the old one is read to its end."""
+        """Go over to the file that has taken the path. The old one is read to its end."""
         mark = old.place.mark
         is_gone = old.fd is None or os.fstat(old.fd).st_nlink == 0
         if is_gone and mark.fits(at_path):
@@ -284,7 +284,7 @@ class Follower:
         return Reading(behind_bytes=1)
 
     def _copies_unseen(self, track: OpenFile, fd: int, now: float) -> list[OpenFile]:
-        """A file of which we have read nothing shows no sign of having been copied and truncated."""
+        """Open the copies made since, as a file of which we have read nothing shows no sign of being truncated."""
         paths = rotation.missed_files(self.path, self.marks(), track.place.modified_ns + 1, os.fstat(fd).st_mtime_ns)
         return [_from_the_start(open_log(path), now, may_be_copy=True) for path in paths]
 
@@ -305,7 +305,7 @@ class Follower:
         track.close()
 
     def _release_if_unused(self, track: OpenFile, now: float) -> None:
-        """Holding a deleted file would keep its disk space, and on NFS its folder, from being freed."""
+        """Close an idle file. Holding a deleted one would keep its disk space, and on NFS its folder, in use."""
         if track.fd is not None:
             is_deleted = os.fstat(track.fd).st_nlink == 0
             if now - track.place.grew_at > (LATE_WRITE_SECONDS if is_deleted else _RELEASE_SECONDS):

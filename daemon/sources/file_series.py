@@ -39,7 +39,7 @@ class SeriesFollower:
         return [place.mark for place in list(self._cursor.places.values())]
 
     def note_moves(self, paths: dict[int, str]) -> None:
-        """Only a whole series moves, and it is then followed afresh from its cursor."""
+        """Do nothing: only a whole series moves, and it is then followed afresh from its cursor."""
 
     def has_file(self) -> bool:
         return bool(self._stream.files())
@@ -60,7 +60,7 @@ class SeriesFollower:
         return replace(reading, cursor=msgpack.encode(replace(self._cursor, places=stored)))
 
     def close(self) -> None:
-        """Nothing is held open."""
+        """Do nothing, since nothing is held open."""
 
     def _read_on(self, most_bytes: int, now: float) -> Reading:
         if not self._unread:

@@ -182,7 +182,7 @@ class LineSplitter(Struct):
 
 
 def _is_json_with_braces(text: bytes) -> bool:
-    """For a line whose braces do not pair, as when it quotes an answer that was cut off in a formula."""
+    """Whether a line is JSON though its braces do not pair, as when it quotes an answer cut off in a formula."""
     try:
         json.decode(text.replace(b"NaN", b"0").replace(b"Infinity", b"0"), type=Raw)
     except (DecodeError, RecursionError, UnicodeDecodeError):

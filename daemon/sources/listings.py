@@ -42,7 +42,7 @@ class _Version:
         self.listing: Listing | None = None
 
     def is_settled(self) -> bool:
-        """A second change within one tick of the file system's clock leaves the stamp as it was."""
+        """Whether the stamp can be trusted. It misses a second change within one tick of the file system's clock."""
         tick_seconds = _CLOCK_TICK_SECONDS if self.stamp[-1] % 10**9 else _COARSE_CLOCK_TICK_SECONDS
         return time.monotonic() - self.seen_at > tick_seconds
 

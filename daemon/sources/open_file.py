@@ -45,7 +45,7 @@ class ReadPosition(Struct):
         return bool(self.splitter.partial) or (self.withheld_bytes > 0 and self.splitter.framer is None)
 
     def for_storage(self) -> "ReadPosition":
-        """Half a line cannot be masked, since half a secret has no shape. So it is left out, and read again."""
+        """Return the position before any half line, which is read again. Half a secret has no shape to be masked by."""
         splitter, held_bytes = self.splitter.rewound()
         if held_bytes > self.mark.offset:  # the line began in a file that has been rotated away
             return replace(self, splitter=self.splitter.masked())
@@ -97,7 +97,7 @@ class OpenFile:
                 return  # a stale handle is closed all the same
 
     def _before_fresh_nuls(self, window: bytes, start: int, now: float) -> int:
-        """NFS can show NULs where data is about to appear, so a gap near the end is read again before it is passed."""
+        """Return how far to read. NFS can show NULs where data is about to appear, so a fresh gap is read again."""
         gap = window.find(_NUL_GAP, start) if b"\0" in window else -1
         if gap >= 0 and self._nuls_since is None:
             self._nuls_since = now

@@ -54,7 +54,7 @@ class StdinSource:
         return Reading(self._splitter.feed(data), len(data), written_at=time.time()) if data else Reading()
 
     async def close(self) -> None:
-        """Standard input belongs to the process."""
+        """Do nothing, since standard input belongs to the process."""
 
 
 class _Entry(Struct):
@@ -64,7 +64,7 @@ class _Entry(Struct):
     line_break: Any = field(default=None, name="_LINE_BREAK")
 
     def text(self) -> bytes:
-        """A field that was given several times is a list of its values."""
+        """Return the entry's lines. A field that was given several times is a list of its values."""
         message = self.message
         values = message if isinstance(message, list) and message and not isinstance(message[0], int) else [message]
         ending = b"" if self.line_break == "line-max" else b"\n"  # journald splits a line at 48 KiB
@@ -96,7 +96,7 @@ class _Journalctl:
         )
 
     async def end(self, patience_seconds: float) -> str:
-        """Waits for it to exit, or else kills it, and says how it went."""
+        """Wait for it to exit, or else kill it, and say how it went."""
         await asyncio.wait([self._listening], timeout=patience_seconds)
         if not self._listening.done():
             with suppress(ProcessLookupError):
@@ -165,7 +165,7 @@ class JournalSource:
             await self._journalctl.end(0)
 
     async def _why_blind(self) -> str | None:
-        """Without the right to read it, following the system's journal gives no error, only silence."""
+        """Say why the journal cannot be read. Without the right to, following it gives no error, only silence."""
         if shutil.which("journalctl") is None:
             return "journalctl is not installed"
         if not self._unit_option.startswith("--unit"):

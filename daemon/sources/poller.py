@@ -99,11 +99,11 @@ class Followed(Protocol):
 class Listener(Protocol):
     @property
     def is_resting(self) -> bool:
-        """Its run has ended, so news is unlikely and not urgent."""
+        """Whether its run has ended, so that news is unlikely and not urgent."""
 
     def nudge(self) -> None: ...
     def note_unchanged(self) -> None:
-        """One of its files has been asked for the first time, and has no news."""
+        """Note that one of its files has been asked for the first time, and has no news."""
 
 
 class Poller:

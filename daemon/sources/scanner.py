@@ -98,7 +98,7 @@ def _real(source: str, real_folder: Callable[[str], str]) -> str:
 
 
 def _logged_at(database: str) -> float:
-    """A commit may have reached only the write-ahead log."""
+    """Return when the write-ahead log was written, since a commit may have reached only that."""
     try:
         return os.stat(f"{database}-wal").st_mtime
     except FileNotFoundError:

@@ -35,7 +35,7 @@ class ColumnReader:
 
 
 def _as_floats(packed: bytes, rows: int) -> NDArray[Any] | None:
-    """Most columns have a float in every row, and msgpack lays those out as an array does."""
+    """Read a column of floats in place. Most have one in every row, and msgpack lays those out as an array does."""
     heading = _OF_EVERY_ROW + rows.to_bytes(2)
     is_all_floats = packed.startswith(heading) and packed[len(heading) :: _PACKED_FLOAT.itemsize] == _FLOAT_TAG * rows
     return np.frombuffer(packed, _PACKED_FLOAT, rows, len(heading))["value"] if is_all_floats else None

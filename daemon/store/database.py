@@ -77,7 +77,7 @@ def default_state_dir(mounts: Path = MOUNTS) -> Path:
 
 
 def _private_folder(folder: Path) -> Path:
-    """Anyone may write to its parent, and could have put a folder or a link there first."""
+    """Make a folder that only we can use. Anyone may write to its parent, and could have put one there first."""
     with suppress(OSError):
         folder.mkdir(mode=0o700, exist_ok=True)
         if not folder.is_symlink() and (status := folder.stat()).st_uid == os.geteuid() and not status.st_mode & 0o077:
@@ -107,7 +107,7 @@ def _read_only(path: Path) -> sqlite3.Connection:
 
 
 def _keep_private(path: Path) -> None:
-    """The user may have made the folder, and left it open. SQLite gives the files that it adds the database's mode."""
+    """Make the state files private, as the user's folder may not be. SQLite gives new ones the database's mode."""
     if not path.exists():
         path.touch(_PRIVATE)
     for file in path.parent.glob(f"{path.name}*"):
@@ -251,7 +251,7 @@ class Database:
             raise self.refusal(str(error)) from None
 
     def _migrate(self, migrations: Sequence[Migration], newest: int) -> None:
-        """The result is verified before it is committed, so a damaged file stays as it was."""
+        """Upgrade the file. The result is verified before it is committed, so a damaged file stays as it was."""
         with self._connection as connection:
             connection.execute("BEGIN")
             for migration in migrations:

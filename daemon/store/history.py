@@ -49,14 +49,14 @@ def cut(connection: sqlite3.Connection, run: str, rows: Mapping[Table, int]) -> 
 
 
 def temporary_database() -> sqlite3.Connection:
-    """For a command that reads logs once. SQLite moves it to a nameless file when it outgrows its cache."""
+    """Open a history for a one-off command. SQLite moves it to a nameless file when it outgrows its cache."""
     connection = sqlite3.connect("")
     connection.executescript("PRAGMA journal_mode = OFF;" + ";".join(TABLE))
     return connection
 
 
 def _merge_small_chunks(connection: sqlite3.Connection, run: str, latest: Chunk) -> None:
-    """A chunk is merged only with about as many newer rows as it holds, so a row is rewritten only a few times."""
+    """Merge the newest small chunks. Each joins only about as many rows as it holds, so few are rewritten often."""
     query = 'SELECT id, rows, cells, attempt FROM history WHERE run = ? AND "table" = ? ORDER BY id DESC LIMIT ?'
     ids: list[int] = []
     rows_so_far = 0

@@ -139,7 +139,7 @@ class Store:
             await asyncio.wait([self._writing], timeout=_PATIENCE_SECONDS)
 
     async def restore_if_deleted(self) -> bool:
-        """A cleaner may remove the state folder. True if we have written the file out again, from our open copy."""
+        """Write the file out again from our open copy if a cleaner has removed it. True if we did."""
         async with self._committing:
             try:
                 if await _on(self._writer, self._database.restore_if_deleted):
@@ -182,7 +182,7 @@ class Store:
                 self._under_way, self._writing = Changes(), None
 
     def _make_room(self, size_bytes: int) -> bool:
-        """False if the disk has been full for so long that there is no room in memory either."""
+        """Count these bytes as staged. False if the disk has been full for so long that memory has no room either."""
         if has_room := not self.failure or self._staged_bytes <= MAX_UNSAVED_BYTES:
             self._staged_bytes += size_bytes
         return has_room

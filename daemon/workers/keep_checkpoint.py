@@ -105,7 +105,7 @@ def _versions(files: Mapping[Path, BinaryIO]) -> list[tuple[int, int]]:
 
 
 def _has_new_files(checkpoint: Path, files: Mapping[Path, BinaryIO]) -> bool:
-    """The trainer may well have deleted it by now, which is why it is being kept."""
+    """Whether the checkpoint has grown. The trainer may well have deleted it by now, which is why it is being kept."""
     with suppress(FileNotFoundError):
         return not files.keys() >= set(_files_of(checkpoint))
     return False

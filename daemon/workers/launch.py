@@ -49,7 +49,7 @@ def _unclear(reason: str) -> UserError:
 
 
 def _check_nobody_depends_on(launch: list[Process], other_logs: list[Path], table: ProcessTable) -> None:
-    """A sweep may train in threads of one process, or in a pool, which breaks when it loses a worker."""
+    """Refuse to stop what other runs need. A sweep may train in threads, or in a pool that breaks if a worker dies."""
     pools = [parent for one in launch if (parent := _spawner_of(one, table))]
     affected = {process for one in (*launch, *pools) for process in (one, *table.descendants(one.pid))}
     for log in other_logs:
@@ -58,7 +58,7 @@ def _check_nobody_depends_on(launch: list[Process], other_logs: list[Path], tabl
 
 
 def _recorders(logs: list[Path], table: ProcessTable) -> list[Process]:
-    """`rollwatch.log` and TensorBoard's writer open their files only for a moment, but name their processes."""
+    """Return the processes that `rollwatch.log` and TensorBoard name, since they open their files only for a moment."""
     pids = [pid_in(one) for log in filter(_is_a_recording, logs) for one in Attempt.of(log).living_writers()]
     found = [process for pid in pids if (process := table.by_pid.get(pid))]
     for name in filter(None, (_EVENT_FILE.fullmatch(log.name) for log in logs)):
@@ -97,7 +97,7 @@ def _spawner_of(process: Process, table: ProcessTable) -> Process | None:
 
 
 def _trains_by_itself(process: Process, table: ProcessTable) -> bool:
-    """A sweep's driver or a supervisor also holds a log, into which it copies what a child prints."""
+    """Whether it is no mere driver or supervisor, which also holds a log and copies what a child prints into it."""
 
     def has_own_pipe(child: Process, descriptor: str) -> bool:
         return (pipe := child.link(descriptor)).startswith("pipe:") and pipe != process.link(descriptor)

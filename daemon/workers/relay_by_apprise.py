@@ -44,7 +44,7 @@ def send(request: Request) -> Outcome:
 
 
 def _without_words_of(url: str, text: str) -> str:
-    """Any part of a URL may be its secret, and a service may repeat it."""
+    """Mask a URL's words in a text. Any part of it may be its secret, and a service may repeat it."""
     secret = url.partition("://")[2].casefold()
     words = {*_WORD.findall(secret), *_WORD.findall(unquote(secret))}
     masked = _WORD.sub(lambda word: "*" if word[0].casefold() in words else word[0], text)

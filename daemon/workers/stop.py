@@ -50,7 +50,7 @@ def slurm_job_of(logs: list[Path], alive_at: float) -> str | None:
 
 
 def cancel(job: str) -> None:
-    """`scancel` can exit with 0 and have cancelled nothing."""
+    """Cancel a job, and wait for its end. `scancel` can exit with 0 and have cancelled nothing."""
     subprocess.run(["scancel", job], check=True, timeout=_SLURM_SECONDS)
     deadline = time.monotonic() + _SLURM_SECONDS
     while "JobState=RUNNING" in _ask_slurm("scontrol", "show", "job", job):
@@ -90,14 +90,14 @@ def main(arguments: list[str]) -> str:
 
 
 def _ask_slurm(*command: str) -> str:
-    """Nothing, if it does not answer. The run may then still be found among this host's processes."""
+    """Return a Slurm command's output, or nothing if it fails. The run may still be found among our processes."""
     with suppress(OSError, subprocess.SubprocessError):
         return os.fsdecode(subprocess.run(command, capture_output=True, check=True, timeout=_SLURM_SECONDS).stdout)
     return ""
 
 
 def _with_descendants(processes: list[Process]) -> list[Process]:
-    """One that has a log of its own may be another run, or a server that other runs use."""
+    """Add the descendants, but none with a log of its own, which may be another run or a server that others use."""
     table, family = ProcessTable(), list(processes)
     outputs = {None, *(one.output_file() for one in processes)}
     for process in family:

@@ -223,7 +223,7 @@ class Scrape:
             family.add(run, name)
 
     def pieces(self, daemon: DaemonView) -> list[bytes]:
-        """They can be taken only once. Joined, they would be copied whole twice more on their way to the socket."""
+        """Return the scrape in pieces, only once. Joined, it would be copied twice more on its way to the socket."""
         of_daemon = [_Family(metric) for metric in DAEMON_METRICS]
         for family in of_daemon:
             family.add(daemon)

@@ -40,7 +40,7 @@ def show(*parts: RenderableType, wraps: bool = True) -> None:
 
 
 def show_lines(lines: Iterable[Text]) -> None:
-    """Never wrapped: a terminal cuts them at its edge, and a pipe gets them whole."""
+    """Print lines unwrapped: a terminal cuts them at its edge, and a pipe gets them whole."""
     is_terminal = sys.stdout.isatty()
     show(
         Group(Text("\n", no_wrap=True, overflow="ellipsis" if is_terminal else "ignore").join(lines)), wraps=is_terminal
@@ -48,7 +48,7 @@ def show_lines(lines: Iterable[Text]) -> None:
 
 
 def safe(text: str, style: str = "") -> Text:
-    """Neither rich's markup nor the terminal's escapes may come from a log."""
+    """Make a log's text inert, so that neither rich's markup nor the terminal's escapes come from it."""
     return Text(_CONTROL.sub(lambda match: repr(match[0])[1:-1], text), style)
 
 
@@ -70,7 +70,7 @@ def sparkline(values: Sequence[float]) -> str:
 
 
 def table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str | Text]], left: Sequence[int] = ()) -> Table:
-    """Columns are numbers, and so set to the right, unless `left` lists them."""
+    """Make a table. Columns are numbers, and so set to the right, unless `left` lists them."""
     made = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     if title:
         made.title, made.title_justify, made.min_width = Text(title, "bold"), "left", len(title)

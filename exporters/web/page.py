@@ -33,12 +33,12 @@ _STYLES = ("vendor/uPlot.min.css", *(f"styles/{name}.css" for name in ("base", "
 
 @cache
 def live_page() -> str:
-    """Asks for data at relative URLs, so it also works under a reverse proxy's prefix."""
+    """Render the daemon's page. It asks for data at relative URLs, so it also works under a proxy's prefix."""
     return _render(None, {})
 
 
 def saved_page(cards: Sequence[Card], documents: Mapping[str, object]) -> str:
-    """Needs no daemon, and can make no request."""
+    """Render a page that holds its data. It needs no daemon, and can make no request."""
     return _render(cards, {name: _embeddable(document) for name, document in documents.items()})
 
 
@@ -76,7 +76,7 @@ def _asset(name: str) -> str:
 
 
 def _import_map() -> str:
-    """Each module is a data URL. Those have no folder to be relative to, so they import each other by name."""
+    """Map each module's name to a data URL. Those have no folder to be relative to, so they import by name."""
     imports = {}
     for script in sorted((_ASSETS / "scripts").iterdir(), key=lambda script: script.name):
         name, source = f"rollwatch/{script.name}", script.read_text(encoding="utf-8")
@@ -86,7 +86,7 @@ def _import_map() -> str:
 
 
 def _embeddable(document: object) -> str:
-    """Entities mean nothing inside a script element, and only a `<` can end one early."""
+    """Encode JSON for a script element, in which entities mean nothing and only a `<` can end it early."""
     return to_json(document).decode().replace("<", "\\u003c")
 
 

@@ -251,7 +251,7 @@ def _sum(one: Counts, other: Counts) -> Counts:
 
 
 def _commonest(counts: Counts, most: int) -> Counts:
-    """Ties go by name, since a set's order differs from one process to the next."""
+    """Keep the highest counts. Ties go by name, since a set's order differs from one process to the next."""
     return dict(sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))[:most])
 
 

@@ -80,7 +80,7 @@ class Assembler:
             self._events.append(item)
 
     def flush(self) -> None:
-        """No more rows of this attempt will come."""
+        """Give what was held back, since no more rows of this attempt will come."""
         self.rows.settle_doubts()
         self.state.attempt.records.close(self._events)
 

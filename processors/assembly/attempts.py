@@ -68,7 +68,7 @@ class Attempts:
         return writer
 
     def is_current(self, stream: int) -> bool:
-        """A later launch begins an attempt, and an earlier one has had its say."""
+        """Whether a stream's launch is the latest. A later one begins an attempt, and an earlier one is over."""
         state, kind, segment = self._state, self._kinds[stream], self._streams[stream].segment
         if segment > kind.segment:
             if self.would_begin_attempt(stream):
@@ -79,7 +79,7 @@ class Attempts:
         return segment == kind.segment
 
     def begin(self, leader: Writer | None = None) -> None:
-        """Until it has trained or died, an attempt may begin several times, as its banners are printed."""
+        """Begin an attempt. Until it has trained or died, one may begin several times, as its banners are printed."""
         state, old = self._state, self._state.attempt
         old.records.close(self._events)
         if old.records.count or old.has_unseen_records or old.has_ended:
@@ -91,7 +91,7 @@ class Attempts:
             leader.forget_attempt()
 
     def begin_in(self, stream: int) -> None:
-        """A banner or a bar shows that a whole stream has begun again."""
+        """Begin an attempt, since a banner or a bar shows that a whole stream has begun again."""
         self.begin()
         self._state.steps.restart()
         for (its_stream, _), writer in self._state.writers.items():
@@ -99,7 +99,7 @@ class Attempts:
                 writer.forget_attempt()
 
     def go_back(self, writer: Writer) -> None:
-        """A writer has returned to an earlier step or epoch."""
+        """Begin an attempt, unless it has begun already, for a writer that has returned to an earlier step or epoch."""
         if writer.owes_restart:
             writer.forget_attempt()
             return

@@ -23,7 +23,7 @@ class Copies:
         self._state, self._streams, self._events = state, streams, events
 
     def is_outdated(self, stream: int) -> bool:
-        """After a restart, a snapshot's rows cannot be matched with the attempts that the other copies show."""
+        """Whether it is a snapshot after a restart, whose rows cannot be matched with the other copies' attempts."""
         return self._streams[stream].is_snapshot and self._state.attempt.number > 1
 
     def gives_validations(self, stream: int) -> bool:
@@ -86,5 +86,5 @@ def _is_summed(row: Row) -> bool:
 
 
 def _without_components(signals: Signals) -> Signals:
-    """Rollouts name their rewards in their own way, and a record of the trainer's would seem to have lost them."""
+    """Drop the components. Rollouts name theirs in their own way, and the trainer's record would seem to lack them."""
     return {name: value for name, value in signals.items() if not name.startswith(COMPONENT_PREFIX)}

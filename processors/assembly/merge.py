@@ -83,7 +83,7 @@ def _most_due(waiting: list[tuple[int, Buffer]], assembler: Assembler) -> tuple[
 def _with_own_step(
     due: tuple[int, Buffer], waiting: list[tuple[int, Buffer]], assembler: Assembler
 ) -> Generator[tuple[int, Item], None, tuple[int, Buffer]]:
-    """A copy that knows the next step goes first. A snapshot may be of a later attempt, so it lends only that."""
+    """Let a copy that knows the next step go first. A snapshot may be of a later attempt, so it lends only that."""
     number, buffer = next((one for one in waiting if _next_record(*one, assembler) == "own step"), due)
     row = buffer.held[0]
     if assembler.streams[number].is_snapshot and isinstance(row, items.Row):
@@ -169,7 +169,7 @@ def _row_due(number: int, row: items.Row, assembler: Assembler) -> _Due:
 
 
 def _fell_silent_first(number: int, assembler: Assembler) -> bool:
-    """An error in a stream with no steps came last, unless the others were written to long after it."""
+    """Whether the others were written to long after this stream. If not, its error came last, as it has no steps."""
     latest = max(stream.written_at for stream in assembler.streams)
     return latest - assembler.streams[number].written_at >= SAME_MOMENT_SECONDS
 

@@ -40,7 +40,7 @@ class AttemptRecords(Struct):
 
     @property
     def epoch(self) -> float | None:
-        """Of the latest record, if it gave no step."""
+        """The latest record's epoch, if it gave no step."""
         return self.recent[-1].epoch if self.recent else None
 
     def back_to(self, step: int) -> int | None:
@@ -105,7 +105,7 @@ class AttemptRecords(Struct):
     def amend_earlier(
         self, row: Row, layout: Layout, step: int, back: int | None, rank: int, events: list[Event]
     ) -> None:
-        """An earlier record's fields are gone, so a late row counts if its signals are news or its rank is lower."""
+        """Add a late row to an earlier record, whose fields are gone, if its signals are news or its rank is lower."""
         is_news = not self.is_estimated and all(self.reached.get(name, -1) < step for name in layout.defining)
         earlier = None if back is None else self.recent[-1 - back]
         outranks = earlier is not None and rank < earlier.rank
@@ -138,7 +138,7 @@ class AttemptRecords(Struct):
                 self.reached[name] = step
 
     def close(self, events: list[Event]) -> None:
-        """No more of the latest step is expected, so what it lacks is absent."""
+        """Close the latest step. No more of it is expected, so what it lacks is absent."""
         if self.awaited:
             self.recent[-1].lacks, self.awaited = tuple(self.awaited), []
             events.append(Amendment(self.step, 0, {}, {}, completes=tuple(self.signals)))

@@ -132,7 +132,7 @@ class Rows:
         return steps
 
     def _is_beside_a_trainer(self, stream: int) -> bool:
-        """A reward function may log its own figures to stderr, while a known trainer gives the records on stdout."""
+        """Whether a known trainer gives the records in another stream, as when a reward function logs to stderr."""
         attempt, kind = self._state.attempt, self._streams[stream].kind
         is_another_stream = any(n != stream and self._streams[n].kind == kind for n in attempt.streams_heard)
         return is_another_stream and self._state.format != "loop" and "reward" in attempt.records.signals
@@ -189,7 +189,7 @@ class Rows:
         return any(one.step == step for one in attempt.records.recent[-1 - _NAMELESS_LAG_RECORDS :])
 
     def _prolongs_doubt(self, stream: int, writer: Writer, row: Row, step: int) -> bool:
-        """A restart takes each step again in order, and a lagging rank does not. True if this row is held too."""
+        """Whether this row is held too. A restart takes each step again in order, and a lagging rank does not."""
         records, held, newest = self._state.attempt.records, self.read(writer.doubtful[-1])[1] or 0, writer.step or 0
         is_next = (back := records.back_to(held)) and records.back_to(step) == back - 1
         if is_next or (step == held and row.fields.keys().isdisjoint(writer.doubtful[-1].fields.keys() - {"step"})):
@@ -210,7 +210,7 @@ class Rows:
             self._place_numbered(stream, writer, row, layout, step or 0)
 
     def _add_counted(self, stream: int, row: Row, layout: Layout) -> None:
-        """A row with no step is the nth record if it is its writer's nth row."""
+        """Add a row with no step. It is the nth record if it is its writer's nth row."""
         attempt, writer, fields = self._state.attempt, self._attempts.writer(stream, row.rank), row.fields
         epoch, rank = as_number(fields.get("epoch")), self._rank(stream, row)
         if self._continues_latest(writer, fields, epoch):
@@ -291,7 +291,7 @@ class Rows:
             self._copies.qualify_latest(stream, row)
 
     def _predates_error(self, stream: int, step: int) -> bool:
-        """The order of two streams' lines is lost, so it is told from the bar, or from when each was last written."""
+        """Whether a step came before another stream's error, going by the bar, or by when each was last written."""
         error_stream = self._state.attempt.error_stream or 0
         if self._state.bar_stream == error_stream:
             return step <= self._steps.bar

@@ -103,7 +103,7 @@ class StepEstimator(Struct):
                 self.epoch_steps = plan.total_steps / self.epochs
 
     def expected(self) -> int:
-        """Roughly where the next record will fall."""
+        """Return roughly where the next record will fall."""
         return self.logged_steps[0] if self.logged_steps else self.last + self.cadence
 
     def estimate(self, epoch: float | None) -> tuple[int, bool]:
@@ -154,21 +154,21 @@ class StepEstimator(Struct):
         return bar_steps
 
     def place(self, step: int) -> None:
-        """A record has given its own step."""
+        """Note that a record has given its own step."""
         self.cadence = step - self.last if 0 < self.last < step else self.cadence
         self.last, self.burst = step, None
         self.logged_steps.clear()
         self.owed_redraws = 0
 
     def check(self, estimate: int, step: int, step_before: int | None, records_since: int) -> None:
-        """A copy that has its own steps has given the step of a record that was estimated."""
+        """Confirm or mend a record's estimated step, by the step that another copy has given it."""
         self.is_confirmed = estimate == step
         if not self.is_confirmed:
             self.cadence = max(step - (step_before or 0), 1)
             self.last = max(self.last, step + records_since * self.cadence)
 
     def skip_evaluation(self) -> None:
-        """An evaluation between two logged steps had a redraw of its own."""
+        """Drop the redraw of an evaluation that lay between two logged steps."""
         if self.logged_steps and self.logged_steps[0] < self.last + self.cadence:
             del self.logged_steps[0]
 
@@ -176,7 +176,7 @@ class StepEstimator(Struct):
         self.last, self.resume_scale = step, None
 
     def restart(self, last_epoch: float | None = None) -> None:
-        """Given the epoch at which the last attempt ended, the next one's first step is worked out from its own."""
+        """Start again. Given the last attempt's final epoch, the next one's first step is worked out from its own."""
         if last_epoch and last_epoch > 0 and self.last:
             self.resume_scale = self.last / last_epoch
         self.total = self.hint = self.burst = None
@@ -203,7 +203,7 @@ class StepEstimator(Struct):
         self.last, self.burst = done + self.owed_redraws * self.cadence, None
 
     def _is_an_inner_loop(self, bar: Bar) -> bool:
-        """A loop that prints its own steps may draw an untitled bar inside each step or epoch."""
+        """Whether it is an untitled bar that a loop which prints its own steps draws inside each step or epoch."""
         is_of_something_else = self.planned_steps not in (None, bar.total) or (bar.total or 0) < self.last
         return self.has_own_steps and not self.released and (is_of_something_else or self.begins_again(bar))
 
@@ -224,7 +224,7 @@ class StepEstimator(Struct):
         return step
 
     def _catch_up(self, burst: Burst) -> None:
-        """A buffer is emptied by the write of a record, so the last of a burst was logged about where the bar stood."""
+        """Move up to the bar. A record's write empties the buffer, so a burst ends about where the bar stood."""
         first, last = burst.first_epoch, burst.last_epoch
         self.comes_in_bursts |= burst.records >= _BURST_RECORDS and self.bar > 0
         if self.bar - self.last > self.cadence + 1:

@@ -22,7 +22,7 @@ class StreamInfo(Struct):
 
     @property
     def is_snapshot(self) -> bool:
-        """It is written at each save, and tells the run's past as if there had been no restart."""
+        """Whether it is written at each save, and so tells the run's past as if there had been no restart."""
         return self.kind in ("state", "checkpoints")
 
 
@@ -47,7 +47,7 @@ class Writer(Struct):
     doubtful: list[Row] = []  # rows from just behind it, which are a restart or a nameless rank that lags
 
     def goes_back(self, step: int, defining: tuple[str, ...]) -> bool:
-        """Two processes can log different signals at their own pace, so only a signal that comes again counts."""
+        """Whether a row returns to an earlier step. Processes log at their own pace, so a signal must come again."""
         return (
             self.step is not None and step < self.step and any(self.reached.get(name, -1) >= step for name in defining)
         )
@@ -56,7 +56,7 @@ class Writer(Struct):
         return epoch is not None and self.epoch is not None and 0 <= epoch < self.epoch
 
     def repeats_itself(self, fields: Fields) -> bool:
-        """Two steps of a dead run can look the same, but not while a counter or a schedule is moving."""
+        """Whether a row is a reprint. A dead run's steps can look alike, but not if a counter or a schedule moves."""
         return (self.is_scheduled or "num_tokens" in fields) and fields == self.last_fields
 
     def lacks_the_usual(self, fields: Fields) -> bool:
@@ -77,7 +77,7 @@ class Writer(Struct):
         self.last_fields, self.epoch, self.rows, self.has_trained = fields, epoch, self.rows + 1, True
 
     def fall_behind(self) -> None:
-        """Another attempt has begun, and this writer has yet to show it."""
+        """Note that another attempt has begun, and that this writer has yet to show it."""
         self.owes_restart, self.rows, self.has_trained, self.records_at_banner = bool(self.rows), 0, False, None
 
     def forget_attempt(self) -> None:

@@ -83,7 +83,7 @@ class Divergence(Struct, frozen=True):
 
 
 def margin_of(signal: str) -> Margin | None:
-    """None for a signal that is not compared."""
+    """Return how far two runs' signal may differ, or None if it is not compared."""
     return _MARGINS.get(_family(signal))
 
 
@@ -118,7 +118,7 @@ def gathered(line: Line, grid: NDArray[np.int64], start: int) -> tuple[Values, V
 def find_divergence(
     signal: str, steps: NDArray[np.int64], first: Values, other: Values, margin: Margin
 ) -> Divergence | None:
-    """Takes what `aligned` gives."""
+    """Find where two runs part, in the steps and values that `aligned` gives."""
     finite = np.flatnonzero(np.isfinite(first) & np.isfinite(other))
     gaps = _gaps(steps[finite], _scaled(first[finite], margin), _scaled(other[finite], margin), margin)
     spans = [(finite[began], finite[shown]) for began, shown in gaps]
@@ -207,13 +207,13 @@ def _means(values: Values, width: int) -> Values:
 
 
 def _jitter(first: Values, other: Values) -> float:
-    """The wilder run counts only so far, since its wildness may be the divergence."""
+    """Return two runs' joint noise. The wilder counts only so far, since its wildness may be the divergence."""
     calmer, wilder = sorted(map(_deviation, (first, other)))
     return math.hypot(calmer, min(wilder, 2 * calmer)) / math.sqrt(2)
 
 
 def _deviation(values: Values) -> float:
-    """About the trend. Neighbours give it for plain noise, and a running median for noise that wanders."""
+    """Return the noise about the trend: from neighbours if it is plain, and from a running median if it wanders."""
     around = sliding_window_view(np.pad(values, _TREND_REACH, "reflect"), 2 * _TREND_REACH + 1)
     stride = len(values) // _TREND_SAMPLES + 1
     wander = float(np.quantile(np.abs(values[::stride] - np.median(around[::stride], axis=1)), 0.68))

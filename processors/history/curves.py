@@ -76,7 +76,7 @@ def _values_and_kinds(column: Column) -> tuple[Array, Array]:
 
 
 def _in_order(points: Points) -> Points:
-    """By attempt and step, without text, and without what a later entry or another table says again."""
+    """Sort points by attempt and step, without text, and without what a later entry or another table says again."""
     if not _rises(points.number) or points.table.min() != points.table.max():
         points = points.at(np.lexsort((points.number, points.table)))  # stable, so a row's last word comes last
         points = points.at(np.append(~(_same_as_next(points.table) & _same_as_next(points.number)), True))

@@ -181,7 +181,7 @@ class Step(Struct):
 
 
 def each_step(history: History) -> Iterator[Step]:
-    """In order, and in bounded memory. A key that was logged twice at a step has its last value."""
+    """Yield the steps in order, in bounded memory. A key that was logged twice at a step has its last value."""
     for attempt, group in groupby(sorted(history.spans()), key=lambda span: span.attempt):
         spans = list(group)
         edges = sorted(

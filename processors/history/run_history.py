@@ -95,7 +95,7 @@ class RunHistory:
         return curves(self.history, name, is_signal=name in self.facts.signals, most=most)
 
     def line(self, signal: str) -> Line:
-        """Without the steps that a restart discarded."""
+        """Return a signal's values, without the steps that a restart discarded."""
         return kept_line(self.curves(signal) if signal in self.facts.signals else [], self.attempts)
 
 

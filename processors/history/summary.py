@@ -141,7 +141,7 @@ def _wasted(past: RunHistory) -> dict[int, range]:
 
 
 def _hours(past: RunHistory, wasted: dict[int, range]) -> float | None:
-    """At the pace that those steps logged, or else at the progress bar's."""
+    """Return the hours wasted, at the pace that those steps logged, or else at the progress bar's."""
     paces = {curve.attempt: curve for curve in past.curves("step_seconds")} if wasted else {}
     seconds = 0.0
     for attempt, steps in wasted.items():

@@ -62,6 +62,6 @@ def _shows_waste(alert: Alert) -> bool:
 
 
 def _concerns_the_whole_run(alert: Alert) -> bool:
-    """A run goes on learning when it loses one of its data sources, or a side reward."""
+    """Whether it is of no mere data source or side reward, without which a run goes on learning."""
     subject = alert.subject or ""
     return scores_the_task(subject) if subject.startswith(COMPONENT_PREFIX) else parse_name(subject).label != "source"

@@ -136,7 +136,7 @@ class AlertLog(Struct):
                 self._raise(incident, severity, time)
 
     def renew(self, alert: Alert, time: float | None) -> None:
-        """The alert has something new to say, which is worth another notification."""
+        """Note that the alert has something new to say, which is worth another notification."""
         self.changes += 1
         for incident in self.incidents:
             if incident.number == alert.incident:

@@ -176,7 +176,7 @@ class Judge:
         return advice_with_cause(self._state, finding.onset_step, advice, names_movers=rule.seeks_cause == "all")
 
     def _last_good_step(self, finding: Finding) -> int | None:
-        """A record is a mean since the one before, so any step after that one may hold the fault."""
+        """Return the step before the onset's record. That record is a mean, so any later step may hold the fault."""
         if finding.last_good_step is not None or finding.onset_step is None:
             return finding.last_good_step
         return finding.onset_step - self._state.life.cadence

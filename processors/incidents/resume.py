@@ -24,7 +24,7 @@ def resume_point(state: RunState, attempt: int | None = None) -> Checkpoint | No
 
 
 def checkpoint_for(state: RunState, incident: Incident) -> Checkpoint | None:
-    """An incident that stands has its attempt's answer, and one that has passed has the last from before it."""
+    """Return its attempt's resume point if the incident stands, and otherwise the last checkpoint from before it."""
     if incident.grouping == "standalone":
         return None
     members = state.alert_log.members(incident)

@@ -139,7 +139,7 @@ def _current(members: list[Alert]) -> list[Alert]:
 
 
 def lead_order(alert: Alert) -> tuple[int, int]:
-    """A stored alert may be of a rule that no longer exists."""
+    """Rank alerts, the gravest and then the likeliest cause first. A stored one's rule may no longer exist."""
     return -SEVERITY_RANK[alert.severity], _CAUSE_ORDER.get(alert.rule, len(_CAUSE_ORDER))
 
 

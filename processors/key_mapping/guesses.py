@@ -24,7 +24,7 @@ Guessed = list[tuple[str, Guess]]
 
 
 def _doubt(guessed: tuple[str, Guess]) -> tuple[int, ...]:
-    """The whole before a part, this step's value before a smoothed one, and a mean before anything else."""
+    """Rank keys: the whole before a part, this step's value before a smoothed one, and a mean before the rest."""
     one = guessed[1]
     return (
         "smoothed" in one.words,
@@ -65,7 +65,7 @@ def training_keys(keys: Iterable[str], known: Collection[str]) -> dict[str, str]
 
 
 def _components(total: str, rewards: Guessed) -> dict[str, str]:
-    """Only those beside the total. Other scopes are tasks, which come and go with the batch."""
+    """Return the components beside the total. Other scopes are tasks, which come and go with the batch."""
     scope = total.rpartition("/")[0]
     return {
         COMPONENT_PREFIX + "_".join(one.qualifiers): key
@@ -82,7 +82,7 @@ def reward_rivals(taken: str, keys: Iterable[str]) -> list[str]:
 
 
 def validation_keys(keys: Collection[str]) -> dict[str, list[str]]:
-    """Keys that are equally likely are those of several test sets."""
+    """Return each validation signal's likeliest keys. Equally likely ones are those of several test sets."""
     ranked = _ranked(keys)
     wholes = [(key, one) for key, one in ranked.get("reward", ()) if not one.qualifiers]
     scores = _equal_first(wholes or ranked.get("score") or ranked.get("accuracy") or ranked.get("reward") or [])
@@ -96,7 +96,7 @@ def _equal_first(ranked: Guessed) -> list[str]:
 
 
 def _names_only_a_set(key: str) -> bool:
-    """slime logs a score as `eval/aime`."""
+    """Whether a key is like `eval/aime`, which is how slime logs a score."""
     scope, _, name = key.partition("/")
     return scope == "eval" and "/" not in name and _NO_SET_NAME.isdisjoint(words_in(name))
 

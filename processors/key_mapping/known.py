@@ -25,7 +25,7 @@ _REWARD_MODEL_KEYS = {"margin", "accuracy", "mean_reward"}  # TRL's RewardTraine
 
 
 def short_name(key: str) -> str:
-    """Less what trackers add, and Agent Lightning's mark on its figures of the whole batch."""
+    """Return a key less what trackers add, and Agent Lightning's mark on its figures of the whole batch."""
     return key.removeprefix("train/").replace("/train/", "/").removesuffix("_before_processing")
 
 
@@ -64,17 +64,17 @@ def validation_keys(keys: Collection[str]) -> dict[str, list[str]]:
 
 
 def val_means_training(short_names: Iterable[str]) -> bool:
-    """To TRL's PPO and online DPO, and to open-instruct, `val/` holds values of the training rollouts."""
+    """Whether `val/` holds values of the training rollouts, as in TRL's PPO and online DPO, and in open-instruct."""
     return any(name.startswith("objective/") for name in short_names)
 
 
 def is_kto(training: dict[str, str]) -> bool:
-    """Its `kl` is a baseline for whole sequences, clamped at 0, and no distance from the reference."""
+    """Whether it is KTO, whose `kl` is a baseline for whole sequences and no distance from the reference."""
     return ("chosen_reward" in training or "rejected_reward" in training) and short_name(training.get("kl", "")) == "kl"
 
 
 def is_trainers_aside(short_names: Collection[str]) -> bool:
-    """A Trainer's evaluation or summary. Its `train_loss`, and any metric that a subclass adds, is no step's."""
+    """Whether it is a Trainer's evaluation or summary, whose `train_loss` and added metrics are no step's."""
     return "loss" not in short_names and ("eval_runtime" in short_names or "train_runtime" in short_names)
 
 
@@ -93,12 +93,12 @@ def _share(part: float, whole: float) -> float | None:
 
 
 def _share_lost(returned: float, rollouts: float) -> float | None:
-    """Agent Lightning scores a missing reward as 0, so only its counts give the loss away."""
+    """Return the share with no result. Agent Lightning scores those as 0, so only its counts give the loss away."""
     return max(0.0, 1 - returned / rollouts) if rollouts > 0 else None
 
 
 def _per_token(ratio: float, difference: float, length: float) -> float:
-    """TRL's ratio is by default a product over the sequence, which is far from 1 even when every token agrees."""
+    """Return a ratio per token. TRL's is by default a product over the sequence, far from 1 even if tokens agree."""
     is_product = ratio > 0 and length > 1 and 0 <= difference < min(_SAMPLER_AGREES, abs(math.log(ratio)) / 10)
     return math.pow(ratio, 1 / length) if is_product else ratio
 

@@ -42,7 +42,7 @@ class Layout(Struct, frozen=True):
 
 @lru_cache(maxsize=256)
 def layout_of(keys: tuple[str, ...], meanings: Meanings = ()) -> Layout:
-    """`meanings` are the user's or the format's own, and win over the tables."""
+    """Work out what rows with these keys give. `meanings` are the user's or the format's, and win over the tables."""
     given = {name: key for name, key in meanings if key in keys}
     step_key = given.pop("step", None) or next((key for key in known.STEP_KEYS if key in keys), None)
     given_training = {name: key for name, key in given.items() if name not in VALIDATION_SIGNALS}
@@ -135,7 +135,7 @@ def _by_stage(by_short_name: dict[str, str]) -> tuple[dict[str, str], list[str]]
 
 
 def _only_component(training: dict[str, str]) -> str | None:
-    """An export of one chart may hold one reward function, and no total."""
+    """Return the key of a lone component. An export of one chart may hold one reward function, and no total."""
     components = [key for name, key in training.items() if name.startswith(COMPONENT_PREFIX)]
     return components[0] if len(components) == 1 else None
 

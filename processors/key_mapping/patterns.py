@@ -64,7 +64,7 @@ def scores_the_task(component: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def is_of_validation(key: str) -> bool:
-    """`test` and `valid` say so only in front, since `unit_test_reward` and `json_valid` are of training."""
+    """Whether a key is of validation. `test` and `valid` count only in front, unlike in `json_valid`."""
     words, scopes = words_in(key), key.lower().split("/")[:-1]
     if "time" in words:
         return key.startswith(("eval_", "eval/"))

@@ -28,7 +28,7 @@ def rows_by_source(keys: Collection[str]) -> dict[str, dict[str, str]]:
 
 
 def _sources_in(key: str, keys: Collection[str]) -> Iterator[tuple[str, str]]:
-    """A part names a source if the row has the same key for the total, or if the part before it says so."""
+    """Yield a key's sources. A part names one if the row has the same key for the total, or the part before says so."""
     parts = key.split("/", _MOST_PARTS)
     for place, part in enumerate(parts if len(parts) > 1 else ()):
         before, after = parts[:place], parts[place + 1 :]

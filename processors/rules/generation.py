@@ -112,7 +112,7 @@ class EosCollapse(Rule, frozen=True):
         return Finding("warning" if still_paid else "critical", text, onset)
 
     def _records_needed(self, run: RunState, length: Series, usual: float) -> int:
-        """One record is proof only if it stands for many prompts: a single prompt may well get an empty answer."""
+        """Return how many records are proof. One is only if it has many prompts: one prompt may get an empty answer."""
         tied, is_calm = run.signals.get("tied"), not has_small_batches(run)
         has_many_prompts = is_calm and (tied is None or any(0 < share < 1 for share in tied.values))
         if usual < ORDER_OF_MAGNITUDE * self.tokens:
@@ -124,7 +124,7 @@ class EosCollapse(Rule, frozen=True):
 
     @staticmethod
     def _short_from_the_start(run: RunState, length: Series) -> Finding | None:
-        """Some tasks always had short answers. Only a bare EOS that earns nothing is a fault there."""
+        """Find a bare EOS that earns nothing. Some tasks always had short answers, so only that is a fault there."""
         bare = trailing(length, lambda value: value <= _EOS_ALONE_TOKENS)
         if bare < FEW or (_is_paid(run) and length.high() <= 2 * _EOS_ALONE_TOKENS):
             return None
@@ -257,12 +257,12 @@ class Truncation(Rule, frozen=True):
 
     @staticmethod
     def _is_far_under_the_cap(run: RunState) -> bool:
-        """verl's V1 trainer counts the answers that are as long as the batch's longest, however short that is."""
+        """Whether no answer nears the cap. verl's V1 trainer counts those as long as the batch's longest."""
         length, longest = run.signals.get("length"), run.signals.get("max_length")
         return bool(length and longest and longest.high() / 2 > longest.values[-1] <= 2 * length.values[-1])
 
     def _high_all_along(self, truncated: Series) -> bool:
-        """The longer it has lasted, the smaller the majority that counts."""
+        """Whether most answers have always been cut. The longer it has lasted, the smaller the majority that counts."""
         if truncated.count < _EARLY_RECORDS:
             return min(truncated.values[-FEW:]) >= max(self.share, _NEARLY_ALL)
         return truncated.mean(2 * KNOWN_PAST) >= (
@@ -287,7 +287,7 @@ class Truncation(Rule, frozen=True):
 
     @staticmethod
     def _second_eos(run: RunState, truncated: Series, finding: Finding) -> Finding | None:
-        """If that many answers had reached the cap, their mean length could not be this low."""
+        """Blame a second EOS if the mean length is too low for that many answers to have reached the cap."""
         length, longest = run.signals.get("length"), run.signals.get("max_length")
         if length is None:
             return None
@@ -303,7 +303,7 @@ class Truncation(Rule, frozen=True):
 
     @staticmethod
     def _from_pinned_length(run: RunState, firing: Alert | None) -> Finding | None:
-        """Older trainers log no truncation, but a mean that sticks at its maximum can only be the cap."""
+        """Find a mean length stuck at its maximum, which can only be the cap. Older trainers log no truncation."""
         length = run.signals.get("length")
         if (
             length is None

@@ -167,7 +167,7 @@ _BEGUN_SHARE = 0.25  # of the whole fall
 
 
 def _regression(run: RunState, series: Series, evaluations: int, margin: float, firing: Alert | None) -> str | None:
-    """Says how the latest `evaluations` are all worse than the best by `margin`, if noise cannot explain it."""
+    """Say how the latest `evaluations` are all worse than the best by `margin`, if noise cannot explain it."""
     assert series.trend is not None
     scale = series.trend.scale
     heights = scale.heights(series.values)
@@ -190,7 +190,7 @@ def _regression(run: RunState, series: Series, evaluations: int, margin: float, 
 
 
 def _finding(text: str, series: Series, best: float) -> Finding:
-    """The fault lies somewhere after the best evaluation, and shows at the first that is clearly worse."""
+    """Make the finding. The fault lies after the best evaluation, and shows at the first that is clearly worse."""
     place = series.values.index(best)
     fall = abs(series.values[-1] - best)
     worse = trailing(series, lambda value: abs(value - best) > _BEGUN_SHARE * fall)

@@ -104,7 +104,7 @@ def _near_lowest(series: Series, factor: float, floor: float) -> Band:
 
 
 def _entropy_per_token(run: RunState) -> Series | None:
-    """verl can sum entropy over each answer, and then it grows with their length."""
+    """Return the entropy per token. verl can sum it over each answer, and then it grows with their length."""
     entropy, length = run.signals.get("entropy"), run.signals.get("length")
     if entropy is None or length is None or entropy.opening <= _MOST_TOKEN_ENTROPY:
         return entropy
@@ -220,7 +220,7 @@ class KlBlowup(Rule, frozen=True):
         return Finding("info" if is_harmless else "warning", text, steps[0], usual)
 
     def _baseline(self, run: RunState, kl: Series, firing: Alert | None) -> float | None:
-        """A slow climb takes the recent baseline up with it. That is harmless while reward rises."""
+        """Return the usual KL. A slow climb takes the recent baseline with it, which is harmless while reward rises."""
         usual, lately = (
             baseline(kl, firing, min(spell_of(kl), len(kl.values) - 1) or 1),
             min(kl.values[-_LASTING_RECORDS:]),
@@ -232,7 +232,7 @@ class KlBlowup(Rule, frozen=True):
 
     @staticmethod
     def _overflow(run: RunState, kl: Series) -> Finding | None:
-        """NaN in KL alone is harmless. Beside a huge loss, it is a KL term too large to print."""
+        """Find a KL term too large to print: NaN beside a huge loss. NaN in KL alone is harmless."""
         loss, gaps = run.signals.get("loss"), kl.recent_gaps(KNOWN_PAST)
         if loss is None or gaps < FEW or (usual := median(map(abs, loss.values[-KNOWN_PAST:]))) < _HUGE_LOSS:
             return None
@@ -405,7 +405,7 @@ class SamplerMismatch(Rule, frozen=True):
 
     @classmethod
     def is_an_aside(cls, run: RunState, alert: Alert) -> bool:
-        """A gap that has always been there, and does not grow, has not kept this run from learning."""
+        """Whether the gap has always been there, does not grow, and has not kept this run from learning."""
         gap = run.signals.get(alert.subject or "")
         is_steady = gap is not None and gap.opening / _STEADY_GAP <= gap.mean(KNOWN_PAST) <= gap.opening * _STEADY_GAP
         return is_steady and reward_trend(run) == "rose"

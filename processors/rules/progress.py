@@ -30,12 +30,12 @@ _SMALL_BATCH_PATIENCE, _ONCE_SEEN_PATIENCE = 2, 2
 
 
 def gain_of(series: Series) -> float:
-    """From the start to the best level, in heights; or 0, if noise and luck can explain it."""
+    """Return the gain from the start to the best level, in heights; or 0, if noise and luck can explain it."""
     return series.trend.gain if series.trend else 0.0
 
 
 def fall_that_matters(series: Series, share: float) -> float:
-    """In heights: `share` of what was learned, and more than a healthy signal wanders."""
+    """Return the least such fall, in heights: `share` of what was learned, and more than a healthy signal wanders."""
     assert series.trend is not None and series.trend.best is not None
     gain = gain_of(series)
     return max(share * gain, (_WANDER_AFTER_A_GAIN if gain else _WANDER) * series.trend.best.noise)
@@ -91,7 +91,7 @@ def is_supervised(run: RunState) -> bool:
 
 
 def has_small_batches(run: RunState) -> bool:
-    """Logs seldom give the batch size, but one or two prompts a record give coarse ties and a noisy length."""
+    """Whether a record has one or two prompts. Logs seldom say, but its ties are then coarse and its length noisy."""
     length, tied = run.signals.get("length"), run.signals.get("tied")
     if tied and {0.0, 1.0} <= set(tied.values[:-FEW]) <= _SHARES_OF_TWO_GROUPS:
         return True
@@ -113,5 +113,5 @@ def patience(run: RunState, records: int, streak: Streak) -> int:
 
 
 def is_distillation(run: RunState) -> bool:
-    """It learns from a teacher, so its reward may be 0 and its groups tied by design."""
+    """Whether the run learns from a teacher, so that its reward may be 0 and its groups tied by design."""
     return "distillation_loss" in run.signals.series

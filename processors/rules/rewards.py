@@ -213,7 +213,7 @@ class ComponentNeverPaid(RewardZero, frozen=True):
 
     @classmethod
     def is_an_aside(cls, run: RunState, alert: Alert) -> bool:
-        """A format reward that lifts the total does not make up for an accuracy that never pays."""
+        """Whether the run learns anyway. A format reward's rise does not make up for an accuracy that never pays."""
         tasks = (run.signals[name] for name in run.signals.rewards if scores_the_task(name))
         return reward_trend(run) == "rose" and all(task.count and task.high() > 0 for task in tasks)
 
@@ -273,7 +273,7 @@ class RewardCollapse(Rule, frozen=True):
         return above(best.height - max(self._own_margin(series, is_component=is_component), least))
 
     def is_roused(self, series: Series) -> bool:
-        """Even a slow fall has its latest two values low every so often, so the other records can be skipped."""
+        """Whether the latest two values are low. Even a slow fall has that often, so the rest can be skipped."""
         best = series.trend.best if series.trend else None
         is_low = best is not None and max(series.values[-2:]) < best.height - best.noise / 2
         return is_low and may_have_changed(series, _SIGMAS_AFTER_A_GAIN)
@@ -314,11 +314,11 @@ class RewardCollapse(Rule, frozen=True):
 
     @staticmethod
     def _sigmas(series: Series, name: str) -> float:
-        """After a sure gain the line itself lies well outside the noise, so less further evidence is needed."""
+        """Return the evidence needed: less after a sure gain, since the line then lies well outside the noise."""
         return _SIGMAS_AFTER_A_GAIN if name == "reward" and gain_of(series) else SIGMAS
 
     def _margin(self, run: RunState, name: str) -> float:
-        """A component must fall by enough to matter to the total, and for itself by more, as it may be traded away."""
+        """Return the fall that counts. A component's must matter to the total, and be larger: it may be traded away."""
         series, total = run.signals[name], run.signals.get("reward")
         least = _SMALL_FALL * sample_spread(run)
         if name != "reward" and total is not None:
@@ -351,7 +351,7 @@ class RewardCollapse(Rule, frozen=True):
         return change.finding(severity, text, name)
 
     def _is_grave(self, run: RunState, series: Series, fall: float) -> bool:
-        """Most of what was learned is gone, and that is a lot by the run's own measures."""
+        """Whether most of what was learned is gone, and that is a lot by the run's own measures."""
         assert series.trend is not None and series.trend.best is not None
         gain, noise, spread = gain_of(series), series.trend.best.noise, sample_spread(run)
         if fall < (1 + self.fall) / 2 * gain:

@@ -122,7 +122,7 @@ class RolloutsFailing(Rule, frozen=True):
         return None
 
     def _surge(self, counts: Series, subject: str, what: str, firing: Alert | None) -> Finding | None:
-        """A count does not say what share of the batch it is, so only its rise can be judged."""
+        """Find a rise in a count. It does not say what share of the batch it is, so only its rise can be judged."""
         firing = _about(firing, subject)
         usual = firing.baseline if firing and firing.baseline is not None else fmean(counts.values[:_USUAL_RECORDS])
         if not firing and counts.count < _USUAL_RECORDS + _SURGE_RECORDS:
@@ -203,7 +203,7 @@ class GraderStuck(Rule, frozen=True):
 
     @staticmethod
     def _is_sudden(run: RunState, mean: Series, spread: Series) -> bool:
-        """A component that has been mastered creeps up to its top, and touches it before it stays there."""
+        """Whether it stuck at once. A mastered component creeps up to its top, and touches it before it stays there."""
         score, before = mean.values[-1], mean.values[:-_STUCK_RECORDS][-2 * KNOWN_PAST :]
         if len(before) < KNOWN_PAST or not all(spread.values[:-_STUCK_RECORDS][-len(before) :]):
             return False

@@ -174,7 +174,7 @@ class SourceValidation(ValidationRegression, frozen=True):
         return _worst(run, "validation", firing, judge)
 
     def _fall(self, source: str, score: Series, firing: Alert | None, sigmas: float) -> Finding | None:
-        """One small test set is noisy, so means of several evaluations are compared, and never its best one."""
+        """Find a fall in one test set. A small one is noisy, so means of several evaluations are compared."""
         span, earlier = self.evaluations, score.values[: -self.evaluations]
         if len(earlier) < span:
             return None

@@ -58,7 +58,7 @@ class NoSignal(Rule, frozen=True):
         return finding
 
     def _stuck(self, run: RunState, tied: Series, reward: Series, firing: Alert | None) -> Finding | None:
-        """Every answer gets one and the same reward."""
+        """Find that every answer gets one and the same reward."""
         floor = max(reward.values[-FEW:])
         on_floor = partial(_is_on_floor, floor=floor)
         has_stray_penalties = floor < 0 and _is_mostly_tied(tied)
@@ -74,7 +74,7 @@ class NoSignal(Rule, frozen=True):
         return _unless_solved(run, streak, Finding("critical" if is_grave else "warning", text, streak.onset_step))
 
     def _dead_plateau(self, run: RunState, tied: Series, reward: Series, firing: Alert | None) -> Finding | None:
-        """Prompts differ in their rewards, or a stray group is untied, but next to nothing is left to learn from."""
+        """Find that next to nothing is left to learn from, though rewards differ or a stray group is untied."""
         records = max(self.warning_records, _PLATEAU_STEPS // tied.steps_per_record())
         if not firing and tied.mean(self.warning_records) < _STILL_MOST:
             return None
@@ -116,7 +116,7 @@ class NoSignal(Rule, frozen=True):
 
 
 def _is_mostly_tied(tied: Series) -> bool:
-    """Cheap, since a run with one prompt a step comes here on most records."""
+    """Whether the last few records are tied. It is cheap, since a run with one prompt a step asks on most records."""
     return tied.values[-1] >= _NEARLY_ALL and sum(tied.values[-FEW - 1 :]) >= FEW * _NEARLY_ALL
 
 

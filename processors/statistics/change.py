@@ -97,7 +97,7 @@ def follow_change(series: Series, before: float, line: float, onset_step: int | 
 
 
 def watch(series: Series, line: float, firing: Alert | None) -> Change | None:
-    """For a rule: finds a change, or follows the one that its alert is about."""
+    """Find a change for a rule, or follow the one that its alert is about."""
     if firing and firing.baseline is not None:
         return follow_change(series, firing.baseline, line, firing.onset_step)
     is_past_line = series.trend and (series.values[-1] < line) == series.trend.scale.higher_is_better
@@ -129,7 +129,7 @@ def _height_now(series: Series, trend: Trend, resolution: float, onset_step: int
 
 
 def _fewest_records(series: Series) -> int:
-    """Two records will do when each stands for several steps."""
+    """Return how many records make a change. Two will do when each stands for several steps."""
     return 2 if series.steps_per_record() >= _FEWEST_STEPS else _FEWEST_STEPS
 
 
@@ -155,7 +155,7 @@ def _low_levels(series: Series, trend: Trend, best: Level, limit: float) -> Iter
 
 
 def _without_the_way_down(heights: list[float], span: int) -> list[float]:
-    """A fall that takes several records to reach the latest `span` would pass for noise, most of all in a young run."""
+    """Leave out a fall that took several records to reach the latest `span`, since it would pass for noise."""
     top = bottom = len(heights) - span
     while top and heights[top - 1] > heights[top]:
         top -= 1
@@ -166,14 +166,14 @@ def _without_the_way_down(heights: list[float], span: int) -> list[float]:
 
 
 def _mean_without_outliers(heights: list[float]) -> float:
-    """The lowest few count as the next lowest, so that a couple of huge penalties are no fall."""
+    """Return a mean in which the lowest few count as the next lowest, so that two huge penalties are no fall."""
     ordered = sorted(heights)
     cut = min(2, len(ordered) - 1)
     return (sum(ordered[cut:]) + cut * ordered[cut]) / len(ordered)
 
 
 def _is_usual_dip(series: Series, trend: Trend, best: Level, level: Level) -> bool:
-    """With one prompt a step, noise is far from normal: most records are at the top, and some at the very bottom."""
+    """Whether the run has often dipped so. With one prompt a step, most records are at the top and some at the foot."""
     past = trend.scale.heights(series.values[: -level.count])
     depth = _REBOUND * (best.height - level.height)
     rebounds = sum(step >= depth for step in map(sub, past[1:], past))

@@ -42,7 +42,7 @@ class Summary(Struct):
         return math.fsum(self.terms) / self.count
 
     def exact_mean(self) -> float:
-        """Equal to `statistics.mean` of the same values, to the last bit."""
+        """Return what `statistics.mean` gives for the same values, to the last bit."""
         ratios = [term.as_integer_ratio() for term in self.terms]
         scale = max((denominator for _, denominator in ratios), default=1)  # each is a power of two
         return sum(numerator * (scale // denominator) for numerator, denominator in ratios) / (scale * self.count)
@@ -161,7 +161,7 @@ class Series(Struct):
         del self.gaps[: -limits.WINDOW_VALUES]
 
     def latest_step(self) -> int:
-        """Of the latest observation, be it a value or a gap."""
+        """Return the step of the latest observation, be it a value or a gap."""
         return self.gap_step if self.gap_streak else self.steps[-1] if self.steps else -1
 
     def withdraw(self) -> None:
@@ -190,7 +190,7 @@ class Series(Struct):
         return self.past.followed_by(Summary.of(self.values))
 
     def mean(self, last: int) -> float:
-        """Over the last values. Shares are pooled: a batch of 64 weighs twice a batch of 32."""
+        """Return the mean of the last values. Shares are pooled: a batch of 64 weighs twice a batch of 32."""
         values = self.values[-last:]
         if len(self.weights) == len(self.values):
             weights = self.weights[-last:]

@@ -118,7 +118,7 @@ class SignalSet(Struct):
         self.note_absences(amendment.completes, step)
 
     def observe_shares(self, shares: Signals, batch_size: float, step: int) -> Signals:
-        """Returns those that made sense."""
+        """Add a batch's shares, and return those that made sense."""
         observed: Signals = {}
         known = self.series
         for name, share in shares.items() if 0 < batch_size < LARGEST_VALUE else ():

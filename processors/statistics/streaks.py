@@ -50,6 +50,6 @@ class Streak(Struct, frozen=True):
 
 
 def rate_of(events: int, trials: int) -> float:
-    """On the high side by one standard error, and never 0: what has not happened yet still can."""
+    """Return a rate that is high by one standard error, and never 0: what has not happened yet still can."""
     rate = (events + 1) / (trials + 2)
     return min(rate + math.sqrt(rate * (1 - rate) / (trials + 2)), 1.0)

@@ -203,7 +203,7 @@ def widening(levels: Sequence[Level]) -> Iterator[Level]:
 
 
 def _fewer(levels: list[Level], most: int) -> list[Level]:
-    """Joins the narrowest neighbours, and of equals the oldest."""
+    """Join the narrowest neighbours, and of equals the oldest, until `most` are left."""
     while len(levels) > most:
         widths = [before.count + after.count for before, after in pairwise(levels)]
         place = widths.index(min(widths))

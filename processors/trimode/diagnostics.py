@@ -98,7 +98,7 @@ class Diagnostics:
             self._keep("paid_samples", sample.step, {"printed": [state.paid_samples, state.paid]}, {}, is_same_step)
 
     def add_losses(self, losses: events.Losses) -> None:
-        """The last micro-batch stands for its step."""
+        """Add a step's losses. The last micro-batch stands for its step."""
         signals = {"grpo_loss": losses.grpo, "opsd_loss": losses.opsd}
         self._signals.observe(signals, losses.step)
         if self._keep:

@@ -26,7 +26,7 @@ def __dir__() -> list[str]:
 if not TYPE_CHECKING:  # so that a type checker still finds a misspelt name
 
     def __getattr__(name: str) -> object:
-        """A training job that only logs never loads the code that reads."""
+        """Import a public name on first use, so that a training job that only logs never loads the code that reads."""
         if name not in _MODULES:
             raise AttributeError(f"module 'rollwatch' has no attribute {name!r}")
         from importlib import import_module

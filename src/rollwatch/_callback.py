@@ -29,7 +29,7 @@ class Callback(TrainerCallback):
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Callable[..., None]:
-            """A Trainer calls every event on every callback, and new versions add events."""
+            """Ignore any other event. A Trainer calls every event on every callback, and new versions add events."""
             if not name.startswith("on_"):
                 raise AttributeError(name)
             return lambda *_, **__: None
@@ -93,7 +93,7 @@ class _Training:
             self.recording.write("metrics", step=step, metrics=dict(numbers_in(logs)))
 
     def note_save(self, step: int) -> None:
-        """By now the checkpoint is whole, and `save_total_limit` has taken its toll."""
+        """Record a save. By now the checkpoint is whole, and `save_total_limit` has taken its toll."""
         before, self._checkpoints = self._checkpoints, self._on_disk()
         path = str(self._checkpoints[step]) if step in self._checkpoints else None
         self.recording.write("saved", step=step, path=path, deleted=sorted(before.keys() - self._checkpoints.keys()))

@@ -74,7 +74,7 @@ class ExitHooks:
         return self._signalled if self._calls_since_signal <= _CALLS_TO_WIND_UP else None
 
     def _hook_handlers(self) -> None:
-        """A script may install its handlers at any time, so this is done at every step."""
+        """Wrap the script's signal handlers. It may install them at any time, so this is done at every step."""
         for number in _STOP_SIGNALS:
             handler = signal.getsignal(number)
             is_the_scripts = callable(handler) and handler is not signal.default_int_handler
@@ -104,7 +104,7 @@ class ExitHooks:
         sys.excepthook, threading.excepthook = on_script_error, on_thread_error
 
     def _hook_sys_exit(self) -> None:
-        """Hydra and `torch.multiprocessing` catch an error and call `sys.exit`, which is our one look at that error."""
+        """Wrap `sys.exit`, our one look at an error that Hydra or `torch.multiprocessing` catches before calling it."""
         plain_exit = sys.exit
 
         @wraps(plain_exit)
@@ -116,7 +116,7 @@ class ExitHooks:
         sys.exit = noting_exit
 
     def _hook_interrupts(self) -> None:
-        """`torch.multiprocessing` and many scripts catch Ctrl-C, and then end as if all were well."""
+        """Note Ctrl-C, which `torch.multiprocessing` and many scripts catch, and then end as if all were well."""
 
         def on_interrupt(number: int, frame: FrameType | None) -> None:
             self._caught = _INTERRUPT
@@ -127,7 +127,7 @@ class ExitHooks:
             signal.signal(signal.SIGINT, on_interrupt)
 
     def _hook_worker(self) -> None:
-        """`multiprocessing` catches a worker's exception, and may leave without running `atexit`."""
+        """Note how a worker ends. `multiprocessing` catches its exception, and may leave without running `atexit`."""
         from multiprocessing.util import Finalize
 
         start = next((frame for frame in _main_stack() if frame.f_code.co_name == "_bootstrap"), None)
@@ -191,7 +191,7 @@ def append_by_exit_status(path: Path, *, if_zero: str, otherwise: str) -> None:
 
 
 def _exit_called_for(handled: BaseException | None) -> Exit:
-    """A script that leaves on Ctrl-C or a signal has not finished, whatever status it gives."""
+    """Return how a script is ending. One that leaves on Ctrl-C or a signal has not finished, whatever its status."""
     handlers = {getattr(signal.getsignal(number), "__code__", None): number for number in _STOP_SIGNALS}
     if answered := next((handlers[frame.f_code] for frame in _main_stack() if frame.f_code in handlers), None):
         return Exit("failure", _INTERRUPT if answered == signal.SIGINT else None)

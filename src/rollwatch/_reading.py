@@ -85,12 +85,12 @@ def series(log: Log, /, *logs: Log, keys: str | Iterable[str] = (), config: Log 
 
 
 def _number(cell: float | str | None) -> float | None:
-    """A table spells NaN and infinity out."""
+    """Read back a cell, in which a table spells NaN and infinity out."""
     return float(cell) if isinstance(cell, str) else cell
 
 
 def _replay(logs: Iterable[Log], config: Log | None) -> list[Replayed]:
-    """No shell has expanded a `~` for us."""
+    """Read logs as `report` does. No shell has expanded a `~` for us."""
     paths = [os.path.expanduser(log) for log in logs]  # noqa: PTH111 (a glob or a `wandb:` source is no path)
     arguments = argparse.Namespace(logs=paths, config=None if config is None else Path(config).expanduser())
     try:

@@ -87,7 +87,7 @@ class Recording:
         self.write("end")
 
     def end_early(self) -> None:
-        """Training has ended by its own choice before its last step, or else because a signal asked it to."""
+        """Record an end before the last step: by training's own choice, or else because a signal asked for it."""
         if ending := _exit_hooks().cut_short:
             _unended.pop(self.path, None)
             self.outlive(ending)
@@ -120,7 +120,7 @@ class Recording:
             append_by_exit_status(self.path, if_zero=success, otherwise=failure)
 
     def _begin_or_join(self, total_steps: int | None) -> None:
-        """A process that logs beside a living one is its worker, and no restart."""
+        """Begin an attempt, or join one. A process that logs beside a living one is its worker, and no restart."""
         attempt = Attempt.of(self.path)
         self._worker = {"worker": len(attempt.writers)} if attempt.living_writers() else {}
         self._enter("join" if self._worker else "begin", {} if total_steps is None else {"total_steps": total_steps})
@@ -141,7 +141,7 @@ class Recording:
         return _line("exception", {"traceback": lines, "rank": _rank(), **fields})
 
     def _append(self, line: str) -> None:
-        """The file is opened each time, so that it may be rotated or deleted, and nothing waits in a buffer."""
+        """Append a line. The file is opened each time, so it may be rotated or deleted, and nothing is buffered."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o666)
         try:
@@ -154,7 +154,7 @@ class Recording:
 
 @contextmanager
 def contained() -> Iterator[None]:
-    """Each kind of fault is logged once. `warnings` would not do, since a filter can turn it into an exception."""
+    """Swallow any fault, and log each kind once. `warnings` would not do, since a filter can make it an exception."""
     try:
         yield
     except Exception as error:
@@ -164,7 +164,7 @@ def contained() -> Iterator[None]:
 
 
 def numbers_in(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, float | None]]:
-    """Nested keys are joined with a slash. A tensor or an array counts if it holds one number."""
+    """Yield each number by its key, with nested keys joined by a slash. A tensor counts if it holds one number."""
     for key, value in values.items():
         if isinstance(value, Mapping):
             yield from numbers_in(value, f"{prefix}{key}/")
@@ -176,13 +176,13 @@ def numbers_in(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[st
 
 
 def _line(event: str, fields: Mapping[str, object]) -> str:
-    """Every line is made here, and masked, since the file lies in a folder that `push_to_hub` uploads."""
+    """Make any line of the file, masked, since it lies in a folder that `push_to_hub` uploads."""
     masked = {name: _masked(value) for name, value in fields.items()}
     return json.dumps({"rollwatch": 1, "event": event, "time": round(time.time(), 3), **masked})
 
 
 def _masked(value: object) -> object:
-    """Settings and tracebacks arrive masked, since they had to be cut."""
+    """Mask a text, or a mapping's keys. Settings and tracebacks arrive masked, since they had to be cut."""
     if isinstance(value, Mapping):
         return {_masked_key(key): one for key, one in value.items()}
     return mask(value, _secrets_in_environment()) if isinstance(value, str) else value
@@ -190,18 +190,18 @@ def _masked(value: object) -> object:
 
 @lru_cache(maxsize=8192)  # each step has the same keys
 def _masked_key(key: str) -> str:
-    """A variable such as `BEST_KEY=eval_loss` holds no secret, and must not cost a metric its name."""
+    """Mask a key. A variable such as `BEST_KEY=eval_loss` holds no secret, and must not cost a metric its name."""
     return mask(key, (one for one in _secrets_in_environment() if not re.fullmatch("[a-z_/]+", one)))
 
 
 @cache
 def _recording_at(path: str, _pid: int) -> Recording:
-    """A relative path stays where it first led, should the job change its folder."""
+    """Return this process's recording. A relative path stays where it first led, should the job change its folder."""
     return Recording(Path(path), is_first_rank=not _rank(), ends_with_script=True)
 
 
 def _rank() -> int | None:
-    """As torchrun, Accelerate and DeepSpeed set it. Without a world to be part of, `RANK` may be a LoRA's."""
+    """Return the rank that a launcher has set. Without a world to be part of, `RANK` may be a LoRA's."""
     rank, world_size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
     return int(rank) if rank.isdecimal() and world_size.isdecimal() and int(rank) < int(world_size) else None
 

@@ -45,7 +45,7 @@ class Attempt:
         return process in (first, its_parent) and self.writers.get(process or "") not in self.writers
 
     def has_lost_a_writer(self) -> bool:
-        """One that is killed says nothing. But one that another writer has started may have been ended by it."""
+        """Whether a writer has gone without a word. One that another writer started may have been ended by it."""
         peers = (one for one, parent in self.writers.items() if parent not in self.writers)
         return self.has_lost_a_worker or not self.left.union(self.living_writers()).issuperset(peers)
 
@@ -64,7 +64,7 @@ def identity_of(pid: int) -> str | None:
 
 
 def parent_identity() -> str | None:
-    """Of the process that asked for this one, where a fork server has done the starting."""
+    """Return the identity of the process that asked for this one, even if a fork server did the starting."""
     multiprocessing = sys.modules.get("multiprocessing")
     asker = multiprocessing and multiprocessing.parent_process()
     return identity_of(asker.pid if asker else os.getppid())

@@ -13,7 +13,7 @@ from rollwatch.daemon.errors import UserError
 
 
 def install(wanted: Iterable[File], *, force: bool) -> Iterator[str]:
-    """Says what became of each file. If one is in the way, none is written."""
+    """Write the files, and yield what became of each. If one is in the way, none is written."""
     try:
         present = {file: file.path.read_bytes() if file.path.exists() else None for file in wanted}
         differing = [file for file, content in present.items() if content not in (None, file.text.encode())]

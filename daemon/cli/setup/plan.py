@@ -28,11 +28,11 @@ def folder_for(args: argparse.Namespace, system: str, user: str) -> Path:
 
 
 def with_line(text: str, start: str, line: str) -> str:
-    """Replaces the last line that begins with `start`, whether or not it is commented out."""
+    """Replace the last line that begins with `start`, whether or not it is commented out."""
     *_, found = re.finditer(rf"(?m)^( *)#?{re.escape(start)}.*$", text)
     return f"{text[: found.start()]}{found[1]}{line}{text[found.end() :]}"
 
 
 def literal(value: object) -> str:
-    """JSON's strings and lists are also TOML's and YAML's."""
+    """Spell a string or a list for TOML or YAML, which both accept JSON's."""
     return json.dumps(value, ensure_ascii=False)

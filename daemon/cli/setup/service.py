@@ -72,7 +72,7 @@ def unit_plan(args: argparse.Namespace) -> Plan:
 
 
 def _invoking_user() -> pwd.struct_passwd | None:
-    """Whoever asks for the service can read their own logs. But it never runs as root unasked."""
+    """Return whoever asks for the service, who can read their own logs. It never runs as root unasked."""
     with_sudo = os.environ.get("SUDO_UID", "")
     uid = os.getuid() or (int(with_sudo) if with_sudo.isdecimal() else 0)
     try:
@@ -139,7 +139,7 @@ def system_unit(config_path: Path, user: str | None, writable: Sequence[Path], *
 
 
 def folders_written(config: Config) -> Iterator[Path]:
-    """Both a bundle and the dashboard JSON are swapped in from beside their place, so they need its parent."""
+    """Yield the folders that the daemon writes in. A bundle and the dashboard JSON are swapped in from their parent."""
     outputs = [config.dashboard_json, *(job.bundle.out for job in config.jobs if job.bundle)]
     folders = [Path(output).parent for output in outputs if output] + [Path(config.state_dir or "")]
     folders += (Path(job.keep_checkpoint.out) for job in config.jobs if job.keep_checkpoint)

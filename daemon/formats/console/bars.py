@@ -50,5 +50,5 @@ def after_cut_bar(line: str) -> str | None:
 
 
 def has_saved_the_model(bar: Bar) -> bool:
-    """At its default log level, this is all that a Trainer shows of a checkpoint."""
+    """Whether a bar shows that a save has ended. At its default log level, a Trainer shows nothing else of one."""
     return bar.text.lstrip().startswith("Writing model shards: 100%")

@@ -50,7 +50,7 @@ class Completions(Struct):
             picker.add(Rollout(text, prompt, total, rewards, group=group, advantage=_number(advantage)), group)
 
     def _end_table(self, picker: Picker) -> list[Rollouts]:
-        """The last step's table is printed again when training ends."""
+        """Give a table's samples, unless it is the last step's, printed again when training ends."""
         is_news, self.last_step, self.picker = picker.step != self.last_step, picker.step, None
         return [picker.rollouts(is_printed=True)] if is_news and picker.count else []
 
@@ -62,7 +62,7 @@ def _joined(cells: list[str], more: list[str]) -> list[str]:
 
 
 def _pop(row: dict[str, str], start: str) -> str | None:
-    """A narrow terminal cuts the headings short."""
+    """Take the cell whose heading begins so, since a narrow terminal cuts the headings short."""
     return row.pop(next((name for name in row if name.startswith(start)), "\0"), None)
 
 

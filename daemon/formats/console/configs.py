@@ -64,7 +64,7 @@ class Configs(Struct):
         return said
 
     def _nested(self, line: str) -> Said:
-        """`pprint` puts each key on a line of its own, in a column that tells its depth."""
+        """Read a line of `pprint`, which puts each key on a line of its own, in a column that tells its depth."""
         end = 0
         while (key := _NESTED_KEY.match(line, end)) and len(self.path) <= _DEEPEST:
             self.path = [*(above for above in self.path if above[0] < key.start(1)), (key.start(1), key[1])]

@@ -36,7 +36,7 @@ class UserRegex:
     """
 
     def __init__(self, pattern: str) -> None:
-        """Raises a ValueError of one line if the pattern cannot be used."""
+        """Compile a pattern, or raise a ValueError of one line."""
         self._compiled = _compile(pattern)
         self.groups: list[str] = sorted(self._compiled.groupindex, key=self._compiled.groupindex.get)
         self._saved_seconds = _MOST_SAVED_SECONDS
@@ -76,14 +76,14 @@ def _compile(pattern: str) -> Any:
 
 
 def _as_re_reads_it(token: re.Match[str]) -> str:
-    """To `regex`, {e} asks for a fuzzy match and [[:alpha:]] is a class. To `re` they are plain characters."""
+    """Escape what is plain to `re`. To `regex`, {e} asks for a fuzzy match and [[:alpha:]] is a class."""
     if token["set"]:
         return "[" + re.sub(r"(\\.)|\[", lambda found: found[1] or r"\[", token[0][1:])
     return r"\{" if token[0] == "{" else token[0]
 
 
 def _parts_when_unrolled(pattern: str) -> int:
-    """`regex` writes out every repeat that must match, so a short pattern could take gigabytes to compile."""
+    """Count a pattern's parts with its repeats written out, as `regex` does. A short one could take gigabytes."""
     open_groups, latest = [0], 0
     for token in _TOKEN.finditer(pattern):
         if token[0] in ("(", "(?"):
@@ -168,7 +168,7 @@ class Pattern:
 
 
 def _value(text: str) -> float | None:
-    """A list such as `1.0, -1.0` is a batch's values, and stands for their mean."""
+    """Read a number. A list such as `1.0, -1.0` is a batch's values, and stands for their mean."""
     if text.strip() in ("None", "null"):
         return None
     values = [float(item) for item in text.split(", ")]

@@ -77,7 +77,7 @@ class Dicts(Struct):
         return (Row(format_name, fields, None, rank, size_bytes),)
 
     def _with_nulls_read(self, fields: Fields, *, is_verls: bool) -> Fields:
-        """JSON has no NaN, so verl writes null for it. Others write null for whatever a row does not have."""
+        """Read nulls as NaN or as absent. verl writes null for NaN, and others for whatever a row does not have."""
         if is_verls:
             return {key: math.nan if value is None else value for key, value in fields.items()}
         if len(self.valued) < _MOST_VALUED_KEYS:
@@ -119,7 +119,7 @@ def _is_read(key: str) -> bool:
 
 
 def _is_of_one_sample(fields: Fields, meanings: Meanings) -> bool:
-    """Reward functions print dicts too: with the model's text, or with scores and nothing else that a step has."""
+    """Whether a reward function printed it: with the model's text, or with scores and nothing else that a step has."""
     if not _ROLLOUT_KEYS.isdisjoint(fields):
         return True
     layout = layout_of(tuple(fields), meanings)
@@ -131,7 +131,7 @@ def _is_of_one_sample(fields: Fields, meanings: Meanings) -> bool:
 
 
 def _find_dict(line: str) -> dict[str, Any] | None:
-    """Another stream's text may follow the dict, and a killed attempt's half of a dict may precede it."""
+    """Return a line's dict. Another stream's text may follow it, and a killed attempt's half of a dict precede it."""
     candidates = [line[: line.rfind("}") + 1], line[: line.find("}") + 1]]
     restart = max(line.rfind("{'loss': "), line.rfind('{"loss": '))
     if restart > 0 and "}" not in line[:restart] and line.startswith(line[restart : restart + 7]):

@@ -87,7 +87,7 @@ class Loop(Struct):
         return items
 
     def pause(self, may_go_on: bool = False) -> list[Item]:
-        """A block that lists its samples falls silent between them, so a lull does not close it."""
+        """Give what was held back. A block that lists its samples has lulls between them, so it stays open."""
         return ([] if may_go_on and self.lists_samples else self._flush()) + self.steps.release()
 
     def read(self, line: str, speaker: Speaker) -> list[Item]:
@@ -235,7 +235,7 @@ class Loop(Struct):
         self.lists_samples |= bool(block.times_seen)
 
     def _flush(self) -> list[Item]:
-        """Values that make no record are kept for the one that may follow, or added to the one before."""
+        """Close the block. Values that make no record are kept for the next one, or added to the one before."""
         block = self.block
         if not block.fields:
             return []
@@ -266,7 +266,7 @@ class Loop(Struct):
 
 
 def _with_own_step(reading: LineValues) -> LineValues:
-    """A printed dict may hold its step among its keys."""
+    """Take the step from among a printed dict's keys, if it is there."""
     key = layout_of(tuple(reading.fields)).step_key if reading.counter is None and reading.is_bare else None
     step = as_step(reading.fields[key]) if key else None
     return reading if step is None else replace(reading, counter=Counter("step", step))

@@ -60,7 +60,7 @@ class Block(Struct):
         return leaf if type(leaf[key]) is float else {}
 
     def add(self, fields: Fields) -> None:
-        """A key that comes again within a step is one sample's or one micro-batch's, so its mean is kept."""
+        """Add a line's values. A key that comes again is a sample's or a micro-batch's, so its mean is kept."""
         for key, value in fields.items() if len(self.fields) < mappings.MAX_KEYS else ():
             if key not in self.fields:
                 self.fields[key] = value
@@ -69,7 +69,7 @@ class Block(Struct):
                 self.fields[key] = mean + (value - mean) / times
 
     def named_fields(self) -> Fields:
-        """Such a mean gets a scope, so that a mean which the loop itself prints is preferred."""
+        """Return the values. Our own means get a scope, so that a mean which the loop itself prints is preferred."""
         return {f"samples/{key}" if key in self.times_seen else key: value for key, value in self.fields.items()}
 
 
@@ -152,7 +152,7 @@ class Frame(Struct):
 
 
 def _panel(whole: str) -> Fields:
-    """A row has a prefix and then pairs, which wrap wherever the terminal ends."""
+    """Read a panel. A row has a prefix and then pairs, which wrap wherever the terminal ends."""
     rows: list[tuple[str, list[str]]] = []
     for line in whole.split("\n"):
         if row := _PANEL_ROW.match(line):
@@ -173,7 +173,7 @@ def is_table_bottom(text: str) -> bool:
 
 
 def table_cells(text: str) -> Fields | None:
-    """A row whose cells are a key and a number by turns. None if the line is no row of a table."""
+    """Return the pairs of a row whose cells are a key and a number by turns. None if it is no row of a table."""
     if text[0] not in "│|" or text[-1] != text[0]:
         return None
     cells = [cell.strip() for cell in text[1:-1].split(text[0], 2 * mappings.MAX_KEYS)]
@@ -195,7 +195,7 @@ class Postfix(Struct):
     text: str = ""
 
     def read(self, bar: Bar) -> LineValues | None:
-        """A loop sets it once a step. tqdm draws it then, and again when the bar moves on."""
+        """Read a bar's values, if they are news. tqdm draws them when a loop sets them, and again when it moves on."""
         bracket = bar.text.rfind("[", 0, bar.text.find("=", len(bar.title)))
         text = bar.text[bracket:].split(", ", 2)[-1].rstrip("]")  # after the times and the rate
         if "=" not in bar.text:

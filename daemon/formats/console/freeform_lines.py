@@ -100,7 +100,7 @@ def _split_off_subject(before: str, subject: str) -> tuple[str, str]:
 
 
 def _belongs_to_key(words: list[str], back: int, sign: str) -> bool:
-    """`Avg Len: 3` has a name of two words, but `SKIP rewards=3` has a remark in front of a name of one."""
+    """Whether a word is part of a name: `Avg Len: 3` has a name of two words, but `SKIP rewards=3` a name of one."""
     word = words[-1 - back]
     if not _KEY_WORD.fullmatch(word):
         return False
@@ -154,7 +154,7 @@ OF_ONE_SAMPLE = LineValues(None, {})
 
 
 def read_line(line: str) -> LineValues | None:
-    """None if the line is prose, or a remark that merely mentions a step."""
+    """Read a line's counters and values. None if it is prose, or a remark that merely mentions a step."""
     head, printed = _split_off_dict(line)
     if len(head) > _LONGEST_LINE:
         return None
@@ -197,7 +197,7 @@ def read_line(line: str) -> LineValues | None:
 
 
 def _numbers_a_sample(pair: Pair, line: str) -> bool:
-    """`sample 3`, or an index such as `gen[3]`."""
+    """Whether a pair is like `sample 3`, or an index such as `gen[3]`."""
     is_index = line.endswith(f"{pair.key}[{pair.value:.0f}]", 0, pair.end + 1)
     is_of_a_sample = is_index and not _INDEXED.isdisjoint(words_in(pair.key))
     return is_of_a_sample or (pair.is_whole and bool(_OF_ONE_SAMPLE.fullmatch(pair.key)))
@@ -217,14 +217,14 @@ def _scoped(printed: Fields, tail: str) -> Fields:
 
 
 def _without_text(head: str) -> str:
-    """Nothing is read in quotes, or after the place where a line begins to quote the model."""
+    """Drop what is in quotes, and all from the place where a line begins to quote the model."""
     if quoting := _MODEL_TEXT.search(head):
         head = head[: quoting.start()]
     return _WORDY_PAIR.sub(_if_a_stage, _QUOTED_TEXT.sub("=text", head).replace("==text", "=text"))
 
 
 def _if_a_stage(pair: re.Match[str]) -> str:
-    """`status=ok` says nothing to us, but `split=val` does."""
+    """Keep only the stage of a wordy pair: `status=ok` says nothing to us, but `split=val` does."""
     return ",eval," if words_in(pair[0].partition("=")[2]) in (["eval"], ["test"]) else ","
 
 
@@ -255,7 +255,7 @@ def _chosen(pairs: Sequence[Pair], counters: dict[int, str]) -> Counter | None:
 
 
 def _is_global(pair: Pair) -> bool:
-    """AReaL prints `Step 7/50 Train step 57/100`. A train step with no total may count the updates within a step."""
+    """Whether it counts the whole run, as in AReaL's `Train step 57/100`. With no total, it may count updates."""
     words = words_in(pair.key)
     return "global" in words or ("train" in words and pair.total is not None)
 
@@ -270,7 +270,7 @@ def _is_a_label(label: str) -> bool:
 
 
 def _is_all_pass_rates(fields: Fields) -> bool:
-    """That is how nanochat prints an evaluation."""
+    """Whether every key is a pass rate, which is how nanochat prints an evaluation."""
     return bool(fields) and all(key.lower().startswith("pass@") for key in fields)
 
 

@@ -42,7 +42,7 @@ class StepValues(Struct, frozen=True):
 
     @property
     def standing(self) -> tuple[bool, int]:
-        """Lower is better. The loop's steps are those of the lines that give its reward."""
+        """Rank this kind of line, the lowest best. The loop's steps are those of the lines that give its reward."""
         return "reward" not in self.defining, _AXES.index(self.counter.axis)
 
     @property
@@ -92,7 +92,7 @@ class StepCounter(Struct):
         return [item for one in held for item in self._place(one)]
 
     def _kinds_per_sample(self) -> list[str]:
-        """Rewards that differ within a step are single samples', if another kind of line gives one reward a step."""
+        """Return the kinds of line whose rewards differ within a step, if another kind gives one reward a step."""
         seen: dict[tuple[str, Counter, int | None], Fields] = {}
         rewards = [one for one in self.held if "reward" in one.defining and one.counter.axis != UNCOUNTED]
         varying = {
@@ -131,7 +131,7 @@ class StepCounter(Struct):
             yield Plan(total)
 
     def _total(self, counter: Counter) -> int | None:
-        """Beside an epoch, a total may be the run's or the epoch's, and only the second epoch tells which."""
+        """Return the run's total. Beside an epoch, a total may be the epoch's, and only the second epoch tells."""
         if counter.outer is None or counter.outer_total == 1:
             return counter.total
         return counter.total * counter.outer_total if self.offset and counter.total and counter.outer_total else None

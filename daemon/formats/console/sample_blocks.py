@@ -113,7 +113,7 @@ class SampleBlocks(Struct):
 
     @property
     def holds_bars_too(self) -> bool:
-        """Unless a label is known to end them, lines may well be handed back, and must be in order with their bars."""
+        """Whether bars wait too. Lines that no known label ends may be handed back, and must keep their order."""
         return self.closer is None and self.is_holding
 
     def read(self, whole: str, line: str, speaker: Speaker) -> bool:
@@ -148,7 +148,7 @@ class SampleBlocks(Struct):
         self.is_validating &= not is_a_record
 
     def pause(self, *, may_go_on: bool) -> None:
-        """A buffered stdout stops in mid-answer, so a lull ends no text that a label is known to end."""
+        """End the text under way, unless a label is known to end it: a buffered stdout stops in mid-answer."""
         self.draft.lulls |= {len(self.draft.held)} if self.is_holding else set()
         if self.is_holding and not (may_go_on and self.closer and len(self.draft.lulls) <= _MOST_LULLS):
             self._give_up()
@@ -203,14 +203,14 @@ class SampleBlocks(Struct):
         return not is_the_models and not (may_hide_a_record and label.style == "plain")
 
     def _opens_as_before(self, label: Label) -> bool:
-        """A base model goes on to write questions of its own, but with no divider before them."""
+        """Whether a label opens the next sample. A base model writes its own questions, but with no divider."""
         draft = self.draft
         is_marked = label.is_after_a_divider or label.style != "plain"
         is_alike = label.name == draft.opener and label.style == draft.style
         return is_alike and (is_marked or not (draft.is_divided or self.closer or draft.part == "prompt"))
 
     def _give_up(self) -> None:
-        """No label has ended the text, so its lines may be anybody's. An answer is then read again, up to a record."""
+        """Hand back lines that no label has ended, and so may be anybody's. An answer is read again, up to a record."""
         draft = self.draft
         self.handed_back += draft.held
         if draft.part != "answer":

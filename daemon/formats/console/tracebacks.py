@@ -74,14 +74,14 @@ def signal_in(text: str) -> ErrorKind:
 
 
 def of_exit_code(code: int) -> tuple[ErrorKind, str]:
-    """Python reports a signal as its negative, and a shell adds 128 to it."""
+    """Return an exit code's kind and wording. Python reports a signal as its negative, and a shell adds 128."""
     if known := _SIGNALS.get(-code if code < 0 else code - _SHELLS_SIGNAL_BASE):
         return known[2], f"{known[0]} (exit code {code})"
     return "signal" if code < 0 else "unexplained", f"a process ended with exit code {code}"
 
 
 def shortened(line: str) -> str:
-    """PyTorch follows the two sentences that matter with a paragraph of advice."""
+    """Cut an error's line short. PyTorch follows the two sentences that matter with a paragraph of advice."""
     text = line.strip().rstrip(":").partition(" Including non-PyTorch")[0].partition(". Process ")[0]
     return excerpt(text, _ERROR_CHARS)
 
@@ -220,7 +220,7 @@ class Traceback(Struct):
 
 
 def _is_an_exception(named: re.Match[str], *, follows_frames: bool) -> bool:
-    """Straight after the frames any name will do. Elsewhere it must look like an exception's."""
+    """Whether a name is an exception's. Straight after the frames any will do, and elsewhere it must look like one."""
     name, end = named["name"], named["end"]
     if name.endswith(_USUAL_ENDINGS) or (end.startswith(":") and _CAMEL_CASE.match(name.rpartition(".")[2])):
         return True
@@ -228,7 +228,7 @@ def _is_an_exception(named: re.Match[str], *, follows_frames: bool) -> bool:
 
 
 def _end_of_child(line: str) -> tuple[ErrorKind, str]:
-    """accelerate quotes the whole command, and only then says how it ended."""
+    """Return how a launched command ended. accelerate says so only after quoting the whole command."""
     if (end := _CHILDS_END.search(line.rstrip()[-100:])) is None:
         return "unexplained", "the launched command failed"
     if end["code"]:
@@ -237,7 +237,7 @@ def _end_of_child(line: str) -> tuple[ErrorKind, str]:
 
 
 def _without_command(line: str, name: str) -> str:
-    """A long command would crowd out how it ended."""
+    """Cut a long command out of its error, since it would crowd out how it ended."""
     if not name.endswith("CalledProcessError") or len(line) <= _LINE_CHARS:
         return line
     return excerpt(line, _LINE_CHARS - 80) + line[line.rfind("' ") :]

@@ -24,7 +24,7 @@ class Unread(Struct, frozen=True):
 
 
 def commonest(lines: Iterable[str]) -> Unread | None:
-    """Lines are alike if only their numbers differ. A loop's have at least one with decimals."""
+    """Return the commonest of lines that differ only in their numbers. A loop's have one with decimals."""
     counts: Counter[tuple[str, ...]] = Counter()
     ends: dict[tuple[str, ...], tuple[str, str]] = {}
     for line in map(_bare, lines):
@@ -44,7 +44,7 @@ def _bare(line: str) -> str:
 
 
 def _pattern(first_line: str, last_line: str) -> str:
-    """A whole number that grows is the step. A decimal is what its name says, or else the first is the reward."""
+    """Suggest a pattern. A whole number that grows is the step, and the reward is a decimal so named or the first."""
     parts, later = _NUMBER.split(first_line), _NUMBER.split(last_line)
     groups: dict[str, int] = {}
     unnamed = []

@@ -37,7 +37,7 @@ class Verl(Struct):
         return [*cut, Row("verl", fields, int(head[1]), speaker.rank, len(line), may_be_last=True)]
 
     def _drop_cut_value(self, fields: Fields) -> bool:
-        """A line cut inside `length:1480` would say 1. Whole lines end on the same few keys, and a cut one does not."""
+        """Drop a last value that may be cut, as 1480 to 1. Only whole lines end on the same few keys."""
         last_key, endings = next(reversed(fields)), self.line_endings
         if last_key in endings or not (training := layout_of(tuple(fields)).training):
             return False

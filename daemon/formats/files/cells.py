@@ -74,7 +74,7 @@ class NumberReader(Struct):
     mark: DecimalMark | None = None
 
     def read(self, cells: list[str], delimiter: str) -> list[float | None]:
-        """None for a cell that holds no number."""
+        """Return each cell's number, or None where it holds none."""
         if self.mark is None:
             shown = [mark for cell in cells if (mark := _mark_shown_by(cell))]
             self.mark = None if not shown else "," if 2 * shown.count(",") > len(shown) else "."
@@ -140,7 +140,7 @@ class Header(Struct, frozen=True):
 
 
 def header_in(line: str, part: str | None = None, delimiters: Iterable[str] = DELIMITERS) -> Header | None:
-    """None unless it is nothing but names, with a step or a training signal among them."""
+    """Return a line as a header, if it is nothing but names, with a step or a training signal among them."""
     if line.lstrip().startswith(("{", "|")) or len(line) > MAX_KEYS * limits.LABEL_CHARS:
         return None
     delimiter, names = max(((one, split(line, one) or []) for one in delimiters), key=lambda cut: len(cut[1]))
@@ -165,7 +165,7 @@ def header_in(line: str, part: str | None = None, delimiters: Iterable[str] = DE
 
 
 def _runs_side_by_side(names: list[str]) -> list[str]:
-    """A panel's first column is its axis, and every other is some run's."""
+    """Return the runs of a panel's export, whose first column is its axis and every other some run's."""
     columns = [name.rpartition(_OF_RUN)[0] for name in names[1:] if name]
     return list(dict.fromkeys(columns)) if all(columns) else []
 

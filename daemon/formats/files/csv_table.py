@@ -150,12 +150,12 @@ class Table(Struct):
         return ()
 
     def _is_a_title(self, line: str) -> bool:
-        """In a file that may be a console log, a plain line is taken for one of that log's."""
+        """Whether a line is a table's title. In what may be a console log, a plain line is taken for the log's."""
         is_plain = bool(self.file_name) and not line.lstrip().startswith(("{", "[")) and not _LOGGED_PAIR.search(line)
         return is_plain or line.startswith("# ") or bool(_PADDED_TITLE.fullmatch(line))
 
     def _with_its_tag(self, header: Header) -> Header:
-        """TensorBoard's download names its metric only in the file's name, with `_` for each `/`."""
+        """Name the metric of TensorBoard's download, which is only in the file's name, with `_` for each `/`."""
         if header.keys != _TENSORBOARDS_DOWNLOAD or not (tag := _TAG_IN_ITS_NAME.search(self.file_name)):
             return header
         return replace(header, keys=["", "step", key_with_slashes(tag[1])], value=None)
@@ -213,7 +213,7 @@ class Table(Struct):
         return [item for row in rows for item in self._values(*row, header)]
 
     def _other_line(self, line: str, cells: list[str], header: Header) -> Said:
-        """A header again, a row of units or totals, or the console's text if the table was printed."""
+        """Read a header again, a row of units or totals, or the console's text if the table was printed."""
         reading = self.reading
         if again := header_in(line, self.part, header.delimiter):
             reading.header = again
@@ -223,7 +223,7 @@ class Table(Struct):
         return self.console.read(line + "\n") or [UNPARSABLE] if reading.rows else None
 
     def _next_run(self, run: str) -> list[Item]:
-        """With no part chosen, runs that follow one another are attempts."""
+        """Begin the table's next run. With no part chosen, runs that follow one another are attempts."""
         runs = self.reading.runs
         if run in runs:
             raise AmbiguousError(_several_runs(runs).reason)
@@ -325,13 +325,13 @@ def _has_a_steps_figures(header: Header) -> bool:
 
 
 def _garbled(fields: Fields) -> list[Item]:
-    """A signal's cell that has digits, and is no number, is counted. Any other text just means that it is absent."""
+    """Count the signals' cells that have digits and are no number. Any other text just means an absent value."""
     texts = (fields[key] for _, key in layout_of(tuple(fields)).training if isinstance(fields[key], str))
     return [UNPARSABLE for text in texts if not text.startswith("[") and any(map(str.isdigit, text))]
 
 
 def _only_numbers(fields: Fields) -> Fields:
-    """Text is read only for whether it marks the row as an evaluation."""
+    """Keep the numbers. Text is read only for whether it marks the row as an evaluation."""
     if any(isinstance(value, str) for value in fields.values()):
         fields = {key: value for key, value in as_metrics(fields).items() if isinstance(value, float)}
     return fields

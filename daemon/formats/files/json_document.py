@@ -41,7 +41,7 @@ class TooLongError(Exception):
 
 
 def steps_in(document: dict[str, Any]) -> Iterator[Fields]:
-    """Without steps or a loss beside them, rewards may as well be those of one evaluation's samples."""
+    """Yield a document's curves by step. Without steps or a loss, rewards may be those of one evaluation's samples."""
     curves = {name: values for name, values in lists_in(document) if _is_a_curve(values)}
     if not curves or len(curves) > MAX_KEYS:
         return
@@ -111,13 +111,13 @@ class StateFile(Struct):
                 yield Ended()
 
     def _begin_again(self) -> Started:
-        """Another run has written over the file."""
+        """Begin an attempt, since another run has written over the file."""
         self.lists = {}
         return Started()
 
 
 def _is_a_step(list_name: str, entry: dict[str, Any]) -> bool:
-    """Other lists hold samples, settings, or the turns of an episode, each with a step and a reward."""
+    """Whether an entry is a step. Lists also hold samples, settings, or an episode's turns with a step and a reward."""
     layout = layout_of(tuple(entry)[: mappings.MAX_KEYS])
     return layout.step_key is not None and (len(layout.training) > 1 or bool(_NAMES_A_HISTORY.search(list_name)))
 
@@ -184,7 +184,7 @@ class JsonDocument(Struct):
         return None
 
     def read(self, line: str) -> Said:
-        """A log that merely begins with a printed config goes on as a log."""
+        """Read the next line. A log that merely begins with a printed config goes on as a log."""
         if line == TOO_LONG.decode():
             return [Skipped("too_long")]
         if not (_OF_A_DOCUMENT.match(line) or (self.list_name and line.startswith('{"'))):
@@ -207,7 +207,7 @@ class JsonDocument(Struct):
         return self._curves("") if self.rest is not None and not self.rest.depth else ()
 
     def pause(self, may_go_on: bool = False) -> list[Item]:
-        """`json.dump` puts no newline after the last brace, so a follower is never given it."""
+        """Close a document that lacks its last brace, which we never get since `json.dump` adds no newline."""
         lacks_only_that = self.rest is not None and self.rest.depth == 1 and self.list_name is None
         return self._curves("}") if lacks_only_that else []
 
@@ -249,6 +249,6 @@ class JsonDocument(Struct):
 
 
 def _is_one_row(document: dict[str, Any]) -> bool:
-    """The first of many JSON lines, which may hold lists too."""
+    """Whether it is the first of many JSON lines, which may hold lists too."""
     layout = layout_of(tuple(key for key, value in document.items() if not isinstance(value, list | dict)))
     return bool(layout.step_key or layout.defining)

@@ -13,7 +13,7 @@ Parser = Callable[[bytes], Any]
 
 
 def parser_for(schema: Schema) -> Parser:
-    """Parses the schema's first message, or gives None."""
+    """Return a function that parses the schema's first message, or gives None."""
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
     from google.protobuf.message import DecodeError
 

@@ -66,7 +66,7 @@ class Mlflow(Struct):
                 yield _ENDS[page.state]
 
     def _scalars(self, rows: list[_Row], late: list[Item]) -> Iterator[Scalar]:
-        """A Trainer logs through a pool of threads, so an earlier step may be stored after a later one."""
+        """Yield rows by time, and skip late ones. A Trainer logs through threads, so steps may be out of order."""
         for time, step, value, key in sorted(rows, key=lambda row: row[0]):
             if key.startswith(_NOT_TRAINING):
                 continue

@@ -220,7 +220,7 @@ def _items_in(text: str) -> list[Item]:
 
 
 def _printed(items: list[Item]) -> _Training | None:
-    """One row, or rows with no step, are a trial of some function."""
+    """Return the training that a cell printed. One row, or rows with no step, are a trial of some function."""
     rows = [item for item in items if isinstance(item, Row)]
     if sum(map(_is_a_step, rows)) < 2:
         return None
@@ -235,7 +235,7 @@ def _is_a_step(row: Row) -> bool:
 
 
 def _is_a_trainers_history(printed: _Training) -> bool:
-    """`log_history`, printed afterwards. While it trains, a Trainer prints no step."""
+    """Whether it is `log_history`, printed afterwards. While it trains, a Trainer prints no step."""
     return all({"step", "epoch"} <= row.fields.keys() and row.format == "trainer" for row in printed.rows)
 
 
@@ -248,7 +248,7 @@ def _width(training: _Training) -> int:
 
 
 def _errors_in(output: _Output) -> list[Item]:
-    """An exception that reaches the notebook has ended its cell."""
+    """Read an output's exception. One that reaches the notebook has ended its cell."""
     if output.ename is None:
         return []
     summary = clean_text(f"{output.ename}: {output.evalue}".partition("\n")[0])

@@ -49,7 +49,7 @@ class Recording(Struct):
 
 
 def _items(event: dict[str, Any], size_bytes: int) -> Iterator[Item]:
-    """An event that a later version has added is passed over."""
+    """Yield an event's items. One that a later version has added is passed over."""
     step, worker = as_step(event.get("step")), as_step(event.get("worker"))
     # Other processes of the run live on after a worker's death, so what follows decides whether it was fatal.
     reach: Reach = "process" if worker is None else "thread"

@@ -100,7 +100,7 @@ class _Batch(Struct):
             self.looping.add(loops(text))
 
     def _figures(self) -> list[tuple[str, str | None, float | None]]:
-        """Each with its key and its signal."""
+        """Return the step's figures, each with its key and its signal."""
         paid, samples = self.reward, self.picker.count
         figures: list[tuple[str, str | None, float | None]] = [
             ("samples", None, float(samples)),
@@ -197,7 +197,7 @@ class RolloutLines(Struct):
         return self.other_lines.read(line, NOBODY) or () if said is None else said
 
     def pause(self, may_go_on: bool = False) -> Sequence[Item]:
-        """verl writes a step all at once, so even its first needs no next step to be whole."""
+        """Give the step under way if it looks whole. verl writes a step all at once, so even its first does."""
         is_verls_first = self.is_verls and self.batches.last_samples is None
         return self.batches.pause(may_go_on and not is_verls_first)
 

@@ -16,6 +16,6 @@ def described_by(config: Mapping[str, Any]) -> list[Item]:
 
 
 def settings_of(config: Mapping[str, Any]) -> Settings:
-    """JSON can hold half a character, and integers of any size."""
+    """Return a config as settings that can be stored. JSON can hold half a character, and integers of any size."""
     text = clean_text(json.dumps(config, ensure_ascii=False))
     return Settings(json.loads(text, parse_int=lambda digits: int(digits) if len(digits) < 19 else digits))

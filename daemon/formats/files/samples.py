@@ -105,7 +105,7 @@ def sample_keys(keys: tuple[str, ...]) -> SampleKeys | None:
 
 
 def samples_in(row: Mapping[Any, Any], keys: SampleKeys) -> Iterator[DumpedSample]:
-    """A row holds one sample, or several with a list under each key."""
+    """Yield a row's sample, or its several if it has a list under each key."""
     texts = row.get(keys.text)
     if not isinstance(texts, list) or not _is_a_batch(texts, row.get(keys.total or keys.advantage)):
         rows = [row] if isinstance(texts, TEXT_OR_TURNS) or keys.make_records else []
@@ -188,7 +188,7 @@ def _finite(value: Any) -> float | None:
 
 
 def _prompt_of(prompt: Any) -> str:
-    """A conversation is spelled as a decoded chat template is, with each role on a line of its own."""
+    """Spell a prompt. A conversation has each role on a line of its own, as a decoded chat template does."""
     if not isinstance(prompt, list):
         return str(prompt)
     return "\n".join(
@@ -197,7 +197,7 @@ def _prompt_of(prompt: Any) -> str:
 
 
 def _text_of(completion: Any) -> str:
-    """A conversation's text is what its turns say."""
+    """Return a completion's text. A conversation's is what its turns say."""
     if isinstance(completion, list):
         turns = (turn.get("content") if isinstance(turn, dict) else turn for turn in completion)
         return "\n".join(turn for turn in turns if isinstance(turn, str))

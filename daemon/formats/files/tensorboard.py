@@ -78,7 +78,7 @@ def _parsers() -> tuple[Parser, Parser]:
 
 
 def _scalars_in(payloads: list[bytes], others: list[Item]) -> Iterator[Scalar]:
-    """Whatever else the events say is added to `others`."""
+    """Yield the events' scalars, and add whatever else they say to `others`."""
     for event in map(_parsers()[0], payloads):
         if event is None:
             others.append(DAMAGED)

@@ -98,7 +98,7 @@ class WandbFile(Struct):
         return errors
 
     def _exit(self, code: int) -> list[Item]:
-        """W&B holds a step back until the next begins, so the last row follows the error that ended the run."""
+        """Return how the run ended. W&B holds a step until the next begins, so a row may follow the fatal error."""
         causes = self.errors if self.rows_since_error <= 1 else []
         if _PREEMPTING in causes or (code and self.is_preempting):
             return [replace(_PREEMPTING, reach="process")]
@@ -119,7 +119,7 @@ def _key_of(item: Any) -> str:
 
 
 def _numbers_in(items: Any) -> Fields:
-    """In the order of their keys, since W&B shuffles them. A table's or a picture's own figures are left out."""
+    """Return the numbers by sorted key, since W&B shuffles them. A table's or a picture's own figures are left out."""
     paths = (item.nested_key for item in items[: mappings.MAX_KEYS])
     media = {tuple(path[:-1]) for path in paths if len(path) > 1 and path[-1] == b"_type"}
     fields: Fields = {}

@@ -41,13 +41,13 @@ class WandbHistory(Struct):
     steps_a_rollout: int = 1
 
     def note_config(self, config: Mapping[str, Any]) -> None:
-        """slime's sampler has a file of its own, and counts rollouts where its trainer counts optimiser steps."""
+        """Note slime's steps a rollout. Its sampler's file counts rollouts, and its trainer's counts steps."""
         prompts, answers, batch = (as_step(config.get(key)) or 0 for key in _SLIMES_BATCH_SIZES)
         if batch and not config.get("wandb_always_use_train_step"):
             self.steps_a_rollout = min(max(prompts * answers // batch, 1), _MOST_STEPS_A_ROLLOUT)
 
     def declare_axis(self, key: str) -> None:
-        """The run has told W&B to chart some metric against this key."""
+        """Note that the run has told W&B to chart some metric against this key."""
         is_new = key not in self.declared_axes and len(self.declared_axes) < limits.LABELS
         if is_new and len(key) <= limits.LABEL_CHARS and _COUNTS_STEPS.search(key) and not _OF_EVALUATION.search(key):
             self.declared_axes.append(key)

@@ -31,7 +31,7 @@ def migrate(connection: sqlite3.Connection) -> None:
 
 
 def _own_path(key: bytes, taken: set[bytes]) -> bytes:
-    """A stream is now known by its file, and not by a link to it."""
+    """Return a stream's real path, since it is now known by its file and not by a link to it."""
     if not key.startswith(b"/") or (path := os.path.realpath(key)) in taken:
         return key
     taken.add(path)

@@ -47,7 +47,7 @@ def _points(series: Old, last_attempt: int) -> list[_Point]:
 
 
 def _attempts(steps: list[int], last_attempt: int) -> list[int]:
-    """Only a step that goes back shows where an attempt began."""
+    """Return each step's attempt. Only a step that goes back shows where one began."""
     rewinds = list(accumulate((after < before for before, after in pairwise(steps)), initial=0))
     return [max(last_attempt - rewinds[-1] + rewind, 1) for rewind in rewinds[: len(steps)]]
 

@@ -130,7 +130,7 @@ def _held_items(run: Old) -> dict[int, list[list[Any]]]:
 
 
 def _coded(held: list[tuple[str, Old]]) -> Iterator[list[Any]]:
-    """verl's rows were each followed by a mark that it might be the last, which is now a field of the row."""
+    """Yield held items in today's form. verl's mark that a row may be the last is now a field of the row."""
     for name, item in held:
         if name in _HELD_ITEMS and item.get("when") != "at_last_step":
             (code, names), values = _HELD_ITEMS[name], item | {"may_be_last": item.get("format") == "verl"}
@@ -176,7 +176,7 @@ def _only(old: Old, *names: str) -> Old:
 
 
 def _life(life: Old, alerts: list[Old]) -> None:
-    """Version 2 listed a run's checkpoints with no word of their attempts, and froze one in each alert."""
+    """Upgrade a run's life. Version 2 listed checkpoints without their attempts, and froze one in each alert."""
     attempt, saving = life["attempt"], life.pop("saving", None)
 
     def as_save(checkpoint: Old) -> Old:

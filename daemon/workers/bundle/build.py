@@ -121,7 +121,7 @@ def _convert_all(folder: BundleFolder, tasks: list[Task], workers: int) -> dict[
 
 
 def _check_free_space(out: Path, tasks: list[Task]) -> None:
-    """A training job may be saving checkpoints to the same disk, so a hopeless build must not fill it."""
+    """Refuse a build that cannot fit, since a training job may be saving checkpoints to the same disk."""
     needed_bytes = sum(
         task.source.size_bytes // (_ASSUMED_COMPRESSION if task.recipe.compresses else 1)
         for task in tasks

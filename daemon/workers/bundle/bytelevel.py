@@ -25,7 +25,7 @@ def byte_table(pretrained: Any) -> dict[int, bytes] | None:
 
 
 def join_tokens(table: Mapping[int, bytes], ids: Iterable[int]) -> str:
-    """Raises KeyError for an id outside the vocabulary."""
+    """Return the text of these ids. Raises KeyError for one outside the vocabulary."""
     return b"".join([table[token] for token in ids]).decode(errors="replace")
 
 

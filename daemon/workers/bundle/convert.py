@@ -70,7 +70,7 @@ def convert(staging: Path, tokenizers: Mapping[str, Tokenizer], task: Task, adva
 
 
 def _write_document(file: BinaryIO, output: Output, editor: Editor, recipe: Recipe) -> int | None:
-    """A document that needs no change keeps its bytes, which takes a first pass to find out."""
+    """Write a JSON document. One that needs no change keeps its bytes, which takes a first pass to find out."""
     if not editor.always_rewrites:
         before = os.fstat(file.fileno())
         trial = Document(editor.rehearsal(), recipe.rule.rows, lambda _: None)
@@ -99,7 +99,7 @@ def _copy(file: BinaryIO, output: Output, path: str, recipe: Recipe) -> None:
 
 
 def _count_array_rows(file: BinaryIO, path: str, array: str | None) -> int | None:
-    """Reads the array's header alone: no data is loaded, and nothing is unpickled."""
+    """Count an array's rows from its header alone: no data is loaded, and nothing is unpickled."""
     try:
         with zipfile.ZipFile(file) as archive:
             if f"{array}.npy" not in archive.namelist():

@@ -150,7 +150,7 @@ def _finish_commit(bundle: Path) -> None:
 
 
 def _carry_out_journal(bundle: Path) -> None:
-    """Safe to repeat from any point. The manifest goes first and returns last, so it never vouches for a mixture."""
+    """Move the files into place, repeatably. The manifest goes first and returns last, so it vouches for no mixture."""
     commit = read_commit(bundle / JOURNAL)
     staging = bundle / _STAGING
     for path in commit.place + commit.remove:

@@ -72,7 +72,7 @@ class JsonReader:
             yield self.value()
 
     def member_keys(self) -> Iterator[str]:
-        """The caller reads each key's value before it asks for the next key."""
+        """Yield an object's keys. The caller reads each one's value before it asks for the next."""
         for _ in self._slots("{", "}"):
             if self.peek() != '"':
                 raise RowError("not valid JSON (expecting a key in double quotes)")
@@ -177,7 +177,7 @@ class Document:
             self.rows = written
 
     def _refuse_withheld(self, key: str | None, row: Row, *, nested: bool) -> None:
-        """An id outside any row speaks for the whole document, so there is no row that could be left out."""
+        """Refuse a withheld id outside any row. It speaks for the whole document, so no row could be left out."""
         if source := self._screen.withheld_source([{key or "": row.value}, *(row.objects if nested else ())]):
             raise RowError(f"`{key}` names the withheld source {source} outside any row; `exclude` the file")
 
@@ -193,7 +193,7 @@ _CUT_WORD = re.compile(r"[\w.+\\-]*")
 
 
 def write_lines(source: BinaryIO, output: Output, editor: Editor) -> int:
-    """Returns the number of rows written."""
+    """Write the edited rows of a JSON-lines file, and return how many."""
     parser = RowParser()
     written = 0
     for number, line in _lines(source, editor.path):

@@ -14,7 +14,7 @@ _Inode = tuple[int, int]
 
 
 def check_words(spec: Spec, texts: Iterable[str]) -> None:
-    """Paths and notes are published in the manifest, and warnings in the ledger."""
+    """Refuse forbidden text in our own words: the manifest publishes paths and notes, and the ledger warnings."""
     for text in texts:
         for forbidden in spec.redact.forbid:
             if forbidden in text:
@@ -25,7 +25,7 @@ def check_words(spec: Spec, texts: Iterable[str]) -> None:
 
 
 def check_links(spec: Spec, root: Path, tasks: list[Task]) -> None:
-    """A symbolic or hard link must publish no more of a file than the file's own name would."""
+    """Refuse a symbolic or hard link that would publish more of a file than the file's own name would."""
     by_inode: dict[_Inode, list[Task]] = defaultdict(list)
     for task in tasks:
         by_inode[_inode(task.source.location)].append(task)
@@ -53,7 +53,7 @@ def check_links(spec: Spec, root: Path, tasks: list[Task]) -> None:
 
 
 def _check_alike(names: list[Task]) -> None:
-    """Files to publish come before absent ones."""
+    """Refuse names of one file that are screened differently. Files to publish come before absent ones."""
     first, *others = names
     for other in others:
         if first.recipe and not other.recipe:

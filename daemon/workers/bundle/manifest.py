@@ -72,7 +72,7 @@ def _render(lines: Iterable[Iterable[object]]) -> bytes:
 
 
 def _defuse(cell: str) -> str:
-    """An apostrophe makes a spreadsheet show the cell as text. One that is already there is doubled, to read back."""
+    """Put an apostrophe before a formula, so that a spreadsheet shows it. One that is already there is doubled."""
     is_live = cell.startswith(("'", "\t", "\r")) or cell.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{cell}" if is_live else cell
 

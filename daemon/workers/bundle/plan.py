@@ -51,7 +51,7 @@ class Task(msgspec.Struct, frozen=True):
         return f"{self.source.path}.gz" if self.recipe and self.recipe.compresses else self.source.path
 
     def fingerprint(self) -> str:
-        """Changes when the output might. A digest, so that storing it reveals nothing about the builder."""
+        """Return what changes when the output might. It is a digest, so that it reveals nothing about the builder."""
         tokenizer = self.recipe and self.recipe.tokenizer
         tokenizer_files = _files_of(tokenizer) if tokenizer else []
         tokenizer_stamps = [_stamp(file) for file in tokenizer_files if file.is_file()]
@@ -66,7 +66,7 @@ class Plan(msgspec.Struct, frozen=True):
 
 
 def make_plan(spec: Spec, root: Path) -> Plan:
-    """`root` is a resolved path."""
+    """Match a spec's rules with the files under `root`, which is a resolved path."""
     tasks: dict[str, Task] = {}
     warnings = []
     for number, rule in enumerate(spec.files, start=1):

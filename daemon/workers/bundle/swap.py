@@ -54,7 +54,7 @@ def _exchange(first: Path, second: Path) -> None:
 
 
 def _files(stand_in: Path) -> set[tuple[Path, int]]:
-    """With their inodes, since an editor saves by putting a new file under the old name."""
+    """Return the files with their inodes, since an editor saves by putting a new file under the old name."""
     return {(file, file.lstat().st_ino) for file in stand_in.rglob("*") if file.is_symlink() or not file.is_dir()}
 
 

@@ -64,7 +64,7 @@ def _rows(run: public.Run) -> Iterator[dict[str, Any]]:
 
 
 def _exit_with_parent() -> None:
-    """Our stdin ends when the parent does, even by SIGKILL. Without its deadline, a scan could retry for minutes."""
+    """Exit when stdin ends, as it does with the parent. Without its deadline, a scan could retry for minutes."""
     os.read(sys.stdin.fileno(), 1)
     os._exit(1)
 

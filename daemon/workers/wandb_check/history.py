@@ -103,7 +103,7 @@ _SIGNALS = ("validation", "validation_loss")  # the better measure first
 
 
 def may_be_another_trainers(history: History) -> bool:
-    """Anyone may log `val/reward`, but only Agent Lightning the other figures."""
+    """Whether nothing proves Agent Lightning. Anyone may log `val/reward`, but only it the other figures."""
     return all(validation.values.keys() <= set(Figure.REWARD.value) for validation in history.validations)
 
 
@@ -130,7 +130,7 @@ def with_other_evaluations(history: History, rows: Rows) -> History:
 
 
 def by_own_step(wandb_rows: Iterable[Mapping[str, Any]]) -> Iterator[tuple[int, Fields]]:
-    """Exported history has a null for each key that a row lacks, so here a null is no value."""
+    """Yield rows by the trainer's step. An export has a null for each key that a row lacks, so nulls are dropped."""
     history = WandbHistory()
     for wandb_row in wandb_rows:
         for row in history.read(mappings.plain({key: value for key, value in wandb_row.items() if value is not None})):

@@ -28,7 +28,7 @@ def as_text(result: CheckResult) -> str:
 
 
 def as_json(result: CheckResult) -> str:
-    """One line, whose size does not grow with the run: the daemon keeps only so much of a job's output."""
+    """Return one line that does not grow with the run, since the daemon keeps only so much of a job's output."""
     history = result.history
     validations = history.validations if history else ()
     document = {

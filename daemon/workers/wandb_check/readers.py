@@ -105,7 +105,7 @@ def read_offline(path: Path, project: str | None, run_name: str | None) -> Histo
 
 
 def _inspection_of(run: _StoredRun) -> AbstractContextManager[ClientProcess]:
-    """`leet history` would drop nulls, which must fail the check. `inspect` gives each record as it was logged."""
+    """Start `leet inspect`, which gives records as logged. `leet history` would drop nulls, which must fail."""
     return client_process("wandb", ["leet", "inspect", "--json", run.file])
 
 

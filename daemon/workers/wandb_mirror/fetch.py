@@ -50,7 +50,7 @@ class Pace:
 
 @contextmanager
 def deadline(settings: WandbSettings) -> Iterator[None]:
-    """The client cannot be interrupted, and a scan ignores its timeout. So SIGALRM ends the whole process."""
+    """End the process if the block takes too long. The client cannot be interrupted, and a scan ignores its timeout."""
     signal.alarm(settings.timeout_seconds + _GRACE_SECONDS)
     try:
         yield
@@ -108,7 +108,7 @@ class Fetcher:
         yield Done(left_out=len(runs) - len(chosen))
 
     def _listed(self, request: Request) -> Iterator[public.Run]:
-        """Newest first."""
+        """Yield the runs that a request asks for, newest first."""
         settings = request.settings
         with self._pace.requests(1 if self._api else 3, settings):  # a new client first asks who it is
             self._api = self._api or wandb.Api(timeout=settings.timeout_seconds)
@@ -208,7 +208,7 @@ class Fetcher:
         scan.page_size = min(_ROWS_A_PAGE * max(steps_a_row, 1), _WIDEST_PAGE)
 
         def paced() -> _Rows:
-            """The client asks for a page whenever it runs out of rows, so each is paid for once it shows."""
+            """Yield the rows, paying for each page once it shows, since the client asks whenever it runs out."""
             rows, pages_paid = iter(scan), 0
             while True:
                 with deadline(settings):
@@ -284,7 +284,7 @@ def _seconds(stamp: str) -> float:
 
 
 def _take_requests(requests: queue.SimpleQueue[bytes]) -> None:
-    """Our stdin ends when the parent does, even by SIGKILL, and then we stop whatever we are in the middle of."""
+    """Queue each line of stdin, and exit at once when it ends, as it does with the parent, even by SIGKILL."""
     for line in sys.stdin.buffer:
         requests.put(line)
     os._exit(0)

@@ -160,7 +160,7 @@ class Mirror:
 
 @contextmanager
 def open_mirror(path: Path, heartbeat: float) -> Iterator[Mirror]:
-    """A file that grows is dated by the run's heartbeat, which its reader takes for the last sign of life."""
+    """Open and lock a mirror. If it grows it is dated by the run's heartbeat, its reader's last sign of life."""
     size_before = path.stat().st_size if path.exists() else 0
     if not size_before:
         write_atomically(path, f"{FIRST_LINE}\n".encode())

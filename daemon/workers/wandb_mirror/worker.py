@@ -69,7 +69,7 @@ class Worker:
         return self._client is not None
 
     def ask(self, request: Request) -> Iterator[Answer]:
-        """The last answer is `Done` or `Failed`."""
+        """Send a request, and yield its answers. The last is `Done` or `Failed`."""
         try:
             client = self._client = self._client or self._start()
             assert client.child.stdin is not None
@@ -88,7 +88,7 @@ class Worker:
         yield Failed(reason)
 
     def close(self) -> None:
-        """Another thread that is waiting in `ask` is let go."""
+        """Kill the client, which lets go another thread that is waiting in `ask`."""
         client, self._client = self._client, None
         if client is not None:
             client.child.kill()
@@ -102,7 +102,7 @@ class Worker:
 
 
 def name_of(run: Mirrored, taken: Collection[str]) -> str:
-    """Reruns share a name on W&B, and are told apart by their ids."""
+    """Return a name that is not taken. Reruns share a name on W&B, and are told apart by their ids."""
     name = run.name[: limits.LABEL_CHARS]
     while name in taken:
         name = f"{name}-{run.id}"
