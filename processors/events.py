@@ -277,6 +277,9 @@ class Skipped(Event, frozen=True):
     reason: str
 
 
+LATE, STRAY = Skipped("late"), Skipped("stray")
+
+
 class Unreadable(Event, frozen=True):
     """A format knows why this file cannot be read. The reason's first sentence is the cause, and the rest a remedy."""
 

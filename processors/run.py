@@ -12,7 +12,7 @@ from rollwatch.processors.batch import row_of
 from rollwatch.processors.complaints import Complaints
 from rollwatch.processors.history.entries import WITHDRAWN, Entries, Entry, Recorder, Table
 from rollwatch.processors.incidents.alerts import Ending
-from rollwatch.processors.incidents.judge import Judge, OnRuleError
+from rollwatch.processors.incidents.judge import Judge, OnError
 from rollwatch.processors.incidents.resume import checkpoint_for
 from rollwatch.processors.masking import excerpt
 from rollwatch.processors.recent_keys import RecentKeys
@@ -30,7 +30,7 @@ class Run:
         self,
         state: RunState,
         rules: Sequence[Rule],
-        on_rule_error: OnRuleError | None = None,
+        on_rule_error: OnError | None = None,
         *,
         keeps_history: bool = True,
         on_row: OnRow | None = None,

@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rollwatch.daemon.checkpoints.layouts import OnDisk, StateRow, TrainerState
-from rollwatch.daemon.checkpoints.search import CLOCK_SKEW_SECONDS, Candidate, Distance, Found, Search
+from rollwatch.daemon.checkpoints.search import CLOCK_SKEW_SECONDS, Candidate, Distance, Search, SearchResult
 from rollwatch.processors.events import CheckpointsSeen, Sighting, Signals
 from rollwatch.processors.history.entries import History
 from rollwatch.processors.key_mapping.layout import as_number
@@ -48,7 +48,7 @@ def line_of(history: History) -> list[Logged]:
     return line
 
 
-def judge(search: Search, found: Found, line: Sequence[Logged]) -> CheckpointsSeen:
+def judge(search: Search, found: SearchResult, line: Sequence[Logged]) -> CheckpointsSeen:
     trial = _Trial(search, found, line)
     saves = [save for save in search.saves if not save.is_deleted]
     seen = {save.key: trial.sighting_of(save) for save in saves if save.key in found.logged}
@@ -65,7 +65,7 @@ def judge(search: Search, found: Found, line: Sequence[Logged]) -> CheckpointsSe
 
 
 class _Trial:
-    def __init__(self, search: Search, found: Found, line: Sequence[Logged]) -> None:
+    def __init__(self, search: Search, found: SearchResult, line: Sequence[Logged]) -> None:
         self._search, self._found, self._line = search, found, line
         self._compared = [name for name in _COMPARED if not (search.has_rollouts and name in _OF_ROLLOUTS)]
         self._places = {record.step: place for place, record in enumerate(line)}
@@ -204,7 +204,7 @@ def folder_of(checkpoint: str | None) -> Path:
     return Path(checkpoint or "").parent
 
 
-def own_folders(search: Search, found: Found, attempt: int, claims: Iterable[Sighting]) -> set[Path]:
+def own_folders(search: Search, found: SearchResult, attempt: int, claims: Iterable[Sighting]) -> set[Path]:
     """Those that the run names, or else the one that is most closely tied to it. A tie proves nothing."""
     ranks: dict[Path, tuple[bool, Distance]] = {}
     for claim in (one for one in claims if one.key[0] == attempt):

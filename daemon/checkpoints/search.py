@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from rollwatch.daemon.checkpoints.layouts import NUMBERED, OnDisk, number_in, read_checkpoint
 from rollwatch.daemon.config.jobs import JobSpec
 from rollwatch.daemon.processes import Process, ProcessTable
+from rollwatch.daemon.sources.discovery import KEPT_MARK
 from rollwatch.daemon.sources.stream_id import StreamId
 from rollwatch.processors.saves import Save
 from rollwatch.processors.state import RunState
@@ -29,7 +30,6 @@ _FOLDERS_ABOVE = 3
 _SEARCH_DEPTH = 4
 _MOST_FOLDERS_SEARCHED = 5000
 _NEVER_AN_OUTPUT = re.compile(r"\..*|wandb|kept|node_modules|site-packages|__pycache__|venv")
-_KEPT_MARK = ".rollwatch-kept"
 _WALK_SHARE_OF_TIME = 0.05  # the runs of a sweep all search the same folders
 
 _walks: dict[Path, tuple[float, list[Path]]] = {}  # until when each stands, and what it found
@@ -115,7 +115,7 @@ class Distance(NamedTuple):
 
 
 @dataclass
-class Found:
+class SearchResult:
     logged: dict[tuple[int, int, str | None], list[Candidate]] = field(default_factory=dict)  # but for those unseen
     others: list[Candidate] = field(default_factory=list)
     distances: dict[Path, Distance] = field(default_factory=dict)  # of the folders that no logged path names
@@ -142,8 +142,8 @@ def _split(arguments: Iterable[str]) -> list[str]:
     return [part for argument in arguments for part in argument.split("=", 1)]
 
 
-def look(search: Search) -> Found:
-    found, where = Found(), _Whereabouts(search, cache(ProcessTable))
+def look(search: Search) -> SearchResult:
+    found, where = SearchResult(), _Whereabouts(search, cache(ProcessTable))
     for save in search.saves:
         if save.kept_at and not _exists(Path(save.kept_at)):
             found.lost_copies.add(save.kept_at)
@@ -182,7 +182,7 @@ def look(search: Search) -> Found:
     return found
 
 
-def _is_settled(search: Search, found: Found) -> bool:
+def _is_settled(search: Search, found: SearchResult) -> bool:
     """Whether this attempt is known to save in a folder that holds nothing new, so that no search is needed."""
     own = (save for save in search.saves if save.origin == "found" and save.attempt == search.attempt)
     return not found.others and any(
@@ -295,7 +295,7 @@ def _walk(top: Path) -> Iterator[Path]:
             searched += 1
             with suppress(OSError), os.scandir(folder) as listing:
                 names = [entry.name for entry in listing if entry.is_dir()]
-                if any(name.startswith("checkpoint-") for name in names) and not _exists(folder / _KEPT_MARK):
+                if any(name.startswith("checkpoint-") for name in names) and not _exists(folder / KEPT_MARK):
                     yield folder.resolve()
                 below += [
                     folder / one for one in names if not (_NEVER_AN_OUTPUT.fullmatch(one) or NUMBERED.fullmatch(one))

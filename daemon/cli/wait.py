@@ -24,7 +24,8 @@ from rollwatch.daemon.service.access import Access
 from rollwatch.daemon.service.app import serve
 from rollwatch.daemon.service.parts import Parts, ResolvedConfig
 from rollwatch.daemon.sources.discovery import absolute, is_matched, why_unusable
-from rollwatch.daemon.sources.pipes import STDIN, stream_name
+from rollwatch.daemon.sources.pipes import stream_name
+from rollwatch.daemon.sources.stream_id import STDIN
 from rollwatch.daemon.store.database import Database
 from rollwatch.daemon.store.store import Store
 from rollwatch.exporters.brief import brief_text

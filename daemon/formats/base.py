@@ -9,7 +9,6 @@ from rollwatch.processors.assembly.items import Item
 from rollwatch.processors.events import Skipped
 
 UNPARSABLE = Skipped("unparsable")
-STRAY = Skipped("stray")
 
 Said = Sequence[Item] | None  # None if the line is not this format's, so that the next one may try it
 

@@ -16,13 +16,13 @@ from rollwatch.daemon.formats.console.custom import OUT_OF_TIME, CustomFormat, P
 from rollwatch.daemon.formats.console.dicts import Dicts, batch_after
 from rollwatch.daemon.formats.console.errors import Errors
 from rollwatch.daemon.formats.console.freeform import Loop
-from rollwatch.daemon.formats.console.launcher import Launcher
+from rollwatch.daemon.formats.console.launcher import LauncherLines
 from rollwatch.daemon.formats.console.milestones import EndMarkers, Milestones
 from rollwatch.daemon.formats.console.prefixes import NOBODY, Speaker, strip_prefix
 from rollwatch.daemon.formats.console.sample_blocks import SampleBlocks
 from rollwatch.daemon.formats.console.slime import Slime
 from rollwatch.daemon.formats.console.verl import Verl
-from rollwatch.daemon.formats.files.table import DOCUMENT_FORMATS, FRAME_FORMATS
+from rollwatch.daemon.formats.files.catalogue import DOCUMENT_FORMATS, FRAME_FORMATS
 from rollwatch.daemon.formats.prefilter import Filtered, Line, Numbers, numbers_in, one_by_one
 from rollwatch.daemon.formats.stretches import Stretch
 from rollwatch.daemon.formats.trimode import MARK, TriMode
@@ -34,7 +34,7 @@ from rollwatch.processors.events import Complaint, Error, Skipped
 from rollwatch.processors.trimode.events import RankRouting
 
 LINE_FORMATS: dict[str, type[LineFormat]] = {
-    "launcher": Launcher,
+    "launcher": LauncherLines,
     "configs": Configs,  # before dicts, since verl's settings begin as a dict does
     "dicts": Dicts,
     "verl": Verl,

@@ -21,8 +21,8 @@ from msgspec.structs import replace
 from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.formats.console.custom import meanings_of
+from rollwatch.daemon.formats.files.catalogue import DATABASE_LAYOUTS
 from rollwatch.daemon.formats.files.csv_table import parts_in
-from rollwatch.daemon.formats.files.table import DATABASE_LAYOUTS
 from rollwatch.daemon.formats.files.tensorboard import only_tag
 from rollwatch.daemon.runs.facts import FactFinder, FactsState, StreamFacts
 from rollwatch.daemon.runs.ingest import Ingest, IngestState
@@ -31,13 +31,13 @@ from rollwatch.daemon.runs.naming import folders_below
 from rollwatch.daemon.sources.binary import TfRecords
 from rollwatch.daemon.sources.discovery import find_logs, is_excluded, link_depth
 from rollwatch.daemon.sources.open_file import open_log
-from rollwatch.daemon.sources.stream_id import StreamId, is_named_as_a_database
-from rollwatch.daemon.sources.whole import STDIN, read_lines, read_whole, written_at
+from rollwatch.daemon.sources.stream_id import STDIN, StreamId, is_named_as_a_database
+from rollwatch.daemon.sources.whole import read_lines, read_whole, written_at
 from rollwatch.daemon.text import clean_text
 from rollwatch.processors import lazy, limits
 
 if TYPE_CHECKING:
-    from rollwatch.daemon.sources.database import Database
+    from rollwatch.daemon.sources.database import TrackerDatabase
     from rollwatch.daemon.sources.scanner import Found
 
 _PATHS_LISTED = 8
@@ -161,7 +161,7 @@ def listed_briefly(paths: Iterable[str]) -> str:
     return ", ".join(map(ascii, paths[:_PATHS_LISTED])) + more
 
 
-def _database(path: str) -> "Database":
+def _database(path: str) -> "TrackerDatabase":
     from rollwatch.daemon.sources.database import database_at  # which few reports need
 
     return database_at(path, DATABASE_LAYOUTS)

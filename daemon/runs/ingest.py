@@ -11,7 +11,7 @@ from msgspec import Struct, field, to_builtins
 
 from rollwatch.daemon import own_secrets
 from rollwatch.daemon.formats.console.custom import CustomFormat
-from rollwatch.daemon.formats.files.table import DATABASE_LAYOUTS
+from rollwatch.daemon.formats.files.catalogue import DATABASE_LAYOUTS
 from rollwatch.daemon.formats.parser import Parser, ParserState
 from rollwatch.daemon.formats.prefilter import TAIL_BYTES, prefilter, unfiltered
 from rollwatch.daemon.runs.selection import Selection
@@ -22,7 +22,7 @@ from rollwatch.daemon.text import clean_text
 from rollwatch.processors import limits
 from rollwatch.processors.assembly.batching import batched, unbatched
 from rollwatch.processors.assembly.items import Item, Row, Rows, TimeRange
-from rollwatch.processors.events import Arrival, EndOfInput, Error, LastLines, Rollouts, Skipped
+from rollwatch.processors.events import LATE, Arrival, EndOfInput, Error, LastLines, Rollouts, Skipped
 from rollwatch.processors.masking import excerpt, mask, masked_fields
 
 _PACKED = b"\r"  # which no block holds
@@ -31,7 +31,6 @@ _SHOWN_LINES = 20
 _SHOWN_CHARS = 240
 _READS_AFTER_AN_ERROR = 50  # a dying job has said its last within this many
 _FRAME_AT_THE_END = re.compile(rb'  File "[^\n]*+(?:\n[^\n]{0,200}?    [^\n]*+){0,3}\s*+\Z')
-_LATE = Skipped("late")
 _CUT_SHORT = Error("unexplained", "caught", "a traceback that stops before its error")
 
 
@@ -149,7 +148,7 @@ class Ingest:
         """Skip a rotated file's rows once the new file gives the same keys. Their steps would look like a restart."""
         keys = self.state.keys_since_rotation
         if reading.overlap == "old":
-            return [_LATE if type(one) is Row and one.fields.keys() <= keys else one for one in unbatched(items)]
+            return [LATE if type(one) is Row and one.fields.keys() <= keys else one for one in unbatched(items)]
         if reading.begins_file:
             keys.clear()
         for row in (one for one in items if isinstance(one, Row | Rows) and len(keys) < limits.HISTORY_KEYS):

@@ -8,8 +8,7 @@ from itertools import count, takewhile
 from pathlib import Path, PurePath
 
 from rollwatch.daemon.runs.launches import Launch
-from rollwatch.daemon.sources.stream_id import StreamId
-from rollwatch.daemon.sources.whole import STDIN
+from rollwatch.daemon.sources.stream_id import STDIN, StreamId
 from rollwatch.daemon.text import clean_text
 
 _TELLS_NOTHING = re.compile(

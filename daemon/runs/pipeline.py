@@ -19,13 +19,12 @@ from rollwatch.processors.assembly.items import Item
 from rollwatch.processors.assembly.merge import Buffer, in_order
 from rollwatch.processors.assembly.writers import StreamInfo
 from rollwatch.processors.events import EndOfInput, Event, Tick
+from rollwatch.processors.incidents.judge import OnError
 from rollwatch.processors.own_keys import OwnKeys
 from rollwatch.processors.rules.checks import Check
 from rollwatch.processors.run import Run
 from rollwatch.processors.snapshot import Origin, RunSnapshot, take_snapshot
 from rollwatch.processors.state import RunState
-
-OnError = Callable[[str, Exception], None]
 
 
 @dataclass

@@ -21,7 +21,7 @@ from rollwatch.daemon.runs.finding import Findings, last_written
 from rollwatch.daemon.runs.grouping import Group, group_logs, name_groups
 from rollwatch.daemon.runs.ingest import Ingest, IngestState
 from rollwatch.daemon.runs.launches import Log
-from rollwatch.daemon.runs.pipeline import OnError, Pipeline, PipelineState, Read
+from rollwatch.daemon.runs.pipeline import Pipeline, PipelineState, Read
 from rollwatch.daemon.sources.stream_id import StreamId
 from rollwatch.daemon.store import history, stream_log
 from rollwatch.daemon.store.chunks import Packer
@@ -30,6 +30,7 @@ from rollwatch.processors.assembly.batching import unbatched
 from rollwatch.processors.assembly.items import Item, Row
 from rollwatch.processors.events import Fields
 from rollwatch.processors.history.entries import History
+from rollwatch.processors.incidents.judge import OnError
 from rollwatch.processors.key_mapping.layout import layout_of, step_of
 from rollwatch.processors.snapshot import RunSnapshot
 

@@ -21,15 +21,15 @@ from rollwatch.daemon.runs.naming import folders_below, name_runs
 from rollwatch.daemon.service.context import Context
 from rollwatch.daemon.service.reader import RunReader
 from rollwatch.daemon.service.run import WatchedRun
-from rollwatch.daemon.service.run_cache import Summary
+from rollwatch.daemon.service.run_cache import RunSummary
 from rollwatch.daemon.service.stream import CachedFacts, WatchedStream
 from rollwatch.daemon.sources import past
 from rollwatch.daemon.sources.discovery import is_excluded
 from rollwatch.daemon.sources.open_file import Fingerprint
-from rollwatch.daemon.sources.pipes import STDIN, stream_name
+from rollwatch.daemon.sources.pipes import stream_name
 from rollwatch.daemon.sources.poller import Followed, in_turn
 from rollwatch.daemon.sources.scanner import Found
-from rollwatch.daemon.sources.stream_id import StreamId
+from rollwatch.daemon.sources.stream_id import STDIN, StreamId
 from rollwatch.daemon.sources.wandb_address import is_wandb
 from rollwatch.daemon.store.schema import Member, StoredRun, StoredStream
 from rollwatch.daemon.text import clean_text
@@ -249,7 +249,7 @@ class Registry:
     def _stored_runs(self) -> dict[str, WatchedRun]:
         context, store = self.context, self.context.store
         context.configure(context.config)
-        streams, summaries = store.load("stream", StoredStream), store.all_cached("summary", Summary)
+        streams, summaries = store.load("stream", StoredStream), store.all_cached("summary", RunSummary)
         facts = {key: cached.facts for key, cached in store.all_cached("facts", CachedFacts).items()}
         runs = {}
         for key, stored in store.load("run", StoredRun).items():

@@ -18,7 +18,7 @@ from rollwatch.daemon.runs.ledger import News, has_news, is_alive, notice_of
 from rollwatch.daemon.runs.pipeline import Pipeline, PipelineState, Read
 from rollwatch.daemon.service.clock import shift_life
 from rollwatch.daemon.service.context import Context
-from rollwatch.daemon.service.run_cache import CachedPipeline, Summary, pack_snapshot, unpack_snapshot
+from rollwatch.daemon.service.run_cache import CachedPipeline, RunSummary, pack_snapshot, unpack_snapshot
 from rollwatch.daemon.service.stream import WatchedStream
 from rollwatch.daemon.sources.wandb_address import is_wandb
 from rollwatch.daemon.store.chunks import Packer
@@ -38,12 +38,12 @@ _VERDICT_SECONDS = 600.0  # an error that has not been judged by then never will
 _WAKEFUL_SECONDS = 60.0  # a dead job's children may print on, and each loading costs a cache
 _READS_BETWEEN_CACHES = 256  # a restart replays no more than this
 _EXPECTED_SKIPS = {"repeated", "stray"}  # healthy logs are full of these
-_UNREAD = Summary(Life(), AlertLog(), {}, 0, "")
+_UNREAD = RunSummary(Life(), AlertLog(), {}, 0, "")
 
 
 class WatchedRun:
     def __init__(
-        self, key: str, stored: StoredRun, streams: list[WatchedStream], summary: Summary | None, context: Context
+        self, key: str, stored: StoredRun, streams: list[WatchedStream], summary: RunSummary | None, context: Context
     ) -> None:
         self.key, self.stored, self.streams, self._context = key, stored, streams, context
         self.replays = 0  # how often it has begun again; what was fetched for an earlier one is void
@@ -528,7 +528,7 @@ class WatchedRun:
         self._report()
         self._stage()
         run, judging = self._pipeline.state.run, self._context.judging
-        self._summary = Summary(run.life, run.alert_log, run.failed_jobs, self._pipeline.state.speaker, judging)
+        self._summary = RunSummary(run.life, run.alert_log, run.failed_jobs, self._pipeline.state.speaker, judging)
         self._context.store.put_cache("summary", self.key, self._summary)
         self._pipeline.let_go()
         self._pipeline = self._snapshot = None

@@ -53,7 +53,7 @@ class CachedPipeline(Struct):
         return PipelineState(name, sources, self.streams, buffers, self.assembly, self.run)
 
 
-class Summary(Struct, frozen=True):
+class RunSummary(Struct, frozen=True):
     """All that an evicted run keeps in memory, besides its last snapshot."""
 
     life: Life

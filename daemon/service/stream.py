@@ -14,7 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rollwatch.daemon.formats.console.custom import CustomFormat, meanings_of
-from rollwatch.daemon.formats.files.table import DATABASE_LAYOUTS
+from rollwatch.daemon.formats.files.catalogue import DATABASE_LAYOUTS
 from rollwatch.daemon.runs.facts import FactFinder, FactsState, StreamFacts
 from rollwatch.daemon.runs.ingest import Ingest, IngestState
 from rollwatch.daemon.runs.launches import Log
@@ -25,9 +25,9 @@ from rollwatch.daemon.sources.database import DatabaseFollower
 from rollwatch.daemon.sources.file import Follower
 from rollwatch.daemon.sources.file_series import SeriesFollower
 from rollwatch.daemon.sources.framing import Reading
-from rollwatch.daemon.sources.pipes import STDIN, JournalSource, StdinSource, stream_name
+from rollwatch.daemon.sources.pipes import JournalSource, StdinSource, stream_name
 from rollwatch.daemon.sources.poller import FileSource, Followed
-from rollwatch.daemon.sources.stream_id import StreamId
+from rollwatch.daemon.sources.stream_id import STDIN, StreamId
 from rollwatch.daemon.store import stream_log
 from rollwatch.daemon.store.chunks import DAMAGE
 from rollwatch.daemon.store.schema import StoredStream

@@ -37,7 +37,7 @@ def refusal(reason: str) -> Frames:
     return Frames("refusal", [reason.encode()])
 
 
-class Layout(Struct, frozen=True):
+class DatabaseLayout(Struct, frozen=True):
     """Where a tracker keeps things in its database. Its values are in a table `metrics`, which only grows."""
 
     kind: str

@@ -24,7 +24,7 @@ from msgspec.structs import replace
 
 from rollwatch.daemon import own_secrets
 from rollwatch.daemon.errors import UserError
-from rollwatch.daemon.sources.binary import Frames, Layout, Page
+from rollwatch.daemon.sources.binary import DatabaseLayout, Frames, Page
 from rollwatch.daemon.sources.framing import Reading
 from rollwatch.daemon.sources.open_file import Fingerprint, open_log
 from rollwatch.daemon.sources.stream_id import StreamId
@@ -64,12 +64,12 @@ class _Stamp(NamedTuple):
     log: tuple[str, int, float] | None  # the suffix, size and time of a journal or write-ahead log that holds anything
 
 
-class Database:
+class TrackerDatabase:
     """The list of runs is kept for all that follow one, so that a commit costs one look however many have ended."""
 
-    def __init__(self, path: str, layouts: Sequence[Layout]) -> None:
+    def __init__(self, path: str, layouts: Sequence[DatabaseLayout]) -> None:
         self.path, self._layouts = path, layouts
-        self.layout: Layout | None = None
+        self.layout: DatabaseLayout | None = None
         self.tables: set[str] = set()
         self.runs: dict[str, TrackedRun] = {}
         self._spans: dict[str, TrackedRun] = {}  # what `metrics` alone says
@@ -128,7 +128,7 @@ class Database:
 
     def _scan(
         self, connection: sqlite3.Connection, most_rows: int
-    ) -> tuple[set[str], Layout | None, tuple[Any, ...], dict[str, TrackedRun], list[Any] | None]:
+    ) -> tuple[set[str], DatabaseLayout | None, tuple[Any, ...], dict[str, TrackedRun], list[Any] | None]:
         """Go through some new rows. Only with the last of them comes the tracker's own list of runs."""
         tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
         columns = {column[1] for column in connection.execute("PRAGMA table_info(metrics)") if "metrics" in tables}
@@ -152,12 +152,12 @@ class Database:
 
 
 @lru_cache(maxsize=1024)
-def database_at(path: str, layouts: tuple[Layout, ...]) -> Database:
-    return Database(path, layouts)
+def database_at(path: str, layouts: tuple[DatabaseLayout, ...]) -> TrackerDatabase:
+    return TrackerDatabase(path, layouts)
 
 
 class DatabaseFollower:
-    def __init__(self, stream: StreamId, layouts: tuple[Layout, ...], cursor: bytes = b"") -> None:
+    def __init__(self, stream: StreamId, layouts: tuple[DatabaseLayout, ...], cursor: bytes = b"") -> None:
         self.path, self._run_id = stream.path, stream.run_id or ""
         self._database = database_at(stream.path, layouts)
         self._cursor = msgpack.decode(cursor, type=DatabaseCursor) if cursor else DatabaseCursor()
@@ -212,7 +212,7 @@ class DatabaseFollower:
         return Reading(block, len(payload), False, behind_bytes, run.written_at, msgpack.encode(cursor))
 
     def _page(
-        self, run: TrackedRun, layout: Layout, most_bytes: int, connection: sqlite3.Connection, most_rows: int
+        self, run: TrackedRun, layout: DatabaseLayout, most_bytes: int, connection: sqlite3.Connection, most_rows: int
     ) -> tuple[Page[Any], DatabaseCursor, int]:
         cursor, rows, size_bytes = self._placed(layout, connection), [], 0
         last_row, last_seconds = cursor.last_row, cursor.last_seconds
@@ -237,7 +237,7 @@ class DatabaseFollower:
             rows_left,
         )
 
-    def _placed(self, layout: Layout, connection: sqlite3.Connection) -> DatabaseCursor:
+    def _placed(self, layout: DatabaseLayout, connection: sqlite3.Connection) -> DatabaseCursor:
         """Return the cursor, with its row found again by counting if the rows have been numbered afresh."""
         cursor, its_rows = self._cursor, f"SELECT rowid, {layout.seconds} FROM metrics WHERE {layout.run} = ?"
         found = connection.execute(f"{its_rows} AND rowid = ?", (self._run_id, cursor.last_row)).fetchone()
@@ -249,7 +249,7 @@ class DatabaseFollower:
         return replace(cursor, last_row=found[0], last_seconds=found[1]) if found else DatabaseCursor()
 
 
-def read_run(stream: StreamId, layouts: tuple[Layout, ...], chunk_bytes: int) -> Iterator[Reading]:
+def read_run(stream: StreamId, layouts: tuple[DatabaseLayout, ...], chunk_bytes: int) -> Iterator[Reading]:
     """Yield what a database holds of one run, from its first row to its last."""
     follower, is_behind = DatabaseFollower(stream, layouts), True
     while is_behind:

@@ -21,7 +21,7 @@ _MAY_BE_A_LOG = re.compile(
 MAX_DEPTH = 6
 _MOST_ENTRIES = 2000
 _DEPTH_OF_A_TABLE = 5  # below a `wandb` folder
-_HOLDS_KEPT_CHECKPOINTS = ".rollwatch-kept"
+KEPT_MARK = ".rollwatch-kept"
 _SKIPPED_FOLDER = re.compile(r"\..*|global_step_?\d+|kept|node_modules|site-packages|__pycache__")
 # All else in these folders is a copy of what we read, or the model's own files.
 _WANTED_IN = {
@@ -76,7 +76,7 @@ def logs_in_newest_folders(top: str, most_folders: int) -> Iterator[str]:
             return
         with suppress(OSError), os.scandir(heapq.heappop(waiting)[1]) as listing:
             entries = list(islice(listing, _MOST_ENTRIES))
-            for entry in () if any(one.name == _HOLDS_KEPT_CHECKPOINTS for one in entries) else entries:
+            for entry in () if any(one.name == KEPT_MARK for one in entries) else entries:
                 if not entry.is_dir(follow_symlinks=False):
                     yield from [entry.path] * may_be_a_log(entry.name)
                 elif not (_SKIPPED_FOLDER.fullmatch(entry.name) or _OF_ONE_PURPOSE.match(entry.name)):
@@ -170,7 +170,7 @@ def _walk(folder: str, depth: int, packing: str, wanted: re.Pattern[str] = _MAY_
         if depth == MAX_DEPTH:
             raise
         return
-    if depth < MAX_DEPTH and any(entry.name == _HOLDS_KEPT_CHECKPOINTS for entry in entries):
+    if depth < MAX_DEPTH and any(entry.name == KEPT_MARK for entry in entries):
         return
     for entry in entries:
         name = entry.name

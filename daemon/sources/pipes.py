@@ -13,9 +13,9 @@ from msgspec import Meta, Struct, field
 
 from rollwatch.daemon.sources.framing import Block, LineSplitter, Reading
 from rollwatch.daemon.sources.poller import BlockingPool
+from rollwatch.daemon.sources.stream_id import STDIN
 from rollwatch.processors.masking import excerpt
 
-STDIN = "-"
 JOURNAL_SCHEMES = {"journald": "--unit", "journald-user": "--user-unit"}
 _MACHINE_ID = "/etc/machine-id"
 _QUIET_SECONDS = 0.5

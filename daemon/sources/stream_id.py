@@ -8,6 +8,8 @@ from msgspec import Struct
 
 from rollwatch.daemon.sources.framing import MAX_DOCUMENT_BYTES
 
+STDIN = "-"
+
 # Each kind is one copy of a training. A run is named after the first kind that it has.
 Kind = Literal[
     "console", "callback", "jsonl", "tensorboard", "wandb", "swanlab", "mlflow", "trackio", "fragments",

@@ -9,8 +9,8 @@ from typing import BinaryIO
 
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.sources.framing import Block, LineSplitter
+from rollwatch.daemon.sources.stream_id import STDIN
 
-STDIN = "-"
 CHUNK_BYTES = 2**20
 _USUAL_LINE_BYTES = 2**15
 _GZIP_MAGIC = b"\x1f\x8b"

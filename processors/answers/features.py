@@ -20,12 +20,12 @@ LATIN = SCRIPT + "Latin"
 _HEAD_CHARS, _TAIL_CHARS = 900, 600  # phrases are taken from these, since a long answer's middle is about its prompt
 _FINAL_CHARS = 120
 _MOST_TAGS = 24
-_HAN = "\u3040-\u30ff\u3400-\u9fff"  # scripts with no spaces, in which each character counts as a word
+HAN = "\u3040-\u30ff\u3400-\u9fff"  # scripts with no spaces, in which each character counts as a word
 _TAG = lazy.pattern(r"</?[A-Za-z][\w-]{0,30}+>")
 _MARKERS = ("\\boxed", "####", "```")
-_WORD = lazy.pattern(rf"[{_HAN}]|[^\W{_HAN}]++(?:[.'][^\W{_HAN}]++)*+:?")
+_WORD = lazy.pattern(rf"[{HAN}]|[^\W{HAN}]++(?:[.'][^\W{HAN}]++)*+:?")
 _ASCII_WORD = lazy.pattern(r"\w++(?:[.']\w++)*+:?", re.ASCII)
-_UNSPACED = lazy.pattern(f"(?<=[{_HAN}]) | (?=[{_HAN}])")
+_UNSPACED = lazy.pattern(f"(?<=[{HAN}]) | (?=[{HAN}])")
 _SPECIAL_TOKEN = lazy.pattern(r"<\|[\w ]{1,30}\|>|</s>|<eos>|<end_of_turn>")
 _THINKING = lazy.pattern(r"<(think|thinking|reasoning|thought)>([^<]{0,40})</\1>", re.IGNORECASE)
 _MARKED_FINAL = lazy.pattern(

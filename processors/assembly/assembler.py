@@ -12,7 +12,7 @@ from rollwatch.processors.assembly.attempts import Assembly, Attempts
 from rollwatch.processors.assembly.batching import unbatched
 from rollwatch.processors.assembly.items import Row
 from rollwatch.processors.assembly.records import REPEATED, AttemptRecords
-from rollwatch.processors.assembly.rows import Rows
+from rollwatch.processors.assembly.rows import RowPlacer
 from rollwatch.processors.assembly.writers import StreamInfo
 from rollwatch.processors.events import Event
 from rollwatch.processors.key_mapping.layout import as_number
@@ -48,7 +48,7 @@ class Assembler:
         self._events: list[events.Event] = []
         self._reprinting: Reprinting | None = None
         self.attempts = Attempts(state, streams, self._events)
-        self.rows = Rows(state, streams, meanings, self.attempts, self._events)
+        self.rows = RowPlacer(state, streams, meanings, self.attempts, self._events)
         self._handlers: dict[type, Callable[[int, Any], None]] = {
             items.Row: self._row,
             items.Rows: self._batch,

@@ -15,7 +15,7 @@ from rollwatch.processors.assembly.items import Meanings, Row
 from rollwatch.processors.assembly.records import RECENT_RECORDS, REPEATED, Recent
 from rollwatch.processors.assembly.writers import SAME_MOMENT_SECONDS, StreamInfo, Writer
 from rollwatch.processors.batch import row_of
-from rollwatch.processors.events import Event, Extra, Fields, Recognised, Records, Skipped, Validation
+from rollwatch.processors.events import STRAY, Event, Extra, Fields, Recognised, Records, Skipped, Validation
 from rollwatch.processors.key_mapping.layout import (
     Layout,
     as_number,
@@ -26,11 +26,10 @@ from rollwatch.processors.key_mapping.layout import (
     validation_signals,
 )
 
-_STRAY = Skipped("stray")
 _NAMELESS_LAG_RECORDS = 3  # how far a rank with no prefix may lag before it looks like a restart
 
 
-class Rows:
+class RowPlacer:
     def __init__(
         self,
         state: Assembly,
@@ -54,10 +53,10 @@ class Rows:
             row = replace(row, meanings=row.meanings + self._meanings)
         if not self._attempts.is_current(stream):
             self._state.has_late_rows |= bool(layout.defining)
-            self._events.append(_STRAY)
+            self._events.append(STRAY)
             return
         if row.format == "loop" and self._is_beside_a_trainer(stream):
-            self._events.append(_STRAY)
+            self._events.append(STRAY)
             return
         if self._attempts.has_copies and self._copies.is_outdated(stream):
             self._events.append(REPEATED)
@@ -141,7 +140,7 @@ class Rows:
         writer = self._attempts.writer(stream, row.rank)
         is_amid_a_trainers_dicts = writer.epoch is not None and not self._state.attempt.has_finished
         if is_amid_a_trainers_dicts and not (row.is_certain or "epoch" in row.fields):
-            self._events.append(_STRAY)
+            self._events.append(STRAY)
         elif not (writer.doubtful and self._prolongs_doubt(stream, writer, row, step)):
             self._follow_writer(stream, writer, row, layout, step)
 
@@ -245,7 +244,7 @@ class Rows:
             is_bare_reward = len(layout.training) == 1 and layout.defining == ("reward",)
             trainer_says_more = writer.epoch is not None or writer.step is not None
             if is_bare_reward or (trainer_says_more and not attempt.has_finished):
-                return _STRAY
+                return STRAY
         if attempt.has_finished:
             return None
         if writer.repeats_itself(fields):
@@ -254,7 +253,7 @@ class Rows:
         if writer.has_duplicates and writer.epoch_goes_back(epoch) and not attempt.has_died:
             lately = attempt.records.recent[-1 - _NAMELESS_LAG_RECORDS :]
             return REPEATED if any(one.epoch == epoch for one in lately) else None
-        return _STRAY if "loss" in fields and writer.lacks_the_usual(fields) else None
+        return STRAY if "loss" in fields and writer.lacks_the_usual(fields) else None
 
     def _amend_by_count(self, stream: int, row: Row, layout: Layout, back: int, epoch: float | None = None) -> None:
         target = self._state.attempt.records.before(back)
@@ -311,7 +310,7 @@ class Rows:
         elif layout.has_validation:
             self._steps.skip_evaluation()
         elif (epoch := as_number(row.fields.get("epoch"))) is None:
-            self._events.append(_STRAY)
+            self._events.append(STRAY)
         elif self._continues_latest(self._attempts.writer(stream, row.rank), row.fields, epoch):
             records.amend_latest(row, rank, self._events)
         else:

@@ -17,11 +17,11 @@ from rollwatch.processors.state import RunState
 _RELAPSE_PATIENCE = 4  # each relapse makes an alert wait this many times as long before it resolves
 _MOST_RELAPSES = 3
 
-OnRuleError = Callable[[str, Exception], None]
+OnError = Callable[[str, Exception], None]
 
 
 class Judge:
-    def __init__(self, state: RunState, rules: Sequence[Rule], on_error: OnRuleError | None) -> None:
+    def __init__(self, state: RunState, rules: Sequence[Rule], on_error: OnError | None) -> None:
         self._state = state
         self._rules = _by_key(tuple(rules))
         self._on_error = on_error

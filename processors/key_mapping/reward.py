@@ -1,6 +1,5 @@
 """What to tell the owner about the reward's key: that we found none, or that we had to choose."""
 
-import re
 from collections.abc import Collection
 from functools import lru_cache
 
@@ -10,7 +9,7 @@ from rollwatch.processors.key_mapping.known import short_name
 from rollwatch.processors.key_mapping.layout import layout_of
 from rollwatch.processors.key_mapping.patterns import NEUTRAL, counter_in, guess, is_of_validation, word_set, words_in
 from rollwatch.processors.signals import COMPONENT_PREFIX
-from rollwatch.processors.wording import listed
+from rollwatch.processors.wording import listed, printable
 
 _PROVE_RL = word_set("reward advantage rollout grpo ppo rloo reinforce clipfrac")
 _SUGGEST_RL = word_set("kl entropy policy response episode return")  # SFT may log one of these, but hardly two
@@ -22,7 +21,6 @@ _UNLIKE_A_REWARD = word_set(
 )
 _TRAINERS_KEYS = frozenset({"epoch", "learning_rate"})
 _LONGEST_SHOWN = 60
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def unseen_reward(keys: Collection[str], signals: Collection[str]) -> str | None:
@@ -76,4 +74,4 @@ def _choice(keys: tuple[str, ...]) -> str | None:
 
 
 def _shown(key: str) -> str:
-    return _UNPRINTABLE.sub("?", key[:_LONGEST_SHOWN])
+    return printable(key[:_LONGEST_SHOWN])

@@ -25,12 +25,11 @@ from rollwatch.processors.statistics.levels import (
     upper_line,
 )
 from rollwatch.processors.statistics.series import Series
-from rollwatch.processors.statistics.streaks import FEW, KNOWN_PAST, Streak, trailing
+from rollwatch.processors.statistics.streaks import FEW, KNOWN_PAST, TWICE, Streak, trailing
 from rollwatch.processors.statistics.trend import noise, robust_noise
 from rollwatch.processors.trimode.diagnostics import ALL_RANKS_PREFIX, RANK_ZERO_PREFIX
 from rollwatch.processors.wording import counted, number, percent
 
-_PAIR = 2  # one odd batch proves nothing
 _ROOM_FOR_AN_ANSWER_TOKENS = 2.0
 _SHORT_TASK_FACTOR = 3  # times `tokens`; under this, the task's answers were always short
 _SHRUNK_SHARE = 0.25  # of the usual length, under which a collapse has begun
@@ -84,13 +83,13 @@ class EosCollapse(Rule, frozen=True):
         brackets = bracket.values if bracket else [0.0, 0.0]
         if one_token.values[-1] + brackets[-1] <= limit:
             return None
-        shares = [a + b for a, b in zip(one_token.values[::-1][:_PAIR], brackets[::-1], strict=False)]
-        if len(shares) < _PAIR or min(shares) <= limit:
+        shares = [a + b for a, b in zip(one_token.values[::-1][:TWICE], brackets[::-1], strict=False)]
+        if len(shares) < TWICE or min(shares) <= limit:
             return None
         if _asks_for_a_word(run) or (one_token.opening > self.share and one_token.low() > limit and _is_paid(run)):
             return None  # the task's answers were always this short
         text = f"{percent(min(shares[0], 1))} of answers are one token, or one bracket and EOS"
-        return Finding("critical", text, one_token.step_of(_PAIR))
+        return Finding("critical", text, one_token.step_of(TWICE))
 
     def _from_length(self, run: RunState, firing: Alert | None) -> Finding | None:
         length = run.signals.get("length")
@@ -120,7 +119,7 @@ class EosCollapse(Rule, frozen=True):
         is_bare = length.values[-1] <= _EOS_ALONE_TOKENS and length.count > FEW
         is_sparse = length.steps_per_record() >= _SPARSE_STEPS and length.count <= KNOWN_PAST
         is_all_but_bare = length.values[-1] < _ROOM_FOR_AN_ANSWER_TOKENS + 0.5
-        return 1 if (is_sparse and is_all_but_bare) or (is_bare and has_many_prompts) else _PAIR if is_calm else FEW
+        return 1 if (is_sparse and is_all_but_bare) or (is_bare and has_many_prompts) else TWICE if is_calm else FEW
 
     @staticmethod
     def _short_from_the_start(run: RunState, length: Series) -> Finding | None:
@@ -307,7 +306,7 @@ class Truncation(Rule, frozen=True):
         length = run.signals.get("length")
         if (
             length is None
-            or length.count < _PAIR
+            or length.count < TWICE
             or (now := length.values[-1]) != length.values[-2]
             or now < length.high()
         ):
@@ -340,7 +339,7 @@ class Repetition(Rule, frozen=True):
             if (
                 series
                 and series.values[-1] >= limit
-                and (streak := trailing(series, lambda share: share >= limit)) >= _PAIR
+                and (streak := trailing(series, lambda share: share >= limit)) >= TWICE
             ):
                 severity: Severity = "critical" if streak >= FEW else "warning"
                 onset = series.step_of(trailing(series, lambda share: share >= self.share / 2))

@@ -31,10 +31,9 @@ from rollwatch.processors.statistics.levels import (
     upper_line,
 )
 from rollwatch.processors.statistics.series import Series
-from rollwatch.processors.statistics.streaks import FEW, KNOWN_PAST, trailing
+from rollwatch.processors.statistics.streaks import FEW, KNOWN_PAST, TWICE, trailing
 from rollwatch.processors.wording import number
 
-_TWICE = 2  # once may be an accident
 _SCALER_STEPS = 4  # a float16 loss scaler overflows on so many first steps by design
 _BACK_TO_THE_START = 1.5  # times the first entropy; a climb back to where it began is a recovery
 _FAR_OVER, _GRAVELY_OVER = 2.0, 3.0  # times the line
@@ -87,11 +86,11 @@ class NonFinite(Rule, frozen=True):
             if streak and run.life.state == "crashed":
                 return Finding("critical", f"{title} was NaN or infinite just before the run died", series.gap_since)
             warming_up = name == "grad_norm" and not series.count and streak <= _SCALER_STEPS
-            if streak >= _TWICE and not warming_up:
+            if streak >= TWICE and not warming_up:
                 return Finding("critical", f"{title} is NaN or infinite at every step", series.gap_since)
             scaler_steps = sum(place == position for place, position in enumerate(series.gaps[:_SCALER_STEPS], 1))
             recent = min(series.recent_gaps(self.within_records), series.gap_count - scaler_steps)
-            if recent >= _TWICE and (streak or firing):
+            if recent >= TWICE and (streak or firing):
                 text = f"{title} was NaN or infinite in {recent} of the last {self.within_records} records"
                 return Finding("warning", text, series.gap_since)
         return None
@@ -130,12 +129,12 @@ class EntropyExplosion(Rule, frozen=True):
         entropy = _entropy_per_token(run)
         if entropy is None or (now := entropy.values[-1]) <= self.rise or entropy.count <= FEW:
             return None
-        usual = baseline(entropy, firing, _TWICE) or 0.0
+        usual = baseline(entropy, firing, TWICE) or 0.0
         usual = usual if firing else min(usual, entropy.opening)  # a slow climb takes the baseline up with it
         first = entropy.values[0] if entropy.count == len(entropy.values) else entropy.opening
         line = max(self.factor * usual, usual + self.rise, _BACK_TO_THE_START * first)
         streak = trailing(entropy, lambda value: value > upper_line(line, firing, usual))
-        if streak < (_TWICE if now > _FAR_OVER * line else FEW):
+        if streak < (TWICE if now > _FAR_OVER * line else FEW):
             return None
         trend = reward_trend(run)
         if trend == "rose" and entropy.mean(FEW) < _MILD_ENTROPY:
@@ -208,7 +207,7 @@ class KlBlowup(Rule, frozen=True):
         steps = _spikes(kl, line)
         # Two modest spikes happen in healthy runs; two of which one is huge do not.
         huge = max(kl.values[-_SPIKE_MEMORY_RECORDS:]) > _HUGE_SPIKE * line
-        if len(steps) < (_TWICE if huge or firing else FEW):
+        if len(steps) < (TWICE if huge or firing else FEW):
             return None
         trend, text = reward_trend(run), _burst("KL", kl, usual, steps, line)
         if (huge and len(steps) >= FEW) or trend == "fell":
@@ -281,7 +280,7 @@ class GradientBurst(Rule, frozen=True):
             self.factor * usual, ORDER_OF_MAGNITUDE * min(gradient.opening, self.factor * usual), _SMALLEST_BURST
         )
         steps = _spikes(gradient, line)
-        if len(steps) < (min(_TWICE, self.spikes) if firing else self.spikes):
+        if len(steps) < (min(TWICE, self.spikes) if firing else self.spikes):
             return None
         text = _burst("The gradient norm", gradient, usual, steps, line)
         return Finding("critical" if reward_trend(run) == "fell" else "warning", text, steps[0], usual)

@@ -47,11 +47,10 @@ from rollwatch.processors.statistics.levels import (
     upper_line,
 )
 from rollwatch.processors.statistics.series import Series
-from rollwatch.processors.statistics.streaks import CHANCE, FEW, KNOWN_PAST, Streak, rate_of, trailing
+from rollwatch.processors.statistics.streaks import CHANCE, FEW, KNOWN_PAST, TWICE, Streak, rate_of, trailing
 from rollwatch.processors.statistics.trend import Level, robust_noise
 from rollwatch.processors.wording import listed, number, percent
 
-_PAIR = 2  # one odd batch proves nothing
 # How unlikely a run of gaps must be. A total that has had gaps before, and a component that has not, need less.
 _GAP_CHANCE_OF_TOTAL, _GAP_CHANCE_OF_STEADY_COMPONENT = 1e-4, 1e-3
 _NEVER_RETURNED_FACTOR = 5  # times `records`
@@ -131,7 +130,7 @@ class RewardMissing(Rule, frozen=True):
     def _rollouts(self, name: str, series: Series, firing: Alert | None) -> Finding | None:
         limit = upper_line(self.rollout_share, firing)
         streak = trailing(series, lambda share: share >= limit)
-        if streak < (1 if name == "validation_missing" else _PAIR):
+        if streak < (1 if name == "validation_missing" else TWICE):
             return None
         share = series.mean(min(streak, FEW))
         grave = share >= min(2 * self.rollout_share, 1) or (streak >= FEW and series.opening < limit / 2)
@@ -240,7 +239,7 @@ def _may_be_a_tooth(series: Series, change: Change) -> bool:
     middle, floor = change.before - depth / 2, change.after + _SAME_DEPTH * depth
     spells = groupby(range(len(values)), key=lambda place: values[place] < middle)
     *dips, now = [list(places) for is_low, places in spells if is_low] or [[0]]
-    if len(dips) < _PAIR:  # it may be too young to have shown a period
+    if len(dips) < TWICE:  # it may be too young to have shown a period
         climb, is_young = values[: now[0]], series.count * series.steps_per_record() < 2 * KNOWN_PAST
         is_back_at_the_start = bool(climb) and climb == sorted(climb) and climb[0] <= floor
         return is_young and is_back_at_the_start and depth < _SAME_DEPTH * abs(change.before)

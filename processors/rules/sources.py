@@ -11,7 +11,7 @@ from statistics import fmean
 from msgspec.structs import replace
 
 from rollwatch.processors.incidents.alerts import SEVERITY_RANK, Alert, Finding
-from rollwatch.processors.rules.base import ALWAYS_CALM, Band, above, away_from_zero, below
+from rollwatch.processors.rules.base import ALWAYS_CALM, Band, above, below
 from rollwatch.processors.rules.losses import ValidationRegression
 from rollwatch.processors.rules.progress import fall_that_matters
 from rollwatch.processors.rules.rewards import RewardCollapse, RewardZero
@@ -65,9 +65,6 @@ class SourceZero(RewardZero, frozen=True):
     needs = ("reward{source}",)
     topics = ("record",)
     advice = "The total hides this. Run that source's grader by hand on a recent answer, and check its environment."
-
-    def calm_band(self, run: RunState, name: str, series: Series) -> Band:
-        return away_from_zero(series)
 
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
         if (total := run.signals.get("reward")) and not any(total.values[-FEW:]):

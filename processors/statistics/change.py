@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from rollwatch.processors.incidents.alerts import Alert, Finding, Severity
 from rollwatch.processors.statistics.series import Series
-from rollwatch.processors.statistics.trend import Level, Trend, robust_noise, widening
+from rollwatch.processors.statistics.trend import NOISE_VALUES, Level, Trend, robust_noise, widening
 
 SIGMAS = 5.0  # a run is tested thousands of times, and must pass by chance in under one run of a thousand
 # Spans of records, each with how often it is tried: one more record hardly moves a long mean.
@@ -24,7 +24,6 @@ _SPANS = ((2, 1), (3, 1), (5, 1), (8, 1), (14, 2), (25, 4), (50, 8), (100, 16))
 _BLOCKS_EVERY = 32
 _FEWEST_STEPS = 3  # under this, a dip is a few hard batches
 _FEWEST_FALLS = 3  # in a row, to be more than noise
-_NOISE_VALUES = 24
 _FEW_VALUES = 4  # widens the error as Student's t does, for noise that is known from few values
 _NOW_SIGMAS = 4.0  # so that noise alone does not end an alert
 _STEADY_SHARE = 0.1  # of the whole change; an even climb has about a fifth of it between thirds
@@ -118,10 +117,10 @@ def keeps_worsening(series: Series, change: Change) -> bool:
 
 def _height_now(series: Series, trend: Trend, resolution: float, onset_step: int) -> float:
     """The mean of just enough of the values since the onset to tell apart two heights that differ by `resolution`."""
-    latest = trend.scale.heights(series.values[-_NOISE_VALUES // 2 :])
+    latest = trend.scale.heights(series.values[-NOISE_VALUES // 2 :])
     steps = sorted(map(abs, map(sub, latest[1:], latest)))
     noise = max(trend.best.noise if trend.best else 0.0, steps[len(steps) // 2] if steps else 0.0)
-    wanted = (_NOW_SIGMAS * noise / resolution) ** 2 if resolution > noise / _NOISE_VALUES else math.inf
+    wanted = (_NOW_SIGMAS * noise / resolution) ** 2 if resolution > noise / NOISE_VALUES else math.inf
     since_onset = len(series.steps) - bisect_left(series.steps, onset_step)
     count = math.ceil(min(max(wanted, _fewest_records(series)), max(since_onset, 1)))
     heights = trend.scale.heights(series.values[-count:])
@@ -143,7 +142,7 @@ def _low_levels(series: Series, trend: Trend, best: Level, limit: float) -> Iter
             continue
         height = _mean_without_outliers(heights)
         if height < limit and span >= _fewest_records(series):
-            context = scale.heights(values[-span - _NOISE_VALUES :])
+            context = scale.heights(values[-span - NOISE_VALUES :])
             if scale.is_size:  # a reward slides like that by chance too often
                 context = _without_the_way_down(context, span)
             spread = max(best.noise, robust_noise(context)) * (1 + _FEW_VALUES / len(context))

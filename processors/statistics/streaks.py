@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from rollwatch.processors.statistics.series import Series
 
+TWICE = 2  # one odd batch proves nothing
 FEW = 3  # values in a row; under this, a dip or a spike is a few odd batches
 CHANCE = 1e-6  # a run of a thousand records has a thousand tries, and one run in a thousand may be unlucky
 KNOWN_PAST = 10  # fewer earlier values than this give no rate worth trusting

@@ -16,7 +16,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 _WIDTHS = (3, 6, 12, 24, 48, 96)  # of the levels that are tried for the best; blocks give the wider ones
-_NOISE_VALUES = 24  # enough to know the noise to a fifth, and few enough to follow it as it changes
+NOISE_VALUES = 24  # enough to know the noise to a fifth, and few enough to follow it as it changes
 _DOUBT = 2.0  # standard errors by which a level is doubted
 _SURE_GAIN_SIGMAS = 4.0
 _MOST_BLOCKS = 16
@@ -138,7 +138,7 @@ class Trend(Struct):
             wait = int(_GROWTH_BETWEEN_REVIEWS * count) if count > _YOUNG_VALUES else 0
         self.due = count + min(1 + wait, _MOST_VALUES_BETWEEN_REVIEWS)
         heights = self.scale.heights(values[-_WIDTHS[-1] - 1 : -1])
-        usual_noise = robust_noise(heights[-_NOISE_VALUES:]) or robust_noise(heights)
+        usual_noise = robust_noise(heights[-NOISE_VALUES:]) or robust_noise(heights)
         known_best = self.best
         if self.best and self.best.is_constant() and usual_noise > self.best.noise:
             self.best = replace(self.best, noise=usual_noise)  # a lucky run of equal values hid it

@@ -15,7 +15,8 @@ from rollwatch.daemon.cli.setup.service import CONFIG_OPTIONS, config_plan, unit
 from rollwatch.daemon.cli.setup.skill import skill_plan
 from rollwatch.daemon.errors import Exit, UserError
 from rollwatch.daemon.sources.discovery import absolute
-from rollwatch.daemon.sources.pipes import STDIN, stream_name
+from rollwatch.daemon.sources.pipes import stream_name
+from rollwatch.daemon.sources.stream_id import STDIN
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rollwatch.daemon.formats import mappings
-from rollwatch.daemon.formats.base import STRAY, UNPARSABLE, Said
+from rollwatch.daemon.formats.base import UNPARSABLE, Said
 from rollwatch.daemon.formats.console.freeform_blocks import opens_a_dict
 from rollwatch.daemon.formats.console.prefixes import Speaker
 from rollwatch.daemon.formats.files.samples import sample_keys, samples_in
@@ -20,7 +20,7 @@ from rollwatch.daemon.formats.stretches import Stretch
 from rollwatch.daemon.text import clean_text
 from rollwatch.processors import limits
 from rollwatch.processors.assembly.items import Ended, Item, Meanings, Plan, Row, Rows, Started
-from rollwatch.processors.events import PHASES, Comparison, Fields, Identity, Recognised, RewardBatch, Skipped
+from rollwatch.processors.events import PHASES, STRAY, Comparison, Fields, Identity, Recognised, RewardBatch, Skipped
 from rollwatch.processors.key_mapping.known import is_known
 from rollwatch.processors.key_mapping.layout import as_number, as_step, layout_of
 from rollwatch.processors.key_mapping.patterns import guess, is_of_validation

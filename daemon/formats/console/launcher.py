@@ -20,7 +20,7 @@ _LINE = lazy.pattern(
 )
 
 
-class Launcher(Struct):
+class LauncherLines(Struct):
     prefix: str | None = None  # of the launch that is under way. A model cannot guess the pid in it.
 
     def has_written(self, line: str) -> bool:

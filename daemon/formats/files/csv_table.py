@@ -8,7 +8,7 @@ from zlib import crc32
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from rollwatch.daemon.formats.base import STRAY, UNPARSABLE, Said
+from rollwatch.daemon.formats.base import UNPARSABLE, Said
 from rollwatch.daemon.formats.files.cells import (
     DELIMITERS,
     AmbiguousError,
@@ -27,7 +27,7 @@ from rollwatch.daemon.formats.mappings import as_metrics
 from rollwatch.daemon.sources.framing import TOO_LONG
 from rollwatch.processors import limits
 from rollwatch.processors.assembly.items import Item, Row, Started
-from rollwatch.processors.events import Fields, Skipped, Unreadable
+from rollwatch.processors.events import STRAY, Fields, Skipped, Unreadable
 from rollwatch.processors.key_mapping.known import key_with_slashes
 from rollwatch.processors.key_mapping.layout import as_step, layout_of
 from rollwatch.processors.key_mapping.patterns import words_in

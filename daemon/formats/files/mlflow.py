@@ -9,12 +9,12 @@ from msgspec import Struct, field
 from rollwatch.daemon.formats import mappings
 from rollwatch.daemon.formats.files.run_config import described_by
 from rollwatch.daemon.formats.files.tracked import Scalar, TrackedRows
-from rollwatch.daemon.sources.binary import Frames, Layout, Page, pages_in
+from rollwatch.daemon.sources.binary import DatabaseLayout, Frames, Page, pages_in
 from rollwatch.processors import limits
 from rollwatch.processors.assembly.items import Ended, Item
-from rollwatch.processors.events import Error, Skipped
+from rollwatch.processors.events import LATE, Error, Skipped
 
-LAYOUT = Layout(
+LAYOUT = DatabaseLayout(
     kind="mlflow",
     columns=frozenset({"run_uuid", "key", "value", "timestamp", "step", "is_nan"}),
     run="run_uuid",
@@ -71,7 +71,7 @@ class Mlflow(Struct):
             if key.startswith(_NOT_TRAINING):
                 continue
             if time < self.newest[0] and step < self.newest[1]:
-                late.append(Skipped("late"))
+                late.append(LATE)
                 continue
             self.newest = time, step
             number = math.nan if value is None else value * math.inf if abs(value) == sys.float_info.max else value

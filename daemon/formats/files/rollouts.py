@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct, field
 
 from rollwatch.daemon.formats import mappings
-from rollwatch.daemon.formats.base import STRAY, UNPARSABLE, Said
+from rollwatch.daemon.formats.base import UNPARSABLE, Said
 from rollwatch.daemon.formats.console.dicts import Dicts
 from rollwatch.daemon.formats.console.prefixes import NOBODY
 from rollwatch.daemon.formats.files.samples import TEXT_OR_TURNS, DumpedSample, SampleKeys, sample_keys, samples_in
@@ -13,9 +13,9 @@ from rollwatch.daemon.formats.picking import Picker
 from rollwatch.daemon.sources.binary import Frames
 from rollwatch.daemon.sources.framing import TOO_LONG
 from rollwatch.processors import lazy, limits
-from rollwatch.processors.answers.features import loops
+from rollwatch.processors.answers.features import HAN, loops
 from rollwatch.processors.assembly.items import Item, Row
-from rollwatch.processors.events import Fields, Skipped, Unreadable
+from rollwatch.processors.events import LATE, STRAY, Fields, Skipped, Unreadable
 from rollwatch.processors.signals import BY_SOURCE, COMPONENT_PREFIX, SIGNALS, ZERO_RATE_PREFIX
 
 _WHOLLY_READ_CHARS = 2**13  # of a step's answers; the words and loops of the rest are estimated
@@ -23,7 +23,7 @@ _WORDS_COUNTED_IN_CHARS, _LOOPS_SOUGHT_IN_ONE_OF = 128, 32
 _UNNUMBERED_BATCH = 32  # samples that are taken together where a dump gives no steps
 _LAGGING_STEPS = 2  # a sample from this far back is a slow worker's, and from further a restart's
 _LONGEST_TOKEN_CHARS = 12
-_UNSPACED_SCRIPTS = lazy.pattern(r"[\u3040-\u30ff\u3400-\u9fff]")  # where each character counts as a word
+_UNSPACED_SCRIPTS = lazy.pattern(f"[{HAN}]")
 _VERLS_KEYS = frozenset({"input", "output", "score", "step"})
 
 
@@ -154,7 +154,7 @@ class Batches(Struct):
             lag = _LAGGING_STEPS if (self.last_samples or 0) > 1 else 0  # the turns of episodes go back all the time
             if keys.make_records and not sample.is_validation:
                 if self.step is not None and step is not None and 0 <= self.step - step <= lag:
-                    return [Skipped("late")]
+                    return [LATE]
                 self.step = step
             items = self.close()
             batch = self.batch = _Batch(Picker(step), keys.make_records, sample.is_validation)

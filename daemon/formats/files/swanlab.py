@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from rollwatch.daemon.formats import mappings
 from rollwatch.daemon.formats.base import Said
 from rollwatch.daemon.formats.files.console import ConsoleErrors
-from rollwatch.daemon.formats.files.messages import DAMAGED, Parser, Schema, parser_for
+from rollwatch.daemon.formats.files.protobuf import DAMAGED, Parser, Schema, parser_for
 from rollwatch.daemon.formats.files.run_config import described_by
 from rollwatch.daemon.formats.files.wandb_history import WandbHistory
 from rollwatch.daemon.sources.binary import Frames

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from rollwatch.daemon.formats import mappings
-from rollwatch.daemon.formats.files.messages import DAMAGED, Parser, Schema, parser_for
+from rollwatch.daemon.formats.files.protobuf import DAMAGED, Parser, Schema, parser_for
 from rollwatch.daemon.formats.files.run_config import described_by
 from rollwatch.daemon.formats.files.tracked import Scalar, TrackedRows
 from rollwatch.daemon.sources.binary import Frames

@@ -14,13 +14,13 @@ from rollwatch.daemon.formats import mappings
 from rollwatch.daemon.formats.base import UNPARSABLE, Said
 from rollwatch.daemon.formats.files.run_config import described_by
 from rollwatch.daemon.formats.files.wandb_history import WandbHistory, numbers_in
-from rollwatch.daemon.sources.binary import MAX_RECORD_BYTES, Frames, Layout, Page, pages_in
+from rollwatch.daemon.sources.binary import MAX_RECORD_BYTES, DatabaseLayout, Frames, Page, pages_in
 from rollwatch.processors import limits
 from rollwatch.processors.assembly.items import Ended, Item, Row, TrackerRun
 
 
-def _layout(run: str) -> Layout:
-    return Layout(
+def _layout(run: str) -> DatabaseLayout:
+    return DatabaseLayout(
         kind="trackio",
         columns=frozenset({run, "run_name", "timestamp", "step", "metrics"}),
         run=run,

@@ -9,7 +9,7 @@ import time
 import pytest
 from msgspec import msgpack
 
-from rollwatch.daemon.formats.files.table import DATABASE_LAYOUTS
+from rollwatch.daemon.formats.files.catalogue import DATABASE_LAYOUTS
 from rollwatch.daemon.sources.database import DatabaseFollower, database_at
 from rollwatch.daemon.sources.stream_id import StreamId
 from tests.support.trackers import Mlflow, Trackio
