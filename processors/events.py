@@ -185,7 +185,7 @@ class Busy(Event, frozen=True):
 
 
 class Checkpoint(Event, frozen=True, omit_defaults=True):
-    """As an event, it says only that a save has begun."""
+    """A checkpoint. As an event, it says only that a save has begun."""
 
     step: int
     path: str | None

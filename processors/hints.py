@@ -6,7 +6,7 @@ _COMMONEST_FIRST = " etaoinsrhldcumfpgwy.bv:-kxjqz"
 
 
 class Hints:
-    """Each word is filed under its rarest character, since most texts lack that, and one character is quickly found."""
+    """Finds words in texts. Each is filed under its rarest character, which most texts lack and is quickly found."""
 
     def __init__(self, words: Iterable[str]) -> None:
         self._by_character: dict[str, list[str]] = {}

@@ -29,7 +29,7 @@ def generation_window(signals: SignalSet, last: int) -> GenerationWindow:
 
 
 class RewardWindow(Struct, frozen=True):
-    """Dictionaries are by component, with `total` for the whole reward."""
+    """The latest rewards. Dictionaries are by component, with `total` for the whole reward."""
 
     means: dict[str, float]
     zero_ratios: dict[str, float]  # of samples: a mean cannot give this, so most logs have none

@@ -55,7 +55,7 @@ class BundleJob(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class WandbCheckJob(Struct, frozen=True, forbid_unknown_fields=True):
-    """With no `project` and no `offline` folder, the check reads the run's own log."""
+    """A job that runs `wandb-check`. With no `project` and no `offline` folder, it reads the run's own log."""
 
     project: str | None = None
     run_name: str = "{run}"

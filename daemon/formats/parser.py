@@ -82,7 +82,7 @@ class ParserState(Struct):
 
 
 class Parser:
-    """With `on_error`, a bug in a format costs one line. Without it, the bug is raised."""
+    """Turns a stream's lines into items. With `on_error`, a bug in a format costs one line, and is not raised."""
 
     def __init__(
         self,

@@ -24,7 +24,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 class Children:
-    """It blocks the signals, and takes them one at a time in `turn`."""
+    """Starts and reaps the launcher's children. It blocks the signals, and takes them one at a time in `turn`."""
 
     def __init__(self) -> None:
         self.clock = 0.0  # it stands still while we are suspended, as the job then is too

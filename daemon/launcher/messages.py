@@ -12,7 +12,7 @@ Question = Literal["status", "read", "conclude", "close"]
 
 
 class WatchPlan(Struct, frozen=True):
-    """It is sent with `ascii` escapes, since a path need not be UTF-8."""
+    """What the watcher is to do. It is sent with `ascii` escapes, since a path need not be UTF-8."""
 
     launcher: int  # a pid
     others: list[int]  # of its children that are no part of the job

@@ -63,7 +63,7 @@ class IngestState(Struct):
 
 
 class Ingest:
-    """With `on_error`, a bug in a format costs one line. Without it, the bug is raised."""
+    """Turns a stream's reads into items. With `on_error`, a bug in a format costs one line, and is not raised."""
 
     def __init__(
         self,

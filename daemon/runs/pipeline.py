@@ -64,7 +64,7 @@ class Read(Struct, frozen=True):
 
 
 class Pipeline:
-    """With `on_error`, a bug in a processor or a rule costs one item or one check. Without it, the bug is raised."""
+    """Works a run out from its streams' items. With `on_error`, a bug costs one item or check, and is not raised."""
 
     def __init__(
         self, state: PipelineState, config: Config, on_error: OnError | None = None, *, keeps_history: bool = True

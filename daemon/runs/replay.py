@@ -65,7 +65,7 @@ def logged_rows(path: Path) -> Iterator[tuple[int | None, Fields]]:
 
 
 class Replayer:
-    """Stream logs and histories go to a temporary database, so memory stays flat however long a run is."""
+    """Reads logs once, through a temporary database, so that memory stays flat however long a run is."""
 
     def __init__(self, config: Config, on_error: OnError | None = None, *, keeps_history: bool = True) -> None:
         self.on_read: Callable[[int], None] = lambda _: None  # told of the bytes of each read

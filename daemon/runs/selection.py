@@ -20,7 +20,7 @@ _MARGIN_CHARS = 1024  # masked beyond a cut, since half a secret may no longer h
 
 
 class Selection(Struct):
-    """Either balance may go into debt, since refusing what is too long would favour short answers."""
+    """The budgets for keeping samples. Either may go into debt, since refusing long answers would favour short ones."""
 
     chars: float = FIRST_CHARS
     extremes_chars: float = FIRST_CHARS * _EXTREMES_SHARE

@@ -45,7 +45,7 @@ class Muted(Struct, frozen=True):
 
 
 class ReloadRequest(Struct, frozen=True):
-    """It holds nothing, since the daemon reads its own config file."""
+    """A request to reload. It holds nothing, since the daemon reads its own config file."""
 
 
 Request = AckRequest | JobAckRequest | MuteRequest | ReloadRequest | TriggerRequest

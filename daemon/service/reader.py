@@ -12,7 +12,7 @@ _PAUSE_AFTER_BUG_SECONDS = 5.0
 
 
 class RunReader:
-    """It has a task only while there is something to read, or a pipe to wait on."""
+    """Reads a run's streams. It has a task only while there is something to read, or a pipe to wait on."""
 
     def __init__(self, run: WatchedRun, context: Context) -> None:
         self._run, self._context = run, context

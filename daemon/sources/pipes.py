@@ -34,7 +34,7 @@ def stream_name(pattern: str) -> str | None:
 
 
 class StdinSource:
-    """It has no cursor: what was piped to a daemon that died is gone."""
+    """Reads standard input. It has no cursor: what was piped to a daemon that died is gone."""
 
     def __init__(self, pool: BlockingPool) -> None:
         self._pool = pool
@@ -80,7 +80,7 @@ _decode_entry = msgspec.json.Decoder(_Entry, strict=False).decode
 
 
 class _Journalctl:
-    """Its stderr is read here: on ours it would stop whenever our reader paused."""
+    """A `journalctl` process. Its stderr is read here: on ours it would stop whenever our reader paused."""
 
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         assert process.stdout and process.stderr

@@ -212,7 +212,7 @@ class _Family(Generic[Subject]):
 
 
 class Scrape:
-    """Runs are added one by one, so that the caller can pause between them."""
+    """One answer to Prometheus. Runs are added one by one, so that the caller can pause between them."""
 
     def __init__(self) -> None:
         self._of_runs = [_Family(metric, "run") for metric in RUN_METRICS]

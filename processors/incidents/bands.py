@@ -28,7 +28,7 @@ class _Watch:
 
 
 class CalmBands:
-    """It holds the series of one attempt, and is made afresh whenever a signal is added or amended."""
+    """The bands of one attempt's series. It is made afresh whenever a signal is added or amended."""
 
     def __init__(self, state: RunState, rules: list[tuple[str, Rule]]) -> None:
         self._state = state

@@ -185,7 +185,7 @@ class _AfterTheEnd(Check, frozen=True):
 
 
 class _NeverLogged(Check, frozen=True):
-    """While the run lasts this is only a note, so that a typo cannot start a job that stops it."""
+    """Says that a check's key was never logged: only in a note while the run lasts, so that a typo cannot stop it."""
 
     case = "never_logged"
     advice = "Mend the check's `key`, or narrow its `runs`. `rollwatch inspect LOG` lists the keys of a log."

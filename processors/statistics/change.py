@@ -32,7 +32,7 @@ _REBOUND = 1.0  # of a fall; a step back up this large shows that the run makes 
 
 
 class Change(Struct, frozen=True):
-    """In the signal's own unit."""
+    """A signal's move away from its best level, in its own unit."""
 
     before: float
     after: float

@@ -12,7 +12,7 @@ _OUTLINE_POINTS = 64
 
 
 class Summary(Struct):
-    """Over finite values, in all attempts."""
+    """The count, ends, extremes and sum of a signal's finite values, in all attempts."""
 
     count: int = 0
     first: float = 0.0
@@ -96,7 +96,7 @@ _MOST_STEPS_PER_RECORD = 10  # some logs count episodes or tokens as steps, so m
 
 
 class Series(Struct):
-    """`past` and `outline` are of what has left the window, in all attempts. Every other field is of this attempt."""
+    """A signal's window, in this attempt. `past` and `outline` are of what has left it, in all attempts."""
 
     values: list[float] = []  # finite, oldest first
     steps: list[int] = []

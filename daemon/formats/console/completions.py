@@ -17,7 +17,7 @@ _CELL_CHARS = 64_000
 
 
 class Completions(Struct):
-    """Every line of a table is model output, and so no other format may read it."""
+    """Reads printed tables of completions. Every line of one is model output, so no other format may read it."""
 
     picker: Picker | None = None
     headings: list[str] = []

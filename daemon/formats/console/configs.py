@@ -31,7 +31,7 @@ _ARGUMENT = re.compile(r"(?:^|, )(\w{1,80})=")
 
 
 class Configs(Struct):
-    """Inside a listing, each line gives its own setting, so that one cut short loses nothing."""
+    """Reads printed settings. Each line of a listing gives its own, so that one cut short loses nothing."""
 
     listing: Literal["nested", "dotted", "assigned"] | None = None
     worker: str | None = None

@@ -30,7 +30,7 @@ _TOKEN = re.compile(
 
 
 class UserRegex:
-    """Each line earns it time by its length, and what quick lines leave is saved for slow ones.
+    """A user's pattern, with a budget of time. Each line adds by its length, and quick ones save for slow ones.
 
     A deadline for each line would not do, since one read can bring thousands of slow lines.
     """

@@ -37,7 +37,7 @@ def says_the_end(text: str) -> bool:
 
 
 class EndMarker(Struct):
-    """It may be a phase of every step, or a script's word after a crash."""
+    """A line that says training has ended. It may be a phase of every step, or a script's word after a crash."""
 
     is_said: bool = False  # since the last record
     follows_error: bool = False

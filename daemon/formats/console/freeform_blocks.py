@@ -189,7 +189,7 @@ _BAR_EPOCH = lazy.pattern(r"(?:epoch|episode) ?\[?(\d{1,9})(?:/(\d{1,9}))?", re.
 
 
 class Postfix(Struct):
-    """As it was last drawn."""
+    """The values that a loop sets on its bar, as they were last drawn."""
 
     done: int = -1
     text: str = ""

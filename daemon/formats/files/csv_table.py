@@ -74,7 +74,7 @@ _TAG_IN_ITS_NAME = re.compile(r"(?:^|[-_])tag[-_](.+?)(?: ?\(\d+\))?\.csv(?:\.gz
 
 
 class _Reading(Struct):
-    """Of one file, from its first line."""
+    """What is known of one file, from its first line on."""
 
     delimiters: str = DELIMITERS
     lines_above: int = 0

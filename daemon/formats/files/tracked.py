@@ -25,7 +25,7 @@ Scalar = tuple[int, str, float]  # a step, a key and a value
 
 
 class TrackedRows(Struct):
-    """slime counts rollouts and optimiser steps apart. As on its console, a rollout joins the step that follows it."""
+    """Makes rows of a tracker's values. As on slime's console, its rollout joins the step that follows it."""
 
     is_slime: bool = False
     rollout: Fields = {}  # that no step has trained on yet

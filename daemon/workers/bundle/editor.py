@@ -11,7 +11,7 @@ from rollwatch.daemon.workers.bundle.tokens import TextAdder, Tokenizer
 
 
 class Editor(ExitStack):
-    """Leaving the context closes the list of withheld rows, if one was begun."""
+    """Edits one file's rows. Leaving the context closes the list of withheld rows, if one was begun."""
 
     def __init__(self, path: str, recipe: Recipe, tokenizer: Tokenizer | None, staging: Path | None) -> None:
         super().__init__()

@@ -48,7 +48,7 @@ _NO_ROW = RowId(-1, 0)
 
 
 class Mirror:
-    """Each line carries all that must outlast the worker, so only the last is read back."""
+    """One run's mirror file. Each line carries all that must outlast the worker, so only the last is read back."""
 
     def __init__(self, file: BinaryIO, heartbeat: float) -> None:
         self._file, self._now = file, heartbeat
