@@ -1,6 +1,7 @@
 """Dumps of rollouts, as JSON lines or Parquet. A step's samples are tallied into one row, and a few are kept."""
 
-from collections.abc import Iterator, Sequence
+from bisect import insort
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct, field
 
@@ -22,6 +23,7 @@ _WHOLLY_READ_CHARS = 2**13  # of a step's answers; the words and loops of the re
 _WORDS_COUNTED_IN_CHARS, _LOOPS_SOUGHT_IN_ONE_OF = 128, 32
 _UNNUMBERED_BATCH = 32  # samples that are taken together where a dump gives no steps
 _LAGGING_STEPS = 2  # a sample from this far back is a slow worker's, and from further a restart's
+_MOST_OPEN = 2 * (_LAGGING_STEPS + 1)  # each of those steps with its validation
 _LONGEST_TOKEN_CHARS = 12
 _UNSPACED_SCRIPTS = lazy.pattern(f"[{HAN}]")
 _VERLS_KEYS = frozenset({"input", "output", "score", "step"})
@@ -58,6 +60,10 @@ class _Batch(Struct):
     words: _Lengths = field(default_factory=_Lengths)
     tokens: _Lengths = field(default_factory=_Lengths)
     looping: _Paid = field(default_factory=_Paid)
+
+    def takes(self, sample: DumpedSample) -> bool:
+        is_full = sample.step is None and self.picker.count >= _UNNUMBERED_BATCH
+        return sample.step == self.picker.step and sample.is_validation == self.is_validation and not is_full
 
     def add(self, sample: DumpedSample) -> None:
         rollout, self.is_summed = sample.rollout, sample.is_summed
@@ -137,41 +143,68 @@ class _Batch(Struct):
 
 
 class Batches(Struct):
-    """A step's row is given once: when the next step begins, or when the file pauses with the step looking whole."""
+    """Gathers samples by step. A step's row is given once, when no more of its samples are to be expected."""
 
-    batch: _Batch | None = None
-    step: int | None = None
-    last_samples: int | None = None  # in the step before
+    open: list[_Batch] = []  # by step
+    step: int | None = None  # the furthest of this attempt
+    given_step: int | None = None
+    last_samples: int | None = None  # in that step
+    is_interleaved: bool = False  # a sample has come after one of a later batch, as slow workers' do
     has_a_policy: bool = False  # in self-play, `source` tells its rows from those of other roles
+
+    @property
+    def is_in_first_step(self) -> bool:
+        return self.last_samples is None and len(self.open) <= 1
 
     def add(self, sample: DumpedSample, keys: SampleKeys) -> list[Item]:
         self.has_a_policy |= sample.rollout.source == "policy"
         if self.has_a_policy and sample.rollout.source != "policy":
             return [STRAY]
-        items, batch, step = list[Item](), self.batch, sample.step
-        is_full = step is None and batch is not None and batch.picker.count >= _UNNUMBERED_BATCH
-        if batch is None or is_full or (step, sample.is_validation) != (batch.picker.step, batch.is_validation):
-            lag = _LAGGING_STEPS if (self.last_samples or 0) > 1 else 0  # the turns of episodes go back all the time
-            if keys.make_records and not sample.is_validation:
-                if self.step is not None and step is not None and 0 <= self.step - step <= lag:
-                    return [LATE]
-                self.step = step
-            items = self.close()
-            batch = self.batch = _Batch(Picker(step), keys.make_records, sample.is_validation)
-        batch.add(sample)
+        for batch in reversed(self.open):
+            if batch.takes(sample):
+                self.is_interleaved |= batch is not self.open[-1]
+                batch.add(sample)
+                return []
+        if keys.make_records and not sample.is_validation and (step := sample.step) is not None:
+            lags = self.step is not None and 0 <= self.step - step <= self._lag()
+            if lags and self.given_step is not None and step <= self.given_step:
+                self.is_interleaved = True
+                return [LATE]
+            self.step = self.step if lags else step
+        items = self._close_while(lambda oldest: not self._may_get_more(oldest, sample.step))
+        (batch := _Batch(Picker(sample.step), keys.make_records, sample.is_validation)).add(sample)
+        insort(self.open, batch, key=lambda one: one.picker.step or 0)
         return items
 
     def pause(self, may_go_on: bool) -> list[Item]:
-        batch = self.batch
-        looks_whole = batch is not None and (batch.picker.count == self.last_samples or not batch.makes_a_record)
-        return self.close() if looks_whole or not may_go_on else []
+        return self._close_while(self._looks_whole) if may_go_on else self.close()
 
     def close(self) -> list[Item]:
-        batch, self.batch = self.batch, None
-        if batch is None:
-            return []
-        self.last_samples = self.last_samples if batch.is_validation else batch.picker.count
-        return batch.items()
+        return self._close_while(lambda _: True)
+
+    def _lag(self) -> int:
+        """Return how many steps a sample may lag. None may where each is the turn of an episode, and so a step."""
+        samples = self.last_samples or (self.open[0].picker.count if self.open else 0)
+        return _LAGGING_STEPS if samples > 1 else 0
+
+    def _may_get_more(self, batch: _Batch, new_step: int | None) -> bool:
+        step, lag = batch.picker.step, self._lag()
+        if not batch.makes_a_record or step is None or new_step is None or len(self.open) > _MOST_OPEN:
+            return False
+        may_be_short = self.last_samples is None or batch.picker.count < self.last_samples
+        return 0 < lag >= abs(new_step - step) and (self.is_interleaved or (may_be_short and not batch.is_validation))
+
+    def _looks_whole(self, batch: _Batch) -> bool:
+        has_been_left = batch is not self.open[-1] and (batch.is_validation or not self.is_interleaved)
+        return has_been_left or batch.picker.count == self.last_samples or not batch.makes_a_record
+
+    def _close_while(self, is_done: Callable[[_Batch], bool]) -> list[Item]:
+        items: list[Item] = []
+        while self.open and is_done(self.open[0]):
+            items += (batch := self.open.pop(0)).items()
+            if not batch.is_validation:
+                self.given_step, self.last_samples = batch.picker.step, batch.picker.count
+        return items
 
 
 class RolloutLines(Struct):
@@ -198,7 +231,7 @@ class RolloutLines(Struct):
 
     def pause(self, may_go_on: bool = False) -> Sequence[Item]:
         """Give the step under way if it looks whole. verl writes a step all at once, so even its first does."""
-        is_verls_first = self.is_verls and self.batches.last_samples is None
+        is_verls_first = self.is_verls and self.batches.is_in_first_step
         return self.batches.pause(may_go_on and not is_verls_first)
 
     def _samples(self, row: Fields) -> list[Item] | None:

@@ -65,9 +65,32 @@ def test_a_lull_closes_a_step_only_once_it_is_as_large_as_the_one_before():
     assert given_after == [(9, 8), (16, 8)]
 
 
-def test_a_slow_workers_sample_is_counted_and_is_no_restart():
-    run = read(json_lines(samples(1) + samples(2) + samples(1)[:1] + samples(2))).run
-    assert (run.train_records, run.attempts, run.skipped) == (2, 1, {"late": 1})
+@pytest.mark.parametrize("lag", [1, 2])
+@pytest.mark.parametrize("first_slow_step", [1, 2, 5])
+def test_steps_that_interleave_give_the_records_of_steps_in_order(lag, first_slow_step):
+    rows = [(step, place, one) for step in range(1, 10) for place, one in enumerate(samples(step))]
+    late = sorted(rows, key=lambda row: row[0] + (lag + 0.5 if row[0] >= first_slow_step and row[1] > 4 else 0))
+    watch = read(json_lines(one for *_, one in late))
+    assert records(watch) == records(read(json_lines(one for *_, one in rows)))
+    assert not watch.run.skipped
+
+
+def test_a_validation_in_mid_step_does_not_cut_the_step_short():
+    checks = [one | {"split": "validation"} for one in samples(2)]
+    watch = read(json_lines(samples(1) + samples(2)[:3] + checks + samples(2)[3:] + samples(3)))
+    assert records(watch) == records(read(json_lines(samples(1) + samples(2) + samples(3))))
+
+
+def test_a_sample_of_a_step_that_has_been_judged_is_counted_and_is_no_restart():
+    rows = [one for step in range(1, 7) for one in samples(step)]
+    run = read(json_lines(rows + samples(5)[:1] + samples(7))).run
+    assert (run.train_records, run.attempts, run.skipped) == (7, 1, {"late": 1})
+
+
+def test_a_dump_that_begins_again_in_mid_step_is_a_restart():
+    rows = [one for step in range(1, 7) for one in samples(step)]
+    run = read(json_lines(rows[:-3] + rows)).run
+    assert (run.train_records, run.attempts, run.skipped) == (12, 2, {})
 
 
 def test_token_counts_are_used_where_there_are_any():
