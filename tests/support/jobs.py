@@ -53,7 +53,7 @@ class Launch:
     def train_until(self, condition, steps, first):
         """Print one of `steps(first, last)` at a time, so that the run is live however slow the test is."""
         numbers = iter(range(first, 10**6))
-        return eventually(lambda: condition() or self.say(steps(step := next(numbers), step)))
+        return eventually(lambda: condition() or self.say(steps(step := next(numbers), step)), longest_pause=0.03)
 
     @property
     def is_alive(self):

@@ -191,7 +191,7 @@ class Watch:
 
     @property
     def firing(self):
-        return {alert.rule: alert.severity for alert in self.run.alerts if alert.status == "firing"}
+        return {alert.rule: alert.severity for alert in self.pipeline.snapshot().alerts if alert.status == "firing"}
 
 
 def judged(text, config=None):
@@ -200,7 +200,7 @@ def judged(text, config=None):
 
 def alerts(text, config=None):
     """The first alert of each rule, by name."""
-    return {alert.rule: alert for alert in reversed(judged(text, config).alerts)}
+    return {alert.rule: alert for alert in reversed(Watch(text, config).end().pipeline.snapshot().alerts)}
 
 
 def multi_task(names, steps=3):

@@ -16,6 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 ROLLWATCH = [sys.executable, "-P", "-m", "rollwatch"]
 PATIENCE_SECONDS = 60  # how long before a test gives up, and no claim about speed
+_NO_AUTHORITIES = {"SSL_CERT_FILE": os.devnull}  # no test speaks TLS, and loading them is a tenth of a daemon's start
 _opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -41,12 +42,12 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def eventually(condition, seconds=PATIENCE_SECONDS, explain=lambda: ""):
-    """The first true value that `condition` gives."""
-    deadline = time.monotonic() + seconds
+def eventually(condition, seconds=PATIENCE_SECONDS, explain=lambda: "", longest_pause=0.15):
+    """The first true value that `condition` gives. Its pauses grow, as asking a daemon takes CPU from the daemon."""
+    deadline, pause = time.monotonic() + seconds, 0.02
     while not (value := condition()):
         assert time.monotonic() < deadline, f"the condition never held {explain()}"
-        time.sleep(0.03)
+        time.sleep(pause := min(1.5 * pause, longest_pause))
     return value
 
 
@@ -69,7 +70,7 @@ class Daemon:
         folder.mkdir(exist_ok=True)
         self.state_dir, self._log_path = folder / "state", folder / "stderr"
         self._command = [*launcher, *ROLLWATCH, "run", "--listen", listen, "--state-dir", self.state_dir, *arguments]
-        self._options = {"env": os.environ | (env or {}), "stdin": subprocess.DEVNULL, **options}
+        self._options = {"env": os.environ | _NO_AUTHORITIES | (env or {}), "stdin": subprocess.DEVNULL, **options}
         self.start()
 
     def start(self):

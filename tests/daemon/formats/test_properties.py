@@ -85,11 +85,8 @@ def test_no_input_makes_anything_raise_or_spoils_the_state(data):
     watch = Watch().write(data * 2).end()  # a replay has no clock, so no time passes here
     run, state = watch.run, watch.pipeline.state.run
     watch.restart(keeps_memory=False).pipeline.end()
-    assert (watch.run.totals, watch.run.verdict, to_json(watch.run.signals)) == (
-        run.totals,
-        run.verdict,
-        to_json(run.signals),
-    )
+    again = watch.run
+    assert (again.totals, again.verdict, to_json(again.signals)) == (run.totals, run.verdict, to_json(run.signals))
     rows = dashboard.read_rows(watch.history, state.history.rows, math.inf)
     summary = dashboard.with_ends(dashboard.summary_entry(state), watch.history)
     assert len(msgspec.json.decode(to_json(rows))["steps"]) == summary["steps"] == run.train_records

@@ -65,7 +65,7 @@ def test_news_that_comes_during_shutdown_is_acted_on_after_the_restart(start, tm
     daemon = start(lingering, shell("true"), config=f"[[webhook]]\nurl = '{receiver.url}'")
     append(log, trl(1, 30) + "{'eval_loss': 1.0}\n")
     pid_in(tmp_path / "pid")
-    append(log, collapsed(31, 20_000) + FINISHED)
+    append(log, collapsed(31, 500) + FINISHED)
     assert daemon.stop() == 0
     daemon.start()
     eventually(lambda: len(daemon.jobs("ok")) == 2 and len({note["id"] for note in receiver.received}) >= 2)

@@ -122,7 +122,8 @@ def test_a_copy_of_a_runs_folder_does_not_stop_the_original(start_daemon, launch
     eventually(daemon.runs)
     shutil.copytree(tmp_path / "runs/original", tmp_path / "runs/backup")
     steps = iter(range(31, 10**6))  # as a mirror that keeps growing would show them
-    eventually(lambda: ended(daemon) or append(tmp_path / "runs/backup/train.log", collapsed(n := next(steps), n)))
+    copy = tmp_path / "runs/backup/train.log"
+    eventually(lambda: ended(daemon) or append(copy, collapsed(n := next(steps), n)), longest_pause=0.03)
     assert (ended(daemon), trainer.is_alive) == (["failed"], True)
 
 

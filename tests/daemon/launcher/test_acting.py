@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from operator import itemgetter
 from pathlib import Path
 
 import pytest
@@ -16,8 +17,8 @@ ALL = ["--stop", "--keep", "kept", "--retries", 2, *RESUME, "--grace-seconds", 1
 DYING = [*TRAINER, "--steps", 10**6, "--pace", 0.02, "--dies-at", 35]
 
 
-def report(job):
-    return json.loads(rollwatch("report", job.log, "--json").stdout)["runs"][0]
+def report(job, *fields):
+    return itemgetter(*fields)(json.loads(rollwatch("report", job.log, "--json").stdout)["runs"][0])
 
 
 def test_a_dead_reward_is_stopped_with_its_whole_tree_and_its_checkpoint_is_kept(start, tmp_path):
@@ -34,7 +35,7 @@ def test_a_dead_reward_is_stopped_with_its_whole_tree_and_its_checkpoint_is_kept
     assert job.stderr.splitlines()[-2].endswith(f"--worker --resume_from_checkpoint {tmp_path}/kept/checkpoint-30")
     assert "crash" not in {note["rule"] for note in receiver.received}
     assert (receiver.received[-1]["status"], receiver.received[-1]["stopped_by"]) == ("resolved", "exec")
-    assert (report(job)["state"], report(job)["stopped_by"]) == ("stopped", "exec")
+    assert report(job, "state", "stopped_by") == ("stopped", "exec")
 
 
 def test_a_job_that_is_killed_is_relaunched_from_its_checkpoint_until_it_finishes(start, tmp_path):
@@ -42,7 +43,7 @@ def test_a_job_that_is_killed_is_relaunched_from_its_checkpoint_until_it_finishe
     assert job.wait() == 0
     assert [one["resumed"] for one in job.launches()] == [None, *(f"{tmp_path}/kept/checkpoint-{n}" for n in (20, 40))]
     assert "We relaunched the job 2 times." in job.stderr
-    assert (report(job)["state"], report(job)["attempts"], report(job)["health"]) == ("finished", 3, "ok")
+    assert report(job, "state", "attempts", "health") == ("finished", 3, "ok")
 
 
 @pytest.mark.parametrize(
@@ -78,7 +79,7 @@ def test_a_job_that_the_scheduler_ends_is_not_relaunched_and_its_reason_is_given
     os.killpg(job.process.pid, signal.SIGTERM)
     assert job.wait() == -signal.SIGTERM
     assert len(job.launches()) == 1
-    assert report(job)["crash"]["cause"] == "time_limit"
+    assert report(job, "crash")["cause"] == "time_limit"
 
 
 @pytest.mark.parametrize("options", [["--holds"], []])
