@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 from aiohttp.test_utils import TestClient, TestServer
 
-from rollwatch.daemon.service import answers
+from rollwatch.daemon.service import api
 from rollwatch.daemon.service.guard import Guard
 from rollwatch.daemon.service.http import make_app
 from tests.support.in_process import driven
@@ -38,9 +38,9 @@ def test_runs_are_not_listed_until_they_are_restored(tmp_path):
     async def scenario():
         async with driven(tmp_path / "state", tmp_path) as daemon:
             parts = daemon.parts
-            app = make_app(answers.Answers(parts), Guard(lambda: parts.settings.access, "s", tmp_path), parts.faults)
+            app = make_app(api.Api(parts), Guard(lambda: parts.settings.access, "s", tmp_path), parts.faults)
             async with TestClient(TestServer(app)) as client:
-                with patch.object(answers, "_RESTORING_SECONDS", 0):
+                with patch.object(api, "_RESTORING_SECONDS", 0):
                     paths = "/api/runs", "/page/overview", "/dashboard.json", "/healthz"
                     assert [(await client.get(path)).status for path in paths] == [503, 503, 503, 200]
                 waiting = asyncio.ensure_future(client.get("/api/runs"))
@@ -56,7 +56,7 @@ def test_a_source_whose_files_have_not_all_been_looked_at_is_a_problem(tmp_path)
     async def scenario():
         with patch("rollwatch.daemon.service.searches._SECONDS_A_SCAN", -1):
             async with driven(tmp_path / "state", tmp_path) as daemon:
-                assert answers.Answers(daemon.parts).watching().problems == [f"{tmp_path} is still being searched."]
+                assert api.Api(daemon.parts).watching().problems == [f"{tmp_path} is still being searched."]
 
     append(tmp_path / "train.log", trl(1, 30))
     asyncio.run(scenario())
@@ -66,7 +66,7 @@ def test_a_run_that_a_bug_keeps_out_of_the_list_is_named(tmp_path):
     async def scenario():
         async with driven(tmp_path / "state", tmp_path) as daemon:
             await daemon.settle()
-            served = answers.Answers(daemon.parts)
+            served = api.Api(daemon.parts)
             with patch.object(daemon.registry.named("train"), "snapshot", side_effect=KeyError):
                 assert await served.runs() == []
             assert "train cannot be shown" in served.watching().problems[0]
