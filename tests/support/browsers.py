@@ -37,7 +37,7 @@ class Browser:
 class Chromium(Browser):
     @contextmanager
     def launched(self, playwright):
-        path = program("chromium", "chromium-browser")
+        path = program("chromium-headless-shell", "chromium", "chromium-browser")  # the first needs a third less CPU
         with playwright.chromium.launch(executable_path=path, args=_QUIET_FLAGS) as self._browser:
             yield self
 
