@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from rollwatch.daemon.formats.base import UNPARSABLE
 from rollwatch.daemon.text import clean_text
-from rollwatch.processors import limits
+from rollwatch.processors import lazy, limits
 from rollwatch.processors.assembly.items import Item, NextStep, Started
 from rollwatch.processors.events import Recognised, Sample, Skipped
 from rollwatch.processors.trimode.events import (
@@ -38,19 +38,24 @@ class FieldPicker:
 
     def __init__(self, *keys: str) -> None:
         wanted = rf"\| ({'|'.join(keys)})=(\d[^ ]*+|(?!None\b)(?:{_QUOTED}|\{{[^}}|]*\}}|\[[^\]|]*\]|[^ ]*))"
-        self._find_outside_quotes = re.compile(f"{wanted}|{_CUT_QUOTED}|{_QUOTED}").findall
-        self._find = re.compile(wanted).findall
+        self._outside_quotes = lazy.pattern(f"{wanted}|{_CUT_QUOTED}|{_QUOTED}")
+        self._anywhere = lazy.pattern(wanted)
 
     def __call__(self, line: str, start: int) -> dict[str, Any]:
         # If no bar lies between two quotes of a kind, there is nothing to step over, and that is far quicker.
         if "\\" in line or _bar_within(line, "'") or _bar_within(line, '"'):
-            return {key: value for key, value in self._find_outside_quotes(line, start) if key}
-        return dict(self._find(line, start))
+            return {key: value for key, value in self._outside_quotes.findall(line, start) if key}
+        return dict(self._anywhere.findall(line, start))
 
 
 def _bar_within(line: str, quote: str) -> bool:
-    first = line.find(quote)
-    return 0 <= first < line.rfind("|") and "|" in "".join(line.split(quote)[1::2])
+    end = -1
+    while (start := line.find(quote, end + 1)) >= 0:
+        if (end := line.find(quote, start + 1)) < 0:
+            return line.find("|", start) >= 0
+        if line.find("|", start, end) >= 0:
+            return True
+    return False
 
 
 def unquote(quoted: str) -> str:
@@ -85,7 +90,7 @@ match_wanted = re.compile(
     rb"""\[OPSD-(?:
         PROBE\][^\ ]*+(?:\ \d[^\ ]*+|)\ (?:(?P<sample>sample\[0\])|raw\ gener)
       | DEBUG\].{27}[^\ ]*+\ mode\ routing\ summary\ [^{]*+(?<=\|\ completion_mode_counts=)(?P<counts>\{[^}]*+\})
-      | DETAIL\](?:\ (?P<start>periodic\ )|[^\ ]*+(?:\ \d[^\ ]*+|)\ (?!=========))
+      | DETAIL\](?:\ (?P<start>periodic\ )|[^\ ]*+(?>\ \d[^\ ]*+|)\ (?!=========))
     )""",
     re.DOTALL | re.VERBOSE,
 ).match
