@@ -80,7 +80,8 @@ def main() -> int:
     board = Scoreboard()
     with tempfile.TemporaryDirectory() as temporary, sync_playwright() as playwright:
         folder = Path(temporary)
-        watch = Stopwatch(playwright.chromium.launch(executable_path=shutil.which("chromium")), board)
+        program = shutil.which("chromium") or shutil.which("chromium-headless-shell")
+        watch = Stopwatch(playwright.chromium.launch(executable_path=program), board)
         many_runs(folder, watch)
         log, report = inputs.one_long_run(STEPS, folder / "long.log"), folder / "long.html"
         with Daemon(folder / "long", log) as daemon:

@@ -50,6 +50,23 @@ def test_the_history_after_kills_equals_an_unbroken_runs(tmp_path, monkeypatch, 
     assert len(unbroken[0]) == unbroken[1] == {"a Trainer": 32, "ranks": 59}[name]
 
 
+def test_work_that_comes_up_while_the_daemon_stops_is_left_for_the_next_start(tmp_path):
+    begun = []
+
+    async def begin(name):
+        begun.append(name)
+
+    async def stop_between_two():
+        async with driven(tmp_path / "state") as daemon:
+            daemon.parts._spawn(begin("before"))
+            await daemon.look(2)
+        daemon.parts._spawn(begin("after"))
+        await asyncio.sleep(0)
+
+    asyncio.run(stop_between_two())
+    assert begun == ["before"]
+
+
 @pytest.mark.parametrize("what_is_left", [None, "", verl(1)])
 def test_a_run_whose_log_is_no_longer_whole_is_not_read_again(tmp_path, what_is_left):
     async def ask_for_rereading():
