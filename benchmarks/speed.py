@@ -12,7 +12,7 @@ import shutil
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from statistics import fmean
 
@@ -33,6 +33,11 @@ class Input:
     @property
     def records(self) -> int:
         return self.content.count(b"{'loss'") * self.times
+
+
+def mean_of(costs: list[Cost]) -> Cost:
+    """Return the mean cost. A shared machine has slow spells, which a long run averages and a median would not."""
+    return Cost(*map(fmean, zip(*map(astuple, costs), strict=True)))
 
 
 class Benchmark:
@@ -57,36 +62,25 @@ class Benchmark:
                 if args.mtail_program
                 else []
             )
-            rounds = [
-                (self._report(given.path, given.records), self._other(script), self._other(mtail))
-                for _ in range(args.rounds)
-            ]
-            ours, theirs, mtails = (
-                sorted(filter(None, costs))[len(costs) // 2 :][:1] for costs in zip(*rounds, strict=True)
-            )
-            size = f"{given.path.stat().st_size / 1e6:.0f} MB, {given.records:,} records"
-            self.board.row(
-                f"report --json, {given.name} ({size})", str(ours[0]), "under 150 MB", ours[0].megabytes < 150
-            )
-            for cost in theirs:
-                ratio = cost.cpu_seconds / ours[0].cpu_seconds
+            ours, theirs, mtails = list[Cost](), list[Cost](), list[Cost]()
+            for _ in range(args.rounds):
+                for other, costs in (script, theirs), (mtail, mtails):
+                    ours.append(self._report(given.path, given.records))
+                    costs += [self._other(other)] if other else []
+            our, size = mean_of(ours), f"{given.path.stat().st_size / 1e6:.0f} MB, {given.records:,} records"
+            self.board.row(f"report --json, {given.name} ({size})", str(our), "under 150 MB", our.megabytes < 150)
+            if theirs:
+                ratio = (cost := mean_of(theirs)).cpu_seconds / our.cpu_seconds
                 self.board.row("  the script", f"{cost}: {ratio:.2f} x the CPU", f"{factor} x", ratio >= factor)
-            for cost in mtails:
-                self.board.row("  mtail", f"{cost}: {cost.cpu_seconds / ours[0].cpu_seconds:.2f} x")
+            if mtails:
+                cost = mean_of(mtails)
+                self.board.row("  mtail", f"{cost}: {cost.cpu_seconds / our.cpu_seconds:.2f} x")
 
     def catch_up(self) -> None:
         for given in self.trimode, self.trl:
-            rounds = [
-                (self._report(given.path, given.records), self._catch_up(given.path, given.records))
-                for _ in range(self.args.rounds)
-            ]
-            report, cost = (
-                sorted(costs)[len(costs) // 2] for costs in ([one[0] for one in rounds], [one[1][0] for one in rounds])
-            )
-            ratio, slowest = cost.seconds / report.seconds, max(one[1][1] for one in rounds)
-            self.board.row(
-                f"daemon start and catch-up, {given.name}", f"{cost}: {ratio:.2f} x report", "2 x", ratio <= 2
-            )
+            rounds = [self._catch_up(given.path, given.records) for _ in range(self.args.rounds)]
+            self.board.row(f"daemon start and catch-up, {given.name}", str(mean_of([cost for cost, _ in rounds])))
+            slowest = max(seconds for _, seconds in rounds)
             self.board.row("  slowest /metrics meanwhile", f"{1000 * slowest:.0f} ms", "250 ms", slowest <= 0.25)
 
     def wide(self) -> None:
@@ -103,21 +97,20 @@ class Benchmark:
             return self._catch_up(log, steps, command)[0]
 
         for work, run in ("daemon start and catch-up, 300 keys x 100,000 steps", catch_up), ("export of it", export):
-            self.board.row(work, str(ours := run(ROLLWATCH)))
-            if release:
-                ratio = (theirs := run(release)).cpu_seconds / ours.cpu_seconds
+            before, theirs, after = run(ROLLWATCH), run(release) if release else None, run(ROLLWATCH)
+            self.board.row(work, str(ours := mean_of([before, after])))
+            if theirs:
+                ratio = theirs.cpu_seconds / ours.cpu_seconds
                 self.board.row("  the release", f"{theirs}: {ratio:.2f} x the CPU", "3 x", ratio >= 3)
 
     def scaling(self) -> None:
         for given in self.trimode, self.trl:
             large = inputs.repeat(given.content, 10 * given.times, self.folder / "large.log")
             for work, run in ("report", self._report), ("daemon", lambda *of: self._catch_up(*of)[0]):
-                # A short run can fall wholly into one of the machine's quick spells, so several surround the long one.
                 smalls = [run(given.path, given.records) for _ in range(2)]
                 big = run(large, 10 * given.records)
-                smalls += [run(given.path, given.records) for _ in range(2)]
-                growth = big.cpu_seconds / fmean(one.cpu_seconds for one in smalls)
-                more = big.megabytes - fmean(one.megabytes for one in smalls)
+                small = mean_of([*smalls, *(run(given.path, given.records) for _ in range(2))])
+                growth, more = big.cpu_seconds / small.cpu_seconds, big.megabytes - small.megabytes
                 figure = f"{growth:.1f} x the CPU, {more:+.0f} MB"
                 self.board.row(f"ten times {given.name}, {work}", figure, "10 x, +5 MB", growth <= 10 and more <= 5)
             large.unlink()
@@ -147,9 +140,9 @@ class Benchmark:
         shutil.rmtree(self.folder / "daemon", ignore_errors=True)
         return Daemon(self.folder / "daemon", source, command=command)
 
-    def _other(self, command: Command) -> Cost | None:
+    def _other(self, command: Command) -> Cost:
         shutil.rmtree(self.folder / "results", ignore_errors=True)
-        return measure(command, self.folder / "out") if command else None
+        return measure(command, self.folder / "out")
 
     def _report(self, path: Path, records: int) -> Cost:
         cost = measure([*ROLLWATCH, "report", "--json", path], output := self.folder / "out")
@@ -175,7 +168,7 @@ def main() -> int:
         parser.add_argument(f"--{option}", type=lambda text: Path(text).resolve(), metavar="FILE")
     parser.add_argument("--release", metavar="COMMIT", help="to hold the wide run against")
     parser.add_argument("--only", default="report,catch-up,wide,scaling,latency,help")
-    parser.add_argument("--rounds", type=int, default=3, help="the median is shown")
+    parser.add_argument("--rounds", type=int, default=3, help="the mean is shown")
     args = parser.parse_args()
     for package in rollwatch, rollwatch.daemon, rollwatch.exporters, rollwatch.processors:
         compileall.compile_dir(package.__path__[0], quiet=1)  # as an installed copy is

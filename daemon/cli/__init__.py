@@ -82,8 +82,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Reading makes millions of small objects, and next to no cycles. But an ended run's pipeline is an old, large one.
     gc.set_threshold(20_000 if arguments[0] == "run" else 200_000, 1, 1)
     gc.enable()
-    if arguments[0] != "run":
-        bytes(_REUSED_BYTES)  # once glibc has freed so much, it stops handing each chunk's pages back to the kernel
+    bytes(_REUSED_BYTES)  # once glibc has freed so much, it stops handing each chunk's pages back to the kernel
     try:
         status: int = args.main(args)
         sys.stdout.flush()

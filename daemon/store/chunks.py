@@ -17,7 +17,7 @@ from rollwatch.processors.history.entries import Entries, Entry, Table, folded
 
 FULL_ROWS = 512
 FULL_CELLS = 2**16
-_CHUNKS_PACKED_AT_ONCE = 4
+_ROWS_PACKED_AT_ONCE = 4 * FULL_ROWS
 _WORTH_DEFLATING_BYTES = 200
 _SAMPLED_EVERY_BYTES = 2**16
 _SAMPLE_BYTES, _MOST_VALUES_OF_A_BYTE = 256, 120  # so many random bytes have about 160 values, and text under 60
@@ -79,7 +79,8 @@ class Packer:
         for one in entries:
             rows = len(one.steps) if isinstance(one, Entries) else 1
             self._rows, self._cells = self._rows + rows, self._cells + rows * len(one.fields)
-        if max(self._rows / FULL_ROWS, self._cells / FULL_CELLS) >= _CHUNKS_PACKED_AT_ONCE:
+        # Wide rows are packed sooner, while their values are still in the processor's cache.
+        if self._rows >= _ROWS_PACKED_AT_ONCE or self._cells >= FULL_CELLS:
             self.chunks = self.take()
 
     def take(self) -> list[Chunk]:
@@ -171,8 +172,8 @@ def _as_one_batch(group: list[Entry | Entries]) -> Entries | None:
 
 
 def _chunks_of_batch(batch: Entries) -> Iterator[Chunk]:
-    width = len(batch.fields) + len(batch.signals)
-    size = min(FULL_ROWS, math.ceil(FULL_CELLS / width))
+    full_chunks = len(batch.steps) * (len(batch.fields) + len(batch.signals)) // FULL_CELLS
+    size = min(FULL_ROWS, math.ceil(len(batch.steps) / max(full_chunks, 1)))  # they share the cells that are left over
     for start in range(0, len(batch.steps), size):
         steps, rows = batch.steps[start : start + size], slice(start, start + size)
         fields, signals = (

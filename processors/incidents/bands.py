@@ -64,8 +64,8 @@ class CalmBands:
         watches = [watch for watch in self._watches if watch.name in columns]
         # A series is added to only as far as every other is known to be calm, and only when its bands depend on it.
         added = dict.fromkeys(columns, start)
-        horizons = [_horizon(watch, columns[watch.name], start, stop) for watch in watches]
-        while (row := min(horizons, default=stop)) < stop:
+        horizons = [_horizon(watch, columns[watch.name], start, stop) for watch in watches] or [stop]
+        while (row := min(horizons)) < stop:
             watch = watches[place := horizons.index(row)]
             values = columns[watch.name]
             watch.series.extend(values, steps, added[watch.name], row + 1)
@@ -73,9 +73,10 @@ class CalmBands:
             if self._draw(watch):
                 break
             horizons[place] = _horizon(watch, values, row + 1, stop)
+        end = min(row + 1, stop)
         for name, values in columns.items():
-            signals.series[name].extend(values, steps, added[name], min(row + 1, stop))
-        return min(row + 1, stop)
+            signals.series[name].extend(values, steps, added[name], end)
+        return end
 
     def _draw(self, watch: _Watch) -> list[str]:
         """Draw a signal's bands afresh, and return the keys of the rules that its latest value rouses."""
@@ -101,8 +102,10 @@ def _horizon(watch: _Watch, values: list[float], start: int, stop: int) -> int:
         return start
     end = stop if due > stop else due
     unchecked = start + watch.calm_until - count if watch.calm_until > count else start
-    low, high, rows = watch.low, watch.high, values[unchecked:end]
-    if rows and not ((low == -math.inf or low < min(rows)) and (high == math.inf or max(rows) < high)):
-        end = next(row for row, value in enumerate(rows, unchecked) if not low < value < high)
+    low, high = watch.low, watch.high
+    for value in values[unchecked:end] if low > -math.inf or high < math.inf else ():
+        if not low < value < high:
+            end = values.index(value, unchecked)
+            break
     watch.calm_until = count + end - start
     return end

@@ -84,3 +84,12 @@ def test_whatever_interrupts_a_stretch_is_kept_in_its_place(seed):
         log += rng.choice(["", "\n", "\n{'eval_loss': 0.5}\n", "\n" + TRACEBACK, bar(0, 900), bar(3, 7), "\n{\n"])
     quick, plain = (batched(parsed(log + "\n", way)) for way in (prefilter, unfiltered))
     assert rows_and_their_bars(quick) == rows_and_their_bars(plain)
+
+
+def test_colours_are_taken_out_wherever_they_fall():
+    lines = [b"x" * (number % 700) + b"\n" for number in range(0, 9000, 37)]
+    for gap in 1, 5, 40:
+        coloured = (
+            line if place % gap else b"\x1b[1;34m" + line[:-1] + b"\x1b[0m\n" for place, line in enumerate(lines)
+        )
+        assert prefilter(b"".join(coloured)).lines == lines
