@@ -1,10 +1,10 @@
 """Which of several errors is the cause. A dying job prints many: other ranks', the launcher's, and shutdown noise."""
 
-import re
 from enum import IntEnum, auto
 
 from msgspec.structs import replace
 
+from rollwatch.processors import lazy
 from rollwatch.processors.events import Error, ErrorKind, Reach
 
 _REACHES: tuple[Reach, ...] = ("caught", "thread", "unknown", "process", "main")
@@ -14,7 +14,7 @@ _SCHEDULED: set[ErrorKind] = {"time_limit", "preempted", "requeued"}
 
 
 # How the callers of a dead engine fail.
-_ECHO = re.compile(r"\b50[0234]\b|Connect|Disconnect|Max retries|[Ee]ngine|Executor failed|Server \d+ failed")
+_ECHO = lazy.pattern(r"\b50[0234]\b|Connect|Disconnect|Max retries|[Ee]ngine|Executor failed|Server \d+ failed")
 
 
 class _Weight(IntEnum):

@@ -1,15 +1,13 @@
 """How often each kind of error line has been printed, record by record."""
 
-import re
-
 from msgspec import Struct
 
-from rollwatch.processors import limits
+from rollwatch.processors import lazy, limits
 from rollwatch.processors.statistics.series import Series
 
 _MOST_KINDS = 32
 _KIND_CHARS = 60
-_WHAT_VARIES = re.compile(r"""'[^']*+'|"[^"]*+"|\b\w*\d\w*+""")
+_WHAT_VARIES = lazy.pattern(r"""'[^']*+'|"[^"]*+"|\b\w*\d\w*+""")
 
 
 def kind_of(text: str) -> str:

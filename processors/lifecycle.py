@@ -56,7 +56,7 @@ class Crash(Struct, frozen=True):
     last_lines: list[str]
 
 
-class Life(Struct):
+class Life(Struct, gc=False):
     state: State = "waiting"
     attempt: int = 1
     records: int = 0

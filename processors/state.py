@@ -17,7 +17,7 @@ from rollwatch.processors.statistics.signal_set import SignalSet
 from rollwatch.processors.trimode.diagnostics import TriModeState
 
 
-class RunState(Struct):
+class RunState(Struct, gc=False):
     life: Life = field(default_factory=Life)
     signals: SignalSet = field(default_factory=SignalSet)
     alert_log: AlertLog = field(default_factory=AlertLog)

@@ -2,24 +2,24 @@
 
 import json
 import os
-import re
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
 from msgspec import Struct
 
+from rollwatch.processors import lazy
 from rollwatch.processors.events import Signals, Weights
 from rollwatch.processors.key_mapping.layout import as_number, layout_of, training_signals
 
-NUMBERED = re.compile(r"(?:checkpoint-|global_step_?|iter_|step[-_])(\d{1,12})(?:\.(?:pth?|ckpt|safetensors|bin))?")
+NUMBERED = lazy.pattern(r"(?:checkpoint-|global_step_?|iter_|step[-_])(\d{1,12})(?:\.(?:pth?|ckpt|safetensors|bin))?")
 _TRAINER_STATE = "trainer_state.json"
-_NOT_WEIGHTS = re.compile(
+_NOT_WEIGHTS = lazy.pattern(
     r"(?:training_args|optim|scheduler|scaler|rng_state|random_states|extra_state|tokenizer|spiece).*"
     r"|data\.pt|latest|.*\.(?:jsonl?|txt|md|ya?ml|jinja|py|log|lock|tmp)"
 )
-_BEING_WRITTEN = re.compile(r"checkpoint-is-incomplete\.txt|.*\.(?:tmp|incomplete|partial)")
-_SHARD_OF = re.compile(r"(.*)-\d{5}-of-(\d{5})\.\w+|(model)_world_size_(\d+)_rank_\d+\.pt")
+_BEING_WRITTEN = lazy.pattern(r"checkpoint-is-incomplete\.txt|.*\.(?:tmp|incomplete|partial)")
+_SHARD_OF = lazy.pattern(r"(.*)-\d{5}-of-(\d{5})\.\w+|(model)_world_size_(\d+)_rank_\d+\.pt")
 _MOST_JSON_BYTES = 256 * 2**20
 _ROWS_KEPT = 256  # more than a buffered console can lag behind a save
 _UNREADABLE = (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError)

@@ -3,7 +3,6 @@
 import ctypes
 import dataclasses
 import os
-import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -20,6 +19,7 @@ from rollwatch.daemon.config.jobs import JobSpec
 from rollwatch.daemon.processes import Process, ProcessTable
 from rollwatch.daemon.sources.discovery import KEPT_MARK
 from rollwatch.daemon.sources.stream_id import StreamId
+from rollwatch.processors import lazy
 from rollwatch.processors.saves import Save
 from rollwatch.processors.state import RunState
 
@@ -29,7 +29,7 @@ _OUTPUT_OPTIONS = ("--output_dir", "--output-dir", "default_local_dir")
 _FOLDERS_ABOVE = 3
 _SEARCH_DEPTH = 4
 _MOST_FOLDERS_SEARCHED = 5000
-_NEVER_AN_OUTPUT = re.compile(r"\..*|wandb|kept|node_modules|site-packages|__pycache__|venv")
+_NEVER_AN_OUTPUT = lazy.pattern(r"\..*|wandb|kept|node_modules|site-packages|__pycache__|venv")
 _WALK_SHARE_OF_TIME = 0.05  # the runs of a sweep all search the same folders
 
 _walks: dict[Path, tuple[float, list[Path]]] = {}  # until when each stands, and what it found

@@ -61,7 +61,8 @@ def _build_parser(chosen: str | None) -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"rollwatch {__version__}")
     subparsers = parser.add_subparsers(prog="rollwatch", metavar="COMMAND", required=True, help=argparse.SUPPRESS)
-    for name, summary in COMMANDS.items():
+    for name in [chosen] if chosen in COMMANDS else COMMANDS:
+        summary = COMMANDS[name]
         subparser = subparsers.add_parser(name, description=f"{summary[0].upper()}{summary[1:]}.")
         if name == chosen:
             command = importlib.import_module(f"rollwatch.daemon.cli.{name.replace('-', '_')}")

@@ -10,22 +10,23 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from rollwatch.processors import lazy
 from rollwatch.processors.incidents.alerts import SEVERITY_RANK, Action, Alert
 
 Trigger = Literal["run_finished", "run_crashed", "alert", "validation", "interval", "manual"]
 
 PLACEHOLDERS = ("run", "source", "rule", "severity", "action", "cause", "step", "checkpoint", "verdict")
 # `${HOME}`, `{}` and JSON are left alone, and `{{run}}` is a literal `{run}`.
-_PLACEHOLDER = re.compile(r"\{(\{[a-z_]+\})\}|(?<!\$)\{([a-z_]+)\}")
-_SCRIPT_FOLLOWS = re.compile(r"(?:.*/)?(?:(?:ba|da|z|k|fi)?sh|python[\d.]*|perl|ruby|node)")
+_PLACEHOLDER = lazy.pattern(r"\{(\{[a-z_]+\})\}|(?<!\$)\{([a-z_]+)\}")
+_SCRIPT_FOLLOWS = lazy.pattern(r"(?:.*/)?(?:(?:ba|da|z|k|fi)?sh|python[\d.]*|perl|ruby|node)")
 _FROM_THE_LOG = ("run", "source", "checkpoint", "verdict")
-_MEANS_SOMETHING_TO_A_SHELL = re.compile(r"[^\w@%+=:,./-]")
-_CODE_FOLLOWS = re.compile(r"-[A-Za-z]*c[A-Za-z]*|--(?:wrap|command|eval|exec)")
-_JOINS_ITS_ARGUMENTS = re.compile(r"(?:.*/)?(?:ssh|pdsh|clush|watch|tmux|parallel|eval)")
-_STOPS_A_RUN = re.compile(
+_MEANS_SOMETHING_TO_A_SHELL = lazy.pattern(r"[^\w@%+=:,./-]")
+_CODE_FOLLOWS = lazy.pattern(r"-[A-Za-z]*c[A-Za-z]*|--(?:wrap|command|eval|exec)")
+_JOINS_ITS_ARGUMENTS = lazy.pattern(r"(?:.*/)?(?:ssh|pdsh|clush|watch|tmux|parallel|eval)")
+_STOPS_A_RUN = lazy.pattern(
     r"\b(?:p?kill|killall|killpg|scancel|qdel|bkill|(?:systemctl|docker|podman|job) (?:--user )?stop|kubectl delete)\b"
 )
-_NAMES_A_STOP = re.compile(r"(?<![a-z])(?:stop|kill|cancel|abort|terminate|halt)(?![a-z])", re.IGNORECASE)
+_NAMES_A_STOP = lazy.pattern(r"(?<![a-z])(?:stop|kill|cancel|abort|terminate|halt)(?![a-z])", re.IGNORECASE)
 _KINDS = ("command", "stop", "keep_checkpoint", "bundle", "wandb_check")
 _WHY_UNKNOWN = {
     "checkpoint": "no checkpoint from before the fault is known to be whole and this run's; `output_dir` may help",

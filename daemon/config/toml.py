@@ -1,11 +1,12 @@
 """TOML, as the config and a bundle's spec are written in."""
 
-import re
 import tomllib
 from typing import Any
 
+from rollwatch.processors import lazy
+
 _MOST_KEY_PARTS = 100  # tomllib's time and memory are quadratic in them
-_LONG_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{_MOST_KEY_PARTS}}}""")
+_LONG_KEY = lazy.pattern(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{_MOST_KEY_PARTS}}}""")
 
 
 def parse_toml(text: str) -> dict[str, Any]:

@@ -66,7 +66,7 @@ else:
     )
 
 
-class ParserState(Struct):
+class ParserState(Struct, gc=False):
     formats: Formats = field(default_factory=Formats)
     trimode: TriMode = field(default_factory=TriMode)
     loop: Loop = field(default_factory=Loop)

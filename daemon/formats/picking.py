@@ -1,6 +1,5 @@
 """Picks the samples of one step that are worth keeping, and counts how each prompt fared."""
 
-import re
 from bisect import insort
 from collections.abc import Iterable
 from operator import itemgetter
@@ -9,6 +8,7 @@ from zlib import crc32
 from msgspec import Struct
 from msgspec.structs import replace
 
+from rollwatch.processors import lazy
 from rollwatch.processors.answers.grading import task_reward
 from rollwatch.processors.events import GroupResult, Rollout, Rollouts
 
@@ -16,8 +16,8 @@ MOST_GROUPS = 16_384  # in one step
 MOST_PICKED = 32
 _PICKED_OF_A_GROUP = 4  # before another group has its turn: enough to compare, and few enough for many prompts
 _QUESTION_CHARS = 2000  # it is cut further once it has been masked
-_LAST_USERS_TURN = re.compile(r"(?s:.*)user(?<![^\n>]user)(?:<\|end_header_id\|>\s*+|<\|message\|>|\n)")
-_END_OF_TURN = re.compile(r"<\|(?:im_end|eot_id|end)\|>|<end_of_turn>|\nassistant\s*+$")
+_LAST_USERS_TURN = lazy.pattern(r"(?s:.*)user(?<![^\n>]user)(?:<\|end_header_id\|>\s*+|<\|message\|>|\n)")
+_END_OF_TURN = lazy.pattern(r"<\|(?:im_end|eot_id|end)\|>|<end_of_turn>|\nassistant\s*+$")
 
 
 class _Group(Struct, array_like=True, gc=False):

@@ -5,8 +5,9 @@ It is the prefilter's short cut to the batch that `batching.py` would make of th
 
 import re
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import lru_cache, reduce
 from itertools import islice
+from operator import iadd
 from typing import Annotated, Any, final
 
 import msgspec
@@ -21,16 +22,17 @@ from rollwatch.processors.batch import Columns
 
 
 def _bar(done: bytes, total: bytes) -> bytes:
-    return rb"\n++ {0,2}+\d{1,3}+%%\|[^|{\n]*+\| *+%b/%b \[[\d:<?., it/s]*+\] *+(?=\n)" % (done, total)
+    return rb"\n++[ 1][ 0-9][0-9]%%\|[^|{\n]*+\| *+%b/%b \[[0-9:<?., it/s]*+\] *+(?=\n)" % (done, total)
 
 
+_COUNT = rb"(?!0\d)[0-9]{1,12}+"  # with no leading zero, so that two compare by their length and digits
 # A dict, the bar that is drawn again after it, and the later bars up to the one that is wiped for the next dict.
 _DICT_AND_BARS = re.compile(
     rb"\n(?P<dict>\{[^\n]*+)(?:(?P<redraw>%b)(?P<between>(?:%b)*?)%b\n++ {11,}+(?=\n))?(?:\n(?=\n))*+"
     % (
-        _bar(rb"(?P<done>\d{1,12}+)", rb"(?P<total>\d{1,12}+)"),
-        _bar(rb"\d{1,12}+", rb"(?P=total)"),
-        _bar(rb"(?P<next>\d{1,12}+)", rb"(?P=total)"),
+        _bar(b"(?P<done>%b)" % _COUNT, b"(?P<total>%b)" % _COUNT),
+        _bar(_COUNT, b"(?P=total)"),
+        _bar(b"(?P<next>%b)" % _COUNT, b"(?P=total)"),
     )
 )
 _OF_THE_BARS = [_DICT_AND_BARS.groupindex[name] for name in ("done", "total", "between", "next")]
@@ -76,7 +78,9 @@ def _adjacent_dicts(block: bytes) -> Iterator[list[_Match]]:
             yield dicts
             dicts = []
         dicts.append(match)
-        moves_on = done is None or (int(done) < int(wiped_at) and not (between and _goes_back(between, int(done))))
+        moves_on = done is None or (
+            (len(done), done) < (len(wiped_at), wiped_at) and not (between and _goes_back(between, int(done)))
+        )
         expected = (match.end(), wiped_at, total) if moves_on else None
     yield dicts
 
@@ -137,7 +141,8 @@ def _row_decoder(keys: tuple[str, ...], is_json: bool) -> Callable[[bytes], Stru
 def _stretch(keys: tuple[str, ...], rows: list[Struct], dicts: list[_Match]) -> Stretch:
     """Make a stretch of these rows. `dicts` begins with the one before the first."""
     before, last = dicts[0], dicts[-1]
-    fields = dict(zip(keys, map(list, zip(*map(astuple, rows), strict=True)), strict=True))
+    cells: list[Any] = reduce(iadd, map(astuple, rows), [])
+    fields = {key: cells[place :: len(keys)] for place, key in enumerate(keys)}
     has_bars = last["redraw"] is not None
     start, end = (one.end("redraw" if has_bars else "dict") + 1 for one in (before, last))
     bar_steps = [int(one["done"]) for one in dicts[1:]] if has_bars else None

@@ -88,7 +88,7 @@ _HEADER = re.compile(
 )
 match_wanted = re.compile(
     rb"""\[OPSD-(?:
-        PROBE\][^\ ]*+(?:\ \d[^\ ]*+|)\ (?:(?P<sample>sample\[0\])|raw\ gener)
+        PROBE\][^\ ]*+(?>\ \d[^\ ]*+|)\ (?:(?P<sample>sample\[0\])|raw\ gener)
       | DEBUG\].{27}[^\ ]*+\ mode\ routing\ summary\ [^{]*+(?<=\|\ completion_mode_counts=)(?P<counts>\{[^}]*+\})
       | DETAIL\](?:\ (?P<start>periodic\ )|[^\ ]*+(?>\ \d[^\ ]*+|)\ (?!=========))
     )""",
@@ -222,7 +222,7 @@ def _from_the_end(block: bytes, needle: bytes, pattern: re.Pattern[bytes]) -> It
             yield match
 
 
-class TriMode(Struct):
+class TriMode(Struct, gc=False):
     is_recognised: bool = False
     step: int = 0
     wants_sample: bool = True

@@ -47,11 +47,11 @@ _SNIFFED_CHUNK_BYTES = 64 * 2**10
 _FIRST_EVENTS_BYTES = 4 * 2**10
 _SNIFFED_BYTES = {"notebook": math.inf, "rollouts": math.inf, "jsonl": 2**20, "table": 2**20, "state": 2**20}
 _USUAL_SNIFFED_BYTES = 4 * 2**20  # verl prints under 1 MB before its first step
-_HOLDS_A_COMPLETION = re.compile(rb'"(?:output|completion|response)"\s*:')
-_TABLE_OF_ANSWERS = re.compile(rb'\{"columns": ?\[[^\]]*"(?i:output|completion|response|generation)(?:_\d+)?"')
+_HOLDS_A_COMPLETION = lazy.pattern(rb'"(?:output|completion|response)"\s*:')
+_TABLE_OF_ANSWERS = lazy.pattern(rb'\{"columns": ?\[[^\]]*"(?i:output|completion|response|generation)(?:_\d+)?"')
 _RUN_OF_A_FRAGMENT = r'"run": ?"([^"\\]+)"'
-_OF_VALIDATION = re.compile(r"[-_/](?:val|validation|eval)(?:[-_][^/]*)?$")  # verl dumps these as it does rollouts
-_NAMED_AS_A_LOG = re.compile("trainer_state|log|metrics|history")
+_OF_VALIDATION = lazy.pattern(r"[-_/](?:val|validation|eval)(?:[-_][^/]*)?$")  # verl dumps these as it does rollouts
+_NAMED_AS_A_LOG = lazy.pattern("trainer_state|log|metrics|history")
 _OF_A_TRACKER_ITSELF = lazy.pattern(
     r"""(?: /wandb/(?:[^/]+/logs/)?debug[^/]*
     | /run-\d{8}_\d{6}-[\w-]+/(?:debug|console)/[^/]*  # SwanLab

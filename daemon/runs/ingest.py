@@ -1,6 +1,5 @@
 """Turns what is read of one stream into items. It knows nothing of the stream's run, so its items can be stored."""
 
-import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
@@ -19,7 +18,7 @@ from rollwatch.daemon.sources.framing import Block, Reading
 from rollwatch.daemon.sources.stream_id import StreamId
 from rollwatch.daemon.sources.whole import CHUNK_BYTES, read_whole
 from rollwatch.daemon.text import clean_text
-from rollwatch.processors import limits
+from rollwatch.processors import lazy, limits
 from rollwatch.processors.assembly.batching import batched, unbatched
 from rollwatch.processors.assembly.items import Item, Row, Rows, TimeRange
 from rollwatch.processors.events import LATE, Arrival, EndOfInput, Error, LastLines, Rollouts, Skipped
@@ -30,7 +29,7 @@ _MOST_HELD_BYTES = 64 * 2**10  # that a parser can give up, and a cache can mask
 _SHOWN_LINES = 20
 _SHOWN_CHARS = 240
 _READS_AFTER_AN_ERROR = 50  # a dying job has said its last within this many
-_FRAME_AT_THE_END = re.compile(rb'  File "[^\n]*+(?:\n[^\n]{0,200}?    [^\n]*+){0,3}\s*+\Z')
+_FRAME_AT_THE_END = lazy.pattern(rb'  File "[^\n]*+(?:\n[^\n]{0,200}?    [^\n]*+){0,3}\s*+\Z')
 _CUT_SHORT = Error("unexplained", "caught", "a traceback that stops before its error")
 
 

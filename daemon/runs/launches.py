@@ -4,7 +4,6 @@ A pair of names, or a launcher's own layout, is proof. A name that a sweep could
 """
 
 import math
-import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from pathlib import PurePath
@@ -15,19 +14,20 @@ from msgspec import Struct
 from rollwatch.daemon.runs.agreement import Agreement, compare, have_drifted, lead
 from rollwatch.daemon.runs.facts import COMPARED, FIRST_RECORDS, AttemptFacts, StreamFacts
 from rollwatch.daemon.sources.stream_id import Kind, StreamId
+from rollwatch.processors import lazy
 
-_CONSOLE_SUFFIX = re.compile(r"(?:\.(?:(?:std)?(?:out|err)|log))+$|\.[oe](?=\d+$)")  # PBS writes job.o123
-_STREAM_WORD = re.compile(r"(?:^|[-_.])(?:std)?(?:out|err)(?=$|[-_.])|^(?:output|errors?)(?=$|[-_.]\d|\.txt$)")
-_STREAM_FOLDER = re.compile(r"(?:std)?(?:out|err)s?|outputs?|errors?")
-_IS_STDERR = re.compile(r"(?:^|[-_.])(?:std)?err(?:$|[-_.])|^errors?(?:$|[-_.]\d|\.)|\.e\d+$")
-_NODE = re.compile(r"(?:^|[-_./])node[-_]?(?:rank[-_]?)?(\d{1,6})(?=$|[-_./])")
-_RANK = re.compile(
+_CONSOLE_SUFFIX = lazy.pattern(r"(?:\.(?:(?:std)?(?:out|err)|log))+$|\.[oe](?=\d+$)")  # PBS writes job.o123
+_STREAM_WORD = lazy.pattern(r"(?:^|[-_.])(?:std)?(?:out|err)(?=$|[-_.])|^(?:output|errors?)(?=$|[-_.]\d|\.txt$)")
+_STREAM_FOLDER = lazy.pattern(r"(?:std)?(?:out|err)s?|outputs?|errors?")
+_IS_STDERR = lazy.pattern(r"(?:^|[-_.])(?:std)?err(?:$|[-_.])|^errors?(?:$|[-_.]\d|\.)|\.e\d+$")
+_NODE = lazy.pattern(r"(?:^|[-_./])node[-_]?(?:rank[-_]?)?(\d{1,6})(?=$|[-_./])")
+_RANK = lazy.pattern(
     r"(?:^|[-_./])(?:(?:global|local)[-_])?rank[-_.=]?(\d{1,6})(?=$|[-_./])"
     r"|(?<=\d)_(\d{1,6})(?=_log$)"  # submitit
     r"|(?<=attempt_\d)/(\d{1,6})(?=/$)"  # torchrun --log-dir
 )
-_JOB_ID = re.compile(r"\d{3}")
-_WANDB_START = re.compile(r"/(?:offline-)?run-(\d{8}_\d{6})-[^/]+/(?=[^/]+$)")
+_JOB_ID = lazy.pattern(r"\d{3}")
+_WANDB_START = lazy.pattern(r"/(?:offline-)?run-(\d{8}_\d{6})-[^/]+/(?=[^/]+$)")
 _LAST_WORDS_SECONDS = 5.0
 _NAMING_PARTS = 3  # the file and two folders
 _RANKS_PER_NODE = 1000  # more than any has, so that node and rank make one number

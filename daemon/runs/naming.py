@@ -2,7 +2,6 @@
 
 import glob
 import os
-import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import count, takewhile
 from pathlib import Path, PurePath
@@ -10,8 +9,9 @@ from pathlib import Path, PurePath
 from rollwatch.daemon.runs.launches import Launch
 from rollwatch.daemon.sources.stream_id import STDIN, StreamId
 from rollwatch.daemon.text import clean_text
+from rollwatch.processors import lazy
 
-_TELLS_NOTHING = re.compile(
+_TELLS_NOTHING = lazy.pattern(
     r"[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_.*|runs|logs|tb|tensorboard(?:_log)?|completions|rollouts"
 )
 

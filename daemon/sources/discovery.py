@@ -13,8 +13,9 @@ from itertools import islice, takewhile
 from pathlib import Path
 
 from rollwatch.daemon.sources.wandb_address import WandbAddress, is_wandb
+from rollwatch.processors import lazy
 
-_MAY_BE_A_LOG = re.compile(
+_MAY_BE_A_LOG = lazy.pattern(
     r".*(?:\.(?:log|out|err|txt|jsonl?|csv|tsv|ipynb|wandb|swanlab|db|[oe]\d+)|tfevents.*)"
     r"|completions_\d+\.parquet|mlflow.*\.sqlite3?"
 )
@@ -22,19 +23,19 @@ MAX_DEPTH = 6
 _MOST_ENTRIES = 2000
 _DEPTH_OF_A_TABLE = 5  # below a `wandb` folder
 KEPT_MARK = ".rollwatch-kept"
-_SKIPPED_FOLDER = re.compile(r"\..*|global_step_?\d+|kept|node_modules|site-packages|__pycache__")
+_SKIPPED_FOLDER = lazy.pattern(r"\..*|global_step_?\d+|kept|node_modules|site-packages|__pycache__")
 # All else in these folders is a copy of what we read, or the model's own files.
 _WANTED_IN = {
     "wandb": re.compile(r".*\.(?:wandb|table\.json)"),
     "swanlog": re.compile(r".*\.swanlab"),
     "checkpoint-": re.compile(r"trainer_state\.json"),
 }
-_OF_ONE_PURPOSE = re.compile(r"wandb$|swanlog$|checkpoint-(?=\d+$)")
-_NOT_A_LOG = re.compile(
+_OF_ONE_PURPOSE = lazy.pattern(r"wandb$|swanlog$|checkpoint-(?=\d+$)")
+_NOT_A_LOG = lazy.pattern(
     r"(?:requirements.*|merges|vocab|LICENSE|README|latest_checkpointed_iteration)\.txt"
     r"|(?:(?:.*[_-])?config|tokenizer|vocab|special_tokens_map|added_tokens|.*\.index|package(?:-lock)?)\.json"
 )
-_ROTATED = re.compile(r".*(?:\.(?:log|out|err|txt|jsonl)[.-]\d[\d_-]*|\.gz|\.zst|\.xz|\.bz2)")
+_ROTATED = lazy.pattern(r".*(?:\.(?:log|out|err|txt|jsonl)[.-]\d[\d_-]*|\.gz|\.zst|\.xz|\.bz2)")
 
 
 def absolute(pattern: str) -> str:

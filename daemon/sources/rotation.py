@@ -2,17 +2,17 @@
 
 import math
 import os
-import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from rollwatch.daemon.sources.listings import Listing, listing_of
 from rollwatch.daemon.sources.open_file import Fingerprint, ReadPosition, open_if_fits
+from rollwatch.processors import lazy
 
-_ROTATED_ENDING = re.compile(r"[.-](?:\d[\d_-]*|old)")
+_ROTATED_ENDING = lazy.pattern(r"[.-](?:\d[\d_-]*|old)")
 # logrotate's `extension` makes train.1.log. So do ranks and seeds, so only its bytes show that it is a copy.
-_NUMBERED_BEFORE_ITS_ENDING = re.compile(rf"(.+?){_ROTATED_ENDING.pattern}(\.[a-z]+)")
+_NUMBERED_BEFORE_ITS_ENDING = lazy.pattern(rf"(.+?){_ROTATED_ENDING.pattern}(\.[a-z]+)")
 _COMPARED_BYTES = 4096
 
 

@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from rollwatch.daemon.sources.framing import MAX_DOCUMENT_BYTES
+from rollwatch.processors import lazy
 
 STDIN = "-"
 
@@ -26,9 +27,9 @@ _SERIES: dict[SeriesName, tuple[Kind, re.Pattern[str]]] = {
     "dumps": ("rollouts", re.compile(r"/\d+\.jsonl$")),
     "tables": ("rollouts", re.compile(r"/[^/]*_\d+_[0-9a-f]{8,}\.table\.json$")),
 }
-_MAY_BE_OF_A_SERIES = re.compile(r"tfevents|\.(?:jsonl?|parquet|swanlab)$")
+_MAY_BE_OF_A_SERIES = lazy.pattern(r"tfevents|\.(?:jsonl?|parquet|swanlab)$")
 _IN_A_DATABASE: dict[str, Kind] = {"mlflow": "mlflow", "trackio": "trackio"}
-_DATABASE_SUFFIX = re.compile(r"\.db$|/mlflow[^/]*\.sqlite3?$")
+_DATABASE_SUFFIX = lazy.pattern(r"\.db$|/mlflow[^/]*\.sqlite3?$")
 _KINDS: dict[str, Kind] = {
     ".jsonl": "jsonl",
     ".json": "state",

@@ -1,13 +1,12 @@
 """How a source names a project of the W&B service, or runs in it."""
 
-import re
-
 from msgspec import Struct
 
 from rollwatch.daemon.errors import UserError
+from rollwatch.processors import lazy
 
 _SCHEME = "wandb:"
-_ADDRESS = re.compile(r"wandb:([^/]+)/([^/]+)(?:/(?:runs/)?(.+?))?/?")
+_ADDRESS = lazy.pattern(r"wandb:([^/]+)/([^/]+)(?:/(?:runs/)?(.+?))?/?")
 
 
 class WandbAddress(Struct, frozen=True):

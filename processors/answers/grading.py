@@ -1,7 +1,6 @@
 """Holds an answer's reward against the solution that was printed with it."""
 
-import re
-
+from rollwatch.processors import lazy
 from rollwatch.processors.answers.features import final_answer
 from rollwatch.processors.events import Rollout
 from rollwatch.processors.key_mapping.patterns import scores_the_task
@@ -11,7 +10,7 @@ ALIKE_PAID = "alike_paid"  # the same but for case or punctuation
 ALIKE_UNPAID = "alike_unpaid:"  # followed by the answer and the solution, with a line break between them
 WRONG_PAID, WRONG_UNPAID = "wrong_paid", "wrong_unpaid"
 
-_NUMBER = re.compile(r"-?\d{1,15}(?:\.\d{1,15})?")
+_NUMBER = lazy.pattern(r"-?\d{1,15}(?:\.\d{1,15})?")
 _QUOTED_CHARS = 40
 _FULL_REWARD = 1.0  # less may be partial credit for coming close, or for the format
 

@@ -11,7 +11,7 @@ from rollwatch.processors.assembly.writers import KindState, StreamInfo, Writer
 from rollwatch.processors.events import Event, Restarted
 
 
-class Attempt(Struct):
+class Attempt(Struct, gc=False):
     number: int = 1
     records: AttemptRecords = field(default_factory=AttemptRecords)
     first_step: int | None = None
@@ -29,7 +29,7 @@ class Attempt(Struct):
         return self.has_died or self.has_finished
 
 
-class Assembly(Struct):
+class Assembly(Struct, gc=False):
     """What the assembler remembers."""
 
     attempt: Attempt = field(default_factory=Attempt)

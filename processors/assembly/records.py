@@ -22,7 +22,7 @@ class Recent(Struct, array_like=True, gc=False):
     lacks: tuple[str, ...] = ()  # signals that were still awaited when the next record came
 
 
-class AttemptRecords(Struct):
+class AttemptRecords(Struct, gc=False):
     count: int = 0
     recent: list[Recent] = []
     is_estimated: bool = False  # the latest record's step

@@ -22,7 +22,7 @@ class Burst(Struct):
     records: int = 0
 
 
-class StepEstimator(Struct):
+class StepEstimator(Struct, gc=False):
     total: int | None = None  # of the bar that we take for the training bar
     bar: int = 0
     titled: bool = False

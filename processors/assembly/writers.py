@@ -33,7 +33,7 @@ class KindState(Struct):
     signals: list[str] = []
 
 
-class Writer(Struct):
+class Writer(Struct, gc=False):
     rows: int = 0  # training rows in this attempt, without the repeats
     step: int | None = None  # of the latest, if it gave its own
     epoch: float | None = None  # of the latest, if it gave no step

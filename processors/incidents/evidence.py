@@ -8,6 +8,7 @@ from itertools import accumulate
 from operator import le
 from statistics import fmean, pstdev
 
+from rollwatch.processors import lazy
 from rollwatch.processors.key_mapping.patterns import counter_in, word_set, words_in
 from rollwatch.processors.state import RunState
 from rollwatch.processors.statistics.series import Series
@@ -26,7 +27,7 @@ _KEY_CHARS = 80
 # These only restate the reward, or follow from it.
 _OF_THE_REWARD = word_set("reward score advantage return accuracy correct pass epoch")
 # A grader also fails, or runs out of time, on the junk that a broken policy writes. These words are no model's doing.
-_OF_INFRASTRUCTURE = re.compile(
+_OF_INFRASTRUCTURE = lazy.pattern(
     r"(?:code|status|http|error)\W{0,3}(?:40[13]|429|5\d\d)\b|rate.?limit|too many (?:requests|tokens)|quota"
     r"|connect|unavailable|sandbox|container|docker|server|out of memory"
     r"|(?:request|read|agent|api|computation).?time[d ]{0,2}out",

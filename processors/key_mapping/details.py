@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
+from rollwatch.processors import lazy
 from rollwatch.processors.key_mapping.patterns import guess, word_set, words_in
 from rollwatch.processors.signals import BY_KEY, SIGNALS
 
@@ -19,7 +20,7 @@ _NO_LOSS = word_set(
 _OF_A_SHARE = word_set("rate has frequency pct percent percentage stop")
 _OF_A_COUNT = word_set("count samples trajectories traces episode seqs instances total")
 _OF_THE_SAMPLER = word_set("mismatch vllm sglang infer inference corr correction behave sampler sampling")
-_LOG_PROBABILITY = re.compile(r"log_?p(?:rob)?s?(?![a-z])", re.IGNORECASE)
+_LOG_PROBABILITY = lazy.pattern(r"log_?p(?:rob)?s?(?![a-z])", re.IGNORECASE)
 
 
 def detail_keys(keys: Iterable[str]) -> dict[str, str]:

@@ -2,9 +2,9 @@
 
 import math
 from functools import lru_cache
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Struct, ValidationError, convert
+from msgspec import Meta, Struct, ValidationError, convert
 from msgspec.structs import replace
 
 from rollwatch.processors.assembly.items import Meanings, Row
@@ -22,7 +22,7 @@ _MAKE_A_RECORD = ("loss", "reward", "length", "truncated")
 _GUESSES_THAT_MAKE_A_RECORD = ("loss", "reward")  # a length may be a setting
 _BY_SOURCE = ("reward", "reward_zero", "tied", "failed")
 _OF_ANY_RUN = ("expert_load", "balance_loss", "sampler_kl", "sampler_logp_gap")
-_FloatColumns = dict[str, list[float]]
+_FiniteColumn = list[Annotated[float, Meta(gt=-LARGEST_VALUE, lt=LARGEST_VALUE)]]
 _LARGEST_STEP = 10**12
 
 
@@ -159,23 +159,14 @@ def signal_columns(layout: Layout, fields: Columns) -> Columns | None:
     """Return the signals of a batch, or None unless each of them is a finite number in every row."""
     keys = {*(key for _, key in layout.training + layout.details), *(key for one in layout.derived for key in one.keys)}
     try:
-        numbers = convert({key: fields[key] for key in keys}, _FloatColumns)  # thrice as quick as `float`
+        numbers = convert({key: fields[key] for key in keys}, dict[str, _FiniteColumn])
+        signals = {name: numbers[key] for name, key in layout.training + layout.details}
+        for derivations, inputs in (layout.derived, numbers), (layout.implied, signals):
+            for one in derivations:
+                signals[one.signal] = convert(list(map(one.compute, *(inputs[key] for key in one.keys))), _FiniteColumn)
     except ValidationError:
         return None
-    if not all(map(_are_finite, numbers.values())):
-        return None
-    signals = {name: numbers[key] for name, key in layout.training + layout.details}
-    for derivations, inputs in (layout.derived, numbers), (layout.implied, signals):
-        for one in derivations:
-            column: list[Any] = list(map(one.compute, *(inputs[key] for key in one.keys)))
-            if None in column or not _are_finite(column):
-                return None
-            signals[one.signal] = column
     return signals
-
-
-def _are_finite(values: list[float]) -> bool:
-    return math.hypot(*values) < LARGEST_VALUE
 
 
 def validation_signals(layout: Layout, fields: Fields) -> Signals:

@@ -1,12 +1,13 @@
 """What a key may mean, by the words in it."""
 
-import re
 from functools import lru_cache
 
 from msgspec import Struct
 
+from rollwatch.processors import lazy
+
 _LONGEST_NAME = 200
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[\u03bc\u03c3]|平均|奖励|损失|长度|熵")
+_WORD = lazy.pattern(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[\u03bc\u03c3]|平均|奖励|损失|长度|熵")
 _SPELLINGS = {
     "reward": "rewards rew rews rwd rwds 奖励",
     "score": "scores",
@@ -85,7 +86,7 @@ OTHERWISE = word_set(
     "aux config cfg args hparams params baseline old prev previous initial fn func funcs type name mode path id "
     "the is are was be we a an his her"
 )
-_HOLDS_A_VALUE = re.compile(r"""[=:] ?[-+\d'"]| [-+]?\d++\.\d""")  # so it is a piece of a line, and no name
+_HOLDS_A_VALUE = lazy.pattern(r"""[=:] ?[-+\d'"]| [-+]?\d++\.\d""")  # so it is a piece of a line, and no name
 
 
 class Sense(Struct, frozen=True):

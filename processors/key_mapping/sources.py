@@ -4,18 +4,19 @@ import re
 from collections.abc import Collection, Iterator
 from itertools import takewhile
 
+from rollwatch.processors import lazy
 from rollwatch.processors.key_mapping.patterns import NEUTRAL, OTHERWISE, SENSES, word_set, words_in
 
 _WHOLE = ("all", "agg", "overall", "total")  # what stands in a source's place for the total
-_BEFORE_A_SOURCE = re.compile(
+_BEFORE_A_SOURCE = lazy.pattern(
     r"(?:(.*)_)??(?:by_|per_)?(?:data_?)?(?:source|env|environment|task|domain|dataset|subset)s?"
 )
 _NO_NAME = (NEUTRAL | OTHERWISE | word_set("smoothed samples components chosen rejected normalized")).union(
     *(sense.allows for sense in SENSES)
 )
-_VERLS_SCORE = re.compile(r"val-core/(.+)/[^/]+/mean@\d+")
+_VERLS_SCORE = lazy.pattern(r"val-core/(.+)/[^/]+/mean@\d+")
 _MOST_PARTS = 8
-_PARTING = re.compile(r"([/_])")
+_PARTING = lazy.pattern(r"([/_])")
 
 
 def rows_by_source(keys: Collection[str]) -> dict[str, dict[str, str]]:

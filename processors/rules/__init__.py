@@ -30,4 +30,4 @@ RULES_BY_NAME = {rule.name: rule for rule in RULES if not rule.case}
 
 def configure(settings: Mapping[str, Mapping[str, Any]]) -> tuple[Rule, ...]:
     """Every rule, with its settings taken from `settings` by name."""
-    return tuple(msgspec.convert(settings.get(rule.name, {}), rule) for rule in RULES)
+    return tuple(msgspec.convert(own, rule) if (own := settings.get(rule.name)) else rule() for rule in RULES)

@@ -8,6 +8,7 @@ from typing import ClassVar
 
 from msgspec.structs import replace
 
+from rollwatch.processors import lazy
 from rollwatch.processors.incidents.alerts import Alert, Finding
 from rollwatch.processors.incidents.evidence import is_a_running_total
 from rollwatch.processors.rules.base import ALWAYS_CALM, Band, Positive, Rule, Share, above, below
@@ -36,7 +37,7 @@ _FATES = {
     "reject|dropp|discard": "are thrown away",
     "": "end in an error",
 }
-_ABOUT_ROLLOUTS = re.compile(
+_ABOUT_ROLLOUTS = lazy.pattern(
     r"rollout|trajector|episode|\btraces?\b|\bsamples?\b|\bgroups?\b|reward comput", re.IGNORECASE
 )
 _STUCK_RECORDS = 5

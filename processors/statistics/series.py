@@ -11,7 +11,7 @@ from rollwatch.processors.statistics.trend import Trend
 _OUTLINE_POINTS = 64
 
 
-class Summary(Struct):
+class Summary(Struct, gc=False):
     """The count, ends, extremes and sum of a signal's finite values, in all attempts."""
 
     count: int = 0
@@ -56,7 +56,7 @@ def _fewest_terms(terms: list[float]) -> list[float]:
     return parts
 
 
-class Outline(Struct):
+class Outline(Struct, gc=False):
     """Values averaged into ever wider points. It is no history: a point belongs to no one step."""
 
     steps: list[int] = []  # where each point ends
@@ -95,7 +95,7 @@ _OPENING_VALUES = 10
 _MOST_STEPS_PER_RECORD = 10  # some logs count episodes or tokens as steps, so more than this is not believed
 
 
-class Series(Struct):
+class Series(Struct, gc=False):
     """A signal's window, in this attempt. `past` and `outline` are of what has left it, in all attempts."""
 
     values: list[float] = []  # finite, oldest first

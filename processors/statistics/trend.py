@@ -9,7 +9,7 @@ from bisect import bisect
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
-from math import log
+from math import log, log2
 from operator import neg, sub
 
 from msgspec import Struct
@@ -26,7 +26,8 @@ _YOUNG_VALUES = 16  # a run that logs sparsely may learn and fall within so few,
 _MOST_VALUES_BETWEEN_REVIEWS = 48
 _ROUNDING = 1e-12  # of a mean; without this noise, the means of a constant signal would differ by "many errors"
 _SMALLEST_SIZE = 1e-6  # stands in for 0, which has no logarithm
-_LOWEST_HEIGHT = log(_SMALLEST_SIZE)
+_LOG_OF_2 = log(2)  # `log2` takes half the time of `log`
+_LOWEST_HEIGHT = log2(_SMALLEST_SIZE) * _LOG_OF_2
 
 
 class Scale(Struct, frozen=True):
@@ -36,7 +37,7 @@ class Scale(Struct, frozen=True):
 
     def heights(self, values: list[float]) -> list[float]:
         if self.is_size:
-            values = [log(value) if value > _SMALLEST_SIZE else _LOWEST_HEIGHT for value in values]
+            values = [log2(value) * _LOG_OF_2 if value > _SMALLEST_SIZE else _LOWEST_HEIGHT for value in values]
         return values if self.higher_is_better else list(map(neg, values))
 
     def height(self, value: float) -> float:
@@ -120,7 +121,7 @@ def _widths_at(count: int, known: int) -> list[tuple[int, float]]:
     return [(width, _handicap(width, count)) for width in _WIDTHS if width <= known]
 
 
-class Trend(Struct):
+class Trend(Struct, gc=False):
     scale: Scale
     is_component: bool = False
     start: Level | None = None

@@ -27,7 +27,7 @@ class RoutingWindow(Struct, frozen=True):
     mask_ratio: float | None
 
 
-class TriModeState(Struct):
+class TriModeState(Struct, gc=False):
     modes: list[str] = []
     batch_size: int = 1
     this_step: dict[str, int] = {}  # where all ranks have sent their samples since the last record
@@ -141,7 +141,7 @@ class Diagnostics:
 
     def _admitted(self, counts: dict[str, int]) -> dict[str, int]:
         modes = self._state.modes
-        if modes and all(map(modes.__contains__, counts)):
+        if modes and not counts.keys() - modes:
             return counts
         modes += [mode for mode in dict.fromkeys([*USUAL_MODES, *counts]) if mode not in modes]
         del modes[limits.LABELS :]

@@ -2,24 +2,25 @@
 
 import re
 
+from rollwatch.processors import lazy
 from rollwatch.processors.events import Complaint
 from rollwatch.processors.masking import excerpt
 
 _SEARCHED_CHARS = 300
 _KEPT_CHARS = 200
-_LEVEL = re.compile("WARN|ERROR|CRITICAL")
+_LEVEL = lazy.pattern("WARN|ERROR|CRITICAL")
 # A model may write any of these words, so they count only at the start of a line or after a logger's prefix.
-_BEGINS_A_COMPLAINT = re.compile(
+_BEGINS_A_COMPLAINT = lazy.pattern(
     r"\W{0,3}(?:error|warning|failed|exception|timeout|timed out|\w+Error)\b", re.IGNORECASE
 )
-_FAILURE = re.compile(
+_FAILURE = lazy.pattern(
     r"error|fail|exception|time[d ]{0,2}out|refused|retry|limit|cancel|abort|dropp|mask", re.IGNORECASE
 )
-_DISCARDING = re.compile(
+_DISCARDING = lazy.pattern(
     r"too stale|stale (?:sample|trajector|rollout|group)|(?:dropp|discard)(?:ing|ed) ", re.IGNORECASE
 )
-_RAYS_COUNT = re.compile(r" \[repeated (\d{1,9})x across cluster\].*")
-_OWN_COUNT = re.compile(r"(?:Cancelled|Dropped|Discarded) (\d{1,9}) ")
+_RAYS_COUNT = lazy.pattern(r" \[repeated (\d{1,9})x across cluster\].*")
+_OWN_COUNT = lazy.pattern(r"(?:Cancelled|Dropped|Discarded) (\d{1,9}) ")
 
 
 def complaint_in(whole: str, line: str) -> Complaint | None:

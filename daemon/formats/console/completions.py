@@ -1,6 +1,5 @@
 """The table of prompts and completions that TRL prints."""
 
-import re
 from contextlib import suppress
 
 from msgspec import Struct
@@ -8,11 +7,11 @@ from msgspec import Struct
 from rollwatch.daemon.formats.base import Said
 from rollwatch.daemon.formats.console.prefixes import Speaker
 from rollwatch.daemon.formats.picking import Picker, hash_of
-from rollwatch.processors import limits
+from rollwatch.processors import lazy, limits
 from rollwatch.processors.events import Rollout, Rollouts
 
 _BOX_CHARACTERS = "╭│╰"
-_TITLE = re.compile(r"╭─+ Step (\d{1,12}) ")
+_TITLE = lazy.pattern(r"╭─+ Step (\d{1,12}) ")
 _CELL_CHARS = 64_000
 
 

@@ -8,13 +8,14 @@ from msgspec import Struct
 from rollwatch.daemon.formats import mappings
 from rollwatch.daemon.formats.base import Said
 from rollwatch.daemon.formats.console.prefixes import Speaker
+from rollwatch.processors import lazy
 from rollwatch.processors.events import Settings
 
 _LONGEST_LINE = 16_384
 _DEEPEST = 8
 _LIST_ITEMS = 16
 _PATIENCE_LINES = 300  # other ranks print into a listing, and a chat template runs over many lines
-_OPENING = re.compile(
+_OPENING = lazy.pattern(
     r"""(?P<nested>\{'actor_rollout_ref':\ \{)
       | (?P<dotted>-{10,40}\ arguments\ -{10,40}$)
       | (?:[\w/ ]{0,40}(?:[Pp]arameters|[Aa]rg(?:ument)?s|[Cc]onfig)[:=]?\ )?
@@ -22,12 +23,12 @@ _OPENING = re.compile(
     """,
     re.VERBOSE,
 )
-_NESTED_KEY = re.compile(r"[ {]*'([\w.@/-]{1,80})': ")
-_ITEM = re.compile(r" +(['\d-].{0,200})")
-_NEXT_SPEAKER = re.compile(r"\(\w{0,80} ?pid=")  # Ray may run another worker's line into this one
-_DOTTED = re.compile(r"\s*(\w{1,80}) \.{2,80} (.*)")
-_ASSIGNED = re.compile(r"(\w{1,80})=(.*),$")
-_ARGUMENT = re.compile(r"(?:^|, )(\w{1,80})=")
+_NESTED_KEY = lazy.pattern(r"[ {]*'([\w.@/-]{1,80})': ")
+_ITEM = lazy.pattern(r" +(['\d-].{0,200})")
+_NEXT_SPEAKER = lazy.pattern(r"\(\w{0,80} ?pid=")  # Ray may run another worker's line into this one
+_DOTTED = lazy.pattern(r"\s*(\w{1,80}) \.{2,80} (.*)")
+_ASSIGNED = lazy.pattern(r"(\w{1,80})=(.*),$")
+_ARGUMENT = lazy.pattern(r"(?:^|, )(\w{1,80})=")
 
 
 class Configs(Struct):

@@ -1,7 +1,6 @@
 """Dicts on a line of their own: Hugging Face Trainer, TRL, Unsloth, ms-swift, JSON-lines files and role logs."""
 
 import math
-import re
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -18,21 +17,21 @@ from rollwatch.daemon.formats.mappings import as_metrics
 from rollwatch.daemon.formats.picking import picked
 from rollwatch.daemon.formats.stretches import Stretch
 from rollwatch.daemon.text import clean_text
-from rollwatch.processors import limits
+from rollwatch.processors import lazy, limits
 from rollwatch.processors.assembly.items import Ended, Item, Meanings, Plan, Row, Rows, Started
 from rollwatch.processors.events import PHASES, STRAY, Comparison, Fields, Identity, Recognised, RewardBatch, Skipped
 from rollwatch.processors.key_mapping.known import is_known
 from rollwatch.processors.key_mapping.layout import as_number, as_step, layout_of
 from rollwatch.processors.key_mapping.patterns import guess, is_of_validation
 
-_MEANT_FOR_US = re.compile(r"""['"](?:loss|reward|message|train_runtime|eval_loss|step)['"]\s*:""")
-_STEP_OF_TOTAL = re.compile(r"(\d{1,12})/(\d{1,12})")
+_MEANT_FOR_US = lazy.pattern(r"""['"](?:loss|reward|message|train_runtime|eval_loss|step)['"]\s*:""")
+_STEP_OF_TOTAL = lazy.pattern(r"(\d{1,12})/(\d{1,12})")
 _SWIFT_STEP, _MEGATRON_SWIFT_STEP = "global_step/max_steps", "iteration"
 _ROLLOUT_KEYS = frozenset({"prompt", "completion", "response", "input", "output", "messages"})
 _MOST_VALUED_KEYS = 256
 
 
-class Dicts(Struct):
+class Dicts(Struct, gc=False):
     meanings: Meanings = ()  # the user's
     logs_learning_rate: bool = False
     valued: set[str] = set()  # keys that can be training signals, and have held a number in JSON

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from rollwatch.daemon.formats.console.prefixes import Speaker
 from rollwatch.daemon.formats.console.sample_labels import Divider, Label, Part, divider_of, label_of, rewards_in
 from rollwatch.daemon.formats.picking import hash_of, picked
+from rollwatch.processors import lazy
 from rollwatch.processors.events import Rollout, Rollouts
 
 MOST_HELD_LINES, MOST_HELD_CHARS = 4000, 2**20
@@ -25,11 +26,11 @@ _LINES_AFTER_THE_ANSWER = 30  # within which its solution and its reward must co
 _LINES_BEFORE_THE_ANSWER = 12  # and a solution or a reward that comes first
 _PAUSE_SECONDS, _PAUSE_FACTOR = 60, 8
 _VALIDATION_BEGINS = ("validation generation end", "test_gen_batch meta info")
-_LOOKS_LIKE_A_RECORD = re.compile(
+_LOOKS_LIKE_A_RECORD = lazy.pattern(
     r"""\{['"]loss['"]:|step:\d++ - |\W{0,4}(?:global[ _])?(?:step|iter\w*|epoch|episode)\W{1,3}\d.*(?:loss|reward)""",
     re.IGNORECASE,
 )
-_OPENING = re.compile(r"```|<(think|thinking|reasoning|answer|code|tool_call|tool_response|output)>")
+_OPENING = lazy.pattern(r"```|<(think|thinking|reasoning|answer|code|tool_call|tool_response|output)>")
 _TEXTS: tuple[Part, ...] = "prompt", "answer"
 
 

@@ -1,16 +1,15 @@
 """slime and miles, which log a rollout and then the steps that train on it, each on a line of its own."""
 
-import re
-
 from msgspec import Struct
 
 from rollwatch.daemon.formats import mappings
 from rollwatch.daemon.formats.base import UNPARSABLE, Said
 from rollwatch.daemon.formats.console.prefixes import Speaker
+from rollwatch.processors import lazy
 from rollwatch.processors.assembly.items import Row
 from rollwatch.processors.events import Fields
 
-_LINE = re.compile(r"\s*(step|critic-step|rollout|perf|eval) (\d{1,12}): (\{'(?:train|rollout|perf|eval)/.*\})")
+_LINE = lazy.pattern(r"\s*(step|critic-step|rollout|perf|eval) (\d{1,12}): (\{'(?:train|rollout|perf|eval)/.*\})")
 
 
 class Slime(Struct):

@@ -7,12 +7,13 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from rollwatch.daemon.formats.console.prefixes import NOBODY, strip_prefix
+from rollwatch.processors import lazy
 from rollwatch.processors.key_mapping.patterns import guess
 from rollwatch.processors.signals import RECORD_SIGNALS
 
-_NUMBER = re.compile(r"([-+]?\d++(?:\.\d++)?(?:[eE][-+]?\d++)?)")
+_NUMBER = lazy.pattern(r"([-+]?\d++(?:\.\d++)?(?:[eE][-+]?\d++)?)")
 _VALUE = r"[-+.\deE]++|nan|inf"
-_NAME = re.compile(r"[^\W\d][\w/]*+")
+_NAME = lazy.pattern(r"[^\W\d][\w/]*+")
 _LONGEST_LINE = 500
 _FEWEST_LINES = 3
 

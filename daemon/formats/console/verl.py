@@ -7,16 +7,17 @@ from msgspec import Struct
 from rollwatch.daemon.formats.base import UNPARSABLE, Said
 from rollwatch.daemon.formats.console.prefixes import Speaker
 from rollwatch.daemon.formats.mappings import MAX_KEYS
+from rollwatch.processors import lazy
 from rollwatch.processors.assembly.items import Row
 from rollwatch.processors.events import Fields
 from rollwatch.processors.key_mapping.layout import layout_of
 
-_STEP = re.compile(r"step:(\d{1,12}) - ")
+_STEP = lazy.pattern(r"step:(\d{1,12}) - ")
 # The last value can have another stream's text glued to it.
-_PAIR = re.compile(
+_PAIR = lazy.pattern(
     r"(.{1,300}?):(?:(?:[\w.]+\()?(-?(?:\d+\.?\d*(?:e[-+]?\d+)?|nan\b|inf\b))|(True|False|None)\b)", re.ASCII
 )
-_REPEATED = re.compile(r" \[repeated \d+x across cluster\].*")
+_REPEATED = lazy.pattern(r" \[repeated \d+x across cluster\].*")
 _WORDS = {"True": 1.0, "False": 0.0, "None": None}
 
 

@@ -12,7 +12,7 @@ from rollwatch.daemon.formats import mappings
 from rollwatch.daemon.formats.files.samples import SampleKeys, sample_keys
 from rollwatch.daemon.formats.mappings import MAX_KEYS
 from rollwatch.daemon.sources.framing import MAX_LINE_BYTES
-from rollwatch.processors import limits
+from rollwatch.processors import lazy, limits
 from rollwatch.processors.key_mapping.layout import layout_of
 
 csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE_BYTES))
@@ -23,7 +23,7 @@ _GROUPED = {
     ".": re.compile(r"[-+]?(?:[1-9]\d{0,2}(?:,\d{2,3})*,\d{3}(?:\.\d*)?|\d*\.\d*(?:[eE][-+]?\d+)?)"),
     ",": re.compile(r"[-+]?(?:[1-9]\d{0,2}(?:\.\d{3})+(?:,\d*)?|\d*,\d*(?:[eE][-+]?\d+)?)"),
 }
-_ACCOUNTANTS_NEGATIVE = re.compile(r"\(([\d.,]+)\)|([\d.,]+)-")
+_ACCOUNTANTS_NEGATIVE = lazy.pattern(r"\(([\d.,]+)\)|([\d.,]+)-")
 _WRAPPED = ("tensor(", "np.")
 
 DecimalMark = Literal[".", ","]
@@ -120,7 +120,7 @@ def _number_in(cell: str, mark: DecimalMark | None) -> float | None:
 DELIMITERS = ",;\t|"
 _OF_RUN = " - "  # a W&B panel calls its columns `RUN - KEY`
 _PANEL_BOUNDS = ("__MIN", "__MAX")
-_ENDS_IN_A_VALUE = re.compile(r"(?:^|[\s:=])[-+]?\d[\d.e+/%-]{0,40}$")
+_ENDS_IN_A_VALUE = lazy.pattern(r"(?:^|[\s:=])[-+]?\d[\d.e+/%-]{0,40}$")
 _RUN_NAMES = ("run", "run_name", "run name", "run_id", "run_uuid", "experiment")
 _KEY_NAMES = ("key", "metric", "metric_name", "tag", "variable", "name")
 _VALUE_NAMES = ("value", "metric_value")

@@ -1,14 +1,13 @@
 """The errors in console text that a file of records holds beside them."""
 
-import re
-
 from msgspec import Struct, field
 
 from rollwatch.daemon.formats.console.errors import Errors
 from rollwatch.daemon.formats.console.prefixes import NOBODY, strip_prefix
+from rollwatch.processors import lazy
 from rollwatch.processors.events import Error
 
-_COLOURS = re.compile(r"\x1b\[[0-?]{0,64}[ -/]?[@-~]")
+_COLOURS = lazy.pattern(r"\x1b\[[0-?]{0,64}[ -/]?[@-~]")
 _LINE_CHARS = 4096  # an error is known by how its line begins
 _MOST_PREFIXES = 8
 

@@ -25,7 +25,7 @@ from rollwatch.daemon.formats.files.samples import samples_in
 from rollwatch.daemon.formats.files.wandb_history import WandbHistory
 from rollwatch.daemon.formats.mappings import as_metrics
 from rollwatch.daemon.sources.framing import TOO_LONG
-from rollwatch.processors import limits
+from rollwatch.processors import lazy, limits
 from rollwatch.processors.assembly.items import Item, Row, Started
 from rollwatch.processors.events import STRAY, Fields, Skipped, Unreadable
 from rollwatch.processors.key_mapping.known import key_with_slashes
@@ -62,15 +62,17 @@ class LongTable(Struct):
 
 
 _FORMAT = "table"
-_EXCELS_HINT = re.compile(r'"?sep=(.)"?[,;\t]*')
+_EXCELS_HINT = lazy.pattern(r'"?sep=(.)"?[,;\t]*')
 # A spreadsheet gives every row all its cells. A printed config ends in one comma too, but is more than words.
-_PADDED_TITLE = re.compile(r'(?:"[^"]*+"|[^,;\t"]*+)(?:,,+|;;+|\t\t+)|[\w .-]*+[,;\t]')
-_LOGGED_PAIR = re.compile(r"(?:loss|reward|step)\W{0,2}[:=] ?[-\d]", re.IGNORECASE)
+_PADDED_TITLE = lazy.pattern(r'(?:"[^"]*+"|[^,;\t"]*+)(?:,,+|;;+|\t\t+)|[\w .-]*+[,;\t]')
+_LOGGED_PAIR = lazy.pattern(r"(?:loss|reward|step)\W{0,2}[:=] ?[-\d]", re.IGNORECASE)
 _MOST_LINES_ABOVE = 20
 _LATEST_FIRST_STEP = 2  # a table that begins later may be sorted with its newest row first
 _ONLY_OF_STEPS = frozenset({"loss", "grad_norm", "learning_rate", "reward_std"})
 _TENSORBOARDS_DOWNLOAD = ["Wall time", "Step", "Value"]
-_TAG_IN_ITS_NAME = re.compile(r"(?:^|[-_])tag[-_](.+?)(?: ?\(\d+\))?\.csv(?:\.gz)?$")  # a browser numbers a second copy
+_TAG_IN_ITS_NAME = lazy.pattern(
+    r"(?:^|[-_])tag[-_](.+?)(?: ?\(\d+\))?\.csv(?:\.gz)?$"
+)  # a browser numbers a second copy
 
 
 class _Reading(Struct):

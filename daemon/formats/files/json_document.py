@@ -17,7 +17,7 @@ from rollwatch.daemon.formats.files.notebook import CELL_TOO_LARGE, MAX_CELL_CHA
 from rollwatch.daemon.formats.mappings import MAX_KEYS, MAX_NESTING
 from rollwatch.daemon.sources.framing import TOO_LONG
 from rollwatch.daemon.text import clean_text
-from rollwatch.processors import limits
+from rollwatch.processors import lazy, limits
 from rollwatch.processors.assembly.items import Ended, Item, Plan, Saved, Started
 from rollwatch.processors.events import Fields, Skipped, Unreadable
 from rollwatch.processors.key_mapping.layout import as_step, layout_of
@@ -63,7 +63,7 @@ def _is_a_curve(values: list[Any]) -> bool:
 
 
 HISTORY = "log_history"  # and the name of a list that is the whole file
-_NAMES_A_HISTORY = re.compile(r"hist|log|metric|record|train|eval|stat|curve", re.IGNORECASE)
+_NAMES_A_HISTORY = lazy.pattern(r"hist|log|metric|record|train|eval|stat|curve", re.IGNORECASE)
 
 
 class _Seen(Struct):
@@ -125,11 +125,11 @@ def _is_a_step(list_name: str, entry: dict[str, Any]) -> bool:
 MAX_ENTRY_CHARS = MAX_CELL_CHARS
 _CELLS = "cells"
 _CURVES = "curves"
-_HEADER_FIELD = re.compile(r'"(global_step|max_steps)": (\d{1,12}),?')
-_LIST_OPENS = re.compile(r'"([^"\\]{1,100})": ?\[')
-_OF_A_DOCUMENT = re.compile(r'\s*+(?:"|[\]}],?\s*$|\{\s*$|$)|\s++[-\w{[]')
-_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
-_PICTURE = re.compile(r'"(?:image|audio|video)/[\w+.-]{1,40}": "')
+_HEADER_FIELD = lazy.pattern(r'"(global_step|max_steps)": (\d{1,12}),?')
+_LIST_OPENS = lazy.pattern(r'"([^"\\]{1,100})": ?\[')
+_OF_A_DOCUMENT = lazy.pattern(r'\s*+(?:"|[\]}],?\s*$|\{\s*$|$)|\s++[-\w{[]')
+_STRING = lazy.pattern(r'"(?:[^"\\]++|\\.)*+"?')
+_PICTURE = lazy.pattern(r'"(?:image|audio|video)/[\w+.-]{1,40}": "')
 
 
 class _Lines(Struct):

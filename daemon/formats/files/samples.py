@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from rollwatch.daemon.formats.picking import hash_of
 from rollwatch.daemon.text import clean_text
-from rollwatch.processors import limits
+from rollwatch.processors import lazy, limits
 from rollwatch.processors.events import Rollout
 from rollwatch.processors.key_mapping.layout import as_number, as_step, layout_of
 from rollwatch.processors.masking import mask
@@ -32,8 +32,8 @@ _SOURCES = (
 _ERRORS = ("error", "has_error", "exception", "timed_out")
 _SPLITS = ("split", "mode", "phase", "stage")
 _OF_A_WHOLE_STEP = ("loss", "grad_norm", "learning_rate", "lr", "reward_std")
-_NAMES_A_REWARD = re.compile(r"(?<![a-z])(?:rewards?|score|acc|accuracy)(?![a-z])", re.IGNORECASE)
-_NO_COMPONENT = re.compile(r"mean|avg|std|min|max|penalty|overlong|time|weight", re.IGNORECASE)
+_NAMES_A_REWARD = lazy.pattern(r"(?<![a-z])(?:rewards?|score|acc|accuracy)(?![a-z])", re.IGNORECASE)
+_NO_COMPONENT = lazy.pattern(r"mean|avg|std|min|max|penalty|overlong|time|weight", re.IGNORECASE)
 TEXT_OR_TURNS = str, list
 _SCALARS = str, int, float
 _WORDS_OF_A_PROMPT = 3  # a column called `task` may hold the prompt itself

@@ -12,18 +12,18 @@ from msgspec import Struct, field
 
 from rollwatch.daemon.formats.files.tracked import OF_SLIMES_SAMPLER, TrackedRows
 from rollwatch.daemon.formats.mappings import MAX_NESTING
-from rollwatch.processors import limits
+from rollwatch.processors import lazy, limits
 from rollwatch.processors.assembly.items import Item
 from rollwatch.processors.events import Fields
 from rollwatch.processors.key_mapping.layout import as_step
 
 _STEP_KEYS = ("train/global_step", "training/global_step", "trainer/global_step", "global_step", "step")
-_OWN_AXIS = re.compile(r"(?:rollout|train|training|grpo|ppo|rl|sft|update|optim|optimizer)[_/]step")
+_OWN_AXIS = lazy.pattern(r"(?:rollout|train|training|grpo|ppo|rl|sft|update|optim|optimizer)[_/]step")
 _SLIMES_AXIS = "train/step"
 _SLIMES_BATCH_SIZES = "rollout_batch_size", "n_samples_per_prompt", "global_batch_size"
 _MOST_STEPS_A_ROLLOUT = 10_000
-_COUNTS_STEPS = re.compile(r"step|iter|update|batch|episode", re.IGNORECASE)
-_OF_EVALUATION = re.compile(r"eval|test|(?<![a-z])val", re.IGNORECASE)
+_COUNTS_STEPS = lazy.pattern(r"step|iter|update|batch|episode", re.IGNORECASE)
+_OF_EVALUATION = lazy.pattern(r"eval|test|(?<![a-z])val", re.IGNORECASE)
 _NOT_TRAINING = ("_", "profiling/")
 _NON_FINITE = ("NaN", "Infinity", "-Infinity")
 _TOTAL_STEPS = (

@@ -1,6 +1,5 @@
 """A table of samples that W&B has saved: `{"columns": [...], "data": [[...]]}`, on one line."""
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,10 +11,11 @@ from rollwatch.daemon.formats import mappings
 from rollwatch.daemon.formats.base import Said
 from rollwatch.daemon.formats.files.rollouts import Batches
 from rollwatch.daemon.formats.files.samples import sample_keys, samples_in
+from rollwatch.processors import lazy
 from rollwatch.processors.assembly.items import Item
 
-_NUMBERED = re.compile(r"(.+)_(\d{1,4})")  # verl has a row for each validation, and columns for each of its samples
-_STEP_IN_ITS_NAME = re.compile(r"_(\d{1,12})_[0-9a-f]{8,}\.table\.json")
+_NUMBERED = lazy.pattern(r"(.+)_(\d{1,4})")  # verl has a row for each validation, and columns for each of its samples
+_STEP_IN_ITS_NAME = lazy.pattern(r"_(\d{1,12})_[0-9a-f]{8,}\.table\.json")
 
 
 class _Table(Struct):
