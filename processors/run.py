@@ -170,7 +170,7 @@ class Run:
         signals: dict[str, Any] = amendment.signals | dict.fromkeys(amendment.withdrawn, WITHDRAWN)
         if amendment.records_back is None:
             self._keep("extras", step, fields, signals)
-        elif fields:
+        elif fields or signals:
             self.state.recent_keys.amend(step, fields)
             self._recorder.amend("records", amendment.records_back, self._life.attempt, step, fields, signals)
         if signals or amendment.completes:

@@ -8,10 +8,12 @@ from rollwatch.processors.assembly.items import Meanings, Row
 from rollwatch.processors.batch import row_of
 from rollwatch.processors.events import Amendment, Event, Extra, Fields, Record, Records, Signals, Skipped
 from rollwatch.processors.key_mapping.layout import Layout, layout_of, training_signals
+from rollwatch.processors.limits import HISTORY_KEYS
 
 REPEATED = Skipped("repeated")
 _ABSENT = object()
 RECENT_RECORDS = 64  # ranks wait for each other at every step, and a trainer lags its sampler by a few
+_PARTS_READ_AT_ONCE = 32  # each has all the step's keys mapped afresh, so further ones wait until the step closes
 
 
 class Recent(Struct, array_like=True, gc=False):
@@ -30,6 +32,7 @@ class AttemptRecords(Struct, gc=False):
     fields: Fields = {}  # of the latest record, merged so far
     signals: Signals = {}
     meanings: Meanings = ()
+    parts: int = 0  # rows that have added to it
     is_split: bool = False  # the latest record's signals came in several rows
     awaited: list[str] = []  # signals that the step before had, if it was split, and that this one lacks so far
     early: tuple[int, Fields] | None = None  # rows of a step that is not a record yet
@@ -74,11 +77,11 @@ class AttemptRecords(Struct, gc=False):
 
     def is_whole_row(self, keys: list[str]) -> bool:
         """Whether the latest record was one row with these keys, and nothing waits for the next."""
-        return not (self.is_split or self.awaited or self.early) and list(self.fields) == keys
+        return not (self.is_split or self.awaited or self.early or self._has_unread_parts) and list(self.fields) == keys
 
     def add_batch(self, batch: Records, latest: list[Recent], events: list[Event]) -> None:
         self.count, self.is_estimated = self.count + len(batch.steps), batch.estimated
-        self.fields, self.signals = row_of(batch.fields, -1), row_of(batch.signals, -1)
+        self.fields, self.signals, self.parts = row_of(batch.fields, -1), row_of(batch.signals, -1), 0
         self.recent = [*self.recent, *latest][-RECENT_RECORDS:]
         events.append(batch)
 
@@ -92,15 +95,29 @@ class AttemptRecords(Struct, gc=False):
             return
         if outranks:
             events.append(REPEATED)  # the row that it replaces
-        before, self.fields = self.signals, known | new
-        self.meanings = tuple(dict.fromkeys(self.meanings + row.meanings))
+        self.parts, self.meanings = self.parts + 1, tuple(dict.fromkeys(self.meanings + row.meanings))
+        if not self._has_unread_parts:
+            self.fields = known | new
+            events.append(self._read_again(new))
+            return
+        if len(known) < HISTORY_KEYS:
+            known |= new  # by now it is our own copy
+        events.append(Amendment(latest.step, 0, {}, new))
+
+    @property
+    def _has_unread_parts(self) -> bool:
+        return self.parts > _PARTS_READ_AT_ONCE
+
+    def _read_again(self, new: Fields) -> Amendment:
+        """Work the latest record's signals out afresh, and return what has changed."""
+        before = self.signals
         signals = self.signals = training_signals(layout_of(tuple(self.fields), self.meanings), self.fields)
         changed = {name: value for name, value in signals.items() if name not in before or before[name] is not value}
         self.is_split |= not signals.keys() <= before.keys()
         self.awaited = [name for name in self.awaited if name not in signals]
         withdrawn = tuple(name for name in before if name not in signals)
         completes = tuple(signals) if changed and not self.awaited else ()
-        events.append(Amendment(latest.step, 0, changed, new, withdrawn, completes))
+        return Amendment(self.step, 0, changed, new, withdrawn, completes)
 
     def amend_earlier(
         self, row: Row, layout: Layout, step: int, back: int | None, rank: int, events: list[Event]
@@ -128,7 +145,7 @@ class AttemptRecords(Struct, gc=False):
             return
         if step > self.step:
             earlier = self.early[1] if self.early is not None and self.early[0] == step else {}
-            self.early = step, row.fields | earlier
+            self.early = step, row.fields | earlier if len(earlier) < HISTORY_KEYS else earlier
         if not is_validation:
             events.append(Extra(step, row.fields))
 
@@ -139,6 +156,9 @@ class AttemptRecords(Struct, gc=False):
 
     def close(self, events: list[Event]) -> None:
         """Close the latest step. No more of it is expected, so what it lacks is absent."""
+        if self._has_unread_parts:
+            events.append(self._read_again({}))
+        self.parts = 0
         if self.awaited:
             self.recent[-1].lacks, self.awaited = tuple(self.awaited), []
             events.append(Amendment(self.step, 0, {}, {}, completes=tuple(self.signals)))

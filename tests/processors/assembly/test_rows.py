@@ -1,10 +1,12 @@
 import json
 import math
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rollwatch.processors.key_mapping.layout import layout_of
 from tests.support.logs import Watch, collapsed, judged, trl
 
 STEPS = range(1, 13)
@@ -89,3 +91,15 @@ def test_the_same_rows_are_judged_alike_as_json_and_as_python_dicts():
     rows = [row(step) | {"step": step} | ({"reward": None} if step > 20 else {}) for step in range(1, 31)]
     as_json, as_dicts = (judged("".join(dump(one) + "\n" for one in rows)) for dump in (json.dumps, str))
     assert (as_json.health, as_json.alerts, as_json.signals) == ("critical", as_dicts.alerts, as_dicts.signals)
+
+
+@pytest.mark.parametrize("others", [5, 300])
+def test_a_step_that_is_logged_key_by_key_equals_one_row_and_is_mapped_only_so_often(others, monkeypatch):
+    def whole(step):
+        return {"loss": 1 / step} | {f"extra/key_{number}": step for number in range(others)} | row(step)
+
+    by_key = (json.dumps({"step": step, key: value}) for step in STEPS for key, value in whole(step).items())
+    monkeypatch.setattr("rollwatch.processors.assembly.records.layout_of", mapped := Mock(wraps=layout_of))
+    parts = records("\n".join(by_key) + "\n")
+    assert len(STEPS) < mapped.call_count < 100 * len(STEPS)
+    assert parts == records("".join(json.dumps({"step": step} | whole(step)) + "\n" for step in STEPS))
