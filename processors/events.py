@@ -3,7 +3,7 @@
 A value that a trainer printed as `None` stays `None`, NaN stays NaN, and a key it did not print is absent.
 """
 
-from typing import Any, Literal
+from typing import Any, Literal, final
 
 from msgspec import Struct
 
@@ -273,6 +273,7 @@ class LastLines(Event, frozen=True):
     lines: list[str]
 
 
+@final
 class Skipped(Event, frozen=True):
     reason: str
 

@@ -162,10 +162,10 @@ class Parser:
                     self._parse_line(line.text)
                 elif type(line) is Stretch:
                     self._add_stretch(line, is_plain=is_plain)
-                elif isinstance(line, Frames):
+                elif type(line) is Frames:
                     items += getattr(state.formats, line.kind).read(line)
-                elif not isinstance(line, bytes):
-                    items += state.trimode.place(line)
+                else:
+                    items += state.trimode.place(line)  # type: ignore[arg-type]
             except Exception as error:
                 if self._on_error is None:
                     raise

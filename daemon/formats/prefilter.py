@@ -56,10 +56,13 @@ def prefilter(block: Block) -> Filtered:
         # Two comparisons test a prefix in half the time of `startswith`. The one debug line that we want holds a dict.
         if b"[OPSD-DEBUG]" < line < b"[OPSD-DEBUG^" and _BRACE not in line:
             continue
-        if wanted := match_wanted(line):
-            lines.append(parse_wanted(wanted))
-        elif not b"[OPSD-" <= line < b"[OPSD." and line != b"\n":
-            lines += _read_beside_trimode(line)
+        if b"[OPSD-" <= line < b"[OPSD.":
+            if wanted := match_wanted(line):
+                lines.append(parse_wanted(wanted))
+        elif line.rfind(MARK) > 0:
+            lines += _read_glued(line)
+        elif line != b"\n":
+            lines.append(_read(line))
     return Filtered(filter(None, lines), size_bytes, edges_of(block), block[-TAIL_BYTES:])
 
 
@@ -99,11 +102,9 @@ def numbers_in(text: str) -> Numbers | None:
     return Numbers(text, fields) if fields and "log_history" not in fields else None
 
 
-def _read_beside_trimode(line: bytes) -> tuple[Line | None, ...]:
-    """Read a line that is not TriMode's, though one of those may be glued to a bar."""
+def _read_glued(line: bytes) -> tuple[Line | None, ...]:
+    """Read a line in which TriMode's mark follows something else, which is most often a bar."""
     before, mark, after = line.partition(MARK)
-    if not mark:
-        return (_read(line),)
     bar = _read(before + b"\n") if line[3:5] == b"%|" else None
     return (bar, parse(mark + after)) if type(bar) is Bar else (line,)
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import Annotated, Any
+from typing import Annotated, Any, final
 
 import msgspec
 from msgspec import Meta, Struct
@@ -72,6 +72,7 @@ MARK = b"[OPSD-"
 UNKNOWN_STEP = -1  # the trainer printed a question mark
 
 
+@final
 class UnreadSample(Struct, frozen=True, gc=False):
     """A probe's first sample. Whether it is worth reading depends on the probe before it."""
 
@@ -84,7 +85,8 @@ Diagnostic = _OfOneStep | RankRouting | Started | Skipped | UnreadSample
 # These are tried on every line, and `re` takes `(?:x|)` much faster than `(?:x)?`.
 _HEADER = re.compile(
     r"\[OPSD-[^\]]++\]\[[^\]]*+\]\[rank=(\d{1,9}+)/\d++\]"
-    r"\[(?:global_|)step=(?:(\d{1,12}+)\]|)([^ ]*+) ([a-zA-Z_ /]*+)"
+    r"\[(?:global_|)step=(?:(\d{1,12}+)\]|)([^ ]*+) ([a-zA-Z_ /]*+)",
+    re.ASCII,
 )
 match_wanted = re.compile(
     rb"""\[OPSD-(?:
@@ -129,7 +131,7 @@ def _read_line(raw: bytes) -> _OfOneStep | Skipped | None:
     step = int(digits or UNKNOWN_STEP)
     try:
         if message == "raw generate summary ":
-            fields = _probe_fields(line.partition(" | generation_config={")[0], header.end())
+            fields = _probe_fields(line.rsplit(" | generation_config={", 1)[0], header.end())
             fields["step"], fields["training"] = step, "/eval" not in label
             return msgspec.convert(fields, Probe, strict=False)
         return _detail(line, header.end(), message, step) if rank == "0" else None
@@ -232,18 +234,18 @@ class TriMode(Struct, gc=False):
 
     def place(self, said: Diagnostic | None) -> Sequence[Item]:
         """Take what `parse` made of a line."""
-        if isinstance(said, UnreadSample):
+        if type(said) is UnreadSample:
             said = _read_line(said.line) if self.wants_sample else None
-        if said is None or isinstance(said, (RankRouting, Skipped)):
+        if said is None or type(said) is RankRouting or type(said) is Skipped:
             return () if said is None else (said,)
         items: list[Item] = [] if self.is_recognised else [Recognised("trimode")]
         self.is_recognised = True
-        if isinstance(said, Started):
+        if type(said) is Started:
             return [*items, said]
         if said.step == UNKNOWN_STEP:
             said = replace(said, step=self.step)
         self.step = said.step
-        if isinstance(said, Probe):
+        if type(said) is Probe:
             if said.training:
                 items.append(NextStep(self.step + 1))
             # A completion from every step would double the cost of a probe, so a healthy run gives one now and then.

@@ -14,7 +14,6 @@ from rollwatch.processors.assembly.items import Row
 from rollwatch.processors.assembly.records import REPEATED, AttemptRecords
 from rollwatch.processors.assembly.rows import RowPlacer
 from rollwatch.processors.assembly.writers import StreamInfo
-from rollwatch.processors.events import Event
 from rollwatch.processors.key_mapping.layout import as_number
 from rollwatch.processors.masking import masked_fields
 
@@ -64,6 +63,7 @@ class Assembler:
             events.Rollouts: self._rollouts,
             items.Ended: self._ended,
             items.TimeRange: self._time_range,
+            items.TrackerRun: lambda *_: None,  # it matters only to grouping
             events.Error: self._error,
             events.LastLines: self._last_lines,
             events.EndOfInput: self._end_of_input,
@@ -76,8 +76,8 @@ class Assembler:
             self._events += [REPEATED] if isinstance(item, items.Row) else []
         elif handler := self._handlers.get(type(item)):
             handler(stream, item)
-        elif isinstance(item, Event):
-            self._events.append(item)
+        else:
+            self._events.append(item)  # type: ignore[arg-type]  # every other kind of item has a handler
 
     def flush(self) -> None:
         """Give what was held back, since no more rows of this attempt will come."""

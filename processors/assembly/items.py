@@ -50,6 +50,7 @@ class Rows(_Item, frozen=True):
     bar_step_seconds: float | None = None
 
 
+@final
 class Started(_Item, frozen=True):
     """A trainer's start-up banner."""
 

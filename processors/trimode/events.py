@@ -1,6 +1,6 @@
 """What TriMode's diagnostics say. All but `RankRouting` and `SyncPoints` are rows of the public `detail`."""
 
-from typing import Annotated
+from typing import Annotated, final
 
 from msgspec import Meta
 
@@ -36,6 +36,7 @@ class Routing(Event, frozen=True):
     has_correct: str | None = None
 
 
+@final
 class RankRouting(Event, frozen=True):
     """Where one rank, of any, sent its samples. Only debug logs have these."""
 
