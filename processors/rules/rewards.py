@@ -369,7 +369,8 @@ class RewardOnTheFloor(RewardCollapse, frozen=True):
         return above(series.low()) if name == "reward" else ALWAYS_CALM
 
     def is_roused(self, series: Series) -> bool:
-        return series.values[-_FLOOR_RECORDS:].count(series.low()) >= _ON_THE_FLOOR * _FLOOR_RECORDS
+        latest = series.values[-_FLOOR_RECORDS:]
+        return latest.count(lowest := min(latest)) >= _ON_THE_FLOOR * _FLOOR_RECORDS and lowest == series.low()
 
     def check(self, run: RunState, firing: Alert | None) -> Finding | None:
         reward = run.signals.get("reward")

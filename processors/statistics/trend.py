@@ -7,10 +7,9 @@ So one test serves for a reward that falls, a loss that rises and memory that gr
 import math
 from bisect import bisect
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from itertools import pairwise
+from functools import cache, lru_cache
 from math import log, log2
-from operator import neg, sub
+from operator import add, neg, sub
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -50,7 +49,8 @@ class Scale(Struct, frozen=True):
 
 def noise(heights: Sequence[float]) -> float:
     """Standard deviation as the steps between neighbours show it, so that a trend does not count as noise."""
-    return math.dist(heights[1:], heights[:-1]) / math.sqrt(2 * len(heights) - 2) if len(heights) > 1 else 0.0
+    steps = len(heights) - 1
+    return math.dist(heights[1:], heights[:-1]) / math.sqrt(2 * steps) if steps > 0 else 0.0
 
 
 def robust_noise(heights: Sequence[float]) -> float:
@@ -82,10 +82,12 @@ class Level(Struct, frozen=True, gc=False, array_like=True):
 
     @classmethod
     def pooled(cls, levels: Sequence["Level"]) -> "Level":
-        count = sum(level.count for level in levels)
-        height = sum(level.height * level.count for level in levels) / count
-        variance = sum(level.noise**2 * level.count for level in levels) / count
-        return cls(height, math.sqrt(variance), count, levels[0].first_step)
+        count, heights, variances = 0, 0.0, 0.0
+        for level in levels:
+            count += level.count
+            heights += level.height * level.count
+            variances += level.noise**2 * level.count
+        return cls(heights / count, math.sqrt(variances / count), count, levels[0].first_step)
 
     def is_constant(self) -> bool:
         return self.noise <= 2 * _ROUNDING * abs(self.height)
@@ -189,12 +191,19 @@ class Trend(Struct, gc=False):
 def _lowest_opening(heights: list[float], step: int, usual_noise: float) -> Level | None:
     """The opening that is most surely low: two values for a quick learner, and dozens for a noisy one."""
     lowest, bar = None, math.inf
-    for width in (2, *_WIDTHS[: bisect(_WIDTHS, 2 * len(heights) - 1)]):
-        first = heights[:width]
-        mean, doubt = sum(first) / len(first), _DOUBT / math.sqrt(len(first))
-        if mean + doubt * usual_noise < bar and (at_most := mean + doubt * _noise_of(first, mean, usual_noise)) < bar:
-            lowest, bar = first, at_most
-    return Level.of(lowest, step, usual_noise) if lowest else None
+    for width, doubt in _openings_of(len(heights)):
+        if (mean := sum(first := heights[:width]) / width) + doubt * usual_noise < bar:
+            its_noise = _noise_of(first, mean, usual_noise)
+            if (at_most := mean + doubt * its_noise) < bar:
+                lowest, bar = Level(mean, its_noise, width, step), at_most
+    return lowest
+
+
+@cache
+def _openings_of(known: int) -> list[tuple[int, float]]:
+    """Return the widths that are tried among so many values, each with its doubt in units of their noise."""
+    widths = (min(width, known) for width in (2, *_WIDTHS[: bisect(_WIDTHS, 2 * known - 1)]))
+    return [(width, _DOUBT / math.sqrt(width)) for width in widths]
 
 
 def widening(levels: Sequence[Level]) -> Iterator[Level]:
@@ -205,8 +214,10 @@ def widening(levels: Sequence[Level]) -> Iterator[Level]:
 
 def _fewer(levels: list[Level], most: int) -> list[Level]:
     """Join the narrowest neighbours, and of equals the oldest, until `most` are left."""
+    counts = [level.count for level in levels]
     while len(levels) > most:
-        widths = [before.count + after.count for before, after in pairwise(levels)]
+        widths = list(map(add, counts, counts[1:]))
         place = widths.index(min(widths))
         levels[place : place + 2] = [Level.pooled(levels[place : place + 2])]
+        counts[place : place + 2] = [widths[place]]
     return levels
