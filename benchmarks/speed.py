@@ -7,12 +7,16 @@ python -m benchmarks.speed [--trimode-log FILE --trl-log FILE] [--analyze-script
 import argparse
 import compileall
 import json
+import os
 import random
-import shutil
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import astuple, dataclass
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -36,8 +40,24 @@ class Input:
 
 
 def mean_of(costs: list[Cost]) -> Cost:
-    """Return the mean cost. A shared machine has slow spells, which a long run averages and a median would not."""
     return Cost(*map(fmean, zip(*map(astuple, costs), strict=True)))
+
+
+def side_by_side(short: Callable[[], Cost], long: Callable[[], Cost], rounds: int = 1) -> tuple[Cost, Cost]:
+    """Return the mean costs of two jobs that share one core. The short one is repeated until the long one is done.
+
+    A shared machine has slow spells of some seconds, which move the ratio of two successive runs by a third.
+    """
+    core = {max(os.sched_getaffinity(0))}
+    with ThreadPoolExecutor(2, initializer=os.sched_setaffinity, initargs=(0, core)) as pool:
+        longs, shorts = pool.submit(lambda: [long() for _ in range(rounds)]), list[Cost]()
+        while not (shorts and longs.done()):
+            shorts.append(pool.submit(short).result())
+        return mean_of(shorts), mean_of(longs.result())
+
+
+def cpu_of(cost: Cost) -> str:
+    return f"{cost.cpu_seconds:.2f} s CPU, {cost.megabytes:.0f} MB"
 
 
 class Benchmark:
@@ -56,25 +76,16 @@ class Benchmark:
         if args.dashboard_script:
             scripts[self.trl.name] = 6, [python, args.dashboard_script, "--center-log", self.trl.path]
         for given in self.trimode, self.trl:
-            factor, script = scripts.get(given.name, (0, []))
-            mtail = (
-                ["mtail", "--one_shot", "--progs", args.mtail_program, "--logs", given.path]
-                if args.mtail_program
-                else []
-            )
-            ours, theirs, mtails = list[Cost](), list[Cost](), list[Cost]()
-            for _ in range(args.rounds):
-                for other, costs in (script, theirs), (mtail, mtails):
-                    ours.append(self._report(given.path, given.records))
-                    costs += [self._other(other)] if other else []
-            our, size = mean_of(ours), f"{given.path.stat().st_size / 1e6:.0f} MB, {given.records:,} records"
-            self.board.row(f"report --json, {given.name} ({size})", str(our), "under 150 MB", our.megabytes < 150)
-            if theirs:
-                ratio = (cost := mean_of(theirs)).cpu_seconds / our.cpu_seconds
-                self.board.row("  the script", f"{cost}: {ratio:.2f} x the CPU", f"{factor} x", ratio >= factor)
-            if mtails:
-                cost = mean_of(mtails)
-                self.board.row("  mtail", f"{cost}: {cost.cpu_seconds / our.cpu_seconds:.2f} x")
+            report = partial(self._report, given.path, given.records)
+            ours, size = mean_of([report() for _ in range(args.rounds)]), given.path.stat().st_size / 1e6
+            work = f"report --json, {given.name} ({size:.0f} MB, {given.records:,} records)"
+            self.board.row(work, str(ours), "under 150 MB", ours.megabytes < 150)
+            if given.name in scripts:
+                factor, script = scripts[given.name]
+                self._compare("the script", report, partial(self._other, script), args.rounds, factor)
+            if args.mtail_program:
+                mtail = ["mtail", "--one_shot", "--progs", args.mtail_program, "--logs", given.path]
+                self._compare("mtail", report, partial(self._other, mtail), args.rounds)
 
     def catch_up(self) -> None:
         for given in self.trimode, self.trl:
@@ -84,32 +95,31 @@ class Benchmark:
             self.board.row("  slowest /metrics meanwhile", f"{1000 * slowest:.0f} ms", "250 ms", slowest <= 0.25)
 
     def wide(self) -> None:
-        log, output = inputs.wide_run(300, steps := 100_000, self.folder / "wide.jsonl"), self.folder / "out"
+        log = inputs.wide_run(300, steps := 100_000, self.folder / "wide.jsonl")
         release = self.args.release and released(self.args.release, self.folder / "release")
 
         def export(command: Command) -> Cost:
-            cost = measure([*command, "export", log], output)
-            if output.read_bytes().count(b"\n") != steps + 1:
-                raise SystemExit("the export does not have a line for each step")
+            with self._scratch() as folder:
+                cost = measure([*command, "export", log], folder / "out")
+                if (folder / "out").read_bytes().count(b"\n") != steps + 1:
+                    raise SystemExit("the export does not have a line for each step")
             return cost
 
         def catch_up(command: Command) -> Cost:
             return self._catch_up(log, steps, command)[0]
 
         for work, run in ("daemon start and catch-up, 300 keys x 100,000 steps", catch_up), ("export of it", export):
-            before, theirs, after = run(ROLLWATCH), run(release) if release else None, run(ROLLWATCH)
-            self.board.row(work, str(ours := mean_of([before, after])))
-            if theirs:
-                ratio = theirs.cpu_seconds / ours.cpu_seconds
-                self.board.row("  the release", f"{theirs}: {ratio:.2f} x the CPU", "3 x", ratio >= 3)
+            self.board.row(work, "" if release else str(run(ROLLWATCH)))
+            if release:
+                self._compare("the release", partial(run, ROLLWATCH), partial(run, release), 1, 3)
 
     def scaling(self) -> None:
         for given in self.trimode, self.trl:
             large = inputs.repeat(given.content, 10 * given.times, self.folder / "large.log")
             for work, run in ("report", self._report), ("daemon", lambda *of: self._catch_up(*of)[0]):
-                smalls = [run(given.path, given.records) for _ in range(2)]
-                big = run(large, 10 * given.records)
-                small = mean_of([*smalls, *(run(given.path, given.records) for _ in range(2))])
+                small, big = side_by_side(
+                    partial(run, given.path, given.records), partial(run, large, 10 * given.records)
+                )
                 growth, more = big.cpu_seconds / small.cpu_seconds, big.megabytes - small.megabytes
                 figure = f"{growth:.1f} x the CPU, {more:+.0f} MB"
                 self.board.row(f"ten times {given.name}, {work}", figure, "10 x, +5 MB", growth <= 10 and more <= 5)
@@ -136,17 +146,32 @@ class Benchmark:
         cost = sorted(measure([*ROLLWATCH, "--help"], self.folder / "out") for _ in range(5))[2]
         self.board.row("rollwatch --help", str(cost), "0.3 s", cost.seconds < 0.3)
 
-    def _daemon(self, source: Path, command: Command = ROLLWATCH) -> Daemon:
-        shutil.rmtree(self.folder / "daemon", ignore_errors=True)
-        return Daemon(self.folder / "daemon", source, command=command)
+    def _compare(
+        self, name: str, ours: Callable[[], Cost], theirs: Callable[[], Cost], rounds: int, least: float = 0
+    ) -> None:
+        our, their = side_by_side(ours, theirs, rounds)
+        ratio = their.cpu_seconds / our.cpu_seconds
+        figure = f"{cpu_of(their)}, against {cpu_of(our)}: {ratio:.2f} x"
+        self.board.row(f"  {name}", figure, f"{least} x" if least else "", ratio >= least)
+
+    @contextmanager
+    def _scratch(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(dir=self.folder) as folder:
+            yield Path(folder)
+
+    @contextmanager
+    def _daemon(self, source: Path, command: Command = ROLLWATCH) -> Iterator[Daemon]:
+        with self._scratch() as folder, Daemon(folder, source, command=command) as daemon:
+            yield daemon
 
     def _other(self, command: Command) -> Cost:
-        shutil.rmtree(self.folder / "results", ignore_errors=True)
-        return measure(command, self.folder / "out")
+        with self._scratch() as folder:
+            return measure(command, folder / "out")
 
     def _report(self, path: Path, records: int) -> Cost:
-        cost = measure([*ROLLWATCH, "report", "--json", path], output := self.folder / "out")
-        (run,) = json.loads(output.read_bytes())["runs"]
+        with self._scratch() as folder:
+            cost = measure([*ROLLWATCH, "report", "--json", path], folder / "out")
+            (run,) = json.loads((folder / "out").read_bytes())["runs"]
         if (run["train_records"], run["incidents"]) != (records, []):
             raise SystemExit(f"{path}: read {run['train_records']} of {records} records: {run['verdict']}")
         return cost
