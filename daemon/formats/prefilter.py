@@ -15,7 +15,16 @@ from msgspec import Struct
 from rollwatch.daemon.formats import mappings
 from rollwatch.daemon.formats.console import bars
 from rollwatch.daemon.formats.stretches import Stretch, find_stretches
-from rollwatch.daemon.formats.trimode import MARK, Diagnostic, Edges, edges_of, match_wanted, parse, parse_wanted
+from rollwatch.daemon.formats.trimode import (
+    MARK,
+    Diagnostic,
+    Edges,
+    edges_of,
+    has_mark,
+    match_wanted,
+    parse,
+    parse_wanted,
+)
 from rollwatch.daemon.sources.binary import Frames
 from rollwatch.daemon.sources.framing import Block
 from rollwatch.processors.assembly.items import Bar
@@ -49,7 +58,7 @@ def prefilter(block: Block) -> Filtered:
     if isinstance(block, Frames):
         return Filtered([block], sum(map(len, block.payloads)))
     size_bytes, block = len(block), _without_colours(block)
-    if block.rfind(MARK) < 0:  # four times as quick as `in`
+    if not has_mark(block):
         return Filtered(_with_stretches(block), size_bytes, tail=block[-TAIL_BYTES:])
     lines: list[Line | None] = []
     for line in BytesIO(block):
@@ -71,7 +80,7 @@ def unfiltered(block: Block, *, may_hold_trimode: bool = True) -> Filtered:
     if isinstance(block, Frames):
         return prefilter(block)
     text = _without_colours(block)
-    edges = edges_of(text) if may_hold_trimode and MARK in text else None
+    edges = edges_of(text) if may_hold_trimode and has_mark(text) else None
     return Filtered(list(BytesIO(text)), len(block), edges, text[-TAIL_BYTES:])
 
 
@@ -81,12 +90,12 @@ def one_by_one(lines: bytes) -> list[Line]:
 
 def _without_colours(block: bytes) -> bytes:
     """Take the colour codes out. They come in clusters, and `find` reaches the next far sooner than a pattern does."""
-    pieces, taken = list[bytes](), 0
+    pieces, taken, view = list[bytes | memoryview](), 0, memoryview(block)
     while (start := block.find(b"\x1b", taken)) >= 0:
         end = block.find(b"\n", start + _CLUSTER_BYTES) + 1 or len(block)
-        pieces += block[taken:start], _COLOURS.sub(b"", block[start:end])
+        pieces += view[taken:start], _COLOURS.sub(b"", block[start:end])
         taken = end
-    return b"".join([*pieces, block[taken:]]) if pieces else block
+    return b"".join([*pieces, view[taken:]]) if pieces else block
 
 
 def _with_stretches(block: bytes) -> list[Line]:

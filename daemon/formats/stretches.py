@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache, reduce
 from itertools import islice
-from operator import iadd
+from operator import iadd, itemgetter
 from typing import Annotated, Any, final
 
 import msgspec
@@ -73,15 +73,15 @@ def _adjacent_dicts(block: bytes) -> Iterator[list[_Match]]:
     """Yield runs of dicts that have nothing between them, or nothing but one bar that moves on."""
     dicts, expected = list[_Match](), None
     for match in _DICT_AND_BARS.finditer(block):
-        done, total, between, wiped_at = match.group(*_OF_THE_BARS)
-        if (match.start(), done, total) != expected:
+        (done, total, between, wiped_at), (start, end) = match.group(*_OF_THE_BARS), match.span()
+        if (start, done, total) != expected:
             yield dicts
             dicts = []
         dicts.append(match)
         moves_on = done is None or (
             (len(done), done) < (len(wiped_at), wiped_at) and not (between and _goes_back(between, int(done)))
         )
-        expected = (match.end(), wiped_at, total) if moves_on else None
+        expected = (end, wiped_at, total) if moves_on else None
     yield dicts
 
 
@@ -99,7 +99,7 @@ def _like_rows(dicts: list[_Match], first: int) -> tuple[tuple[str, ...], list[S
     for match in islice(dicts, first, None):
         text = match[1]
         try:
-            row = decode(text if is_json else text.translate(_DOUBLE_QUOTES))
+            row = decode(text if is_json else text.decode().replace("'", '"'))
         except (ValueError, msgspec.DecodeError):
             break
         if row == last or (_QUOTE in text) != is_json:
@@ -130,7 +130,7 @@ def _dict_decoder(is_json: bool) -> Callable[[bytes], dict[str, Any]]:
 
 
 @lru_cache(maxsize=16)
-def _row_decoder(keys: tuple[str, ...], is_json: bool) -> Callable[[bytes], Struct]:
+def _row_decoder(keys: tuple[str, ...], is_json: bool) -> Callable[[bytes | str], Struct]:
     """Return a decoder of dicts with just these keys. A Trainer may quote its numbers, which JSON may not."""
     names = {f"field_{place}": key for place, key in enumerate(keys)}
     fields = [(name, _number(is_json)) for name in names]
@@ -145,6 +145,6 @@ def _stretch(keys: tuple[str, ...], rows: list[Struct], dicts: list[_Match]) -> 
     fields = {key: cells[place :: len(keys)] for place, key in enumerate(keys)}
     has_bars = last["redraw"] is not None
     start, end = (one.end("redraw" if has_bars else "dict") + 1 for one in (before, last))
-    bar_steps = [int(one["done"]) for one in dicts[1:]] if has_bars else None
+    bar_steps = list(map(int, map(itemgetter(_OF_THE_BARS[0]), dicts[1:]))) if has_bars else None
     last_bar = bars.parse(last["redraw"].decode(errors="replace").lstrip("\n")) if has_bars else None
     return Stretch(last.string, start, end, fields, len(rows), len(last["dict"].decode()), bar_steps, last_bar)

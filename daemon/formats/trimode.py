@@ -107,6 +107,11 @@ _sample_fields = FieldPicker("effective_tokens", "text", "decode_skip_special")
 _loss_fields = FieldPicker("grpo_loss_scalar", "opsd_loss_scalar", "opsd_loss")
 
 
+def has_mark(block: bytes) -> bool:
+    """Whether `MARK` is in a block. One byte is found at once, and rows of numbers have few capitals."""
+    return b"P" in block and block.rfind(MARK) >= 0  # four times as quick as `in`
+
+
 def parse(line: bytes) -> Diagnostic | None:
     """Read a line that begins with `MARK`. Most say nothing that we want, and are ruled out at the least cost."""
     return parse_wanted(wanted) if (wanted := match_wanted(line)) else None

@@ -104,7 +104,7 @@ def _horizon(watch: _Watch, values: list[float], start: int, stop: int) -> int:
     unchecked = start + watch.calm_until - count if watch.calm_until > count else start
     low, high = watch.low, watch.high
     for value in values[unchecked:end] if low > -math.inf or high < math.inf else ():
-        if not low < value < high:
+        if value <= low or value >= high:
             end = values.index(value, unchecked)
             break
     watch.calm_until = count + end - start

@@ -26,7 +26,6 @@ _MOST_VALUES_BETWEEN_REVIEWS = 48
 _ROUNDING = 1e-12  # of a mean; without this noise, the means of a constant signal would differ by "many errors"
 _SMALLEST_SIZE = 1e-6  # stands in for 0, which has no logarithm
 _LOG_OF_2 = log(2)  # `log2` takes half the time of `log`
-_LOWEST_HEIGHT = log2(_SMALLEST_SIZE) * _LOG_OF_2
 
 
 class Scale(Struct, frozen=True):
@@ -35,9 +34,10 @@ class Scale(Struct, frozen=True):
     shows_learning: bool = True  # so its start and its earlier attempts matter, besides its best level
 
     def heights(self, values: list[float]) -> list[float]:
-        if self.is_size:
-            values = [log2(value) * _LOG_OF_2 if value > _SMALLEST_SIZE else _LOWEST_HEIGHT for value in values]
-        return values if self.higher_is_better else list(map(neg, values))
+        if not self.is_size:
+            return values if self.higher_is_better else list(map(neg, values))
+        unit, least = _LOG_OF_2 if self.higher_is_better else -_LOG_OF_2, _SMALLEST_SIZE
+        return [log2(value if value > least else least) * unit for value in values]
 
     def height(self, value: float) -> float:
         return self.heights([value])[0]
