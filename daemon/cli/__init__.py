@@ -44,7 +44,6 @@ TASKS = {
     },
 }
 COMMANDS = {name: summary for commands in TASKS.values() for name, summary in commands.items()}
-_REUSED_BYTES = 4 * 2**20
 
 
 def _build_parser(chosen: str | None) -> argparse.ArgumentParser:
@@ -83,7 +82,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Reading makes millions of small objects, and next to no cycles. But an ended run's pipeline is an old, large one.
     gc.set_threshold(20_000 if arguments[0] == "run" else 200_000, 1, 1)
     gc.enable()
-    bytes(_REUSED_BYTES)  # once glibc has freed so much, it stops handing each chunk's pages back to the kernel
+    # Once glibc has freed a block the size of some chunks, it no longer hands each chunk's pages back to the kernel.
+    bytes((4 if arguments[0] == "run" else 16) * 2**20)
     try:
         status: int = args.main(args)
         sys.stdout.flush()

@@ -23,6 +23,7 @@ from rollwatch.daemon.runs.ingest import Ingest, IngestState
 from rollwatch.daemon.runs.launches import Log
 from rollwatch.daemon.runs.pipeline import Pipeline, PipelineState, Read
 from rollwatch.daemon.sources.stream_id import StreamId
+from rollwatch.daemon.sources.whole import CHUNK_BYTES
 from rollwatch.daemon.store import history, stream_log
 from rollwatch.daemon.store.chunks import Packer
 from rollwatch.daemon.text import clean_text
@@ -35,6 +36,7 @@ from rollwatch.processors.key_mapping.layout import layout_of, step_of
 from rollwatch.processors.snapshot import RunSnapshot
 
 _DEAD_SECONDS = 3600.0  # a log that has stood still for this long has no time left to speak of
+_LONE_CHUNK_BYTES = 4 * CHUNK_BYTES  # fewer, longer batches are quicker, but each of several logs would hold one
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ class Replayer:
     def _with_facts(self, log: Log, name: str) -> Log:
         formats, key, written_at = self._config.formats_for(name), str(len(self._stored)), last_written(log.id)
         finder = FactFinder(FactsState(), log.id, meanings_of(formats))
-        for number, items in enumerate(self._parsed(log, formats)):
+        for number, items in enumerate(self._parsed(log, formats, CHUNK_BYTES)):
             finder.add(items, written_at or 0.0)
             self._store(stream_log.append, key, {number: stream_log.pack(items)})
         self._stored[log.id] = key, formats
@@ -105,15 +107,16 @@ class Replayer:
         """Yield a stream's items. A `[[format]]` goes by the run's name, so a join may call for another parse."""
         formats, (key, parsed_with) = self._config.formats_for(name), self._stored.get(log.id, (None, None))
         if key is None or (formats != parsed_with and Path(log.id.path).is_file()):
-            return self._parsed(log, formats)
+            return self._parsed(log, formats, CHUNK_BYTES if self._stored else _LONE_CHUNK_BYTES)
         return map(stream_log.unpack, stream_log.read(self._database, key, 0))
 
-    def _parsed(self, log: Log, formats: Sequence[CustomFormat]) -> Iterator[list[Item]]:
+    def _parsed(self, log: Log, formats: Sequence[CustomFormat], chunk_bytes: int) -> Iterator[list[Item]]:
         on_error = self._on_error and partial(self._on_error, "decoder")
         ingest = Ingest(IngestState.of(log.id, clean_text(log.source)), formats, on_error)
-        for items, size_bytes in ingest.read_whole(log.id):
+        for items, size_bytes in ingest.read_whole(log.id, chunk_bytes):
             self.on_read(size_bytes)
             yield items
+            del items  # so that the next read reuses their memory
 
     def _replay(self, name: str, group: Group) -> Replayed:
         replayed, streams = self._judge(name, group, keeps_history=self._keeps_history), [one.id for one in group.logs]
