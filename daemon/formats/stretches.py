@@ -56,6 +56,9 @@ class Stretch(Struct, frozen=True):
     last_chars: int  # of the last dict
     bar_steps: list[int] | None
     last_bar: Bar | None
+    # The values row by row, as they were allocated. Freed column by column, they would scatter the next block's
+    # values all over memory, which slows a report by a tenth. So this is the last to hold them.
+    cells: list[Any]
 
 
 def find_stretches(block: bytes) -> Iterator[Stretch]:
@@ -147,4 +150,4 @@ def _stretch(keys: tuple[str, ...], rows: list[Struct], dicts: list[_Match]) -> 
     start, end = (one.end("redraw" if has_bars else "dict") + 1 for one in (before, last))
     bar_steps = list(map(int, map(itemgetter(_OF_THE_BARS[0]), dicts[1:]))) if has_bars else None
     last_bar = bars.parse(last["redraw"].decode(errors="replace").lstrip("\n")) if has_bars else None
-    return Stretch(last.string, start, end, fields, len(rows), len(last["dict"].decode()), bar_steps, last_bar)
+    return Stretch(last.string, start, end, fields, len(rows), len(last["dict"].decode()), bar_steps, last_bar, cells)

@@ -12,7 +12,7 @@ from rollwatch.daemon import own_secrets
 from rollwatch.daemon.formats.console.custom import CustomFormat
 from rollwatch.daemon.formats.files.catalogue import DATABASE_LAYOUTS
 from rollwatch.daemon.formats.parser import Parser, ParserState
-from rollwatch.daemon.formats.prefilter import TAIL_BYTES, prefilter, unfiltered
+from rollwatch.daemon.formats.prefilter import TAIL_BYTES, Filtered, prefilter, unfiltered
 from rollwatch.daemon.runs.selection import Selection
 from rollwatch.daemon.sources.framing import Block, Reading
 from rollwatch.daemon.sources.stream_id import StreamId
@@ -92,9 +92,14 @@ class Ingest:
 
     def take(self, reading: Reading, arrival: Arrival | None = None) -> list[Item]:
         """Return the items of one read, after its arrival."""
+        return self._take(reading, self._filtered(reading.block), arrival)
+
+    def _filtered(self, block: Block) -> Filtered:
+        is_a_dump = self.state.parser.document == "rollouts"  # in which the prefilter would find nothing
+        return unfiltered(block, may_hold_trimode=False) if is_a_dump else prefilter(block)
+
+    def _take(self, reading: Reading, filtered: Filtered, arrival: Arrival | None) -> list[Item]:
         state, times_before = self.state, self.state.parser.time_range()
-        is_a_dump = state.parser.document == "rollouts"  # in which the prefilter would find nothing
-        filtered = unfiltered(reading.block, may_hold_trimode=False) if is_a_dump else prefilter(reading.block)
         if reading.begins_file:
             self._parser.begin_file()
         parsed = self._selected(self._parser.parse(filtered))
@@ -139,8 +144,9 @@ class Ingest:
                 yield self.take(reading, Arrival(0.0, reading.size_bytes, False)), 0
         for path in stream.files():
             for number, (block, file_bytes) in enumerate(read_whole(path, chunk_bytes)):
-                arrival = Arrival(0.0, _size_of(block), False)
-                yield self.take(Reading(block, begins_file=not number), arrival), file_bytes
+                filtered, arrival = self._filtered(block), Arrival(0.0, _size_of(block), False)
+                yield self._take(Reading(block, begins_file=not number), filtered, arrival), file_bytes
+                del filtered  # only now, for the sake of `Stretch.cells`
         yield self.pause(may_go_on=False), 0
 
     def _without_late_rows(self, items: list[Item], reading: Reading) -> list[Item]:
