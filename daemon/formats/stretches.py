@@ -56,9 +56,9 @@ class Stretch(Struct, frozen=True):
     last_chars: int  # of the last dict
     bar_steps: list[int] | None
     last_bar: Bar | None
-    # The values row by row, as they were allocated. Freed column by column, they would scatter the next block's
-    # values all over memory, which slows a report by a tenth. So this is the last to hold them.
-    cells: list[Any]
+    # Row by row, as they were allocated. Freed by column, they would scatter the next block's values over memory,
+    # which slows a report by a twelfth. So this holds them last: slots are cleared in the order of their names.
+    values: list[Any]
 
 
 def find_stretches(block: bytes) -> Iterator[Stretch]:
@@ -144,10 +144,10 @@ def _row_decoder(keys: tuple[str, ...], is_json: bool) -> Callable[[bytes | str]
 def _stretch(keys: tuple[str, ...], rows: list[Struct], dicts: list[_Match]) -> Stretch:
     """Make a stretch of these rows. `dicts` begins with the one before the first."""
     before, last = dicts[0], dicts[-1]
-    cells: list[Any] = reduce(iadd, map(astuple, rows), [])
-    fields = {key: cells[place :: len(keys)] for place, key in enumerate(keys)}
+    values: list[Any] = reduce(iadd, map(astuple, rows), [])
+    fields = {key: values[place :: len(keys)] for place, key in enumerate(keys)}
     has_bars = last["redraw"] is not None
     start, end = (one.end("redraw" if has_bars else "dict") + 1 for one in (before, last))
     bar_steps = list(map(int, map(itemgetter(_OF_THE_BARS[0]), dicts[1:]))) if has_bars else None
     last_bar = bars.parse(last["redraw"].decode(errors="replace").lstrip("\n")) if has_bars else None
-    return Stretch(last.string, start, end, fields, len(rows), len(last["dict"].decode()), bar_steps, last_bar, cells)
+    return Stretch(last.string, start, end, fields, len(rows), len(last["dict"].decode()), bar_steps, last_bar, values)

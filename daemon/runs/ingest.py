@@ -146,7 +146,7 @@ class Ingest:
             for number, (block, file_bytes) in enumerate(read_whole(path, chunk_bytes)):
                 filtered, arrival = self._filtered(block), Arrival(0.0, _size_of(block), False)
                 yield self._take(Reading(block, begins_file=not number), filtered, arrival), file_bytes
-                del filtered  # only now, for the sake of `Stretch.cells`
+                del filtered  # only now, for the sake of `Stretch.values`
         yield self.pause(may_go_on=False), 0
 
     def _without_late_rows(self, items: list[Item], reading: Reading) -> list[Item]:
