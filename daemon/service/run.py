@@ -251,7 +251,7 @@ class WatchedRun:
         """Forget every verdict, and take the streams' logs again from their start."""
         store, stored = self._context.store, self.stored
         if self._pipeline is not None and not stored.inherited:
-            stored.last_snapshot = pack_snapshot(self._own_snapshot())
+            stored.last_snapshot = self._packed_snapshot()
         stored.inherited, stored.ledger = self.ledgers(keeps_past=keeps_past), Ledger()
         self._pipeline = self._summary = None
         self.positions, self._history = [0] * len(self.streams), Packer()
@@ -426,6 +426,12 @@ class WatchedRun:
         self._snapshot = None if is_brief else pack_snapshot(snapshot)
         return snapshot
 
+    def _packed_snapshot(self) -> bytes:
+        """Return the pipeline's snapshot as it is kept. One copy serves both the page and the store."""
+        assert self._pipeline is not None
+        self._snapshot = self._snapshot or pack_snapshot(self._pipeline.snapshot())
+        return self._snapshot
+
     def _feed(self, fetched: Mapping[int, tuple[list[Item], int]]) -> bool:
         """Give the pipeline what is fetched and what is fresh. True if there was anything."""
         taken = dict(fetched)
@@ -556,7 +562,7 @@ class WatchedRun:
             self._reads_since_cache = 0
         if self._is_changed:
             if pipeline is not None and self.is_caught_up:
-                self.stored.last_snapshot = pack_snapshot(self._own_snapshot())
+                self.stored.last_snapshot = self._packed_snapshot()
             store.put_cache("summary", self.key, self._summary)
         if self._is_changed or self._has_ledger_changed:
             store.put("run", self.key, self.stored)

@@ -73,8 +73,8 @@ def test_a_run_takes_five_requests_however_it_counts_and_a_rate_limit_is_waited_
     server.runs, server.on_request = [StoredRun("run", by_tokens)], refuse_once
     [run] = json.loads(command("report", "wandb:team/agents/run", "--json").stdout)["runs"]
     assert run["train_records"] == 300
-    to_begin, to_scan = ["Viewer", "GetDefaultEntity", "Runs"], ["RunHistoryKeys", "RunParquetHistory", "HistoryPage"]
-    assert server.operations == [*to_begin, *to_scan, "HistoryPage", "Run", "RunConsoleLogTail"]
+    to_begin, to_scan = ["Viewer", "GetDefaultEntity", "Runs"], ["RunHistoryKeys", "RunParquetHistory", "Run"]
+    assert server.operations == [*to_begin, *to_scan, "HistoryPage", "HistoryPage", "RunConsoleLogTail"]
 
 
 def test_the_nulls_of_exported_history_are_no_values(server, command):

@@ -171,7 +171,6 @@ def test_the_token_works_as_a_password_and_a_bad_link_or_answer_is_explained(sta
     page.get_by_role("link", name="See all runs").click()
     expect(page.get_by_role("status")).to_contain_text("disk full")
     page.route("**/page/overview", lambda route: route.fulfill(status=502))
-    page.locator(".row").click()
     expect(page.get_by_role("alert")).to_contain_text("HTTP 502")
     restoring = {"status": 503, "content_type": "text/plain", "body": "The daemon is still restoring its state."}
     page.route("**/page/overview", lambda route: route.fulfill(**restoring))
