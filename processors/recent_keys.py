@@ -24,7 +24,8 @@ class RecentKeys(Struct):
     def add(self, step: int, fields: Fields) -> None:
         self.steps.append(step)
         self.rows.append(self._packed(fields))
-        del self.steps[:-RECORDS], self.rows[:-RECORDS]
+        if len(self.steps) > RECORDS:
+            del self.steps[0], self.rows[0]
 
     def add_batch(self, steps: list[int], fields: Columns, start: int, stop: int) -> None:
         """Add a batch's rows from `start` to `stop`. Their keys must have been seen."""

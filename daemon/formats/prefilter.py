@@ -63,9 +63,9 @@ def prefilter(block: Block) -> Filtered:
     lines: list[Line | None] = []
     for line in BytesIO(block):
         # Two comparisons test a prefix in half the time of `startswith`. The one debug line that we want holds a dict.
-        if b"[OPSD-DEBUG]" < line < b"[OPSD-DEBUG^" and _BRACE not in line:
+        if line > b"[OPSD-DEBUG]" and line < b"[OPSD-DEBUG^" and _BRACE not in line:
             continue
-        if b"[OPSD-" <= line < b"[OPSD.":
+        if line >= b"[OPSD-" and line < b"[OPSD.":
             if wanted := match_wanted(line):
                 lines.append(parse_wanted(wanted))
         elif line.rfind(MARK) > 0:

@@ -43,7 +43,7 @@ class FieldPicker:
 
     def __call__(self, line: str, start: int) -> dict[str, Any]:
         # If no bar lies between two quotes of a kind, there is nothing to step over, and that is far quicker.
-        if "\\" in line or _bar_within(line, "'") or _bar_within(line, '"'):
+        if "\\" in line or ("'" in line and _bar_within(line, "'")) or ('"' in line and _bar_within(line, '"')):
             return {key: value for key, value in self._outside_quotes.findall(line, start) if key}
         return dict(self._anywhere.findall(line, start))
 

@@ -204,8 +204,9 @@ class StepEstimator(Struct, gc=False):
 
     def _is_an_inner_loop(self, bar: Bar) -> bool:
         """Whether it is an untitled bar that a loop which prints its own steps draws inside each step or epoch."""
-        is_of_something_else = self.planned_steps not in (None, bar.total) or (bar.total or 0) < self.last
-        return self.has_own_steps and not self.released and (is_of_something_else or self.begins_again(bar))
+        if not self.has_own_steps or self.released:
+            return False
+        return self.planned_steps not in (None, bar.total) or (bar.total or 0) < self.last or self.begins_again(bar)
 
     def _guess(self, epoch: float | None, *, bar_has_moved: bool) -> int:
         if epoch and self.epoch_steps and 0 < epoch * self.epoch_steps < 1e12 and self.total is None:

@@ -92,7 +92,7 @@ class SignalSet(Struct):
                 if not self.admits(name):
                     continue
                 series = self._begin(name)
-            if value is not None and _LOWEST_VALUE < value < LARGEST_VALUE:
+            if value is not None and value > _LOWEST_VALUE and value < LARGEST_VALUE:
                 series.add(value, step)
             elif value is not None or name in self.rewards:
                 series.add_gap(step)

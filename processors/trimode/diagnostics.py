@@ -141,7 +141,7 @@ class Diagnostics:
 
     def _admitted(self, counts: dict[str, int]) -> dict[str, int]:
         modes = self._state.modes
-        if modes and not counts.keys() - modes:
+        if modes and all(map(modes.__contains__, counts)):
             return counts
         modes += [mode for mode in dict.fromkeys([*USUAL_MODES, *counts]) if mode not in modes]
         del modes[limits.LABELS :]
