@@ -184,6 +184,8 @@ class Registry:
         if self._has_unseen_records and time.monotonic() - self._regrouped_at > _ROUTINE_REGROUPING_SECONDS:
             self._is_stale.set()
         turn, runs = next(self._ticks), list(self.runs.values())
+        if self._is_stale.is_set() and _has_only_grouping_left(runs):
+            self._is_urgent.set()
         loaded = [run for run in runs if not run.is_evicted]
         urgent = (run for run in loaded if (life := run.life).suspect is not None or life.state != "running")
         for run in dict.fromkeys((*in_turn(loaded, turn, _TICKED_AT_ONCE), *urgent)):
@@ -506,6 +508,11 @@ class Registry:
         self._seed = secrets.token_bytes(16)
         self.context.store.put("setting", _SEED, self._seed)
         return self._seed
+
+
+def _has_only_grouping_left(runs: list[WatchedRun]) -> bool:
+    """Whether a backlog has all been read and waits to be grouped, so that to wait longer would save nothing."""
+    return all(run.is_caught_up for run in runs) and any(not run.is_grouped and run.is_backlog for run in runs)
 
 
 def _members_of(group: Group, streams: Mapping[StreamId, WatchedStream]) -> list[Member]:
