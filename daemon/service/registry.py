@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.logs import log
+from rollwatch.daemon.runs.facts import StreamFacts
 from rollwatch.daemon.runs.grouping import Group, group_logs, name_groups
 from rollwatch.daemon.runs.launches import launch_key
 from rollwatch.daemon.runs.naming import folders_below, name_runs
@@ -58,7 +59,7 @@ class Registry:
         self._readers: dict[str, RunReader] = {}
         self._ticks = count()
         self._seed = context.store.setting(_SEED, b"") or self._new_seed()
-        self._outlines: dict[str, object] = {}  # of each stream's facts, when grouping last saw them
+        self._seen: dict[str, StreamFacts] = {}  # each stream's facts, as grouping last saw them
         self._has_unseen_records = False
         self._regrouped_at = self._regrouping_seconds = 0.0
         self._is_stale, self._is_urgent = asyncio.Event(), asyncio.Event()
@@ -145,8 +146,10 @@ class Registry:
         """Hold a run's news back until grouping has seen whatever new its streams have shown."""
         if not (run.is_caught_up and self._may_regroup(run)):
             return
-        self._has_unseen_records |= not run.is_evicted
-        has_shown_more = any(one.log.facts.outline() != self._outlines.get(one.key) for one in run.streams)
+        pairs = [(self._seen.get(one.key), one.log.facts) for one in run.streams]
+        changes = [(seen, facts) for seen, facts in pairs if seen is not facts]
+        self._has_unseen_records |= bool(changes) and not run.is_evicted
+        has_shown_more = any(seen is None or seen.outline() != facts.outline() for seen, facts in changes)
         if has_shown_more or (run.is_grouped and self._is_contradicted(run)):
             run.is_grouped = False
         if not run.is_grouped:
@@ -290,7 +293,7 @@ class Registry:
                 if group.name not in (None, run.name):
                     self._rename(run, group.name or "")
         self._rebuild(changed, streams)
-        self._outlines = {stream.key: stream.log.facts.outline() for stream in streams.values()}
+        self._seen = {stream.key: stream.log.facts for stream in streams.values()}
         self._regrouped_at, self._has_unseen_records = time.monotonic(), False
         self._regrouping_seconds = self._regrouped_at - began
         for run in [run for run in self.runs.values() if not run.is_grouped]:

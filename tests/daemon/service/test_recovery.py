@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import time
 
 import pytest
 
@@ -84,3 +85,20 @@ def test_a_run_whose_log_is_no_longer_whole_is_not_read_again(tmp_path, what_is_
     log = tmp_path / "logs/train.log"
     (run,) = asyncio.run(ask_for_rereading())
     assert run.train_records >= 30
+
+
+def test_only_new_records_call_for_a_routine_regrouping(tmp_path):
+    async def is_due_before_and_after_a_record():
+        async with driven(tmp_path / "state", tmp_path / "logs") as daemon:
+            await daemon.settle()
+            daemon.registry._regroup([])
+            daemon.registry.tick(time.time())
+            before = daemon.registry._has_unseen_records
+            with log.open("a") as file:
+                file.write(verl(31))
+            await daemon.registry.read_to_the_end(*daemon.registry.visible())
+            return before, daemon.registry._has_unseen_records
+
+    (log := tmp_path / "logs" / "train.log").parent.mkdir()
+    log.write_text("".join(map(verl, range(1, 31))))
+    assert asyncio.run(is_due_before_and_after_a_record()) == (False, True)
