@@ -8,12 +8,13 @@ import random
 import struct
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from google_crc32c import value as crc32c
 from tensorboard.compat.proto.event_pb2 import Event
 
-from benchmarks.harness import ROLLWATCH, Scoreboard, measure
+from benchmarks.harness import ROLLWATCH, Scoreboard, cpu_of, measure, side_by_side
 
 LEAST_SPEEDUP = 5
 MOST_MEGABYTES = 150
@@ -72,15 +73,17 @@ def main() -> int:
     megabytes, board = float(sys.argv[1]) if sys.argv[1:] else 50, Scoreboard()
     with tempfile.TemporaryDirectory() as folder:
         path, output = Path(folder, "events.out.tfevents.1700000000.host"), Path(folder, "output")
-        steps = write_event_file(path, megabytes * 1e6)
-        ours = measure([*ROLLWATCH, "report", "--json", path], output)
-        our_steps = json.loads(output.read_text())["runs"][0]["signals"]["reward"]["count"]
-        theirs = measure([sys.executable, "-c", ACCUMULATE, path], output)
+        steps, report = write_event_file(path, megabytes * 1e6), Path(folder, "report")
+        ours, theirs = side_by_side(
+            partial(measure, [*ROLLWATCH, "report", "--json", path], report),
+            partial(measure, [sys.executable, "-c", ACCUMULATE, path], output),
+        )
+        our_steps = json.loads(report.read_text())["runs"][0]["signals"]["reward"]["count"]
         their_steps = int(output.read_text())
     speedup = theirs.cpu_seconds / ours.cpu_seconds
     board.row("steps read by each", f"{our_steps:,}, {their_steps:,}", f"{steps:,}", our_steps == their_steps == steps)
-    board.row(f"EventAccumulator, {megabytes:g} MB", str(theirs))
-    board.row(f"report, {megabytes:g} MB", str(ours), f"under {MOST_MEGABYTES} MB", ours.megabytes < MOST_MEGABYTES)
+    board.row(f"EventAccumulator, {megabytes:g} MB", cpu_of(theirs))
+    board.row(f"report, {megabytes:g} MB", cpu_of(ours), f"under {MOST_MEGABYTES} MB", ours.megabytes < MOST_MEGABYTES)
     board.row("speed-up, by CPU time", f"{speedup:.1f}x", f"at least {LEAST_SPEEDUP}x", speedup >= LEAST_SPEEDUP)
     return board.misses
 

@@ -10,9 +10,11 @@ import sys
 import time
 import urllib.request
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
+from statistics import fmean
 from types import TracebackType
 from typing import Any
 
@@ -49,6 +51,27 @@ def measure(command: Command, output: Path) -> Cost:
     if process.returncode:
         raise SystemExit(f"{command} exited with {process.returncode}")
     return Cost(seconds, usage.ru_utime + usage.ru_stime, sum(peaks.values()))
+
+
+def mean_of(costs: list[Cost]) -> Cost:
+    return Cost(*map(fmean, zip(*map(astuple, costs), strict=True)))
+
+
+def side_by_side(short: Callable[[], Cost], long: Callable[[], Cost], rounds: int = 1) -> tuple[Cost, Cost]:
+    """Return the mean costs of two jobs that share one core. The short one is repeated until the long one is done.
+
+    A shared machine has slow spells of some seconds, which move the ratio of two successive runs by a third.
+    """
+    core = {max(os.sched_getaffinity(0))}
+    with ThreadPoolExecutor(2, initializer=os.sched_setaffinity, initargs=(0, core)) as pool:
+        longs, shorts = pool.submit(lambda: [long() for _ in range(rounds)]), list[Cost]()
+        while not (shorts and longs.done()):
+            shorts.append(pool.submit(short).result())
+        return mean_of(shorts), mean_of(longs.result())
+
+
+def cpu_of(cost: Cost) -> str:
+    return f"{cost.cpu_seconds:.2f} s CPU, {cost.megabytes:.0f} MB"
 
 
 def released(commit: str, folder: Path) -> Command:

@@ -7,24 +7,33 @@ python -m benchmarks.speed [--trimode-log FILE --trl-log FILE] [--analyze-script
 import argparse
 import compileall
 import json
-import os
 import random
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from statistics import fmean
 
 import rollwatch.daemon
 import rollwatch.exporters
 import rollwatch.processors
 from benchmarks import inputs
-from benchmarks.harness import ROLLWATCH, Command, Cost, Daemon, Scoreboard, measure, released, wait_for
+from benchmarks.harness import (
+    ROLLWATCH,
+    Command,
+    Cost,
+    Daemon,
+    Scoreboard,
+    cpu_of,
+    mean_of,
+    measure,
+    released,
+    side_by_side,
+    wait_for,
+)
 
 
 @dataclass(frozen=True)
@@ -37,27 +46,6 @@ class Input:
     @property
     def records(self) -> int:
         return self.content.count(b"{'loss'") * self.times
-
-
-def mean_of(costs: list[Cost]) -> Cost:
-    return Cost(*map(fmean, zip(*map(astuple, costs), strict=True)))
-
-
-def side_by_side(short: Callable[[], Cost], long: Callable[[], Cost], rounds: int = 1) -> tuple[Cost, Cost]:
-    """Return the mean costs of two jobs that share one core. The short one is repeated until the long one is done.
-
-    A shared machine has slow spells of some seconds, which move the ratio of two successive runs by a third.
-    """
-    core = {max(os.sched_getaffinity(0))}
-    with ThreadPoolExecutor(2, initializer=os.sched_setaffinity, initargs=(0, core)) as pool:
-        longs, shorts = pool.submit(lambda: [long() for _ in range(rounds)]), list[Cost]()
-        while not (shorts and longs.done()):
-            shorts.append(pool.submit(short).result())
-        return mean_of(shorts), mean_of(longs.result())
-
-
-def cpu_of(cost: Cost) -> str:
-    return f"{cost.cpu_seconds:.2f} s CPU, {cost.megabytes:.0f} MB"
 
 
 class Benchmark:
