@@ -38,7 +38,6 @@ _DICT_AND_BARS = re.compile(
 _OF_THE_BARS = [_DICT_AND_BARS.groupindex[name] for name in ("done", "total", "between", "next")]
 _DONE = re.compile(rb"\| *+(\d++)/")
 _QUOTE = ord('"')
-_DOUBLE_QUOTES = bytes.maketrans(b"'", b'"')
 _StorableInt = Annotated[int, Meta(gt=-(2**63), le=2**63 - 1)]
 
 _Match = re.Match[bytes]
@@ -102,7 +101,7 @@ def _like_rows(dicts: list[_Match], first: int) -> tuple[tuple[str, ...], list[S
     for match in islice(dicts, first, None):
         text = match[1]
         try:
-            row = decode(text if is_json else text.decode().replace("'", '"'))
+            row = decode(_as_json(text, is_json))
         except (ValueError, msgspec.DecodeError):
             break
         if row == last or (_QUOTE in text) != is_json:
@@ -111,8 +110,8 @@ def _like_rows(dicts: list[_Match], first: int) -> tuple[tuple[str, ...], list[S
     return keys, rows
 
 
-def _as_json(text: bytes, is_json: bool) -> bytes:
-    return text if is_json else text.translate(_DOUBLE_QUOTES)
+def _as_json(text: bytes, is_json: bool) -> bytes | str:
+    return text if is_json else text.decode().replace("'", '"')
 
 
 def _keys_of(text: bytes, is_json: bool) -> tuple[str, ...]:
@@ -127,7 +126,7 @@ def _number(is_json: bool) -> Any:
 
 
 @lru_cache
-def _dict_decoder(is_json: bool) -> Callable[[bytes], dict[str, Any]]:
+def _dict_decoder(is_json: bool) -> Callable[[bytes | str], dict[str, Any]]:
     number = _number(is_json)
     return msgspec.json.Decoder(dict[str, number], strict=is_json).decode  # type: ignore[valid-type]
 
