@@ -22,9 +22,9 @@ from rollwatch.processors.signals import BY_SOURCE, COMPONENT_PREFIX, SIGNALS, Z
 _WHOLLY_READ_CHARS = 2**13  # of a step's answers; the words and loops of the rest are estimated
 _WORDS_COUNTED_IN_CHARS, _LOOPS_SOUGHT_IN_ONE_OF = 128, 32
 _UNNUMBERED_BATCH = 32  # samples that are taken together where a dump gives no steps
-_LAGGING_STEPS = 2  # a sample from this far back is a slow worker's, and from further a restart's
-_MOST_OPEN = 2 * (_LAGGING_STEPS + 1)  # each of those steps with its validation
+_USUAL_LAG, _LONGEST_LAG = 2, 8  # in steps, of a slow worker; a sample from further back is a restart's
 _LONGEST_TOKEN_CHARS = 12
+_TOO_LONG = TOO_LONG.decode()
 _UNSPACED_SCRIPTS = lazy.pattern(f"[{HAN}]")
 _VERLS_KEYS = frozenset({"input", "output", "score", "step"})
 
@@ -146,9 +146,12 @@ class Batches(Struct):
     """Gathers samples by step. A step's row is given once, when no more of its samples are to be expected."""
 
     open: list[_Batch] = []  # by step
+    behind: dict[int, _Batch] = {}  # the latest samples, if their steps have been given: stragglers, or a restart's
+    behind_samples: int = 0
     step: int | None = None  # the furthest of this attempt
     given_step: int | None = None
     last_samples: int | None = None  # in that step
+    lagging_steps: int = _USUAL_LAG  # it grows to what the stragglers show
     is_interleaved: bool = False  # a sample has come after one of a later batch, as slow workers' do
     has_a_policy: bool = False  # in self-play, `source` tells its rows from those of other roles
 
@@ -164,14 +167,15 @@ class Batches(Struct):
             if batch.takes(sample):
                 self.is_interleaved |= batch is not self.open[-1]
                 batch.add(sample)
-                return []
+                return self._stragglers() if self.behind and not sample.is_validation else []
+        items: list[Item] = []
         if keys.make_records and not sample.is_validation and (step := sample.step) is not None:
+            if self.given_step is not None and step <= self.given_step:
+                return self._add_behind(sample, step)
+            items = self._stragglers()
             lags = self.step is not None and 0 <= self.step - step <= self._lag()
-            if lags and self.given_step is not None and step <= self.given_step:
-                self.is_interleaved = True
-                return [LATE]
             self.step = self.step if lags else step
-        items = self._close_while(lambda oldest: not self._may_get_more(oldest, sample.step))
+        items += self._close_while(lambda oldest: not self._may_get_more(oldest, sample.step))
         (batch := _Batch(Picker(sample.step), keys.make_records, sample.is_validation)).add(sample)
         insort(self.open, batch, key=lambda one: one.picker.step or 0)
         return items
@@ -180,16 +184,41 @@ class Batches(Struct):
         return self._close_while(self._looks_whole) if may_go_on else self.close()
 
     def close(self) -> list[Item]:
-        return self._close_while(lambda _: True)
+        return self._stragglers() + self._close_while(lambda _: True)
+
+    def _add_behind(self, sample: DumpedSample, step: int) -> list[Item]:
+        """Hold a sample of a step that has been given. A whole step's worth of them in a row is a restart."""
+        if step not in self.behind:
+            self.behind[step] = _Batch(Picker(step), makes_a_record=True, is_validation=False)
+        self.behind[step].add(sample)
+        self.behind_samples += 1
+        if self.behind_samples < (self.last_samples or 0) and (self.step or 0) - step <= _LONGEST_LAG:
+            return []
+        items = self._close_while(lambda _: True)
+        self.open, self.step, self.given_step = [self.behind[one] for one in sorted(self.behind)], step, None
+        self.behind, self.behind_samples = {}, 0
+        return items
+
+    def _stragglers(self) -> list[Item]:
+        """Give the samples that were behind, now that they are no restart, and wait longer for their like."""
+        if not self.behind:
+            return []
+        items: list[Item] = [LATE] * self.behind_samples
+        items += (batch.picker.rollouts() for batch in self.behind.values())
+        self.lagging_steps = max(self.lagging_steps, (self.step or 0) - min(self.behind))
+        self.last_samples, self.is_interleaved = (self.last_samples or 0) + self.behind_samples, True
+        self.behind, self.behind_samples = {}, 0
+        return items
 
     def _lag(self) -> int:
         """Return how many steps a sample may lag. None may where each is the turn of an episode, and so a step."""
         samples = self.last_samples or (self.open[0].picker.count if self.open else 0)
-        return _LAGGING_STEPS if samples > 1 else 0
+        return self.lagging_steps if samples > 1 else 0
 
     def _may_get_more(self, batch: _Batch, new_step: int | None) -> bool:
         step, lag = batch.picker.step, self._lag()
-        if not batch.makes_a_record or step is None or new_step is None or len(self.open) > _MOST_OPEN:
+        is_crowded = len(self.open) > 2 * (self.lagging_steps + 1)  # each of those steps with its validation
+        if not batch.makes_a_record or step is None or new_step is None or is_crowded:
             return False
         may_be_short = self.last_samples is None or batch.picker.count < self.last_samples
         return 0 < lag >= abs(new_step - step) and (self.is_interleaved or (may_be_short and not batch.is_validation))
@@ -222,7 +251,7 @@ class RolloutLines(Struct):
         return self._samples(row)
 
     def read(self, line: str) -> Said:
-        if line == TOO_LONG.decode():
+        if line == _TOO_LONG:
             return [Skipped("too_long")]
         if not isinstance(row := mappings.parse(line), dict):
             return [UNPARSABLE] if line.strip() else ()

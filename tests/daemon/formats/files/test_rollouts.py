@@ -81,10 +81,34 @@ def test_a_validation_in_mid_step_does_not_cut_the_step_short():
     assert records(watch) == records(read(json_lines(samples(1) + samples(2) + samples(3))))
 
 
-def test_a_sample_of_a_step_that_has_been_judged_is_counted_and_is_no_restart():
+@pytest.mark.parametrize("lag", [1, 2, 3, 8])
+@pytest.mark.parametrize("count", [1, 3])
+def test_samples_of_a_step_that_has_been_judged_are_kept_and_are_no_restart(lag, count):
+    rows = [one for step in range(1, 13) for one in samples(step)]
+    stragglers = [one | {"output": "worth the wait"} for one in samples(12 - lag)[:count]]
+    watch = read(json_lines(rows + stragglers + samples(13)))
+    run = watch.run
+    assert (run.train_records, run.attempts, run.skipped) == (13, 1, {"late": count})
+    assert run.answers.samples == 13 * 8 + count
+    assert [one.step for one in watch.history.rows("rollouts") if "the wait" in str(one.fields)] == [12 - lag] * count
+
+
+@pytest.mark.parametrize("lag", [3, 5, 8])
+def test_steps_come_to_wait_as_long_as_the_slow_workers_take(lag):
+    rows = [(step, place, one) for step in range(1, 31) for place, one in enumerate(samples(step))]
+    watch = Watch()
+    for *_, one in sorted(rows, key=lambda row: row[0] + (lag + 0.5) * (row[1] > 4)):
+        watch.write(json_lines([one]).replace('"gts"', '"truth"')).pause(may_go_on=True)
+    assert records(watch.end())[lag + 1 :] == records(read(json_lines(one for *_, one in rows)))[lag + 1 :]
+    assert (watch.run.attempts, watch.run.answers.samples) == (1, len(rows))
+
+
+@pytest.mark.parametrize(("first", "size"), [(5, 8), (4, 8), (1, 8), (1, 4)])
+def test_a_dump_that_goes_back_by_any_number_of_steps_is_a_restart_and_loses_nothing(first, size):
     rows = [one for step in range(1, 7) for one in samples(step)]
-    run = read(json_lines(rows + samples(5)[:1] + samples(7))).run
-    assert (run.train_records, run.attempts, run.skipped) == (7, 1, {"late": 1})
+    rows += [one for step in range(first, 10) for one in samples(step)[:size]]
+    run = read(json_lines(rows)).run
+    assert (run.train_records, run.attempts, run.skipped, run.answers.samples) == (16 - first, 2, {}, len(rows))
 
 
 def test_a_dump_that_begins_again_in_mid_step_is_a_restart():
