@@ -18,10 +18,10 @@ from rollwatch.daemon.sources.framing import Block, Reading
 from rollwatch.daemon.sources.stream_id import StreamId
 from rollwatch.daemon.sources.whole import CHUNK_BYTES, read_whole
 from rollwatch.daemon.text import clean_text
-from rollwatch.processors import lazy, limits
-from rollwatch.processors.assembly.batching import batched, unbatched
-from rollwatch.processors.assembly.items import Item, Row, Rows, TimeRange
-from rollwatch.processors.events import LATE, Arrival, EndOfInput, Error, LastLines, Rollouts, Skipped
+from rollwatch.processors import lazy
+from rollwatch.processors.assembly.batching import batched
+from rollwatch.processors.assembly.items import Item, Rotated, Row, TimeRange, as_late
+from rollwatch.processors.events import Arrival, EndOfInput, Error, LastLines, Rollouts, Skipped
 from rollwatch.processors.masking import excerpt, mask, masked_fields
 
 _PACKED = b"\r"  # which no block holds
@@ -39,7 +39,6 @@ class IngestState(Struct):
     reads_to_show: int = 0  # how many more are followed by the stream's last lines
     has_guessed: bool = False  # a lull made the parser take loose lines for records
     held_bytes: int = 0  # of a document, read since it last gave anything
-    keys_since_rotation: set[str] = set()  # of the new file's rows, while the old one may still be written to
 
     @classmethod
     def of(cls, stream: StreamId, source: str) -> "IngestState":
@@ -102,9 +101,12 @@ class Ingest:
         state, times_before = self.state, self.state.parser.time_range()
         if reading.begins_file:
             self._parser.begin_file()
-        parsed = self._selected(self._parser.parse(filtered))
-        parsed = batched(self._without_late_rows(parsed, reading) if reading.overlap else parsed)
+        parsed = batched(self._selected(self._parser.parse(filtered)))
         state.held_bytes = state.held_bytes + filtered.size_bytes if state.parser.document and not parsed else 0
+        if reading.overlap == "old":
+            parsed = as_late(parsed)
+        elif reading.overlap and reading.begins_file:
+            parsed.insert(0, Rotated())
         items: list[Item] = [arrival, *parsed] if arrival else parsed
         if len(tail := _unpacked(self._tail) + filtered.tail) >= TAIL_BYTES:
             tail = tail[-TAIL_BYTES:].partition(b"\n")[2]  # half a line may begin inside a secret
@@ -148,17 +150,6 @@ class Ingest:
                 yield self._take(Reading(block, begins_file=not number), filtered, arrival), file_bytes
                 del filtered  # only now, for the sake of `Stretch.values`
         yield self.pause(may_go_on=False), 0
-
-    def _without_late_rows(self, items: list[Item], reading: Reading) -> list[Item]:
-        """Skip a rotated file's rows once the new file gives the same keys. Their steps would look like a restart."""
-        keys = self.state.keys_since_rotation
-        if reading.overlap == "old":
-            return [LATE if type(one) is Row and one.fields.keys() <= keys else one for one in unbatched(items)]
-        if reading.begins_file:
-            keys.clear()
-        for row in (one for one in items if isinstance(one, Row | Rows) and len(keys) < limits.HISTORY_KEYS):
-            keys.update(row.fields)
-        return items
 
     def _selected(self, items: list[Item]) -> list[Item]:
         select = self.state.selection.of

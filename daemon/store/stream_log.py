@@ -38,6 +38,8 @@ CODES: dict[int, type[Struct]] = {
     12: items.TrackerRun,
     13: items.TimeRange,
     14: items.Rows,
+    15: items.Rotated,
+    16: items.Late,
     20: events.RewardBatch,
     21: events.Comparison,
     22: events.Identity,

@@ -37,7 +37,8 @@ class Reprinting(Struct):
 
 
 _BUSY = events.Busy()
-_NEVER_REPRINTED = events.Error, events.LastLines, events.Observation, items.Reprint, items.Rows, items.TimeRange
+_OF_THE_LOG = events.Observation, items.Late, items.Reprint, items.Rotated, items.TimeRange
+_NEVER_REPRINTED = *_OF_THE_LOG, events.Error, events.LastLines, items.Rows
 
 
 class Assembler:
@@ -59,6 +60,8 @@ class Assembler:
             items.NextStep: self._next_step,
             items.Saved: self._saved,
             items.Reprint: self._reprint,
+            items.Rotated: lambda stream, _: self.attempts.rotate(stream),
+            items.Late: self._late,
             items.Completion: self._completion,
             events.Rollouts: self._rollouts,
             items.Ended: self._ended,
@@ -74,6 +77,8 @@ class Assembler:
     def add(self, stream: int, item: items.Item) -> None:
         if self._reprinting is not None and self._is_reprinted(stream, item, self._reprinting):
             self._events += [REPEATED] if isinstance(item, items.Row) else []
+        elif self.state.out_of_turn and not isinstance(item, _OF_THE_LOG) and self.attempts.is_replaced(stream):
+            self._events += [events.STRAY for one in unbatched([item]) if isinstance(one, items.Row)]
         elif handler := self._handlers.get(type(item)):
             handler(stream, item)
         else:
@@ -163,6 +168,10 @@ class Assembler:
 
     def _reprint(self, stream: int, reprint: items.Reprint) -> None:
         self._reprinting = Reprinting(stream, reprint.lines) if reprint.lines else None
+
+    def _late(self, stream: int, late: items.Late) -> None:
+        others = tuple(one for one in self.state.out_of_turn if one != stream)
+        self.state.out_of_turn = others if late.is_over else (*others, stream)
 
     def _is_reprinted(self, stream: int, item: items.Item, reprinting: Reprinting) -> bool:
         if stream != reprinting.stream or isinstance(item, _NEVER_REPRINTED):

@@ -108,6 +108,16 @@ class Reprint(_Item, frozen=True):
     lines: int
 
 
+class Rotated(_Item, frozen=True):
+    """A new file has taken the log's place. Whoever holds the old one open may go on writing to it."""
+
+
+class Late(_Item, frozen=True):
+    """What follows is out of turn, as a rotated file's last lines are, until a mark says that this is over."""
+
+    is_over: bool = False
+
+
 class Completion(_Item, frozen=True):
     """A printed completion, as version 2 of the state database held one."""
 
@@ -139,5 +149,12 @@ class TimeRange(_Item, frozen=True):
     last: str
 
 
-Mark = Started | Resumed | Plan | Bar | Wiped | NextStep | Saved | Reprint | Completion | Ended | TrackerRun | TimeRange
+_OfTheRun = Started | Resumed | Plan | Bar | Wiped | NextStep | Saved | Completion | Ended | TrackerRun
+_OfTheLog = Reprint | Rotated | Late | TimeRange
+Mark = _OfTheRun | _OfTheLog
 Item = Row | Rows | Mark | Event
+
+
+def as_late(items: list[Item]) -> list[Item]:
+    """Return the items between the marks which say that they are out of turn."""
+    return [Late(), *items, Late(is_over=True)] if items else items

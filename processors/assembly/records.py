@@ -33,6 +33,7 @@ class AttemptRecords(Struct, gc=False):
     signals: Signals = {}
     meanings: Meanings = ()
     parts: int = 0  # rows that have added to it
+    broken_parts: int = 0  # further ones that were read at once, since a job may hang on a NaN
     is_split: bool = False  # the latest record's signals came in several rows
     awaited: list[str] = []  # signals that the step before had, if it was split, and that this one lacks so far
     early: tuple[int, Fields] | None = None  # rows of a step that is not a record yet
@@ -49,6 +50,11 @@ class AttemptRecords(Struct, gc=False):
     def back_to(self, step: int) -> int | None:
         """How many records ago this step was."""
         return next((back for back, one in enumerate(reversed(self.recent)) if one.step == step), None)
+
+    def at_epoch(self, epoch: float) -> Recent:
+        """Return the latest record that is not past this epoch, or else the oldest that is remembered."""
+        reached = (one for one in reversed(self.recent) if one.epoch is not None and one.epoch <= epoch)
+        return next(reached, self.recent[0] if self.recent else Recent(0, 0, None))
 
     def before(self, back: int) -> Recent | None:
         return self.recent[-1 - back] if back < len(self.recent) else None
@@ -96,7 +102,7 @@ class AttemptRecords(Struct, gc=False):
         if outranks:
             events.append(REPEATED)  # the row that it replaces
         self.parts, self.meanings = self.parts + 1, tuple(dict.fromkeys(self.meanings + row.meanings))
-        if not self._has_unread_parts:
+        if not self._has_unread_parts or self._cannot_wait(new):
             self.fields = known | new
             events.append(self._read_again(new))
             return
@@ -107,6 +113,14 @@ class AttemptRecords(Struct, gc=False):
     @property
     def _has_unread_parts(self) -> bool:
         return self.parts > _PARTS_READ_AT_ONCE
+
+    def _cannot_wait(self, new: Fields) -> bool:
+        """Whether a part holds a signal that is not finite, and is among the step's first to do so."""
+        if self.broken_parts >= _PARTS_READ_AT_ONCE or not any(map(_is_broken, new.values())):
+            return False
+        is_broken = any(map(_is_broken, training_signals(layout_of(tuple(new), self.meanings), new).values()))
+        self.broken_parts += is_broken
+        return is_broken
 
     def _read_again(self, new: Fields) -> Amendment:
         """Work the latest record's signals out afresh, and return what has changed."""
@@ -158,7 +172,7 @@ class AttemptRecords(Struct, gc=False):
         """Close the latest step. No more of it is expected, so what it lacks is absent."""
         if self._has_unread_parts:
             events.append(self._read_again({}))
-        self.parts = 0
+        self.parts = self.broken_parts = 0
         if self.awaited:
             self.recent[-1].lacks, self.awaited = tuple(self.awaited), []
             events.append(Amendment(self.step, 0, {}, {}, completes=tuple(self.signals)))

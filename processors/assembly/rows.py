@@ -15,7 +15,7 @@ from rollwatch.processors.assembly.items import Meanings, Row
 from rollwatch.processors.assembly.records import RECENT_RECORDS, REPEATED, Recent
 from rollwatch.processors.assembly.writers import SAME_MOMENT_SECONDS, StreamInfo, Writer
 from rollwatch.processors.batch import row_of
-from rollwatch.processors.events import STRAY, Event, Extra, Fields, Recognised, Records, Skipped, Validation
+from rollwatch.processors.events import STRAY, Amendment, Event, Extra, Fields, Recognised, Records, Skipped, Validation
 from rollwatch.processors.key_mapping.layout import (
     Layout,
     as_number,
@@ -23,6 +23,7 @@ from rollwatch.processors.key_mapping.layout import (
     layout_of,
     signal_columns,
     step_of,
+    training_signals,
     validation_signals,
 )
 
@@ -63,10 +64,12 @@ class RowPlacer:
             return
         if not layout.defining:
             self._add_other(stream, row, layout, step)
-        elif step is None:
-            self._add_counted(stream, row, layout)
+        elif self._state.out_of_turn and self._attempts.lags(stream):
+            self._add_late(stream, row, layout, step)
         else:
-            self._add_numbered(stream, row, layout, step)
+            self._add_training(stream, self._attempts.writer(stream, row.rank), row, layout, step)
+            if stream in self._state.rotations:
+                self._attempts.note_file(stream, row.rank)
         if self._attempts.has_copies and layout.defining:
             self._copies.note_row(stream, row, layout)
         if layout.has_validation and self._copies.gives_validations(stream):
@@ -78,6 +81,7 @@ class RowPlacer:
         records, layout = attempt.records, layout_of(tuple(fields), batch.meanings + self._meanings)
         is_in_stride = (
             len(self._streams) == 1
+            and not self._state.out_of_turn
             and writer.rows == records.count > 0
             and records.is_whole_row(list(fields))
             and batch.format == self._state.format
@@ -136,8 +140,32 @@ class RowPlacer:
         is_another_stream = any(n != stream and self._streams[n].kind == kind for n in attempt.streams_heard)
         return is_another_stream and self._state.format != "loop" and "reward" in attempt.records.signals
 
-    def _add_numbered(self, stream: int, row: Row, layout: Layout, step: int) -> None:
-        writer = self._attempts.writer(stream, row.rank)
+    def _add_late(self, stream: int, row: Row, layout: Layout, step: int | None) -> None:
+        """Add a training row that is out of turn. One that is behind amends the past, and is no restart."""
+        records, rotation = self._state.attempt.records, self._state.rotations.get(stream)
+        leader, epoch = self._attempts.writer(stream, row.rank), as_number(row.fields.get("epoch"))
+        writer = leader if rotation is None else rotation.old_writer(row.rank)
+        if step is not None and step < records.step:
+            back = records.back_to(step)
+            may_be_known = back is not None and rotation is not None  # a tracker gives each value once
+            if may_be_known:
+                self._amend(stream, row, layout, step, back)
+            else:
+                self._events.append(Amendment(step, back, training_signals(layout, row.fields), row.fields))
+        elif step is None and (leader.epoch_goes_back(epoch) or writer.epoch_goes_back(epoch)):
+            if not writer.epoch_goes_back(epoch):
+                writer.count(row.fields, epoch)
+            if (nearest := records.at_epoch(epoch or 0.0)).epoch == epoch:
+                self._amend(stream, row, layout, nearest.step, records.back_to(nearest.step))
+            else:
+                self._events.append(Extra(nearest.step, row.fields))
+        else:
+            self._add_training(stream, writer, row, layout, step)
+
+    def _add_training(self, stream: int, writer: Writer, row: Row, layout: Layout, step: int | None) -> None:
+        if step is None:
+            self._add_counted(stream, writer, row, layout)
+            return
         is_amid_a_trainers_dicts = writer.epoch is not None and not self._state.attempt.has_finished
         if is_amid_a_trainers_dicts and not (row.is_certain or "epoch" in row.fields):
             self._events.append(STRAY)
@@ -208,9 +236,9 @@ class RowPlacer:
             layout, step = self.read(row)
             self._place_numbered(stream, writer, row, layout, step or 0)
 
-    def _add_counted(self, stream: int, row: Row, layout: Layout) -> None:
+    def _add_counted(self, stream: int, writer: Writer, row: Row, layout: Layout) -> None:
         """Add a row with no step. It is the nth record if it is its writer's nth row."""
-        attempt, writer, fields = self._state.attempt, self._attempts.writer(stream, row.rank), row.fields
+        attempt, fields = self._state.attempt, row.fields
         epoch, rank = as_number(fields.get("epoch")), self._rank(stream, row)
         if self._continues_latest(writer, fields, epoch):
             attempt.records.amend_latest(row, rank, self._events)

@@ -1,7 +1,9 @@
 """Who prints a run's rows. A writer is one rank in one stream, and only its own past can show that it has gone back."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from rollwatch.processors import limits
 from rollwatch.processors.assembly.items import Row
 from rollwatch.processors.events import Fields
 
@@ -83,3 +85,21 @@ class Writer(Struct, gc=False):
     def forget_attempt(self) -> None:
         self.rows, self.step, self.epoch, self.reached, self.last_fields = 0, None, None, {}, {}
         self.owes_restart = self.is_scheduled = False
+
+
+class Rotation(Struct, gc=False):
+    """A stream's latest move to a new file. Until that file trains, the old one is simply where the rows come from."""
+
+    old_attempt: int  # the latest to which each file has given a training row
+    new_attempt: int = 0
+    old_writers: dict[int | None, Writer] = {}  # by rank; if they run ahead, the new file must not seem to go back
+
+    def leave_behind(self, writer: Writer, rank: int | None) -> None:
+        """Note how far a writer has come in the old file."""
+        self.old_writers[self._known(rank)] = replace(writer, reached=dict(writer.reached), doubtful=[])
+
+    def old_writer(self, rank: int | None) -> Writer:
+        return self.old_writers.setdefault(self._known(rank), Writer())
+
+    def _known(self, rank: int | None) -> int | None:
+        return rank if rank in self.old_writers or len(self.old_writers) < limits.RANKS else None

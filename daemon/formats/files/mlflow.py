@@ -8,11 +8,11 @@ from msgspec import Struct, field
 
 from rollwatch.daemon.formats import mappings
 from rollwatch.daemon.formats.files.run_config import described_by
-from rollwatch.daemon.formats.files.tracked import Scalar, TrackedRows
+from rollwatch.daemon.formats.files.tracked import Scalar, TrackedRows, late_rows
 from rollwatch.daemon.sources.binary import DatabaseLayout, Frames, Page, pages_in
 from rollwatch.processors import limits
 from rollwatch.processors.assembly.items import Ended, Item
-from rollwatch.processors.events import LATE, Error, Skipped
+from rollwatch.processors.events import Error, Skipped
 
 LAYOUT = DatabaseLayout(
     kind="mlflow",
@@ -57,22 +57,25 @@ class Mlflow(Struct):
                 config = {key.replace("/", "."): mappings.setting_in(text) for key, text in page.settings}
                 self.is_a_trainers = config.keys() >= _A_TRAINERS_PARAMETERS
                 yield from described_by(config)
-            late = list[Item]()
-            yield from self.rows.read_scalars("mlflow", list(self._scalars(page.rows, late)))
-            yield from late
+            in_turn, late = self._scalars(page.rows)
+            yield from self.rows.read_scalars("mlflow", in_turn)
+            yield from late_rows("mlflow", late)
             if page.state == "FINISHED" and self.is_a_trainers and self.rows.awaits_summary:
                 yield _LEFT_EARLY
             elif page.state in _ENDS:
                 yield _ENDS[page.state]
 
-    def _scalars(self, rows: list[_Row], late: list[Item]) -> Iterator[Scalar]:
-        """Yield rows by time, and skip late ones. A Trainer logs through threads, so steps may be out of order."""
+    def _scalars(self, rows: list[_Row]) -> tuple[list[Scalar], list[Scalar]]:
+        """Return the values by time, with the late ones apart. A Trainer logs through threads, which may overtake."""
+        in_turn, late = list[Scalar](), list[Scalar]()
         for time, step, value, key in sorted(rows, key=lambda row: row[0]):
             if key.startswith(_NOT_TRAINING):
                 continue
-            if time < self.newest[0] and step < self.newest[1]:
-                late.append(LATE)
-                continue
-            self.newest = time, step
             number = math.nan if value is None else value * math.inf if abs(value) == sys.float_info.max else value
-            yield step, key[: limits.TEXT_CHARS].replace("_at_", "@") if key.startswith("val") else key, number
+            name = key[: limits.TEXT_CHARS].replace("_at_", "@") if key.startswith("val") else key
+            if time < self.newest[0] and step < self.newest[1]:
+                late.append((step, name, number))
+            else:
+                in_turn.append((step, name, number))
+                self.newest = time, step
+        return in_turn, late

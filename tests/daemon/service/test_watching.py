@@ -83,20 +83,20 @@ def test_a_link_or_a_rotated_name_is_not_a_second_run(start_daemon, log):
     assert daemon.runs().keys() == {"train", "marker"}
 
 
-@pytest.mark.parametrize("late", [trl(6, 7), trl(30, 31)], ids=["behind", "ahead"])
-def test_late_steps_in_a_rotated_file_are_no_restart_but_its_errors_count(start_daemon, log, late):
+def test_a_rotated_file_that_is_still_written_to_is_judged_and_is_no_restart(start_daemon, log):
     append(log, trl(1, 5))
     daemon = start_daemon(log)
     daemon.read("train", 5)
     old = log.rename(f"{log}.1")
     append(log, trl(6, 12))
     daemon.read("train", 12)
-    append(old, late)
-    eventually(lambda: daemon.runs()["train"]["skipped"] == {"late": 2})
-    append(log, trl(13, 14))
-    assert daemon.read("train", 14)["attempts"] == 1
-    append(old, TRACEBACK)
-    eventually(lambda: daemon.runs()["train"]["health"] != "ok")
+    append(old, trl(6, 14))
+    daemon.read("train", 14)
+    append(log, trl(13, 16))
+    run = daemon.read("train", 16)
+    assert (run["attempts"], run["health"], run["skipped"]) == (1, "ok", {"repeated": 9})
+    append(old, trl(15, 16) + collapsed(17, 22))
+    eventually(lambda: daemon.metric("rollwatch_alert_firing", run="train", rule="eos_collapse", severity="critical"))
 
 
 def test_a_rotated_copy_that_keeps_its_ending_is_no_run_but_another_seed_is(start_daemon, log):

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rollwatch.processors.key_mapping.layout import layout_of
+from tests.support.files import json_lines
 from tests.support.logs import Watch, collapsed, judged, trl
 
 STEPS = range(1, 13)
@@ -103,3 +104,12 @@ def test_a_step_that_is_logged_key_by_key_equals_one_row_and_is_mapped_only_so_o
     parts = records("\n".join(by_key) + "\n")
     assert len(STEPS) < mapped.call_count < 100 * len(STEPS)
     assert parts == records("".join(json.dumps({"step": step} | whole(step)) + "\n" for step in STEPS))
+
+
+@pytest.mark.parametrize("others", [5, 300])
+def test_a_nan_among_a_steps_last_rows_is_judged_though_no_other_step_comes(others):
+    earlier = [{"step": step, "grad_norm": 0.5 if step < 30 else math.nan} | row(step) for step in range(1, 31)]
+    fields = row(31) | {f"extra/key_{number}": math.nan for number in range(others)}
+    watch = Watch(json_lines(earlier + [{"step": 31, key: value} for key, value in fields.items()]))
+    assert not watch.firing
+    assert "non_finite" in watch.write(json_lines([{"step": 31, "grad_norm": math.nan}])).firing

@@ -8,17 +8,20 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from msgspec import msgpack
 
 from rollwatch.daemon.cli.report import with_history
 from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.errors import UserError
 from rollwatch.daemon.runs.finding import find_streams
 from rollwatch.daemon.runs.replay import Replayer
+from rollwatch.daemon.sources.binary import Frames, Page
+from rollwatch.daemon.sources.framing import Reading
 from rollwatch.processors.masking import MASK
 from tests.fixtures.record_trackers import rows
 from tests.support import files, trackers
 from tests.support.folders import wait_for_outline, write
-from tests.support.logs import TRACEBACK, verl
+from tests.support.logs import TRACEBACK, Watch, verl
 
 PLACES = {"swanlab": "swanlog", "trackio": "trackio", "fragments": "trackio", "mlflow": "mlflow.db"}
 
@@ -148,6 +151,18 @@ def test_values_that_mlflow_stores_out_of_order_are_no_restart(tmp_path):
         database.now = lambda step=step: 1e9 + step
         database.log("a", steps(step, step))
     assert outline(read(database.path)) == {"a": (7, 1, "running")}
+
+
+def test_values_that_mlflow_stores_after_later_steps_have_been_read_are_kept():
+    def page(*values):
+        stored = [(1000 * step, step, value, key) for step, key, value in values]
+        return Reading(Frames("mlflow", [msgpack.encode(Page("a", [], stored, ""))]))
+
+    watch = Watch().take(page(*((step, "reward", step / 10) for step in (1, 2, 4, 5))))
+    watch.take(page((2, "loss", 0.02), (3, "reward", 0.3), (6, "reward", 0.6)))
+    assert files.records(watch)[1] == (1, 2, {"reward": 0.2, "loss": 0.02})
+    assert [(one.step, one.fields) for one in watch.history.rows("extras")] == [(3, {"reward": 0.3})]
+    assert (watch.run.step, watch.run.attempts, watch.run.skipped) == (6, 1, {})
 
 
 def test_a_run_that_failed_before_its_first_step_is_reported_and_a_deleted_one_is_not(tmp_path):
