@@ -26,6 +26,8 @@ from rollwatch.daemon.sources.open_file import (
 )
 
 LATE_WRITE_SECONDS = 60.0
+SLOW_WRITE_SECONDS = 86_400.0  # a trainer's stdout never moves to the new file, and a step may take hours
+_MOST_FORMER = 8  # that are followed for so long
 _REWRITE_SECONDS = 0.5  # a file that is being rewritten in place is short for a moment
 _LAST_LINE_SECONDS = 1.0
 _STILL_LINE_SECONDS = 2.0
@@ -76,7 +78,7 @@ class Follower:
 
     def may_have_news(self, now: float) -> bool:
         """Whether to read. It costs one `stat`, so it can be asked of every file several times a second."""
-        is_held = self._current is None or self._current.fd is not None
+        is_held = self._current is None or self._current.fd is not None or bool(self._former)
         if now >= self._reopened_at + (_REOPEN_SECONDS if is_held else _FULL_POLL_SECONDS):
             self._reopened_at = now
             with suppress(OSError):
@@ -85,7 +87,8 @@ class Follower:
             self._seen, self._was_settled, self._polled_at, self._look_again_at = signature, True, now, math.inf
         # A second write within one tick of the file system's clock can leave `stat` as it was.
         patience = _FULL_POLL_SECONDS if is_held or not self._was_settled else _RELEASE_SECONDS
-        return now >= self._look_again_at or now >= self._polled_at + patience or self._signature() != self._seen
+        is_due = now >= self._look_again_at or now >= self._polled_at + patience
+        return is_due or self._signature() != self._seen or any(map(OpenFile.has_grown, self._former))
 
     def poll(self, most_bytes: int, now: float) -> Reading:
         self._seen = self._signature()
@@ -104,7 +107,8 @@ class Follower:
             self._failing_since, self._look_again_at = self._failing_since or now, now + _RETRY_SECONDS
             lasting = now - self._failing_since >= _RETRY_SECONDS or isinstance(error, PermissionError)
             reading = Reading(error=error.strerror if lasting else None)
-        if self._former or self._short_since or any(map(self._has_unfinished_business, self._tracks())):
+        is_rotating = any(now - track.place.grew_at < LATE_WRITE_SECONDS for track in self._former)
+        if is_rotating or self._short_since or any(map(self._has_unfinished_business, self._tracks())):
             self._look_again_at = now
         current = self._current.place if self._current else None
         former = [track.place.for_storage() for track in self._former]
@@ -168,10 +172,20 @@ class Follower:
                     return replace(reading, behind_bytes=reading.behind_bytes + 1)
                 place = track.place
                 hands_over = place.may_be_copy and place.splitter.partial
-                if track.fd is not None and not hands_over and now - place.grew_at < LATE_WRITE_SECONDS:
+                if track.fd is not None and not hands_over and now - place.grew_at < self._patience(track, track.fd):
                     continue
             self._finish(track)
         return None
+
+    def _patience(self, track: OpenFile, fd: int) -> float:
+        """Return for how many seconds after its last write a former track is followed."""
+        stillest = min(self._former, key=lambda one: one.place.grew_at)
+        if track.place.may_be_copy or (track is stillest and len(self._former) > _MOST_FORMER):
+            return LATE_WRITE_SECONDS
+        if os.fstat(fd).st_nlink:
+            return SLOW_WRITE_SECONDS
+        # A deleted file keeps its disk space while we hold it.
+        return LATE_WRITE_SECONDS if self._overlap(track) == "old" else _RELEASE_SECONDS
 
     def _read_current(self, most_bytes: int, now: float) -> Reading:
         try:
@@ -226,7 +240,7 @@ class Follower:
         if at_path is not None and replaced:
             return self._switch(track, at_path, now)
         self._release_if_unused(track, now)
-        return Reading(written_at=track.place.modified_ns / 1e9)
+        return Reading(written_at=max(one.place.modified_ns for one in self._tracks()) / 1e9)
 
     def _read(self, track: OpenFile, fd: int, most_bytes: int, now: float, *, patient: bool) -> Reading | None:
         place = track.place

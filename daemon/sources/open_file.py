@@ -67,6 +67,12 @@ class OpenFile:
     def awaits_nuls(self) -> bool:
         return self._nuls_since is not None
 
+    def has_grown(self) -> bool:
+        try:
+            return (fd := self.fd) is not None and os.fstat(fd).st_size > self.place.mark.offset
+        except OSError:
+            return True  # so that a poll meets the error
+
     def read(self, fd: int, most_bytes: int, now: float) -> bytes:
         """The next bytes. They come in one read with the bytes before them, so a rewrite cannot slip between."""
         place, mark = self.place, self.place.mark

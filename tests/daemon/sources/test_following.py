@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from rollwatch.daemon.sources import file
-from rollwatch.daemon.sources.file import LATE_WRITE_SECONDS, Follower
+from rollwatch.daemon.sources.file import LATE_WRITE_SECONDS, SLOW_WRITE_SECONDS, Follower
 from tests.support.logs import append
 
 BANNER = "Loading the model; this banner is the same in every log.\n" * 30
@@ -185,8 +185,46 @@ def test_a_half_line_that_a_rename_ends_is_counted_once_its_end_can_no_longer_co
     tail.path.rename(f"{tail.path}.1")
     tail.path.write_text(lines("b", 3))
     tail.drain()
-    tail.now += LATE_WRITE_SECONDS
+    tail.now += SLOW_WRITE_SECONDS
     assert (tail.drain(), tail.lines_cut) == (lines("a") + lines("b", 3), 1)
+
+
+@pytest.mark.parametrize(
+    ("in_the_new_file", "is_deleted", "step_seconds"), [("", False, 7200), ("Reopened\n", False, 7200), ("", True, 900)]
+)
+def test_a_slow_writer_that_never_reopens_its_log_is_followed_through_many_rotations(
+    tail, in_the_new_file, is_deleted, step_seconds
+):
+    with tail.path.open("a", buffering=1) as writer:
+        for step in range(20):
+            writer.write(f"step {step}\n")
+            assert tail.follower.may_have_news(tail.now)
+            assert tail.drain().endswith(f"step {step}\n")
+            tail.path.unlink() if is_deleted else rotate(tail.path)
+            tail.path.write_text(in_the_new_file)
+            tail.drain()
+            tail.now += step_seconds
+            tail.drain()
+            assert not tail.follower.may_have_news(tail.now)
+
+
+def test_rotated_files_are_let_go_when_they_are_many_or_deleted(tail):
+    def held():
+        return len(list(Path("/dev/fd").iterdir())) - at_first
+
+    at_first = len(list(Path("/dev/fd").iterdir()))
+    for number in range(30):
+        append(tail.path, lines(number))
+        tail.drain()
+        rotate(tail.path)
+        tail.now += LATE_WRITE_SECONDS
+    append(tail.path, lines(30))
+    tail.drain()
+    assert held() == 9
+    for path in tail.path.parent.glob("train.log.*"):
+        path.unlink()
+    tail.now += LATE_WRITE_SECONDS
+    assert (tail.drain(), held()) == ("".join(map(lines, range(31))), 1)
 
 
 def test_a_half_line_that_truncation_ends_is_counted_and_glued_to_nothing(tail):
