@@ -11,6 +11,11 @@ from rollwatch.processors.wording import duration, listed
 _START_UP_PATIENCE = 3  # compiling and warming up come before the first record
 _SLOW_START_PATIENCE = 6
 _SHORTEST_RECORD_BYTES = 100
+_SELDOM_SHOW_AN_END = frozenset({"tensorboard", "trackio", "table", "rollouts"})
+_MAY_HAVE_FINISHED = (
+    "This kind of file seldom shows an end, so the job may have finished. Check that it is alive, and watch its "
+    "console too."
+)
 KNOWN_FORMATS = (
     "the logs of TRL, verl and most other trainers, loops that print `step 7 | reward: 0.41`, JSON, CSV, notebooks, "
     "TensorBoard and W&B files"
@@ -90,7 +95,9 @@ class Stall(Rule, frozen=True):
             text += f". {behind} behind: the others wait at {collective}"
         elif life.suspect:
             text += f". The last error was {life.suspect.error.text}"
-        return Finding("critical", text, None, is_cured_by_restart=True, due_at=life.last_progress + patience)
+        advice = _MAY_HAVE_FINISHED if run.formats and _SELDOM_SHOW_AN_END.issuperset(run.formats) else None
+        due_at = life.last_progress + patience
+        return Finding("critical", text, None, advice=advice, is_cured_by_restart=True, due_at=due_at)
 
     @staticmethod
     def _expected_gap(run: RunState) -> float | None:

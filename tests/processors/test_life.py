@@ -1,6 +1,7 @@
 import pytest
 
 from rollwatch.processors.events import StopRequested, Unreadable
+from tests.support.files import event_file, training
 from tests.support.logs import FINISHED, TRACEBACK, Watch, bar, collapsed, judged, trl, verl
 
 WIPE = "\r" + " " * 50 + "\r"
@@ -178,6 +179,11 @@ def test_a_stall_fires_after_ten_minutes_and_resolves_on_progress():
     assert watch.wait(590).firing == {}
     assert watch.wait(20).firing == {"stall": "critical"}
     assert watch.write(trl(7, 7)).firing == {}
+
+
+def test_a_stall_in_a_file_that_shows_no_end_says_that_the_job_may_have_finished():
+    watches = Watch(event_file(training(6))), paced(10)
+    assert ["may have finished" in one.wait(700).run.alerts[0].advice for one in watches] == [True, False]
 
 
 def test_a_slow_run_gets_five_of_its_own_gaps():
