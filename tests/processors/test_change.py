@@ -225,3 +225,15 @@ def test_full_marks_excuse_ties_unless_a_component_was_given_up(bonus, is_flagge
 
     log = trl(1, 120, accuracy=during(0.5, 1.0), format=during(0.02, bonus), tied=during(0.2, 1.0))
     assert ("no_signal" in alerts(log)) == is_flagged
+
+
+@pytest.mark.parametrize("length", [12, 20, 39, 60])
+def test_noise_alone_is_seldom_called_a_trend_however_short_the_run(length):
+    noises = ([rng.gauss(0.6, 0.03) for _ in range(length)] for rng in map(random.Random, range(100)))
+    trends = [
+        judge_learning(
+            played([Record(step, False, {"reward": value}, {}, 0) for step, value in enumerate(noise, 1)])
+        ).trend
+        for noise in noises
+    ]
+    assert trends.count("flat") >= 92
