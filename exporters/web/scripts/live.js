@@ -7,7 +7,7 @@ const SLOW_TIMEOUT_MS = 120000; // for what reads whole histories, or waits whil
 const BATCH_VALUES = 200000;
 const BATCH_KEYS = 20;
 
-export class Refusal extends Error {
+class Refusal extends Error {
   constructor(message, status) {
     super(message);
     this.status = status;

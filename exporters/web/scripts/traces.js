@@ -5,7 +5,7 @@ const SMOOTHING_SHARE = 1 / 70; // of the view, on each side
 const PAUSE_FACTOR = 5; // a pause this many times longer than its neighbours is missing data, not a logging interval
 
 /** The first place whose step is at least this. */
-export function placeOf(steps, step) {
+function placeOf(steps, step) {
   let [low, high] = [0, steps.length];
   while (low < high) {
     const middle = (low + high) >> 1;
