@@ -50,7 +50,7 @@ class Overview(Struct, frozen=True):
     link_command: str | None = None  # how to get the secret, for a reader who has not given it
 
 
-class Episode(Struct, frozen=True):
+class IncidentDetail(Struct, frozen=True):
     """How an incident stands, and where it lies on the step axis."""
 
     status: str
@@ -65,7 +65,7 @@ class RunPage(Struct, frozen=True):
     run: RunSnapshot
     card: Card
     attempts: list[Attempt]
-    episodes: dict[int, Episode]  # by incident
+    details: dict[int, IncidentDetail]  # by incident
     signals: list[str]
     zeros: list[str]
     repeats: list[str]
@@ -122,7 +122,7 @@ def run_page(past: RunHistory, now: float | None) -> RunPage:
         run=run,
         card=card_of(run, now),
         attempts=past.attempts,
-        episodes={one.number: _episode(past, one, steps_of_records) for one in run.incidents},
+        details={one.number: _detail_of(past, one, steps_of_records) for one in run.incidents},
         signals=facts.signals,
         zeros=zeros(run),
         repeats=repeats(run),
@@ -143,7 +143,7 @@ def _validation_keys(facts: RunFacts) -> list[str]:
     return ([key for key in means if _SCORE.search(key)] or means)[:_VALIDATION_LINES]
 
 
-def _episode(past: RunHistory, incident: IncidentView, steps_of_records: dict[int, int]) -> Episode:
+def _detail_of(past: RunHistory, incident: IncidentView, steps_of_records: dict[int, int]) -> IncidentDetail:
     run = past.run
     members = [alert for alert in run.alerts if alert.incident == incident.number]
     # The incident's own onset is that of its first sign, which need not be the step that its headline names.
@@ -156,4 +156,4 @@ def _episode(past: RunHistory, incident: IncidentView, steps_of_records: dict[in
     else:
         ended = next((one.last_step for one in past.attempts if one.number == incident.attempt), began)
     action, since = action_due(run, incident), trouble_at(run, incident)
-    return Episode(incident_status(incident), is_standing(run, incident), action, since, began, ended)
+    return IncidentDetail(incident_status(incident), is_standing(run, incident), action, since, began, ended)

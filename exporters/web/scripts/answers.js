@@ -51,7 +51,7 @@ function promptsView(answers, outcome) {
   const [shown, count] = [answers[`${outcome}_rewarded`], answers[`${outcome}_rewarded_prompts`]];
   const promptView = ({ prompt, samples }) =>
     h("li", null, completion(prompt), h("span.soft", null, counted(samples, "sample")));
-  const waste = `Prompts that are never or always rewarded took ${percent(answers.wasted_ratio)} of the rollouts. `;
+  const waste = `Prompts that are never or always rewarded took ${roughPercent(answers.wasted_ratio)} of the rollouts. `;
   const command = h("code", null, `rollwatch samples LOG --prompts ${outcome}`);
   const hint = h("p.soft", null, waste, command, " lists these.");
   const title = `${counted(count, "prompt")} ${outcome} rewarded`;
@@ -69,7 +69,7 @@ export function samplesView(page) {
     "samples",
     "Samples",
     h("span.soft", null, shareOf(run.answers, found)),
-    filtersView(run.answers, query),
+    sampleFiltersView(run.answers, query),
     (!found || loading.error) && waitingView(loading),
     found?.groups.length === 0 && h("p.absent", null, "No kept sample matches."),
     // A live run replaces its newest samples, which would snatch them from someone copying one.
@@ -99,14 +99,14 @@ function queryOf(answers) {
 function shareOf(answers, found) {
   return dotted(
     answers ? `${whole(answers.kept)} of ${whole(answers.samples)} kept` : "the few that the log prints",
-    answers && percent(answers.kept / answers.samples),
-    found?.share < 1 && `this report holds ${percent(found.share)} of those`,
+    answers && roughPercent(answers.kept / answers.samples),
+    found?.share < 1 && `this report holds ${roughPercent(found.share)} of those`,
   );
 }
 
-function filtersView(answers, query) {
+function sampleFiltersView(answers, query) {
   const box = (name, label, placeholder) =>
-    h("input.run-filter", {
+    h("input.search-box", {
       key: name,
       type: "text",
       placeholder,
@@ -128,10 +128,10 @@ function filtersView(answers, query) {
   );
 }
 
-function groupView({ attempt, step, prompt, solution, source, answers }, { run, episodes }) {
+function groupView({ attempt, step, prompt, solution, source, answers }, { run, details }) {
   const during = run.incidents.find((incident) => {
     const { attempt: itsAttempt, onset_step: from, number } = incident;
-    return itsAttempt === attempt && from != null && from <= step && step <= episodes[number].to_step;
+    return itsAttempt === attempt && from != null && from <= step && step <= details[number].to_step;
   });
   const labelled = (label, text) =>
     text != null && h("div.sample", null, h("span.soft", null, label), completion(text));
@@ -176,6 +176,6 @@ function pagesView({ groups, matching_groups: count }, skip) {
   );
 }
 
-function percent(share) {
+function roughPercent(share) {
   return share > 0 && share < 0.01 ? "under 1%" : `${Math.round(100 * share)}%`;
 }

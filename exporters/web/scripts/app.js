@@ -9,25 +9,25 @@ import { closeForm } from "./forms.js";
 import { drawTab, headerView, setTab } from "./header.js";
 import { overviewView } from "./overview.js";
 import { forgetUnasked, refreshAll } from "./resources.js";
-import { runPage } from "./run.js";
+import { runPageView } from "./run.js";
 import { report } from "./saved.js";
 import { takeSecretFromAddress } from "./secret.js";
-import { drawWith, freshChartState, state, update } from "./state.js";
+import { drawWith, freshViewState, state, update } from "./state.js";
 import { summaryView } from "./summary.js";
 
 const CLOCK_MS = 1000;
-const LISTS = { summary: summaryView, compare: compareView };
+const LIST_VIEWS = { summary: summaryView, compare: compareView };
 
 const app = document.getElementById("app");
 const scrolls = new Map(); // of each list that has been left
 let arrival = null; // how to place scroll and focus, once the new view is there
 
-const viewName = () => (address.run == null ? (Object.hasOwn(LISTS, address.view) ? address.view : "runs") : null);
+const viewName = () => (address.run == null ? (Object.hasOwn(LIST_VIEWS, address.view) ? address.view : "runs") : null);
 
 function draw() {
   try {
     const overview = useOverview();
-    const view = overview && (address.run != null ? runPage : (LISTS[viewName()] ?? overviewView))(overview);
+    const view = overview && (address.run != null ? runPageView : (LIST_VIEWS[viewName()] ?? overviewView))(overview);
     patch(app, headerView(overview), h("div.content", { class: connection().fault && "stale" }, view));
     drawTab(overview);
     forgetUnasked();
@@ -59,7 +59,7 @@ function onAddress() {
   if (isLive) takeSecretFromAddress();
   if (viewName() === lastView && address.run === fromRun) return update();
   arrival = { scroll: scrolls.get(viewName()) ?? 0, fromRun };
-  update(freshChartState());
+  update(freshViewState());
 }
 
 function onKey(event) {
@@ -69,7 +69,7 @@ function onKey(event) {
   if (event.ctrlKey || event.metaKey || event.altKey || isTyping || !cards) return;
   if (event.key === "/") {
     event.preventDefault();
-    app.querySelector(".run-filter")?.focus();
+    app.querySelector(".search-box")?.focus();
   } else if (event.key === "Escape" && address.run != null) {
     location.hash = linkTo();
   } else if (event.key === "j" || event.key === "k") {

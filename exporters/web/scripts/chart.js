@@ -137,7 +137,7 @@ function legendEntry(chart, line, { isolated, word, endsApart }) {
     hasOthers ? "button.entry" : "span.entry",
     {
       key: line.id,
-      class: `${line.colour} ${isolated && !isAlone ? "muted" : ""}`,
+      class: `${line.colour} ${isolated && !isAlone ? "dimmed" : ""}`,
       title: hasOthers ? `${line.id}. Click to show it alone.` : line.id,
       ...(hasOthers && { type: "button", "aria-pressed": String(isAlone), onclick: isolate }),
     },

@@ -8,9 +8,9 @@ import { h } from "./dom.js";
 import { useComparison, useRun } from "./feed.js";
 import { chosenCharts, finderView } from "./finder.js";
 import { bandLine, groupsView } from "./groups.js";
-import { badge, fold, section, staleView, tableView, toggle, waitingView } from "./parts.js";
+import { badge, fold, outdatedView, section, tableView, toggle, waitingView } from "./parts.js";
+import { isAlwaysZero, tellingSignals } from "./redundancy.js";
 import { report } from "./saved.js";
-import { isAlwaysZero, tellingSignals } from "./silence.js";
 import { counted } from "./wording.js";
 import { zoomControls } from "./zoom.js";
 
@@ -48,7 +48,7 @@ export function compareView({ cards }) {
     "main.compare",
     null,
     h("div.lead", null, h("h1", { tabindex: -1 }, title), seeds && switches),
-    staleView(comparison, ...pages),
+    outdatedView(comparison, ...pages),
     isByGroup
       ? groupsView(seeds.sweep, colourOfPlace)
       : h(
@@ -57,7 +57,7 @@ export function compareView({ cards }) {
           picked.map((card, place) => contenderView(card, place, comparison)),
         ),
     hasSeedsElsewhere && h("p.footnote", null, "This report judges its groups of seeds over ", everyRun(), "."),
-    settingsView(isByGroup ? groupDifferences(seeds.sweep) : differences),
+    differingSettingsView(isByGroup ? groupDifferences(seeds.sweep) : differences),
     unready
       ? waitingView(unready)
       : chartsView(
@@ -98,7 +98,7 @@ function contenderView({ name, health }, place, comparison) {
   );
 }
 
-function settingsView([first, ...others]) {
+function differingSettingsView([first, ...others]) {
   const known = others.filter((difference) => difference.settings);
   const changes = known.map(({ settings }) => new Map(settings.map((change) => [change.name, change])));
   const firstValues = new Map(known.flatMap(({ settings }) => settings.map((one) => [one.name, one.first_value])));
@@ -132,7 +132,7 @@ function byRun(differences) {
   return {
     linesOf: (_, names, runLine) => names.flatMap((name, place) => runLine(name, colourOfPlace(place))),
     marksOf: (key) => partingMarks(differences, key),
-    note: "A dashed rule is where a run parts from the first in that signal. ",
+    note: "A dashed line is where a run parts from the first in that signal. ",
   };
 }
 

@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { finding, fold, section, tableView } from "./parts.js";
 import { counted, figure, NO_VALUE, spaced } from "./wording.js";
 
-export function comparisonsView(rows) {
+export function evaluationsView(rows) {
   if (!rows.length) return null;
   const keys = [...new Set(["role", "label", ...rows.flatMap(Object.keys)])];
   const zeros = keys.filter((key) => rows.length > 1 && rows.every((row) => row[key] === 0));
@@ -13,9 +13,9 @@ export function comparisonsView(rows) {
   );
   const alignment = (key) => (rows.some((row) => typeof row[key] === "number") ? "number" : null);
   const cell = (row, key) => {
-    const [value, baseline] = [row[key], rows.find((first) => first.role === row.role)[key]];
+    const [value, reference] = [row[key], rows.find((first) => first.role === row.role)[key]];
     if (typeof value !== "number") return typeof value === "string" ? value : JSON.stringify(value ?? undefined);
-    const change = typeof baseline === "number" ? Number((value - baseline).toPrecision(6)) : 0;
+    const change = typeof reference === "number" ? Number((value - reference).toPrecision(6)) : 0;
     return [figure(value, 4), h("span.change", null, change !== 0 && `${change > 0 ? "+" : ""}${figure(change, 4)}`)];
   };
   const rowView = (row) =>

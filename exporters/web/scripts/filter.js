@@ -48,7 +48,7 @@ export function filtersView(cards, ...more) {
 }
 
 export function searchBox() {
-  return h("input.run-filter", {
+  return h("input.search-box", {
     type: "search",
     placeholder: "Name, glob, state, verdict",
     "aria-label": "Filter runs",

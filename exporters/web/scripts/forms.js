@@ -19,7 +19,7 @@ export function formButton(name, label, seen) {
 
 /** Makes a change at once, or has its `formView` ask for the secret first. */
 export function changeButton(name, label, send) {
-  const onclick = (event) => (useOverview().link_command ? open(name, null, event) : attempt(name, send));
+  const onclick = (event) => (useOverview().link_command ? open(name, null, event) : submit(name, send));
   return h("button.toggle", { key: name, type: "button", onclick }, label);
 }
 
@@ -51,7 +51,7 @@ function openFormView(name, { verbs, fields, send }) {
     event.preventDefault();
     const given = new FormData(event.target, event.submitter);
     if (given.has("secret")) keepSecret(given.get("secret").trim());
-    attempt(name, () => send(given));
+    submit(name, () => send(given));
   };
   const button = (verb, place) => h("button.toggle", { name: "verb", value: verb, class: !place && "primary" }, verb);
   return h(
@@ -63,7 +63,7 @@ function openFormView(name, { verbs, fields, send }) {
   );
 }
 
-async function attempt(name, send) {
+async function submit(name, send) {
   try {
     const notice = await send();
     if (isOpen(name)) closeForm();

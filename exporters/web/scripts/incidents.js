@@ -13,8 +13,8 @@ const STEPS_AROUND = 20;
 const HALTS = ["stall", "crash"];
 
 export function incidentsView(page, jobs) {
-  const { run, episodes } = page;
-  const standing = run.incidents.filter((incident) => episodes[incident.number].is_standing);
+  const { run, details } = page;
+  const standing = run.incidents.filter((incident) => details[incident.number].is_standing);
   standing.sort((a, b) => HEALTH_ORDER.indexOf(a.severity) - HEALTH_ORDER.indexOf(b.severity));
   const past = run.incidents.filter((incident) => !standing.includes(incident)).reverse();
   const older = past.slice(PAST_INCIDENTS_LISTED);
@@ -41,11 +41,11 @@ export function notesView(run) {
 }
 
 function incidentView(page, incident, jobs) {
-  const { run, episodes } = page;
-  const episode = episodes[incident.number];
+  const { run, details } = page;
+  const detail = details[incident.number];
   const members = run.alerts.filter((alert) => alert.incident === incident.number);
   const lead = members.find((alert) => alert.message === incident.headline);
-  const halt = episode.action === "restart" && members.find((alert) => HALTS.includes(alert.rule) && !alert.ending);
+  const halt = detail.action === "restart" && members.find((alert) => HALTS.includes(alert.rule) && !alert.ending);
   // A stall that follows other trouble does not lead the incident, yet it is the reason to restart.
   const advice = halt && lead && halt !== lead ? `${halt.advice} ${lead.advice}` : lead?.advice;
   const facts = dotted(
@@ -53,8 +53,8 @@ function incidentView(page, incident, jobs) {
     incident.rule,
     incident.step != null && `detected at step ${whole(incident.step)}`,
     run.attempts > 1 && `attempt ${incident.attempt}`,
-    episode.trouble_at && isLive && ago(episode.trouble_at),
-    episode.status,
+    detail.trouble_at && isLive && ago(detail.trouble_at),
+    detail.status,
     incident.acknowledged_at && (incident.is_false_alarm ? "marked a false alarm" : "acknowledged"),
   );
   const consequence = (alert) => {
@@ -65,8 +65,8 @@ function incidentView(page, incident, jobs) {
     "details.incident",
     {
       key: incident.number,
-      class: `${incident.severity} ${episode.is_standing ? "standing" : "past"}`,
-      open: episode.is_standing || isBeingAcknowledged(incident),
+      class: `${incident.severity} ${detail.is_standing ? "standing" : "past"}`,
+      open: detail.is_standing || isBeingAcknowledged(incident),
     },
     h(
       "summary",
@@ -81,17 +81,17 @@ function incidentView(page, incident, jobs) {
       h(
         "dl.findings.advice",
         null,
-        lead && finding("What to do", actionView(episode.action, incident.severity), withCode(advice)),
+        lead && finding("What to do", actionView(detail.action, incident.severity), withCode(advice)),
         incident.checkpoint && finding("Checkpoint before", checkpointView(incident.checkpoint)),
         incident.note && finding("Note", incident.note),
       ),
-      isLive && acknowledgingView(run, incident, episode.is_standing),
+      isLive && acknowledgingView(run, incident, detail.is_standing),
       h(
         "dl.findings.evidence",
         null,
         members.filter((alert) => alert !== lead).map(consequence),
         incident.sample != null && finding("Sample", completion(incident.sample)),
-        incident.onset_step != null && finding("Charts", onsetView(run, incident, episode)),
+        incident.onset_step != null && finding("Charts", onsetView(run, incident, detail)),
       ),
       crashView(incident.crash),
       jobs.length > 0 &&

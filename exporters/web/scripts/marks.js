@@ -9,7 +9,7 @@ const LABEL_PERCENT_PER_CHAR = 3; // on the narrowest chart
 const at = (height, { low, high }) => (100 * (height - low)) / (high - low);
 export const offset = (place) => `${place.toFixed(2)}%`;
 
-function rule(kind, step, x) {
+function upright(kind, step, x) {
   const place = offset(at(step, x));
   return step >= x.low && step <= x.high && h(`line.${kind}`, { x1: place, x2: place, y2: "100%" });
 }
@@ -32,7 +32,7 @@ export function marksView(marks, x) {
       { key: title, class: kind },
       h("title", null, title),
       span("span", from, to, x),
-      rule("onset", from, x),
+      upright("onset", from, x),
       hasRoom && h("text", { x: offset(centre), y: -5 }, label),
     );
   };
@@ -64,7 +64,7 @@ export function cursorView(lines, { x, y }) {
     "g.cursor",
     null,
     dragFrom != null && span("drag", ...extent([dragFrom, dragTo]), x),
-    rule("hair", hoverStep, x),
+    upright("hair", hoverStep, x),
     lines.map((line) => readingsAt(line.pieces, hoverStep).map((reading) => dot(line, reading))),
   );
 }

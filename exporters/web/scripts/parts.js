@@ -64,7 +64,7 @@ export function waitingView({ error }) {
 }
 
 /** Says that what is shown of these resources is old, if the latest request for one has failed. */
-export function staleView(...resources) {
+export function outdatedView(...resources) {
   const error = resources.find((one) => one.value && one.error)?.error;
   return error && h("p.outdated", { role: "status" }, badge("warning", "Out of date"), " ", faultText(error));
 }

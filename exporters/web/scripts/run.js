@@ -4,14 +4,14 @@
 import { address, linkTo } from "./address.js";
 import { answersView, samplesView } from "./answers.js";
 import { h } from "./dom.js";
-import { comparisonsView, settingsView } from "./evidence.js";
+import { evaluationsView, settingsView } from "./evidence.js";
 import { ago, isAsNewAsTheOverview, isLive, useRun } from "./feed.js";
 import { filtered, searchBox, showAllButton } from "./filter.js";
 import { incidentsView, notesView } from "./incidents.js";
 import { failedJobsView, jobsView } from "./jobs.js";
 import { muteControls, muteText } from "./mutes.js";
 import { flagsView } from "./overview.js";
-import { badge, checkpointView, finding, levelIcon, section, staleView, waitingView } from "./parts.js";
+import { badge, checkpointView, finding, levelIcon, outdatedView, section, waitingView } from "./parts.js";
 import { signalsView } from "./signals.js";
 import { dotted, spaced, whole } from "./wording.js";
 
@@ -19,7 +19,7 @@ const RAIL_ENTRIES = 100;
 const PHASES_SHOWN = 6;
 const LEAST_SHARE = 0.005; // any less reads as 0%
 
-export function runPage(overview) {
+export function runPageView(overview) {
   const card = overview.cards.find(({ name }) => name === address.run);
   const main = card ? runView(card, overview) : missingRunView();
   return h("div.run-page", null, overview.cards.length > 1 && railView(overview.cards), main);
@@ -67,7 +67,7 @@ function runView(listed, overview) {
   // A verdict that the incidents have yet to catch up with is shown by itself.
   const incidentSaysIt =
     page?.card.health === card.health &&
-    page.run.incidents.some((one) => page.episodes[one.number].is_standing && one.headline === page.card.verdict);
+    page.run.incidents.some((one) => page.details[one.number].is_standing && one.headline === page.card.verdict);
   return h(
     "main.run",
     { key: card.name },
@@ -83,7 +83,7 @@ function runView(listed, overview) {
     page?.run.mutes?.length > 0 && h("p.mutes", null, page.run.mutes.map(muteText)),
     muting?.forms,
     !incidentSaysIt && h("p.verdict", null, card.verdict),
-    page ? staleView(loading) : waitingView(loading),
+    page ? outdatedView(loading) : waitingView(loading),
     page && incidentsView(page, jobs),
     failedJobsView(jobs.filter((one) => !one.incident)),
     card.learning && h("p.learning", null, card.learning),
@@ -92,7 +92,7 @@ function runView(listed, overview) {
       answersView(page.run.answers),
       signalsView(page),
       samplesView(page),
-      comparisonsView(page.comparisons),
+      evaluationsView(page.comparisons),
       jobsView(jobs.filter((one) => !one.incident && !one.needs_attention)),
       logView(page.run),
       settingsView(page.settings),

@@ -6,7 +6,7 @@ import { chartView, colourOf, frameOf, lineOf, thinningNote } from "./chart.js";
 import { h } from "./dom.js";
 import { chosenCharts, finderView } from "./finder.js";
 import { section } from "./parts.js";
-import { isAlwaysZero, tellingSignals } from "./silence.js";
+import { isAlwaysZero, tellingSignals } from "./redundancy.js";
 import { whole } from "./wording.js";
 import { zoomControls } from "./zoom.js";
 
@@ -20,7 +20,7 @@ export function signalsView(page) {
   const attempt = chosenAttempt(page);
   const frame = frameOf(attempt ? [attempt] : page.attempts, marksOf(page, attempt));
   const standing = run.alerts.filter(
-    (alert) => alert.ending !== "recovered" && page.episodes[alert.incident]?.is_standing,
+    (alert) => alert.ending !== "recovered" && page.details[alert.incident]?.is_standing,
   );
   const filled = (chart) => {
     const alerts = standing.filter((alert) => chart.rules?.includes(alert.rule));
@@ -34,12 +34,12 @@ export function signalsView(page) {
   };
   const usual = chartsFor(tellingSignals(page), page.validation_keys).map(filled);
   const isZero = (line) => isAlwaysZero(line, [page]);
-  const isSilent = (chart, line) => isZero(line) && !(chart.alert && chart.lines.every(isZero));
+  const isOmitted = (chart, line) => isZero(line) && !(chart.alert && chart.lines.every(isZero));
   const zeros = usual.flatMap((chart) =>
-    chart.lines.filter((line) => isSilent(chart, line)).map((line) => titleOf(chart, line.label)),
+    chart.lines.filter((line) => isOmitted(chart, line)).map((line) => titleOf(chart, line.label)),
   );
   const telling = usual
-    .map((chart) => ({ ...chart, lines: chart.lines.filter((line) => !isSilent(chart, line)) }))
+    .map((chart) => ({ ...chart, lines: chart.lines.filter((line) => !isOmitted(chart, line)) }))
     .filter((chart) => chart.lines.length)
     .sort((a, b) => Boolean(b.alert) - Boolean(a.alert));
   const charts = [...chosenCharts([page]).map(filled), ...telling];
@@ -68,9 +68,9 @@ export function signalsView(page) {
   );
 }
 
-function marksOf({ run, attempts, episodes }, chosen) {
+function marksOf({ run, attempts, details }, chosen) {
   const incidents = run.incidents.flatMap(({ number, severity, headline, attempt }) => {
-    const { from_step: from, to_step: to, is_standing: isStanding } = episodes[number];
+    const { from_step: from, to_step: to, is_standing: isStanding } = details[number];
     if (from == null || (chosen && attempt !== chosen.number)) return [];
     const kind = `${severity} ${isStanding ? "standing" : "past"}`;
     return { kind, label: `#${number}`, title: `Incident ${number}: ${headline}`, from, to: Math.max(from, to) };

@@ -2,11 +2,11 @@
 
 export const state = {
   wholeGroups: [], // of the overview, listed to their end
-  ...freshChartState(),
+  ...freshViewState(),
 };
 
 /** What belongs to one view, and is dropped when another opens. */
-export function freshChartState() {
+export function freshViewState() {
   return {
     hoverStep: null,
     dragFrom: null,

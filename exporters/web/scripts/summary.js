@@ -4,7 +4,7 @@ import { address, amend, linkTo } from "./address.js";
 import { h } from "./dom.js";
 import { useSweep } from "./feed.js";
 import { filtered, filtersView, pickBox, selectionBar, showAllButton } from "./filter.js";
-import { badge, HEALTH_ORDER, LEVEL_WORDS, staleView, tableView, toggle, waitingView } from "./parts.js";
+import { badge, HEALTH_ORDER, LEVEL_WORDS, outdatedView, tableView, toggle, waitingView } from "./parts.js";
 import { state, update } from "./state.js";
 import { counted, whole } from "./wording.js";
 
@@ -19,7 +19,7 @@ export function summaryView({ cards }) {
     "main.summary",
     null,
     h("div.lead", null, title, filtersView(cards)),
-    staleView(sweep),
+    outdatedView(sweep),
     sweep.value ? sweepView(sweep.value, filtered(cards)) : waitingView(sweep),
     selectionBar(cards),
   );
