@@ -37,6 +37,8 @@ export function toggleIn(list, item) {
   amend({ [list]: items.includes(item) ? items.filter((other) => other !== item) : [...items, item] });
 }
 
+export const chosenAttempt = (attempts) => attempts.find(({ number }) => String(number) === address.attempt);
+
 /** The first and last step, or null. */
 export function zoomed() {
   const [, from, to] = (address.zoom?.match(/^(\d{1,12})-(\d{1,12})$/) ?? []).map(Number);

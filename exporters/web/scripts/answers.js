@@ -1,10 +1,9 @@
 // What the model wrote: how its answers changed, which prompts teach it nothing, and the samples that were kept.
 
-import { address, amend } from "./address.js";
+import { address, amend, chosenAttempt } from "./address.js";
 import { h } from "./dom.js";
 import { useSamples } from "./feed.js";
 import { badge, completion, fold, section, toggle, waitingView } from "./parts.js";
-import { chosenAttempt } from "./signals.js";
 import { counted, dotted, figure, whole } from "./wording.js";
 
 const ORDERS = { last: "Newest", first: "Oldest", best: "Best", worst: "Worst" };
@@ -34,7 +33,6 @@ function changeView(change) {
     amend({ find, steps, order: "first", split: change.is_validation ? "validation" : null, skip: null });
     document.querySelector("section.samples")?.scrollIntoView();
   };
-  const example = (when, text) => h("div.sample", null, h("span.soft", null, when), completion(text ?? ""));
   return h(
     "li",
     { key: change.search ?? change.message },
@@ -42,7 +40,7 @@ function changeView(change) {
     fold(
       "examples",
       "An early and a late answer",
-      h("div.texts", null, example("early", change.early_sample), example("late", change.late_sample)),
+      h("div.texts", null, labelled("early", change.early_sample ?? ""), labelled("late", change.late_sample ?? "")),
     ),
   );
 }
@@ -61,7 +59,7 @@ function promptsView(answers, outcome) {
 export function samplesView(page) {
   if (!page.has_samples) return null;
   const { run } = page;
-  const attempt = chosenAttempt(page)?.number;
+  const attempt = chosenAttempt(page.attempts)?.number;
   const query = { ...queryOf(run.answers), ...(attempt && { attempt }) };
   const loading = useSamples(run.name, query, run.answers?.kept ?? run.train_records);
   const found = loading.value;
@@ -133,8 +131,6 @@ function groupView({ attempt, step, prompt, solution, source, answers }, { run, 
     const { attempt: itsAttempt, onset_step: from, number } = incident;
     return itsAttempt === attempt && from != null && from <= step && step <= details[number].to_step;
   });
-  const labelled = (label, text) =>
-    text != null && h("div.sample", null, h("span.soft", null, label), completion(text));
   return h(
     "li",
     null,
@@ -153,6 +149,10 @@ function groupView({ attempt, step, prompt, solution, source, answers }, { run, 
       answers.map((answer) => labelled(scoresOf(answer), answer.text)),
     ),
   );
+}
+
+function labelled(label, text) {
+  return text != null && h("div.sample", null, h("span.soft", null, label), completion(text));
 }
 
 function scoresOf({ reward, components, advantage }) {

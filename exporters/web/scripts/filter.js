@@ -6,6 +6,7 @@ import { isLive } from "./feed.js";
 import { isGlob, matcher } from "./globs.js";
 import { muteControls } from "./mutes.js";
 import { badge, HEALTH_ORDER, toggle } from "./parts.js";
+import { state, update } from "./state.js";
 import { whole } from "./wording.js";
 
 const STATES = ["waiting", "running", "stalled", "unfinished", "finished", "crashed", "stopped", "abandoned"];
@@ -59,6 +60,15 @@ export function searchBox() {
 
 export function showAllButton(label) {
   return toggle(false, () => amend({ q: null }), label);
+}
+
+export const noMatchView = () => h("p.nothing.panel", null, "No run matches. ", showAllButton("Show all runs"));
+
+/** The first `most` items and a button for the rest, until that is pressed for the list of this name. */
+export function shortened(name, items, most) {
+  if (items.length <= most || state.wholeLists.includes(name)) return [items, null];
+  const listAll = () => update({ wholeLists: [...state.wholeLists, name] });
+  return [items.slice(0, most), h("p.more", { key: name }, toggle(false, listAll, `Show all ${whole(items.length)}`))];
 }
 
 export function pickBox(name) {

@@ -3,12 +3,11 @@
 import { address, linkTo } from "./address.js";
 import { h } from "./dom.js";
 import { ago, connection, isLive } from "./feed.js";
-import { countWith, filtered, filtersView, pickBox, selectionBar, showAllButton } from "./filter.js";
+import { countWith, filtered, filtersView, noMatchView, pickBox, selectionBar, shortened } from "./filter.js";
 import { failedJobsView, jobsView } from "./jobs.js";
 import { offset } from "./marks.js";
 import { globButton, globFormView, mutesView } from "./mutes.js";
-import { actionView, badge, finding, fold, toggle } from "./parts.js";
-import { state, update } from "./state.js";
+import { actionView, badge, finding, fold } from "./parts.js";
 import { extent } from "./traces.js";
 import { counted, NO_VALUE, whole } from "./wording.js";
 
@@ -48,7 +47,7 @@ export function overviewView({ cards, jobs, watching, not_ready: notReady }) {
       null,
       Object.keys(GROUP_TITLES).map((group) => groupView(group, shown)),
     ),
-    !shown.length && h("p.nothing.panel", null, "No run matches. ", showAllButton("Show all runs")),
+    !shown.length && noMatchView(),
     rest,
     selectionBar(cards),
   );
@@ -95,8 +94,7 @@ function passedOverView({ passed_over: reasons, passed_over_count: count }) {
 function groupView(group, shown) {
   const cards = shown.filter((card) => card.group === group);
   if (!cards.length) return null;
-  const listed = state.wholeGroups.includes(group) ? cards : cards.slice(0, ROWS_LISTED);
-  const listAll = () => update({ wholeGroups: [...state.wholeGroups, group] });
+  const [listed, showAll] = shortened(group, cards, ROWS_LISTED);
   const title = !isLive && group === "ended" && cards.length === shown.length ? "Runs" : GROUP_TITLES[group];
   const line = (card) => h("div.line", { key: card.name, class: group }, pickBox(card.name), runRow(card));
   return [
@@ -107,8 +105,7 @@ function groupView(group, shown) {
       HEADINGS.map((heading) => h("span", null, heading)),
     ),
     listed.map(line),
-    listed.length < cards.length &&
-      h("p.more", { key: group }, toggle(false, listAll, `Show all ${whole(cards.length)}`)),
+    showAll,
   ];
 }
 

@@ -1,6 +1,6 @@
 // One key of one run, kept whole and exact in the page, and brought up to date by its tail alone.
 
-import { address, zoomed } from "./address.js";
+import { chosenAttempt, zoomed } from "./address.js";
 import { isLive, source } from "./feed.js";
 import { resource } from "./resources.js";
 
@@ -34,9 +34,9 @@ export function useSeries(page, key, asLogged) {
 function rangeOf({ run, attempts }) {
   const zoom = zoomed();
   if (run.train_records <= EXACT_RECORDS) return {};
-  const shown = attempts.filter(({ number }) => String(number) === address.attempt);
+  const chosen = chosenAttempt(attempts);
   const isInZoom = (attempt) => zoom[0] < attempt.last_step && zoom[1] > attempt.first_step;
-  if (!zoom || !(shown.length ? shown : attempts).some(isInZoom)) return { points: THINNED_POINTS };
+  if (!zoom || !(chosen ? [chosen] : attempts).some(isInZoom)) return { points: THINNED_POINTS };
   const [from, to] = zoom;
   const steps = attempts.reduce((sum, attempt) => sum + attempt.last_step - attempt.first_step + 1, 0);
   return (run.train_records * (to - from)) / steps <= EXACT_RECORDS

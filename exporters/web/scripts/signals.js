@@ -1,6 +1,6 @@
 // One run's charts, with its incidents and restarts marked on each.
 
-import { address, amend } from "./address.js";
+import { address, amend, chosenAttempt } from "./address.js";
 import { chartsFor, SIGNAL_WORDS, titleOf } from "./catalogue.js";
 import { chartView, colourOf, frameOf, lineOf, thinningNote } from "./chart.js";
 import { h } from "./dom.js";
@@ -10,14 +10,10 @@ import { isAlwaysZero, tellingSignals } from "./redundancy.js";
 import { whole } from "./wording.js";
 import { zoomControls } from "./zoom.js";
 
-export function chosenAttempt(page) {
-  return page.attempts.find(({ number }) => String(number) === address.attempt);
-}
-
 export function signalsView(page) {
   if (!page.attempts.length) return null;
   const { run } = page;
-  const attempt = chosenAttempt(page);
+  const attempt = chosenAttempt(page.attempts);
   const frame = frameOf(attempt ? [attempt] : page.attempts, marksOf(page, attempt));
   const standing = run.alerts.filter(
     (alert) => alert.ending !== "recovered" && page.details[alert.incident]?.is_standing,

@@ -1,7 +1,7 @@
 // What the reader is doing that is not worth an address. Views are functions of this, the address and the resources.
 
 export const state = {
-  wholeGroups: [], // of the overview, listed to their end
+  wholeLists: [], // the names of those that are listed to their end
   ...freshViewState(),
 };
 

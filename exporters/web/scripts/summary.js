@@ -3,10 +3,9 @@
 import { address, amend, linkTo } from "./address.js";
 import { h } from "./dom.js";
 import { useSweep } from "./feed.js";
-import { filtered, filtersView, pickBox, selectionBar, showAllButton } from "./filter.js";
-import { badge, HEALTH_ORDER, LEVEL_WORDS, outdatedView, tableView, toggle, waitingView } from "./parts.js";
-import { state, update } from "./state.js";
-import { counted, whole } from "./wording.js";
+import { filtered, filtersView, noMatchView, pickBox, selectionBar, shortened } from "./filter.js";
+import { badge, HEALTH_ORDER, LEVEL_WORDS, outdatedView, tableView, waitingView } from "./parts.js";
+import { counted } from "./wording.js";
 
 const ROWS_LISTED = 200;
 const WITH_A_PATH = ["best_validation", "resume_step"];
@@ -34,7 +33,7 @@ function sweepView({ headings, rows, note }, cards) {
     .filter((row) => byRun.has(nameOf(row)))
     .map((row) => withVerdictOf(byRun.get(nameOf(row)), row, headings));
   if (column >= 0) shown.sort((a, b) => inOrder(a[column].order, b[column].order, isDescending ? -1 : 1));
-  if (!shown.length) return h("p.nothing.panel", null, "No run matches. ", showAllButton("Show all runs"));
+  if (!shown.length) return noMatchView();
 
   const headingView = ({ name, title, is_number: isNumber }, place) => {
     const descends = place === column ? !isDescending : isNumber;
@@ -57,13 +56,8 @@ function sweepView({ headings, rows, note }, cards) {
     );
   };
   const rowView = (row) => h("tr", { key: nameOf(row) }, h("td.picks", null, pickBox(nameOf(row))), row.map(cellView));
-  const listed = state.wholeGroups.includes("summary") ? shown : shown.slice(0, ROWS_LISTED);
-  const listAll = () => update({ wholeGroups: [...state.wholeGroups, "summary"] });
-  return [
-    tableView([h("td"), headings.map(headingView)], listed.map(rowView)),
-    listed.length < shown.length && h("p.more", null, toggle(false, listAll, `Show all ${whole(shown.length)}`)),
-    h("p.footnote", null, note),
-  ];
+  const [listed, showAll] = shortened("summary", shown, ROWS_LISTED);
+  return [tableView([h("td"), headings.map(headingView)], listed.map(rowView)), showAll, h("p.footnote", null, note)];
 }
 
 /** The table is asked for less often than the cards, and must not go on calling a run well. */
