@@ -7,6 +7,7 @@ const TEXTS = ["view", "run", "q", "sort", "zoom", "attempt", "raw", "find", "st
 const KEPT_BETWEEN_VIEWS = ["q", "pick", "sort", "raw"];
 
 export const MOST_PICKED = 32;
+export const GROUPS_A_PAGE = 10; // of samples, as the daemon serves them
 export const address = {};
 
 export function readAddress() {

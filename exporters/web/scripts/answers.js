@@ -1,13 +1,13 @@
 // What the model wrote: how its answers changed, which prompts teach it nothing, and the samples that were kept.
 
-import { address, amend, chosenAttempt } from "./address.js";
+import { address, amend, chosenAttempt, GROUPS_A_PAGE } from "./address.js";
 import { h } from "./dom.js";
 import { useSamples } from "./feed.js";
 import { badge, completion, fold, section, toggle, waitingView } from "./parts.js";
 import { counted, dotted, figure, whole } from "./wording.js";
 
 const ORDERS = { last: "Newest", first: "Oldest", best: "Best", worst: "Worst" };
-const GROUPS_A_PAGE = 10;
+const SEARCH_CHARS = 200;
 const MOST_SKIPPED = 1000;
 
 export function answersView(answers) {
@@ -87,7 +87,7 @@ function queryOf(answers) {
   return {
     ...(first && { first: Number(first) }),
     ...(until && { last: Number(until) }),
-    search: (address.find ?? "").slice(0, 200),
+    search: (address.find ?? "").slice(0, SEARCH_CHARS),
     validation: address.split === "validation" || Boolean(answers && answers.samples === answers.validation_samples),
     order: Object.hasOwn(ORDERS, address.order) ? address.order : "last",
     skip: Math.min(Math.max(Math.trunc(address.skip) || 0, 0), MOST_SKIPPED),

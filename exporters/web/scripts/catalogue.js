@@ -1,5 +1,6 @@
 // Which series go on which chart. `lines` maps a series to its label; a name that ends in / or = takes every
 // series under it, labelled by the rest of its name. `rules` are those whose evidence the chart shows.
+// `shares` asks for a scale in percent, and `spikes` for a log scale if a few values dwarf the rest.
 
 import { spaced } from "./wording.js";
 

@@ -15,6 +15,7 @@ import { plotHandlers } from "./zoom.js";
 
 const LINE_COLOURS = 12;
 const SHORT_LABEL_CHARS = 10;
+const STEPS_LABELLED_IN_FULL = 20000; // a wider view says 30k
 const GAP_WORDS = { "not-finite": "NaN or infinite", missing: "missing" };
 
 const drawings = new WeakMap();
@@ -28,7 +29,7 @@ export function frameOf(attempts, marks) {
   const asked = zoomed();
   const zoom = asked && asked[0] < last && asked[1] > first ? asked : null; // it may be of another attempt's steps
   const [low, high] = zoom ?? (first < last ? [first, last] : [Math.max(first - 1, 0), last + 1]);
-  const x = { low, high, label: high - low < 20000 ? String : tickLabel };
+  const x = { low, high, label: high - low < STEPS_LABELLED_IN_FULL ? String : tickLabel };
   return { first, last, zoom, x, marks: marksView(marks, x) };
 }
 

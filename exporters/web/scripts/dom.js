@@ -2,7 +2,7 @@
 // an update. A string only ever becomes a text node or an attribute's value: nothing here parses markup.
 
 export const SVG_NAMESPACE = "http://www.w3.org/2000/svg";
-// Once the reader changes the first three, their attributes do nothing. A picture is no text.
+// Set as properties: the first three ignore their attributes once the reader changes them, and a picture is an object.
 const PROPERTIES = ["value", "checked", "selected", "picture"];
 const descriptions = new WeakMap();
 
@@ -67,8 +67,7 @@ function patchNode(node, wanted, inUse) {
   for (const name of Object.keys({ ...before, ...wanted.attributes })) {
     const value = wanted.attributes[name];
     if (value === before[name]) continue;
-    if (name.startsWith("on")) node[name] = value;
-    else if (PROPERTIES.includes(name)) node[name] = value;
+    if (name.startsWith("on") || PROPERTIES.includes(name)) node[name] = value;
     else if (value == null || value === false) node.removeAttribute(name);
     else node.setAttribute(name, value === true ? "" : value);
   }

@@ -1,6 +1,6 @@
 // The source of a saved report: documents inside the page, each parsed when it is first needed.
 
-import { MOST_PICKED } from "./address.js";
+import { GROUPS_A_PAGE, MOST_PICKED } from "./address.js";
 
 const elements = new Map(
   [...document.querySelectorAll("script[data-name]")].map((node) => [decodeURIComponent(node.dataset.name), node]),
@@ -37,7 +37,8 @@ export const savedSource = {
       Math.max(-1e300, ...group.answers.flatMap((one) => (one.reward == null ? [] : sign * one.reward)));
     if (sign) found.sort((one, other) => furthest(other) - furthest(one));
     if (order === "last") found.reverse();
-    return { groups: found.slice(skip, skip + 10), matching_groups: found.length, share: groups.length / kept };
+    const listed = found.slice(skip, skip + GROUPS_A_PAGE);
+    return { groups: listed, matching_groups: found.length, share: groups.length / kept };
   },
 
   /** `runs` is null where the report is too large to hold every pair. Its seeds are judged only as a whole. */
