@@ -12,6 +12,15 @@ function read(name) {
   return parsed.get(name);
 }
 
+/** These words in order, in any case and with any punctuation between them, as in `pattern_of` of browse.py. */
+function patternOf(search) {
+  const apart = search.replace(/[\u3040-\u30ff\u3400-\u9fff]/g, " $& "); // each such character is a word
+  const isPlain = /^[\p{L}\p{N} :.'_]*$/u.test(search);
+  const words = (isPlain && apart.match(/[\p{L}\p{N}_]+(?:[.'][\p{L}\p{N}_]+)*:?/gu)) || search.match(/\S+/g) || [];
+  const escaped = words.map((word) => word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"));
+  return new RegExp(escaped.join("[^\\p{L}\\p{N}_]{0,8}?"), "iu");
+}
+
 export const report = read("report");
 
 export const savedSource = {
@@ -22,15 +31,14 @@ export const savedSource = {
   /** As the daemon answers, but from the groups that this report has room for. */
   async samples(name, { first = 0, last = Infinity, search, validation, order, skip, attempt }) {
     const { groups, matching_groups: kept } = read(`samples/${name}`);
-    const words = search.toLowerCase().split(/\s+/).filter(Boolean);
-    const holds = (text) => words.every((word) => text?.toLowerCase().includes(word));
+    const pattern = patternOf(search);
     const isWithin = ({ step }) => (step == null ? !first && last === Infinity : first <= step && step <= last);
     const found = groups.filter(
       (group) =>
         group.is_validation === validation &&
         isWithin(group) &&
         (attempt ?? group.attempt) === group.attempt &&
-        [group.prompt, ...group.answers.map(({ text }) => text)].some(holds),
+        [group.prompt, ...group.answers.map(({ text }) => text)].some((text) => pattern.test(text ?? "")),
     );
     const sign = { best: 1, worst: -1 }[order];
     const furthest = (group) =>

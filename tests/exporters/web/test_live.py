@@ -263,3 +263,17 @@ def test_a_change_leads_to_its_samples_live_and_in_a_saved_report(start_daemon, 
         page.get_by_label("Steps of the samples").fill("1-19")
         page.keyboard.press("Enter")
         expect(page.locator(".samples")).to_contain_text("No kept sample matches.")
+
+
+def test_a_saved_report_searches_the_samples_as_the_daemon_does(start_daemon, visit, tmp_path):
+    log, report = tmp_path / "logs" / "qwen.log", tmp_path / "out.html"
+    texts = ["Let me, check", "check the outlet for me", r"so \boxed{1}", "\u7b54\uff0c\u6848"]
+    log.parent.mkdir()
+    log.write_text(trl(1, 5) + "".join(sample(step, text) for step, text in enumerate(texts, 1)), encoding="utf-8")
+    assert rollwatch("report", log, "--html", report).returncode == 0
+    for url in start_daemon(log).url + "/#run=qwen", report.as_uri():
+        page = visit(url)
+        for typed, found in {"let me check": texts[0], r"\boxed{": texts[2], "\u7b54\u6848": texts[3]}.items():
+            page.get_by_label("Search the samples").fill(typed)
+            page.keyboard.press("Enter")
+            expect(page.locator(".samples .completion")).to_have_text([found])
