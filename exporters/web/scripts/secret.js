@@ -3,18 +3,26 @@
 import { amend } from "./address.js";
 
 const ITEM = `rollwatch secret ${location.pathname}`;
+let unstored = null; // where the browser lets no site store anything, the secret lasts until a reload
 
-/** Null also where the browser lets no site store anything. */
 export function keptSecret() {
   try {
     return sessionStorage.getItem(ITEM);
   } catch {
-    return null;
+    return unstored;
   }
 }
 
-export const keepSecret = (secret) => sessionStorage.setItem(ITEM, secret);
-export const forgetSecret = () => sessionStorage.removeItem(ITEM);
+export function keepSecret(secret) {
+  try {
+    if (secret == null) sessionStorage.removeItem(ITEM);
+    else sessionStorage.setItem(ITEM, secret);
+  } catch {
+    unstored = secret;
+  }
+}
+
+export const forgetSecret = () => keepSecret(null);
 
 /** The secret leaves the address at once, so that a link copied from there does not give it away. */
 export function takeSecretFromAddress() {

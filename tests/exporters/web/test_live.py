@@ -32,6 +32,9 @@ HOLD_OVERVIEWS = """() => {
     return real(url, options);
   };
 }"""
+FORBID_STORAGE = """() => void Object.defineProperty(window, "sessionStorage", {
+  get() { throw new DOMException("Access is denied.", "SecurityError"); },
+})"""
 # Notes the health of the first run whenever the page changes and calls itself live.
 NOTE_HEALTH = """() => {
   const shown = (window.shown = new Set());
@@ -277,3 +280,16 @@ def test_a_saved_report_searches_the_samples_as_the_daemon_does(start_daemon, vi
             page.get_by_label("Search the samples").fill(typed)
             page.keyboard.press("Enter")
             expect(page.locator(".samples .completion")).to_have_text([found])
+
+
+def test_the_link_works_where_the_browser_lets_no_site_store_anything(start_daemon, visit, tmp_path):
+    append(tmp_path / "qwen.log", trl(1, 40))
+    daemon = start_daemon(tmp_path)
+    page = visit(daemon.url + "/#run=qwen", locale="en-US")  # with an option, the window is not used again
+    page.evaluate(FORBID_STORAGE)
+    page.goto(f"{daemon.url}/#run=qwen&key={(daemon.state_dir / 'secret').read_text().strip()}")
+    expect(page).to_have_url(daemon.url + "/#run=qwen")
+    page.get_by_role("button", name="Mute").click()
+    expect(page.get_by_label("Secret")).to_have_count(0)
+    page.locator("form").get_by_role("button").click()
+    expect(page.locator(".title .flag")).to_have_text(["muted"])
