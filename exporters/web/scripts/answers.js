@@ -63,20 +63,16 @@ export function samplesView(page) {
   const query = { ...queryOf(run.answers), ...(attempt && { attempt }) };
   const loading = useSamples(run.name, query, run.answers?.kept ?? run.train_records);
   const found = loading.value;
+  const groups = found?.groups.map((group) => groupView(group, page));
   return section(
     "samples",
     "Samples",
     h("span.soft", null, shareOf(run.answers, found)),
     sampleFiltersView(run.answers, query),
     (!found || loading.error) && waitingView(loading),
-    found?.groups.length === 0 && h("p.absent", null, "No kept sample matches."),
+    groups?.length === 0 && h("p.absent", null, "No kept sample matches."),
     // A live run replaces its newest samples, which would snatch them from someone copying one.
-    found?.groups.length > 0 &&
-      h(
-        "ol.panel",
-        { holdsSelection: true },
-        found.groups.map((group) => groupView(group, page)),
-      ),
+    groups?.length > 0 && h("ol.panel", { holdsSelection: true }, groups),
     found && pagesView(found, query.skip),
   );
 }

@@ -29,6 +29,7 @@ export function compareView({ cards }) {
   const names = picked.map((card) => card.name);
   const comparison = useComparison(names);
   const pages = names.map((name) => useRun(name));
+  const loaded = pages.map((page) => page.value);
   const unready = pages.find((page) => !page.value);
   const { runs, seeds, hasSeedsElsewhere } = comparison.value ?? {};
   const [differences, isByGroup] = [runs ?? [], seeds && !address.each];
@@ -43,27 +44,17 @@ export function compareView({ cards }) {
   );
   const everyRun = () =>
     h("a", { href: linkTo({ view: "compare", pick: report.names.slice(0, MOST_PICKED) }) }, "all its runs");
+  const contender = (card, place) => contenderView(card, place, comparison);
   const drawing = isByGroup ? byGroup(comparison) : byRun(differences);
   return h(
     "main.compare",
     null,
     h("div.lead", null, h("h1", { tabindex: -1 }, title), seeds && switches),
     outdatedView(comparison, ...pages),
-    isByGroup
-      ? groupsView(seeds.sweep, colourOfPlace)
-      : h(
-          "ol.contenders.panel",
-          null,
-          picked.map((card, place) => contenderView(card, place, comparison)),
-        ),
+    isByGroup ? groupsView(seeds.sweep, colourOfPlace) : h("ol.contenders.panel", null, picked.map(contender)),
     hasSeedsElsewhere && h("p.footnote", null, "This report judges its groups of seeds over ", everyRun(), "."),
     differingSettingsView(isByGroup ? groupDifferences(seeds.sweep) : differences),
-    unready
-      ? waitingView(unready)
-      : chartsView(
-          pages.map((page) => page.value),
-          drawing,
-        ),
+    unready ? waitingView(unready) : chartsView(loaded, drawing),
   );
 }
 

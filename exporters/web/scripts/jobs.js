@@ -24,14 +24,10 @@ export function failedJobsView(jobs) {
 }
 
 function listView(jobs, most, noun) {
-  const [first, rest] = [jobs.slice(0, most), jobs.slice(most)].map((some) =>
-    h(
-      "div.panel",
-      null,
-      some.map((one) => jobView(one)),
-    ),
-  );
-  return [first, jobs.length > most && fold("older", counted(jobs.length - most, noun), rest)];
+  const views = jobs.map((one) => jobView(one));
+  const rest = views.slice(most);
+  const older = rest.length > 0 && fold("older", counted(rest.length, noun), h("div.panel", null, rest));
+  return [h("div.panel", null, views.slice(0, most)), older];
 }
 
 /** Within its incident, a job needs no button of its own. */

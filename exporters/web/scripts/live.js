@@ -28,15 +28,9 @@ export const liveSource = {
 
   /** `range` has the `from`, `to` and `points` of /api/series, and `size` is about how many values it holds. */
   series(name, key, asLogged, range, size) {
+    const query = Object.entries({ name, ...range, ...(asLogged && { logged: 1 }) });
     return new Promise((resolve, reject) => {
-      queue.push({
-        query: Object.entries({ name, ...range, ...(asLogged && { logged: 1 }) }),
-        key,
-        size,
-        resolve,
-        reject,
-        isThinned: "points" in range,
-      });
+      queue.push({ query, key, size, resolve, reject, isThinned: "points" in range });
       if (queue.length === 1) queueMicrotask(drain);
     });
   },
