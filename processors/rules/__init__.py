@@ -12,6 +12,7 @@ from rollwatch.processors.rules import (
     liveness,
     losses,
     optimisation,
+    regressions,
     resources,
     rewards,
     rollouts,
@@ -20,7 +21,19 @@ from rollwatch.processors.rules import (
 )
 from rollwatch.processors.rules.base import Rule
 
-_FAMILIES = answers, generation, liveness, losses, optimisation, resources, rewards, rollouts, ties, sources
+_FAMILIES = (
+    answers,
+    generation,
+    liveness,
+    losses,
+    optimisation,
+    resources,
+    rewards,
+    regressions,
+    rollouts,
+    ties,
+    sources,
+)
 RULES: tuple[type[Rule], ...] = tuple(
     sorted((rule for one in _FAMILIES for rule in one.RULES), key=attrgetter("precedence"))
 )

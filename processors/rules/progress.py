@@ -15,6 +15,7 @@ from rollwatch.processors.statistics.series import Series
 from rollwatch.processors.statistics.streaks import FEW, Streak
 from rollwatch.processors.statistics.trend import noise, robust_noise
 
+SMALL_FALL = 0.25  # of the spread of single rewards; for right-or-wrong rewards, about ten points
 _SIGNS_OF_RL = ("length", "tied", "kl", "value_loss", "batch_reward", "distillation_loss")
 _CALM_LENGTH = 0.1  # noise, as a share of the length
 _LENGTHS_JUDGED = 40

@@ -14,7 +14,8 @@ from rollwatch.processors.incidents.alerts import SEVERITY_RANK, Alert, Finding
 from rollwatch.processors.rules.base import ALWAYS_CALM, Band, above, below
 from rollwatch.processors.rules.losses import ValidationRegression
 from rollwatch.processors.rules.progress import fall_that_matters
-from rollwatch.processors.rules.rewards import RewardCollapse, RewardZero
+from rollwatch.processors.rules.regressions import RewardCollapse
+from rollwatch.processors.rules.rewards import RewardZero
 from rollwatch.processors.rules.ties import NoSignal
 from rollwatch.processors.state import RunState
 from rollwatch.processors.statistics.change import SIGMAS, find_change, follow_change
