@@ -16,6 +16,7 @@ from rollwatch.processors.rules import (
     resources,
     rewards,
     rollouts,
+    sampler,
     sources,
     ties,
 )
@@ -27,6 +28,7 @@ _FAMILIES = (
     liveness,
     losses,
     optimisation,
+    sampler,
     resources,
     rewards,
     regressions,
