@@ -1,4 +1,4 @@
-"""Rules about what the model writes."""
+"""Rules about the figures logged for the answers, from length to routing. `answers.py` judges their text."""
 
 import math
 

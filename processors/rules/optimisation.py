@@ -166,7 +166,7 @@ class EntropyCollapse(Rule, frozen=True):
 
 
 def _spikes(series: Series, line: float) -> list[int]:
-    """The steps at which the series lately passed `line`."""
+    """Return the steps at which the series lately passed `line`."""
     recent = zip(series.steps[-_SPIKE_MEMORY_RECORDS:], series.values[-_SPIKE_MEMORY_RECORDS:], strict=True)
     return [step for step, value in recent if value > line]
 
