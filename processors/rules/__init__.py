@@ -12,15 +12,30 @@ from rollwatch.processors.rules import (
     liveness,
     losses,
     optimisation,
+    regressions,
     resources,
     rewards,
     rollouts,
+    sampler,
     sources,
     ties,
 )
 from rollwatch.processors.rules.base import Rule
 
-_FAMILIES = answers, generation, liveness, losses, optimisation, resources, rewards, rollouts, ties, sources
+_FAMILIES = (
+    answers,
+    generation,
+    liveness,
+    losses,
+    optimisation,
+    sampler,
+    resources,
+    rewards,
+    regressions,
+    rollouts,
+    ties,
+    sources,
+)
 RULES: tuple[type[Rule], ...] = tuple(
     sorted((rule for one in _FAMILIES for rule in one.RULES), key=attrgetter("precedence"))
 )

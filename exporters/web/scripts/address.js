@@ -7,6 +7,7 @@ const TEXTS = ["view", "run", "q", "sort", "zoom", "attempt", "raw", "find", "st
 const KEPT_BETWEEN_VIEWS = ["q", "pick", "sort", "raw"];
 
 export const MOST_PICKED = 32;
+export const GROUPS_A_PAGE = 10; // of samples, as the daemon serves them
 export const address = {};
 
 export function readAddress() {
@@ -36,6 +37,8 @@ export function toggleIn(list, item) {
   const items = address[list];
   amend({ [list]: items.includes(item) ? items.filter((other) => other !== item) : [...items, item] });
 }
+
+export const chosenAttempt = (attempts) => attempts.find(({ number }) => String(number) === address.attempt);
 
 /** The first and last step, or null. */
 export function zoomed() {

@@ -1,14 +1,13 @@
 // What the model wrote: how its answers changed, which prompts teach it nothing, and the samples that were kept.
 
-import { address, amend } from "./address.js";
+import { address, amend, chosenAttempt, GROUPS_A_PAGE } from "./address.js";
 import { h } from "./dom.js";
 import { useSamples } from "./feed.js";
 import { badge, completion, fold, section, toggle, waitingView } from "./parts.js";
-import { chosenAttempt } from "./signals.js";
 import { counted, dotted, figure, whole } from "./wording.js";
 
 const ORDERS = { last: "Newest", first: "Oldest", best: "Best", worst: "Worst" };
-const GROUPS_A_PAGE = 10;
+const SEARCH_CHARS = 200;
 const MOST_SKIPPED = 1000;
 
 export function answersView(answers) {
@@ -34,7 +33,6 @@ function changeView(change) {
     amend({ find, steps, order: "first", split: change.is_validation ? "validation" : null, skip: null });
     document.querySelector("section.samples")?.scrollIntoView();
   };
-  const example = (when, text) => h("div.sample", null, h("span.soft", null, when), completion(text ?? ""));
   return h(
     "li",
     { key: change.search ?? change.message },
@@ -42,7 +40,7 @@ function changeView(change) {
     fold(
       "examples",
       "An early and a late answer",
-      h("div.texts", null, example("early", change.early_sample), example("late", change.late_sample)),
+      h("div.texts", null, labelled("early", change.early_sample ?? ""), labelled("late", change.late_sample ?? "")),
     ),
   );
 }
@@ -51,7 +49,7 @@ function promptsView(answers, outcome) {
   const [shown, count] = [answers[`${outcome}_rewarded`], answers[`${outcome}_rewarded_prompts`]];
   const promptView = ({ prompt, samples }) =>
     h("li", null, completion(prompt), h("span.soft", null, counted(samples, "sample")));
-  const waste = `Prompts that are never or always rewarded took ${percent(answers.wasted_ratio)} of the rollouts. `;
+  const waste = `Prompts that are never or always rewarded took ${roughPercent(answers.wasted_ratio)} of the rollouts. `;
   const command = h("code", null, `rollwatch samples LOG --prompts ${outcome}`);
   const hint = h("p.soft", null, waste, command, " lists these.");
   const title = `${counted(count, "prompt")} ${outcome} rewarded`;
@@ -61,24 +59,20 @@ function promptsView(answers, outcome) {
 export function samplesView(page) {
   if (!page.has_samples) return null;
   const { run } = page;
-  const attempt = chosenAttempt(page)?.number;
+  const attempt = chosenAttempt(page.attempts)?.number;
   const query = { ...queryOf(run.answers), ...(attempt && { attempt }) };
   const loading = useSamples(run.name, query, run.answers?.kept ?? run.train_records);
   const found = loading.value;
+  const groups = found?.groups.map((group) => groupView(group, page));
   return section(
     "samples",
     "Samples",
     h("span.soft", null, shareOf(run.answers, found)),
-    filtersView(run.answers, query),
+    sampleFiltersView(run.answers, query),
     (!found || loading.error) && waitingView(loading),
-    found?.groups.length === 0 && h("p.absent", null, "No kept sample matches."),
+    groups?.length === 0 && h("p.absent", null, "No kept sample matches."),
     // A live run replaces its newest samples, which would snatch them from someone copying one.
-    found?.groups.length > 0 &&
-      h(
-        "ol.panel",
-        { holdsSelection: true },
-        found.groups.map((group) => groupView(group, page)),
-      ),
+    groups?.length > 0 && h("ol.panel", { holdsSelection: true }, groups),
     found && pagesView(found, query.skip),
   );
 }
@@ -89,7 +83,7 @@ function queryOf(answers) {
   return {
     ...(first && { first: Number(first) }),
     ...(until && { last: Number(until) }),
-    search: (address.find ?? "").slice(0, 200),
+    search: (address.find ?? "").slice(0, SEARCH_CHARS),
     validation: address.split === "validation" || Boolean(answers && answers.samples === answers.validation_samples),
     order: Object.hasOwn(ORDERS, address.order) ? address.order : "last",
     skip: Math.min(Math.max(Math.trunc(address.skip) || 0, 0), MOST_SKIPPED),
@@ -99,14 +93,14 @@ function queryOf(answers) {
 function shareOf(answers, found) {
   return dotted(
     answers ? `${whole(answers.kept)} of ${whole(answers.samples)} kept` : "the few that the log prints",
-    answers && percent(answers.kept / answers.samples),
-    found?.share < 1 && `this report holds ${percent(found.share)} of those`,
+    answers && roughPercent(answers.kept / answers.samples),
+    found?.share < 1 && `this report holds ${roughPercent(found.share)} of those`,
   );
 }
 
-function filtersView(answers, query) {
+function sampleFiltersView(answers, query) {
   const box = (name, label, placeholder) =>
-    h("input.run-filter", {
+    h("input.search-box", {
       key: name,
       type: "text",
       placeholder,
@@ -128,13 +122,11 @@ function filtersView(answers, query) {
   );
 }
 
-function groupView({ attempt, step, prompt, solution, source, answers }, { run, episodes }) {
+function groupView({ attempt, step, prompt, solution, source, answers }, { run, details }) {
   const during = run.incidents.find((incident) => {
     const { attempt: itsAttempt, onset_step: from, number } = incident;
-    return itsAttempt === attempt && from != null && from <= step && step <= episodes[number].to_step;
+    return itsAttempt === attempt && from != null && from <= step && step <= details[number].to_step;
   });
-  const labelled = (label, text) =>
-    text != null && h("div.sample", null, h("span.soft", null, label), completion(text));
   return h(
     "li",
     null,
@@ -153,6 +145,10 @@ function groupView({ attempt, step, prompt, solution, source, answers }, { run, 
       answers.map((answer) => labelled(scoresOf(answer), answer.text)),
     ),
   );
+}
+
+function labelled(label, text) {
+  return text != null && h("div.sample", null, h("span.soft", null, label), completion(text));
 }
 
 function scoresOf({ reward, components, advantage }) {
@@ -176,6 +172,6 @@ function pagesView({ groups, matching_groups: count }, skip) {
   );
 }
 
-function percent(share) {
+function roughPercent(share) {
   return share > 0 && share < 0.01 ? "under 1%" : `${Math.round(100 * share)}%`;
 }

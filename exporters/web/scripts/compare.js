@@ -8,9 +8,9 @@ import { h } from "./dom.js";
 import { useComparison, useRun } from "./feed.js";
 import { chosenCharts, finderView } from "./finder.js";
 import { bandLine, groupsView } from "./groups.js";
-import { badge, fold, section, staleView, tableView, toggle, waitingView } from "./parts.js";
+import { badge, fold, outdatedView, section, tableView, toggle, waitingView } from "./parts.js";
+import { isAlwaysZero, tellingSignals } from "./redundancy.js";
 import { report } from "./saved.js";
-import { isAlwaysZero, tellingSignals } from "./silence.js";
 import { counted } from "./wording.js";
 import { zoomControls } from "./zoom.js";
 
@@ -29,6 +29,7 @@ export function compareView({ cards }) {
   const names = picked.map((card) => card.name);
   const comparison = useComparison(names);
   const pages = names.map((name) => useRun(name));
+  const loaded = pages.map((page) => page.value);
   const unready = pages.find((page) => !page.value);
   const { runs, seeds, hasSeedsElsewhere } = comparison.value ?? {};
   const [differences, isByGroup] = [runs ?? [], seeds && !address.each];
@@ -43,27 +44,17 @@ export function compareView({ cards }) {
   );
   const everyRun = () =>
     h("a", { href: linkTo({ view: "compare", pick: report.names.slice(0, MOST_PICKED) }) }, "all its runs");
+  const contender = (card, place) => contenderView(card, place, comparison);
   const drawing = isByGroup ? byGroup(comparison) : byRun(differences);
   return h(
     "main.compare",
     null,
     h("div.lead", null, h("h1", { tabindex: -1 }, title), seeds && switches),
-    staleView(comparison, ...pages),
-    isByGroup
-      ? groupsView(seeds.sweep, colourOfPlace)
-      : h(
-          "ol.contenders.panel",
-          null,
-          picked.map((card, place) => contenderView(card, place, comparison)),
-        ),
+    outdatedView(comparison, ...pages),
+    isByGroup ? groupsView(seeds.sweep, colourOfPlace) : h("ol.contenders.panel", null, picked.map(contender)),
     hasSeedsElsewhere && h("p.footnote", null, "This report judges its groups of seeds over ", everyRun(), "."),
-    settingsView(isByGroup ? groupDifferences(seeds.sweep) : differences),
-    unready
-      ? waitingView(unready)
-      : chartsView(
-          pages.map((page) => page.value),
-          drawing,
-        ),
+    differingSettingsView(isByGroup ? groupDifferences(seeds.sweep) : differences),
+    unready ? waitingView(unready) : chartsView(loaded, drawing),
   );
 }
 
@@ -98,7 +89,7 @@ function contenderView({ name, health }, place, comparison) {
   );
 }
 
-function settingsView([first, ...others]) {
+function differingSettingsView([first, ...others]) {
   const known = others.filter((difference) => difference.settings);
   const changes = known.map(({ settings }) => new Map(settings.map((change) => [change.name, change])));
   const firstValues = new Map(known.flatMap(({ settings }) => settings.map((one) => [one.name, one.first_value])));
@@ -132,7 +123,7 @@ function byRun(differences) {
   return {
     linesOf: (_, names, runLine) => names.flatMap((name, place) => runLine(name, colourOfPlace(place))),
     marksOf: (key) => partingMarks(differences, key),
-    note: "A dashed rule is where a run parts from the first in that signal. ",
+    note: "A dashed line is where a run parts from the first in that signal. ",
   };
 }
 

@@ -7,7 +7,7 @@ const SLOW_TIMEOUT_MS = 120000; // for what reads whole histories, or waits whil
 const BATCH_VALUES = 200000;
 const BATCH_KEYS = 20;
 
-export class Refusal extends Error {
+class Refusal extends Error {
   constructor(message, status) {
     super(message);
     this.status = status;
@@ -28,15 +28,9 @@ export const liveSource = {
 
   /** `range` has the `from`, `to` and `points` of /api/series, and `size` is about how many values it holds. */
   series(name, key, asLogged, range, size) {
+    const query = Object.entries({ name, ...range, ...(asLogged && { logged: 1 }) });
     return new Promise((resolve, reject) => {
-      queue.push({
-        query: Object.entries({ name, ...range, ...(asLogged && { logged: 1 }) }),
-        key,
-        size,
-        resolve,
-        reject,
-        isThinned: "points" in range,
-      });
+      queue.push({ query, key, size, resolve, reject, isThinned: "points" in range });
       if (queue.length === 1) queueMicrotask(drain);
     });
   },

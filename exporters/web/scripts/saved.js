@@ -1,6 +1,6 @@
 // The source of a saved report: documents inside the page, each parsed when it is first needed.
 
-import { MOST_PICKED } from "./address.js";
+import { GROUPS_A_PAGE, MOST_PICKED } from "./address.js";
 
 const elements = new Map(
   [...document.querySelectorAll("script[data-name]")].map((node) => [decodeURIComponent(node.dataset.name), node]),
@@ -10,6 +10,15 @@ const parsed = new Map();
 function read(name) {
   if (!parsed.has(name)) parsed.set(name, elements.has(name) ? JSON.parse(elements.get(name).textContent) : null);
   return parsed.get(name);
+}
+
+/** These words in order, in any case and with any punctuation between them, as in `pattern_of` of browse.py. */
+function patternOf(search) {
+  const apart = search.replace(/[\u3040-\u30ff\u3400-\u9fff]/g, " $& "); // each such character is a word
+  const isPlain = /^[\p{L}\p{N} :.'_]*$/u.test(search);
+  const words = (isPlain && apart.match(/[\p{L}\p{N}_]+(?:[.'][\p{L}\p{N}_]+)*:?/gu)) || search.match(/\S+/g) || [];
+  const escaped = words.map((word) => word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"));
+  return new RegExp(escaped.join("[^\\p{L}\\p{N}_]{0,8}?"), "iu");
 }
 
 export const report = read("report");
@@ -22,22 +31,22 @@ export const savedSource = {
   /** As the daemon answers, but from the groups that this report has room for. */
   async samples(name, { first = 0, last = Infinity, search, validation, order, skip, attempt }) {
     const { groups, matching_groups: kept } = read(`samples/${name}`);
-    const words = search.toLowerCase().split(/\s+/).filter(Boolean);
-    const holds = (text) => words.every((word) => text?.toLowerCase().includes(word));
+    const pattern = patternOf(search);
     const isWithin = ({ step }) => (step == null ? !first && last === Infinity : first <= step && step <= last);
     const found = groups.filter(
       (group) =>
         group.is_validation === validation &&
         isWithin(group) &&
         (attempt ?? group.attempt) === group.attempt &&
-        [group.prompt, ...group.answers.map(({ text }) => text)].some(holds),
+        [group.prompt, ...group.answers.map(({ text }) => text)].some((text) => pattern.test(text ?? "")),
     );
     const sign = { best: 1, worst: -1 }[order];
     const furthest = (group) =>
       Math.max(-1e300, ...group.answers.flatMap((one) => (one.reward == null ? [] : sign * one.reward)));
     if (sign) found.sort((one, other) => furthest(other) - furthest(one));
     if (order === "last") found.reverse();
-    return { groups: found.slice(skip, skip + 10), matching_groups: found.length, share: groups.length / kept };
+    const listed = found.slice(skip, skip + GROUPS_A_PAGE);
+    return { groups: listed, matching_groups: found.length, share: groups.length / kept };
   },
 
   /** `runs` is null where the report is too large to hold every pair. Its seeds are judged only as a whole. */

@@ -1,12 +1,12 @@
 // What the reader is doing that is not worth an address. Views are functions of this, the address and the resources.
 
 export const state = {
-  wholeGroups: [], // of the overview, listed to their end
-  ...freshChartState(),
+  wholeLists: [], // the names of those that are listed to their end
+  ...freshViewState(),
 };
 
 /** What belongs to one view, and is dropped when another opens. */
-export function freshChartState() {
+export function freshViewState() {
   return {
     hoverStep: null,
     dragFrom: null,
