@@ -72,7 +72,7 @@ def _shape(series: Series) -> tuple[Direction, Level, Level, int]:
     if earlier := trend.before(course[0].first_step):  # a resume goes on with what was learned before it
         start, course = earlier[0], [*earlier, *course]
     noise = robust_noise(trend.scale.heights(series.values[-48:])) * (1 + _NOISE_DOUBT / series.count)
-    now, latest, previous = (_part(course, *shares, noise) for shares in ((0.9, 1), (0.75, 1), (0.5, 0.75)))
+    now, latest, previous = (_part(course, *shares, least_noise=noise) for shares in ((0.9, 1), (0.75, 1), (0.5, 0.75)))
 
     fall = best.height - best.luck(series.count) - now.height
     if fall > max(fall_that_matters(series, _DECLINE_SHARE), _SIGMAS * now.error_from(best)):
@@ -80,7 +80,7 @@ def _shape(series: Series) -> tuple[Direction, Level, Level, int]:
         return "declining", best, now, max([best.first_step, *(level.first_step for level in near_best)])
     gain = now.height - start.height
     if not any(level.height - start.height > _SIGMAS * level.error_from(start) for level in (now, latest)):
-        early, late = (_part(course, *shares, noise) for shares in ((0, 1 / 3), (0.5, 1)))
+        early, late = (_part(course, *shares, least_noise=noise) for shares in ((0, 1 / 3), (0.5, 1)))
         if early.height - late.height > _SIGMAS * late.error_from(early):
             return "declining", early, late, early.first_step
         return "flat", start, latest, start.first_step
@@ -92,7 +92,7 @@ def _shape(series: Series) -> tuple[Direction, Level, Level, int]:
     return "plateaued", start, latest, arrived.first_step
 
 
-def _part(course: list[Level], begin: float, end: float, least_noise: float) -> Level:
+def _part(course: list[Level], begin: float, end: float, *, least_noise: float) -> Level:
     """The level of the attempt between two shares of its length."""
     total, passed, levels = sum(level.count for level in course), 0, []
     for level in course:

@@ -5,6 +5,7 @@ import math
 from msgspec.structs import replace
 
 from rollwatch.processors.incidents.alerts import Alert, Finding, Severity
+from rollwatch.processors.key_mapping.layout import layout_of
 from rollwatch.processors.rules.base import (
     ALWAYS_CALM,
     Band,
@@ -194,7 +195,8 @@ class ToolUseCollapse(Rule, frozen=True):
             return None
         if any(one.mean(FEW) > _MANY_FAILED for one in run.signals.labelled("failed", "key").values()):
             return None  # a rollout that fails makes no calls
-        none = next((level for level in _NO_TOOL_LEVELS if level <= calls.low()), 0)
+        key = dict(layout_of(tuple(run.recent_keys.keys)).training).get("tool_calls", "")
+        none = 0 if "call" in key.lower() else next((level for level in _NO_TOOL_LEVELS if level <= calls.low()), 0)
         if usual - none < _FEWEST_TOOL_CALLS or not (
             change := watch(calls, none + self.share * (usual - none), firing)
         ):

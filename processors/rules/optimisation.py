@@ -1,6 +1,7 @@
 """Rules about the updates to the policy: gradients, KL, entropy and the learning rate."""
 
 import math
+from bisect import bisect
 from statistics import median
 
 from msgspec.structs import replace
@@ -103,8 +104,8 @@ def _entropy_per_token(run: RunState) -> Series | None:
     entropy, length = run.signals.get("entropy"), run.signals.get("length")
     if entropy is None or length is None or entropy.opening <= _MOST_TOKEN_ENTROPY:
         return entropy
-    pairs = zip(reversed(entropy.values), reversed(length.values), strict=False)
-    values = [total / max(tokens, 1) for total, tokens in pairs][::-1]
+    lengths = (length.values[max(bisect(length.steps, step) - 1, 0)] for step in entropy.steps)  # either may skip steps
+    values = [total / max(tokens, 1) for total, tokens in zip(entropy.values, lengths, strict=True)]
     return replace(entropy, values=values, settled_opening=entropy.opening / max(length.opening, 1))
 
 

@@ -5,18 +5,10 @@ from operator import lt
 from typing import NamedTuple
 
 from rollwatch.processors.incidents.alerts import Alert, Finding
-from rollwatch.processors.rules.base import (
-    Band,
-    Positive,
-    Records,
-    Rule,
-    below,
-)
+from rollwatch.processors.rules.base import Band, Factor, Positive, Records, Rule, below
 from rollwatch.processors.rules.progress import reward_trend
 from rollwatch.processors.state import RunState
-from rollwatch.processors.statistics.levels import (
-    count_needed,
-)
+from rollwatch.processors.statistics.levels import count_needed
 from rollwatch.processors.statistics.series import Series
 from rollwatch.processors.statistics.streaks import KNOWN_PAST, trailing
 from rollwatch.processors.wording import number
@@ -47,7 +39,7 @@ class SamplerMismatch(Rule, frozen=True):
     advice = "Check that the inference engine gets fresh weights, and uses the same precision and temperature."
 
     gap: Positive = 0.01
-    ratio: Positive = 2.0
+    ratio: Factor = 2.0
     factor: Positive = 8.0
     records: Records = 5
 

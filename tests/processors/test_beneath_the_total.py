@@ -63,6 +63,8 @@ FAULTS = {
     "time-outs in percent": ({"agent/traj_timeout_pct": turns(2, 40)}, "rollouts_failing", "% of rollouts time out"),
     "a count": ({"generate/num_error_trajectories": turns(1, 30)}, "rollouts_failing", "end in an error"),
     "a running total": ({"fully_async/count/dropped_stale_samples": lambda step: step + 40 * max(step - ONSET, 0)}, "rollouts_failing", "too stale"),
+    "no more tool calls": ({"tools/call_frequency": turns(5, 0.2)}, "tool_use_collapse", "all but stopped"),
+    "only the two turns of an answer without tools": ({"num_turns/mean": turns(6, 2.3)}, "tool_use_collapse", "all but stopped"),
     "tools": ({"tools/failure_frequency": noisy(0.62)}, "tool_failures", "of tool calls fail"),
     "tools by their success": ({"rollout/tool_success_rate": turns(0.9, 0.3)}, "tool_failures", "of tool calls fail"),
     "a default score": ({"rewards/judge/mean": lambda step: noisy(0.6)(step) if step < ONSET else 0.6, "rewards/judge/std": turns(0.2, 0)}, "grader_stuck", "exactly 0.6"),
@@ -89,6 +91,8 @@ LOOK_ALIKES = {
     "a sawtooth": {"reward": lambda step: 0.5 + step % 9 / 100},
     "a zero-sum reward": {"reward": lambda step: max(0.4 - step / 50, 0.0) * 0.01, "reward_std": 1.0},
     "slower steps for longer answers": {"step_time": turns(20, 50), "response_length/mean": turns(300, 800)},
+    "fewer tool calls": {"tools/call_frequency": turns(5, 2.3)},
+    "a summed entropy, seldom logged, while answers shorten": {"response_length/mean": turns(1600, 400, 61), "actor/entropy": every_tenth(turns(800, 200, 61))},
     "a save every tenth step": {"step_time": lambda step: noisy(20 if step % 10 else 200)(step)},
 }  # fmt: skip
 
