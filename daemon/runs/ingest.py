@@ -39,6 +39,7 @@ class IngestState(Struct):
     reads_to_show: int = 0  # how many more are followed by the stream's last lines
     has_guessed: bool = False  # a lull made the parser take loose lines for records
     held_bytes: int = 0  # of a document, read since it last gave anything
+    late_file: int | None = None  # the rotated file that the parser's latest lines came from
 
     @classmethod
     def of(cls, stream: StreamId, source: str) -> "IngestState":
@@ -99,15 +100,13 @@ class Ingest:
 
     def _take(self, reading: Reading, filtered: Filtered, arrival: Arrival | None) -> list[Item]:
         state, times_before = self.state, self.state.parser.time_range()
+        left = self._change_file(reading) if reading.late_file != state.late_file or reading.overtakes else []
         if reading.begins_file:
             self._parser.begin_file()
         parsed = batched(self._selected(self._parser.parse(filtered)))
         state.held_bytes = state.held_bytes + filtered.size_bytes if state.parser.document and not parsed else 0
-        if reading.overlap == "old":
-            parsed = as_late(parsed)
-        elif reading.overlap and reading.begins_file:
-            parsed.insert(0, Rotated())
-        items: list[Item] = [arrival, *parsed] if arrival else parsed
+        items: list[Item] = [arrival, *left] if arrival else left
+        items += as_late(parsed, state.late_file)
         if len(tail := _unpacked(self._tail) + filtered.tail) >= TAIL_BYTES:
             tail = tail[-TAIL_BYTES:].partition(b"\n")[2]  # half a line may begin inside a secret
         self._tail = tail
@@ -123,7 +122,7 @@ class Ingest:
 
     def pause(self, *, may_go_on: bool) -> list[Item]:
         """Return what waited for a next line, now that the stream has ended or has stopped growing."""
-        items = self._held_back(may_go_on=may_go_on)
+        items = as_late(self._held_back(may_go_on=may_go_on), self.state.late_file)
         self.state.held_bytes *= not items
         self._tail = _PACKED + zlib.compress(_unpacked(self._tail))  # each of a thousand idle runs holds one
         self.state.has_guessed |= may_go_on and any(isinstance(one, Row) and one.format == "loop" for one in items)
@@ -150,6 +149,14 @@ class Ingest:
                 yield self._take(Reading(block, begins_file=not number), filtered, arrival), file_bytes
                 del filtered  # only now, for the sake of `Stretch.values`
         yield self.pause(may_go_on=False), 0
+
+    def _change_file(self, reading: Reading) -> list[Item]:
+        """Go over to another of a rotated log's files. What the parser holds back belongs to the one before."""
+        if not (reading.block or reading.overtakes):
+            return []
+        held = self.pause(may_go_on=True) if reading.late_file != self.state.late_file else []
+        self.state.late_file = reading.late_file
+        return [*held, *map(Rotated, reading.overtakes)]
 
     def _selected(self, items: list[Item]) -> list[Item]:
         select = self.state.selection.of

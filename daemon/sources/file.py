@@ -8,7 +8,7 @@ deleted or compressed before we read them. Whatever touches a file may block, an
 import math
 import os
 from contextlib import suppress
-from typing import Literal
+from itertools import takewhile
 
 import msgspec
 from msgspec import Struct
@@ -27,7 +27,7 @@ from rollwatch.daemon.sources.open_file import (
 
 LATE_WRITE_SECONDS = 60.0
 SLOW_WRITE_SECONDS = 86_400.0  # a trainer's stdout never moves to the new file, and a step may take hours
-_MOST_FORMER = 8  # that are followed for so long
+_MOST_FORMER = 8  # rotated files that are followed for so long
 _REWRITE_SECONDS = 0.5  # a file that is being rewritten in place is short for a moment
 _LAST_LINE_SECONDS = 1.0
 _STILL_LINE_SECONDS = 2.0
@@ -180,12 +180,14 @@ class Follower:
     def _patience(self, track: OpenFile, fd: int) -> float:
         """Return for how many seconds after its last write a former track is followed."""
         stillest = min(self._former, key=lambda one: one.place.grew_at)
-        if track.place.may_be_copy or (track is stillest and len(self._former) > _MOST_FORMER):
+        is_crowded_out = track is stillest and len(self._former) > _MOST_FORMER
+        # An empty file has no fingerprint, so any that came to have its inode would pass for it.
+        if track.place.may_be_copy or is_crowded_out or not track.place.mark.offset:
             return LATE_WRITE_SECONDS
         if os.fstat(fd).st_nlink:
             return SLOW_WRITE_SECONDS
         # A deleted file keeps its disk space while we hold it.
-        return LATE_WRITE_SECONDS if self._overlap(track) == "old" else _RELEASE_SECONDS
+        return LATE_WRITE_SECONDS if track.place.is_overtaken else _RELEASE_SECONDS
 
     def _read_current(self, most_bytes: int, now: float) -> Reading:
         try:
@@ -247,16 +249,21 @@ class Follower:
         begins_file = place.mark.offset == 0 and not place.splitter.partial
         if data := track.read(fd, most_bytes, now):
             block, written_at = place.splitter.feed(data), place.modified_ns / 1e9
-            return Reading(block, len(data), begins_file, track.behind_bytes, written_at, overlap=self._overlap(track))
-        if place.splitter.holds_whole_document() and not (patient and now - place.grew_at < _LAST_LINE_SECONDS):
-            return Reading(place.splitter.flush(), written_at=place.modified_ns / 1e9)
-        return None
-
-    def _overlap(self, track: OpenFile) -> Literal["old", "new"] | None:
-        if not self._former:
+            reading = Reading(block, len(data), begins_file, track.behind_bytes, written_at)
+        elif place.splitter.holds_whole_document() and not (patient and now - place.grew_at < _LAST_LINE_SECONDS):
+            reading = Reading(place.splitter.flush(), written_at=place.modified_ns / 1e9)
+        else:
             return None
-        later = self._tracks()[self._tracks().index(track) + 1 :]
-        return "old" if any(one.place.mark.offset for one in later) else "new"
+        late_file = place.mark.inode if place.is_overtaken else None
+        return replace(reading, overtakes=self._overtake(track), late_file=late_file)
+
+    def _overtake(self, track: OpenFile) -> tuple[int, ...]:
+        """Note that a track has been read from, and return the inodes of the older ones that this is news to."""
+        older = takewhile(lambda one: one is not track, self._former)
+        places = [one.place for one in older if not one.place.is_overtaken]
+        for place in places:
+            place.is_overtaken = True
+        return tuple(place.mark.inode for place in places)
 
     def _may_grow_back(self, track: OpenFile, now: float) -> bool:
         if track.fd is None or self._is_as_found or os.fstat(track.fd).st_size >= track.place.mark.offset:

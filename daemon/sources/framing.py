@@ -5,7 +5,7 @@ Lines stay bytes, because most of a debug log is skipped unread and decoding it 
 
 import codecs
 import re
-from typing import Annotated, Literal
+from typing import Annotated
 
 from msgspec import DecodeError, Meta, Raw, Struct, json
 from msgspec.structs import replace
@@ -75,7 +75,8 @@ class Reading(Struct, frozen=True):
     unfinished: bytes = b""  # a last line with no newline, once it has stood still; it will come again in a block
     error: str | None = None
     ended: bool = False
-    overlap: Literal["old", "new"] | None = None  # which file it is from, while a rotated one is still followed
+    overtakes: tuple[int, ...] = ()  # the inodes of rotated files, if this is the first read of a newer one
+    late_file: int | None = None  # its own inode, if it is of a file that has been overtaken
 
 
 class LineSplitter(Struct):

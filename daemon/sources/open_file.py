@@ -38,6 +38,7 @@ class ReadPosition(Struct):
     modified_ns: int = 0
     grew_at: float = 0.0
     may_be_copy: bool = False  # copytruncate can cut a line, which the next file then finishes
+    is_overtaken: bool = False  # it has been rotated away, and a newer file has been read from
     withheld_bytes: Annotated[int, Meta(ge=0, le=2**26)] = 0  # those before the mark that the splitter needs again
 
     @property

@@ -44,7 +44,7 @@ _NEVER_REPRINTED = *_OF_THE_LOG, events.Error, events.LastLines, items.Rows
 class Assembler:
     def __init__(self, state: Assembly, streams: Sequence[StreamInfo], meanings: items.Meanings = ()) -> None:
         self.state, self.streams = state, streams
-        self._steps = state.steps
+        self._steps, self._rotations = state.steps, state.rotations
         self._events: list[events.Event] = []
         self._reprinting: Reprinting | None = None
         self.attempts = Attempts(state, streams, self._events)
@@ -60,7 +60,7 @@ class Assembler:
             items.NextStep: self._next_step,
             items.Saved: self._saved,
             items.Reprint: self._reprint,
-            items.Rotated: lambda stream, _: self.attempts.rotate(stream),
+            items.Rotated: lambda stream, rotated: self.attempts.rotate(stream, rotated.file),
             items.Late: self._late,
             items.Completion: self._completion,
             events.Rollouts: self._rollouts,
@@ -77,7 +77,7 @@ class Assembler:
     def add(self, stream: int, item: items.Item) -> None:
         if self._reprinting is not None and self._is_reprinted(stream, item, self._reprinting):
             self._events += [REPEATED] if isinstance(item, items.Row) else []
-        elif self.state.out_of_turn and not isinstance(item, _OF_THE_LOG) and self.attempts.is_replaced(stream):
+        elif self._rotations.late and self._is_another_jobs(stream, item):
             self._events += [events.STRAY for one in unbatched([item]) if isinstance(one, items.Row)]
         elif handler := self._handlers.get(type(item)):
             handler(stream, item)
@@ -170,8 +170,26 @@ class Assembler:
         self._reprinting = Reprinting(stream, reprint.lines) if reprint.lines else None
 
     def _late(self, stream: int, late: items.Late) -> None:
-        others = tuple(one for one in self.state.out_of_turn if one != stream)
-        self.state.out_of_turn = others if late.is_over else (*others, stream)
+        if late.file is not None:
+            self._rotations.late[stream] = late.file
+            if file := self._rotations.being_read(stream):
+                file.look_at(self.state.attempt.number)
+            return
+        if file := self._rotations.being_read(stream):
+            file.attempt = self.state.attempt.number  # it may have begun this one itself
+        self._rotations.late.pop(stream, None)
+
+    def _is_another_jobs(self, stream: int, item: items.Item) -> bool:
+        """Whether an item is from a rotated file whose job has been replaced, and has not begun again itself."""
+        file = self._rotations.being_read(stream)
+        if file is None or not file.is_replaced or isinstance(item, _OF_THE_LOG):
+            return False
+        begins_again = isinstance(item, items.Started)
+        if isinstance(item, items.Row):
+            (layout, step), epoch = self.rows.read(item), as_number(item.fields.get("epoch"))
+            begins_again = bool(layout.defining) and file.writer(item.rank).returns(step, epoch, layout.defining)
+        file.is_replaced = file.lags or not begins_again
+        return file.is_replaced
 
     def _is_reprinted(self, stream: int, item: items.Item, reprinting: Reprinting) -> bool:
         if stream != reprinting.stream or isinstance(item, _NEVER_REPRINTED):

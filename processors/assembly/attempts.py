@@ -6,8 +6,9 @@ from msgspec import Struct, field
 
 from rollwatch.processors import limits
 from rollwatch.processors.assembly.records import AttemptRecords
+from rollwatch.processors.assembly.rotations import RotatedFile, Rotations
 from rollwatch.processors.assembly.steps import StepEstimator
-from rollwatch.processors.assembly.writers import KindState, Rotation, StreamInfo, Writer
+from rollwatch.processors.assembly.writers import KindState, StreamInfo, Writer
 from rollwatch.processors.events import Event, Restarted
 
 
@@ -36,8 +37,7 @@ class Assembly(Struct, gc=False):
     steps: StepEstimator = field(default_factory=StepEstimator)
     writers: dict[tuple[int, int | None], Writer] = {}  # by stream and rank
     kinds: dict[str, KindState] = {}
-    rotations: dict[int, Rotation] = {}  # by stream
-    out_of_turn: tuple[int, ...] = ()  # streams that are amid late items
+    rotations: Rotations = field(default_factory=Rotations)
     bar_stream: int | None = None  # where each node draws the training bar, only one is followed
     other_bar: str = ""
     format: str = ""
@@ -80,31 +80,11 @@ class Attempts:
             kind.segment, kind.attempt = segment, state.attempt.number
         return segment == kind.segment
 
-    def rotate(self, stream: int) -> None:
-        rotation = self._state.rotations[stream] = Rotation(self._state.attempt.number)
+    def rotate(self, stream: int, file: int) -> None:
+        self._state.rotations.add(stream, file, rotated := RotatedFile(self._state.attempt.number))
         for (its_stream, rank), writer in self._state.writers.items():
             if its_stream == stream:
-                rotation.leave_behind(writer, rank)
-
-    def note_file(self, stream: int, rank: int | None) -> None:
-        """Note which of a rotated stream's two files has just given this attempt a training row."""
-        state, rotation = self._state, self._state.rotations[stream]
-        if stream in state.out_of_turn:
-            rotation.old_attempt = state.attempt.number
-            rotation.leave_behind(self.writer(stream, rank), rank)
-        else:
-            rotation.new_attempt = state.attempt.number
-
-    def lags(self, stream: int) -> bool:
-        """Whether later steps may have come before what a stream is now giving, so that it cannot show a restart."""
-        state = self._state
-        rotation = state.rotations.get(stream)
-        return stream in state.out_of_turn and (rotation is None or rotation.new_attempt == state.attempt.number)
-
-    def is_replaced(self, stream: int) -> bool:
-        """Whether a stream is now giving a rotated file's lines, though another launch trains in the new file."""
-        rotation = self._state.rotations.get(stream)
-        return rotation is not None and rotation.old_attempt < rotation.new_attempt and self.lags(stream)
+                rotated.leave_behind(writer, rank)
 
     def begin(self, leader: Writer | None = None) -> None:
         """Begin an attempt. Until it has trained or died, one may begin several times, as its banners are printed."""
@@ -113,7 +93,7 @@ class Attempts:
         if old.records.count or old.has_unseen_records or old.has_ended:
             self._events.append(Restarted())
             state.attempt = Attempt(old.number + 1, previous_end=old.records.step)
-            for writer in state.writers.values():
+            for writer in (*state.writers.values(), *state.rotations.writers()):
                 writer.fall_behind()
         if leader is not None:
             leader.forget_attempt()

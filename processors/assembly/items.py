@@ -109,13 +109,18 @@ class Reprint(_Item, frozen=True):
 
 
 class Rotated(_Item, frozen=True):
-    """A new file has taken the log's place. Whoever holds the old one open may go on writing to it."""
+    """A newer file has taken this one's place as the log. Whoever holds it open may go on writing to it."""
+
+    file: int
 
 
 class Late(_Item, frozen=True):
-    """What follows is out of turn, as a rotated file's last lines are, until a mark says that this is over."""
+    """What follows is out of turn, until a mark with no file says that this is over."""
 
-    is_over: bool = False
+    file: int | None = None  # a rotated one, or `NO_FILE` for a tracker's values that were stored out of order
+
+
+NO_FILE = 0
 
 
 class Completion(_Item, frozen=True):
@@ -155,6 +160,6 @@ Mark = _OfTheRun | _OfTheLog
 Item = Row | Rows | Mark | Event
 
 
-def as_late(items: list[Item]) -> list[Item]:
-    """Return the items between the marks which say that they are out of turn."""
-    return [Late(), *items, Late(is_over=True)] if items else items
+def as_late(items: list[Item], file: int | None) -> list[Item]:
+    """Return the items between the marks which say that they are out of turn, if a file is given."""
+    return [Late(file), *items, Late()] if items and file is not None else items

@@ -100,7 +100,7 @@ def _next_record(number: int, buffer: Buffer, assembler: Assembler) -> Literal["
     if type(row) is not items.Row or attempts.would_begin_attempt(number) or _is_early(number, assembler):
         return None
     (layout, step), writer = assembler.rows.read(row), attempts.writer(number, row.rank)
-    if attempts.lags(number):
+    if assembler.state.rotations.lags(number):
         return None
     if step is None:
         is_next = writer.rows >= assembler.state.attempt.records.count
@@ -162,8 +162,8 @@ def _row_due(number: int, row: items.Row, assembler: Assembler) -> _Due:
         may_be_part_of_a_record = assembler.attempts.has_copies or row.is_certain
         return (step, _ROW) if step is not None and may_be_part_of_a_record else _AT_ONCE
     epoch = as_number(row.fields.get("epoch"))
-    goes_back = writer.epoch_goes_back(epoch) if step is None else writer.goes_back(step, layout.defining)
-    if goes_back and not (writer.owes_restart or assembler.attempts.lags(number)):
+    goes_back = writer.returns(step, epoch, layout.defining)
+    if goes_back and not (writer.owes_restart or assembler.state.rotations.lags(number)):
         return (math.inf, _RESTART)
     if step is not None:
         return _AT_ONCE if goes_back else (step, _ROW)

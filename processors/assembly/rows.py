@@ -23,7 +23,6 @@ from rollwatch.processors.key_mapping.layout import (
     layout_of,
     signal_columns,
     step_of,
-    training_signals,
     validation_signals,
 )
 
@@ -41,7 +40,7 @@ class RowPlacer:
     ) -> None:
         self._state, self._streams, self._meanings = state, streams, meanings
         self._steps, self._attempts, self._events = state.steps, attempts, events
-        self._copies = Copies(state, streams, events)
+        self._copies, self._rotations = Copies(state, streams, events), state.rotations
 
     def read(self, row: Row) -> tuple[Layout, int | None]:
         """What a row's keys mean, and its own step."""
@@ -64,12 +63,12 @@ class RowPlacer:
             return
         if not layout.defining:
             self._add_other(stream, row, layout, step)
-        elif self._state.out_of_turn and self._attempts.lags(stream):
+        elif self._rotations.late and self._rotations.lags(stream):
             self._add_late(stream, row, layout, step)
         else:
-            self._add_training(stream, self._attempts.writer(stream, row.rank), row, layout, step)
-            if stream in self._state.rotations:
-                self._attempts.note_file(stream, row.rank)
+            self._add_training(stream, writer := self._attempts.writer(stream, row.rank), row, layout, step)
+            if self._rotations.files:
+                self._rotations.note_training(stream, writer, row.rank, self._state.attempt.number)
         if self._attempts.has_copies and layout.defining:
             self._copies.note_row(stream, row, layout)
         if layout.has_validation and self._copies.gives_validations(stream):
@@ -81,7 +80,7 @@ class RowPlacer:
         records, layout = attempt.records, layout_of(tuple(fields), batch.meanings + self._meanings)
         is_in_stride = (
             len(self._streams) == 1
-            and not self._state.out_of_turn
+            and not self._rotations.late
             and writer.rows == records.count > 0
             and records.is_whole_row(list(fields))
             and batch.format == self._state.format
@@ -142,16 +141,20 @@ class RowPlacer:
 
     def _add_late(self, stream: int, row: Row, layout: Layout, step: int | None) -> None:
         """Add a training row that is out of turn. One that is behind amends the past, and is no restart."""
-        records, rotation = self._state.attempt.records, self._state.rotations.get(stream)
+        records, file = self._state.attempt.records, self._rotations.being_read(stream)
         leader, epoch = self._attempts.writer(stream, row.rank), as_number(row.fields.get("epoch"))
-        writer = leader if rotation is None else rotation.old_writer(row.rank)
-        if step is not None and step < records.step:
-            back = records.back_to(step)
-            may_be_known = back is not None and rotation is not None  # a tracker gives each value once
-            if may_be_known:
-                self._amend(stream, row, layout, step, back)
+        writer = Writer() if file is None else file.writer(row.rank)
+        if writer.owes_restart and writer.returns(step, epoch, layout.defining):
+            writer.forget_attempt()
+        if writer.owes_restart and (step is not None or epoch is not None):
+            self._events.append(STRAY)  # it is still printing the attempt before
+        elif step is not None and step < records.step:
+            if (back := records.back_to(step)) is None:
+                self._events.append(Extra(step, row.fields))
+            elif file is None:  # a tracker gives each value once, and a part of a step may imply wrong signals
+                self._events.append(Amendment(step, back, {}, row.fields))
             else:
-                self._events.append(Amendment(step, back, training_signals(layout, row.fields), row.fields))
+                self._amend(stream, row, layout, step, back)
         elif step is None and (leader.epoch_goes_back(epoch) or writer.epoch_goes_back(epoch)):
             if not writer.epoch_goes_back(epoch):
                 writer.count(row.fields, epoch)

@@ -1,9 +1,7 @@
 """Who prints a run's rows. A writer is one rank in one stream, and only its own past can show that it has gone back."""
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from rollwatch.processors import limits
 from rollwatch.processors.assembly.items import Row
 from rollwatch.processors.events import Fields
 
@@ -57,6 +55,10 @@ class Writer(Struct, gc=False):
     def epoch_goes_back(self, epoch: float | None) -> bool:
         return epoch is not None and self.epoch is not None and 0 <= epoch < self.epoch
 
+    def returns(self, step: int | None, epoch: float | None, defining: tuple[str, ...]) -> bool:
+        """Whether a row goes back, by its step or else by its epoch."""
+        return self.epoch_goes_back(epoch) if step is None else self.goes_back(step, defining)
+
     def repeats_itself(self, fields: Fields) -> bool:
         """Whether a row is a reprint. A dead run's steps can look alike, but not if a counter or a schedule moves."""
         return (self.is_scheduled or "num_tokens" in fields) and fields == self.last_fields
@@ -85,21 +87,3 @@ class Writer(Struct, gc=False):
     def forget_attempt(self) -> None:
         self.rows, self.step, self.epoch, self.reached, self.last_fields = 0, None, None, {}, {}
         self.owes_restart = self.is_scheduled = False
-
-
-class Rotation(Struct, gc=False):
-    """A stream's latest move to a new file. Until that file trains, the old one is simply where the rows come from."""
-
-    old_attempt: int  # the latest to which each file has given a training row
-    new_attempt: int = 0
-    old_writers: dict[int | None, Writer] = {}  # by rank; if they run ahead, the new file must not seem to go back
-
-    def leave_behind(self, writer: Writer, rank: int | None) -> None:
-        """Note how far a writer has come in the old file."""
-        self.old_writers[self._known(rank)] = replace(writer, reached=dict(writer.reached), doubtful=[])
-
-    def old_writer(self, rank: int | None) -> Writer:
-        return self.old_writers.setdefault(self._known(rank), Writer())
-
-    def _known(self, rank: int | None) -> int | None:
-        return rank if rank in self.old_writers or len(self.old_writers) < limits.RANKS else None

@@ -22,7 +22,9 @@ from rollwatch.processors.signals import BY_SOURCE, COMPONENT_PREFIX, SIGNALS, Z
 _WHOLLY_READ_CHARS = 2**13  # of a step's answers; the words and loops of the rest are estimated
 _WORDS_COUNTED_IN_CHARS, _LOOPS_SOUGHT_IN_ONE_OF = 128, 32
 _UNNUMBERED_BATCH = 32  # samples that are taken together where a dump gives no steps
-_USUAL_LAG, _LONGEST_LAG = 2, 8  # in steps, of a slow worker; a sample from further back is a restart's
+_AWAITED_LAG = 2  # steps for which slow workers are waited for
+_LONGEST_LAG = 8  # a sample from further back is no straggler
+_MOST_OPEN = 2 * (_AWAITED_LAG + 1)  # each of those steps with its validation
 _LONGEST_TOKEN_CHARS = 12
 _TOO_LONG = TOO_LONG.decode()
 _UNSPACED_SCRIPTS = lazy.pattern(f"[{HAN}]")
@@ -147,11 +149,9 @@ class Batches(Struct):
 
     open: list[_Batch] = []  # by step
     behind: dict[int, _Batch] = {}  # the latest samples, if their steps have been given: stragglers, or a restart's
-    behind_samples: int = 0
     step: int | None = None  # the furthest of this attempt
     given_step: int | None = None
     last_samples: int | None = None  # in that step
-    lagging_steps: int = _USUAL_LAG  # it grows to what the stragglers show
     is_interleaved: bool = False  # a sample has come after one of a later batch, as slow workers' do
     has_a_policy: bool = False  # in self-play, `source` tells its rows from those of other roles
 
@@ -181,44 +181,44 @@ class Batches(Struct):
         return items
 
     def pause(self, may_go_on: bool) -> list[Item]:
-        return self._close_while(self._looks_whole) if may_go_on else self.close()
+        if not may_go_on:
+            return self.close()
+        return ([] if self._may_be_a_restart() else self._stragglers()) + self._close_while(self._looks_whole)
 
     def close(self) -> list[Item]:
         return self._stragglers() + self._close_while(lambda _: True)
 
     def _add_behind(self, sample: DumpedSample, step: int) -> list[Item]:
-        """Hold a sample of a step that has been given. A whole step's worth of them in a row is a restart."""
+        """Hold a sample of a step that has been given, until it shows whether it is a straggler or a restart's."""
+        is_far_back = (self.step or 0) - step > _LONGEST_LAG
+        items = self._stragglers() if is_far_back or max(self.behind, default=step) - step > _AWAITED_LAG else []
         if step not in self.behind:
             self.behind[step] = _Batch(Picker(step), makes_a_record=True, is_validation=False)
         self.behind[step].add(sample)
-        self.behind_samples += 1
-        if self.behind_samples < (self.last_samples or 0) and (self.step or 0) - step <= _LONGEST_LAG:
-            return []
-        items = self._close_while(lambda _: True)
-        self.open, self.step, self.given_step = [self.behind[one] for one in sorted(self.behind)], step, None
-        self.behind, self.behind_samples = {}, 0
+        fills_a_step = sum(batch.picker.count for batch in self.behind.values()) >= (self.last_samples or 0)
+        if is_far_back or (fills_a_step and self._may_be_a_restart()):
+            items += self._close_while(lambda _: True)
+            self.open, self.step = [self.behind[one] for one in sorted(self.behind)], max(self.behind)
+            self.behind, self.given_step = {}, None
         return items
 
+    def _may_be_a_restart(self) -> bool:
+        return bool(self.behind) and (self.step or 0) - min(self.behind) > self._lag()
+
     def _stragglers(self) -> list[Item]:
-        """Give the samples that were behind, now that they are no restart, and wait longer for their like."""
-        if not self.behind:
-            return []
-        items: list[Item] = [LATE] * self.behind_samples
-        items += (batch.picker.rollouts() for batch in self.behind.values())
-        self.lagging_steps = max(self.lagging_steps, (self.step or 0) - min(self.behind))
-        self.last_samples, self.is_interleaved = (self.last_samples or 0) + self.behind_samples, True
-        self.behind, self.behind_samples = {}, 0
-        return items
+        """Give the samples that were behind. They are kept, but their steps' figures have been judged without them."""
+        batches, self.behind = [batch.picker.rollouts() for batch in self.behind.values()], {}
+        self.is_interleaved |= bool(batches)
+        return [*[LATE] * sum(batch.count for batch in batches), *batches]
 
     def _lag(self) -> int:
         """Return how many steps a sample may lag. None may where each is the turn of an episode, and so a step."""
         samples = self.last_samples or (self.open[0].picker.count if self.open else 0)
-        return self.lagging_steps if samples > 1 else 0
+        return _AWAITED_LAG if samples > 1 else 0
 
     def _may_get_more(self, batch: _Batch, new_step: int | None) -> bool:
         step, lag = batch.picker.step, self._lag()
-        is_crowded = len(self.open) > 2 * (self.lagging_steps + 1)  # each of those steps with its validation
-        if not batch.makes_a_record or step is None or new_step is None or is_crowded:
+        if not batch.makes_a_record or step is None or new_step is None or len(self.open) > _MOST_OPEN:
             return False
         may_be_short = self.last_samples is None or batch.picker.count < self.last_samples
         return 0 < lag >= abs(new_step - step) and (self.is_interleaved or (may_be_short and not batch.is_validation))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 
 from rollwatch.daemon.formats.mappings import MAX_KEYS
-from rollwatch.processors.assembly.items import Ended, Item, Row, as_late
+from rollwatch.processors.assembly.items import NO_FILE, Ended, Item, Row, as_late
 from rollwatch.processors.events import Fields
 from rollwatch.processors.key_mapping.layout import as_step
 from rollwatch.processors.limits import HISTORY_KEYS
@@ -97,7 +97,7 @@ class TrackedRows(Struct):
 def late_rows(format_name: str, scalars: Iterable[Scalar]) -> list[Item]:
     """Return the rows of values that were stored after those of later steps."""
     rows = ((step, fields) for step, fields in _gathered(scalars) if as_step(step) is not None)
-    return as_late([Row(format_name, fields, step, is_certain=True) for step, fields in rows])
+    return as_late([Row(format_name, fields, step, is_certain=True) for step, fields in rows], NO_FILE)
 
 
 def _gathered(scalars: Iterable[Scalar]) -> Iterator[tuple[int, Fields]]:

@@ -208,6 +208,22 @@ def test_a_slow_writer_that_never_reopens_its_log_is_followed_through_many_rotat
             assert not tail.follower.may_have_news(tail.now)
 
 
+def test_each_rotated_file_is_overtaken_once_and_is_late_from_then_on(tail):
+    append(tail.path, lines("a"))
+    tail.drain()
+    inode = tail.path.stat().st_ino
+    rotate(tail.path)
+    tail.path.touch()
+    tail.drain()
+    seen = []
+    for path in (old := Path(f"{tail.path}.1")), tail.path, old, tail.path:
+        append(path, "one more\n")
+        reading = tail.poll()
+        seen.append((reading.overtakes, reading.late_file))
+        tail.restart()
+    assert seen == [((), None), ((inode,), None), ((), inode), ((), None)]
+
+
 def test_rotated_files_are_let_go_when_they_are_many_or_deleted(tail):
     def held():
         return len(list(Path("/dev/fd").iterdir())) - at_first

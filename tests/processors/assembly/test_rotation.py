@@ -11,6 +11,8 @@ from rollwatch.processors.events import Arrival
 from tests.support.files import records
 from tests.support.logs import TRACEBACK, Watch, collapsed, trl
 
+BANNER = "***** Running training *****\n"
+
 
 def numbered(first, last, **changes):
     return trl(first, last, step=lambda step: step, **changes)
@@ -20,18 +22,22 @@ either_axis = pytest.mark.parametrize("rows", [trl, numbered], ids=["epochs", "s
 
 
 class Rotating(Watch):
-    def rotate(self, text):
-        return self._read(text, "new", begins_file=True)
+    """Its files are numbered from 1, in the order in which they were rotated away."""
 
-    def old(self, text):
-        return self._read(text, "old")
+    rotations = 0
+
+    def rotate(self, text):
+        self.rotations += 1
+        return self._read(text, begins_file=True, overtakes=(self.rotations,))
+
+    def old(self, text, file=1):
+        return self._read(text, late_file=file)
 
     def new(self, text):
-        return self._read(text, "new")
+        return self._read(text)
 
-    def _read(self, text, overlap, begins_file=False):
-        reading = Reading(text.encode(), begins_file=begins_file, overlap=overlap)
-        return self.take(reading, Arrival(self.now, len(text), live=True))
+    def _read(self, text, **traits):
+        return self.take(Reading(text.encode(), **traits), Arrival(self.now, len(text), live=True))
 
 
 @either_axis
@@ -98,3 +104,38 @@ def test_an_error_in_the_old_file_is_the_jobs_own():
 def test_a_restart_in_the_new_file_is_seen_though_the_old_one_was_ahead():
     watch = Rotating(trl(1, 5)).rotate(trl(6, 9)).old(trl(6, 12)).new(trl(1, 30) + collapsed(31, 35))
     assert (watch.run.attempts, "eos_collapse" in watch.firing) == (2, True)
+
+
+@either_axis
+def test_nor_do_its_last_words_count_against_a_relaunch_that_is_still_loading(rows):
+    watch = Rotating(rows(1, 50)).rotate(BANNER).old(rows(51, 52) + TRACEBACK).pause().wait(120).new(rows(1, 8))
+    assert (records(watch), watch.run.alerts) == (records(Watch(rows(1, 50) + rows(1, 8))), [])
+
+
+@either_axis
+def test_a_job_that_was_replaced_stays_so_through_another_rotation(rows):
+    watch = Rotating(rows(1, 50)).rotate(rows(1, 5)).rotate(rows(6, 8)).old(rows(51, 55)).old(rows(6, 9), file=2)
+    assert records(watch.new(rows(9, 12))) == records(Watch(rows(1, 50) + rows(1, 12)))
+
+
+@either_axis
+def test_a_job_whose_banner_goes_to_the_new_file_may_begin_again_in_the_old_one(rows):
+    watch = Rotating(rows(1, 50)).rotate(BANNER).old(rows(1, 20)).old(rows(21, 30))
+    assert records(watch) == records(Watch(rows(1, 50) + rows(1, 30)))
+
+
+@either_axis
+def test_a_job_that_writes_to_both_files_is_one_job_after_a_restart_too(rows):
+    watch = Rotating(rows(1, 20)).rotate(rows(21, 30)).new(rows(1, 5)).old(rows(21, 31)).old(rows(1, 8))
+    assert records(watch) == records(Watch(rows(1, 30) + rows(1, 8)))
+    assert watch.old(TRACEBACK).pause().wait(120).run.state == "crashed"
+
+
+@pytest.mark.parametrize("pauses", [True, False])
+def test_a_step_that_the_parser_holds_back_is_late_like_the_others_of_its_file(pauses):
+    def blocks(first, last):
+        return "".join(f"=== Step {n} ===\nMean reward: 0.{n + 40}\nLoss: 0.1\n" for n in range(first, last + 1))
+
+    watch = Rotating(blocks(1, 5)).pause(may_go_on=True).rotate(blocks(6, 20)).old(blocks(6, 8))
+    run = (watch.pause(may_go_on=True) if pauses else watch).new(blocks(21, 25)).pause().run
+    assert (run.attempts, run.train_records) == (1, 25)

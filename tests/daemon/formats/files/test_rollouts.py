@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 from rollwatch.daemon.formats.files.rollouts import RolloutLines
@@ -93,18 +95,22 @@ def test_samples_of_a_step_that_has_been_judged_are_kept_and_are_no_restart(lag,
     assert [one.step for one in watch.history.rows("rollouts") if "the wait" in str(one.fields)] == [12 - lag] * count
 
 
-@pytest.mark.parametrize("lag", [3, 5, 8])
-def test_steps_come_to_wait_as_long_as_the_slow_workers_take(lag):
-    rows = [(step, place, one) for step in range(1, 31) for place, one in enumerate(samples(step))]
-    watch = Watch()
-    for *_, one in sorted(rows, key=lambda row: row[0] + (lag + 0.5) * (row[1] > 4)):
+@pytest.mark.parametrize("seed", range(8))
+def test_slow_workers_and_unequal_steps_are_no_restart_though_the_file_pauses_after_every_sample(seed):
+    rng, watch = random.Random(seed), Watch()
+    rows = [one for step in range(1, 25) for one in samples(step)[: rng.choice((4, 6, 8))]]
+    for one in sorted(rows, key=lambda one: one["step"] + rng.uniform(0, 2.5)):
         watch.write(json_lines([one]).replace('"gts"', '"truth"')).pause(may_go_on=True)
-    assert records(watch.end())[lag + 1 :] == records(read(json_lines(one for *_, one in rows)))[lag + 1 :]
-    assert (watch.run.attempts, watch.run.answers.samples) == (1, len(rows))
+    assert (watch.end().run.attempts, watch.run.answers.samples) == (1, len(rows))
 
 
-@pytest.mark.parametrize(("first", "size"), [(5, 8), (4, 8), (1, 8), (1, 4)])
-def test_a_dump_that_goes_back_by_any_number_of_steps_is_a_restart_and_loses_nothing(first, size):
+def test_stragglers_just_before_a_restart_are_no_part_of_the_new_attempt():
+    before, after = ([one for step in range(1, last) for one in samples(step)] for last in (31, 11))
+    assert records(read(json_lines(before + samples(28)[:2] + after))) == records(read(json_lines(before + after)))
+
+
+@pytest.mark.parametrize(("first", "size"), [(3, 8), (1, 8), (1, 4)])
+def test_a_dump_that_goes_back_further_than_slow_workers_lag_is_a_restart_and_loses_nothing(first, size):
     rows = [one for step in range(1, 7) for one in samples(step)]
     rows += [one for step in range(first, 10) for one in samples(step)[:size]]
     run = read(json_lines(rows)).run

@@ -159,9 +159,10 @@ def test_values_that_mlflow_stores_after_later_steps_have_been_read_are_kept():
         return Reading(Frames("mlflow", [msgpack.encode(Page("a", [], stored, ""))]))
 
     watch = Watch().take(page(*((step, "reward", step / 10) for step in (1, 2, 4, 5))))
-    watch.take(page((2, "loss", 0.02), (3, "reward", 0.3), (6, "reward", 0.6)))
-    assert files.records(watch)[1] == (1, 2, {"reward": 0.2, "loss": 0.02})
+    watch.take(page((2, "rewards/a/mean", 0.02), (3, "reward", 0.3), (6, "reward", 0.6)))
+    assert files.records(watch)[1] == (1, 2, {"reward": 0.2, "rewards/a/mean": 0.02})
     assert [(one.step, one.fields) for one in watch.history.rows("extras")] == [(3, {"reward": 0.3})]
+    assert watch.pipeline.run.state.signals["reward"].values == [0.1, 0.2, 0.4, 0.5, 0.6]
     assert (watch.run.step, watch.run.attempts, watch.run.skipped) == (6, 1, {})
 
 
