@@ -196,7 +196,8 @@ class Batches(Struct):
             self.behind[step] = _Batch(Picker(step), makes_a_record=True, is_validation=False)
         self.behind[step].add(sample)
         fills_a_step = sum(batch.picker.count for batch in self.behind.values()) >= (self.last_samples or 0)
-        if is_far_back or (fills_a_step and self._may_be_a_restart()):
+        goes_on = len(self.behind) > 1 or not self._lag()  # a slow worker's step is followed by the others' next
+        if is_far_back or (fills_a_step and goes_on and self._may_be_a_restart()):
             items += self._close_while(lambda _: True)
             self.open, self.step = [self.behind[one] for one in sorted(self.behind)], max(self.behind)
             self.behind, self.given_step = {}, None
@@ -207,9 +208,15 @@ class Batches(Struct):
 
     def _stragglers(self) -> list[Item]:
         """Give the samples that were behind. They are kept, but their steps' figures have been judged without them."""
-        batches, self.behind = [batch.picker.rollouts() for batch in self.behind.values()], {}
-        self.is_interleaved |= bool(batches)
-        return [*[LATE] * sum(batch.count for batch in batches), *batches]
+        if not self.behind:
+            return []
+        batches = [batch.picker.rollouts() for batch in self.behind.values()]
+        count = sum(batch.count for batch in batches)
+        if not self._may_be_a_restart():
+            # Steps are larger than they looked, so the next must wait for its slow workers.
+            self.is_interleaved, self.last_samples = True, (self.last_samples or 0) + count
+        self.behind = {}
+        return [*[LATE] * count, *batches]
 
     def _lag(self) -> int:
         """Return how many steps a sample may lag. None may where each is the turn of an episode, and so a step."""

@@ -104,6 +104,26 @@ def test_slow_workers_and_unequal_steps_are_no_restart_though_the_file_pauses_af
     assert (watch.end().run.attempts, watch.run.answers.samples) == (1, len(rows))
 
 
+def with_a_slow_half(lag):
+    rows = [(step, place, one) for step in range(1, 21) for place, one in enumerate(samples(step))]
+    return [one for *_, one in sorted(rows, key=lambda row: row[0] + (lag + 0.5) * (row[1] > 3))]
+
+
+@pytest.mark.parametrize("lag", [1, 2])
+def test_a_step_that_a_pause_has_cut_short_does_not_cut_the_later_ones_short(lag):
+    watch = Watch()
+    for one in with_a_slow_half(lag):
+        watch.write(json_lines([one]).replace('"gts"', '"truth"')).pause(may_go_on=True)
+    assert [fields["rollouts/samples"] for *_, fields in records(watch.end())[lag + 1 :]] == [8] * (19 - lag)
+
+
+@pytest.mark.parametrize("lag", [3, 4, 7])
+def test_a_worker_that_is_always_far_behind_is_no_restart_at_every_step(lag):
+    rows = with_a_slow_half(lag)[: -4 * lag]  # as it is while the others are still at work
+    run = read(json_lines(rows)).run
+    assert (run.attempts, run.train_records, run.answers.samples) == (1, 20, len(rows))
+
+
 def test_stragglers_just_before_a_restart_are_no_part_of_the_new_attempt():
     before, after = ([one for step in range(1, last) for one in samples(step)] for last in (31, 11))
     assert records(read(json_lines(before + samples(28)[:2] + after))) == records(read(json_lines(before + after)))
