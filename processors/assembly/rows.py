@@ -142,8 +142,7 @@ class RowPlacer:
     def _add_late(self, stream: int, row: Row, layout: Layout, step: int | None) -> None:
         """Add a training row that is out of turn. One that is behind amends the past, and is no restart."""
         records, file = self._state.attempt.records, self._rotations.being_read(stream)
-        leader, epoch = self._attempts.writer(stream, row.rank), as_number(row.fields.get("epoch"))
-        writer = Writer() if file is None else file.writer(row.rank)
+        writer, epoch = Writer() if file is None else file.writer(row.rank), as_number(row.fields.get("epoch"))
         if writer.owes_restart and writer.returns(step, epoch, layout.defining):
             writer.forget_attempt()
         if writer.owes_restart and (step is not None or epoch is not None):
@@ -155,10 +154,10 @@ class RowPlacer:
                 self._events.append(Amendment(step, back, {}, row.fields))
             else:
                 self._amend(stream, row, layout, step, back)
-        elif step is None and (leader.epoch_goes_back(epoch) or writer.epoch_goes_back(epoch)):
+        elif step is None and epoch is not None and epoch < max(records.epoch or 0.0, writer.epoch or 0.0):
             if not writer.epoch_goes_back(epoch):
                 writer.count(row.fields, epoch)
-            if (nearest := records.at_epoch(epoch or 0.0)).epoch == epoch:
+            if (nearest := records.at_epoch(epoch)).epoch == epoch:
                 self._amend(stream, row, layout, nearest.step, records.back_to(nearest.step))
             else:
                 self._events.append(Extra(nearest.step, row.fields))

@@ -139,3 +139,13 @@ def test_a_step_that_the_parser_holds_back_is_late_like_the_others_of_its_file(p
     watch = Rotating(blocks(1, 5)).pause(may_go_on=True).rotate(blocks(6, 20)).old(blocks(6, 8))
     run = (watch.pause(may_go_on=True) if pauses else watch).new(blocks(21, 25)).pause().run
     assert (run.attempts, run.train_records) == (1, 25)
+
+
+@either_axis
+def test_a_rank_that_never_moves_to_the_new_file_is_heard_after_a_resume(rows):
+    def of(rank, *steps):
+        return "".join(f"[rank{rank}]: {line}\n" for line in rows(*steps).splitlines())
+
+    watch = Rotating(of(0, 1, 20) + of(1, 1, 20)).rotate(of(0, 21, 30)).old(of(1, 21, 30))
+    watch.new(of(0, 11, 15)).old(of(1, 11, 17))
+    assert records(watch) == records(Watch(rows(1, 30) + rows(11, 17)))
