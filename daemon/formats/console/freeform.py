@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import islice
 from typing import Literal
 
 from msgspec import Struct, field
@@ -54,6 +55,7 @@ class EndMarker(Struct):
 
 _MAY_MATTER = lazy.pattern(r"step|iter|\bit\b|update|round|batch|rollout|ep|\d ?/ ?\d|rew|loss|val|test|奖励|损失")
 _LONGEST_HEADING = 60
+_MOST_KEYS_MAPPED_AGAIN = 32
 _BRANCH = lazy.pattern(r"[╰├└]─+ ([\w./@:-]{1,100}+) *+\|(.+)")
 # NeMo-RL gives these in sentences. It says that it masks, and then how many sequences, unless there are none.
 _COUNTS = lazy.pattern(
@@ -237,14 +239,15 @@ class Loop(Struct):
     def _flush(self) -> list[Item]:
         """Close the block. Values that make no record are kept for the next one, or added to the one before."""
         block = self.block
-        if not block.fields:
+        if not block.fields or self._stays_idle(block):
             return []
-        layout = self._layout(fields := block.named_fields())
+        layout, block.idle_keys = self._layout(fields := block.named_fields()), 0
         found = StepValues(block.counter, fields, block.rank, block.size_bytes, self.meanings, not block.ends_at_a_gap)
         if layout.validation and not layout.defining and block.has_validation:
             block.fields = {key: value for key, value in block.fields.items() if not is_of_validation(key)}
             return []
         if not (layout.defining or layout.validation or block.signals):
+            block.idle_keys = len(block.fields)
             return []
         block.fields, block.times_seen, block.size_bytes = {}, {}, 0
         if layout.defining:
@@ -253,6 +256,14 @@ class Loop(Struct):
         if layout.has_validation and not layout.validation:
             found = replace(found, fields={key: one for key, one in found.fields.items() if not is_of_validation(key)})
         return self._take(found) if found.fields else []
+
+    def _stays_idle(self, block: Block) -> bool:
+        """Whether a large block still makes nothing, going by its new keys alone. Mapping all again is quadratic."""
+        if block.idle_keys < _MOST_KEYS_MAPPED_AGAIN:
+            return False
+        new = layout_of(tuple(islice(block.fields, block.idle_keys, None)), self.meanings)
+        block.idle_keys = 0 if new.training or new.has_validation else len(block.fields)
+        return block.idle_keys > 0
 
     def _take(self, found: StepValues) -> list[Item]:
         if self.trainer_gives == "loss" and "reward" not in found.defining:

@@ -29,6 +29,7 @@ class Block(Struct):
     signals: list[str] = []  # those that it has given, if they made a record
     has_validation: bool = False
     fields: Fields = {}
+    idle_keys: int = 0  # how many of the first are known to make neither a record nor an evaluation
     times_seen: dict[str, int] = {}  # of the keys in `fields` that have come again
     size_bytes: int = 0
     path: list[tuple[int, str]] = []  # the indentation and name of each level of a YAML tree

@@ -1,5 +1,6 @@
 import math
 from itertools import pairwise
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given, settings
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 
 from rollwatch.daemon.config.settings import Config
 from rollwatch.daemon.formats.console.custom import CustomFormat
+from rollwatch.processors.key_mapping.layout import layout_of
 from tests.support.logs import TRACEBACK, Watch, bar, items_of, judged, trl, verl
 from tests.support.trainers import LAYOUTS, steps_of
 
@@ -281,3 +283,14 @@ def test_an_impossible_product_of_epochs_and_steps_is_no_total():
     counters = [f"epoch {epoch}/{huge} | step {step}/{huge}" for epoch in (1, 2, 3) for step in range(1, 41)]
     run = Watch("".join(f"{counter} | reward: 0.5 | loss: 0.1\n" for counter in counters)).restart().run
     assert (run.total_steps, run.signals["reward"].last) == (None, 0.5)
+
+
+def test_many_values_before_a_steps_reward_are_kept_and_are_not_all_mapped_again_at_each_line(monkeypatch):
+    def step(number):
+        lines = (f"step {number} | part_{part}: 0.5\n" for part in range(300))
+        return "".join(lines) + f"step {number} | mean_reward: 0.{number} | loss: 0.25\n"
+
+    monkeypatch.setattr("rollwatch.daemon.formats.console.freeform.layout_of", mapped := Mock(wraps=layout_of))
+    rows = Watch("".join(map(step, (1, 2, 3)))).end().history.rows("records")
+    assert [(row.step, len(row.fields)) for row in rows] == [(1, 302), (2, 302), (3, 302)]
+    assert sum(len(call.args[0]) for call in mapped.call_args_list) < 10 * 3 * 300
