@@ -59,7 +59,7 @@ class Registry:
         self._readers: dict[str, RunReader] = {}
         self._ticks = count()
         self._seed = context.store.setting(_SEED, b"") or self._new_seed()
-        self._seen: dict[str, StreamFacts] = {}  # each stream's facts, as grouping last saw them
+        self._seen: dict[str, StreamFacts] = {}  # each stream's facts, with the outline that grouping last saw
         self._has_unseen_records = False
         self._regrouped_at = self._regrouping_seconds = 0.0
         self._is_stale, self._is_urgent = asyncio.Event(), asyncio.Event()
@@ -152,6 +152,8 @@ class Registry:
         has_shown_more = any(seen is None or seen.outline() != facts.outline() for seen, facts in changes)
         if has_shown_more or (run.is_grouped and self._is_contradicted(run)):
             run.is_grouped = False
+        if changes and not has_shown_more:  # their outline is the same, so the old copies need not be kept
+            self._seen |= {one.key: one.log.facts for one in run.streams}
         if not run.is_grouped:
             self._is_stale.set()
             if run.has_news and not run.is_backlog:
