@@ -172,7 +172,7 @@ def _swanlab_values(content: bytes) -> bytes:
 
 def _swanlab_config(data: bytes) -> None:
     run = Watch()
-    run.ingests[0].state.parser.formats.swanlab_config.is_expected = True
+    run.ingests[0].state.parser.file_format("swanlab_config").is_expected = True
     to_json(run.write(data).restart().end().run)
 
 

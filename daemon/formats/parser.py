@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from rollwatch.daemon.formats.base import DocumentFormat, LineFormat
+from rollwatch.daemon.formats.base import DocumentFormat, LineFormat, Said
 from rollwatch.daemon.formats.console import bars
 from rollwatch.daemon.formats.console.complaints import complaint_in
 from rollwatch.daemon.formats.console.completions import Completions
@@ -53,14 +53,16 @@ _TOO_LONG = TOO_LONG.decode()
 _TRIMODE_MARK = MARK.decode()
 _WIPED = Wiped()
 
+_FILE_FORMATS: dict[str, type] = DOCUMENT_FORMATS | FRAME_FORMATS
+
 if TYPE_CHECKING:
     Formats = Any
 else:
     Formats = msgspec.defstruct(
         "Formats",
         [
-            (name, kind, field(default_factory=kind))
-            for name, kind in (DOCUMENT_FORMATS | FRAME_FORMATS | LINE_FORMATS).items()
+            *((name, kind | None, None) for name, kind in _FILE_FORMATS.items()),
+            *((name, kind, field(default_factory=kind)) for name, kind in LINE_FORMATS.items()),
         ],
         module=__name__,
     )
@@ -76,6 +78,12 @@ class ParserState(Struct, gc=False):
     torn_bar: str = ""  # `srun` cuts a long line anywhere, and the rest comes under a new label
     prefix_times: tuple[str, str] | None = None
     trainer_times: tuple[str, str] | None = None
+
+    def file_format(self, name: str) -> Any:
+        """Return a file format's state. It is made on first use, since each of a thousand streams needs one at most."""
+        if getattr(self.formats, name) is None:
+            setattr(self.formats, name, _FILE_FORMATS[name]())
+        return getattr(self.formats, name)
 
     def time_range(self) -> tuple[str, str] | None:
         return self.trainer_times or self.prefix_times
@@ -93,7 +101,6 @@ class Parser:
         self.state = state
         state.loop.meanings = state.formats.dicts.meanings = meanings_of(customs)
         self._on_error = on_error
-        self._documents: dict[str, DocumentFormat] = {name: getattr(state.formats, name) for name in DOCUMENT_FORMATS}
         self._patterns = [Pattern(custom.pattern) for custom in customs if custom.pattern is not None]
         formats: list[LineFormat] = [*self._patterns, *(getattr(state.formats, name) for name in LINE_FORMATS)]
         self._readers = [one.read for one in formats]
@@ -108,7 +115,7 @@ class Parser:
         """Give what was held back, since the stream has ended or has stopped growing for now."""
         state = self.state
         if state.document is not None:
-            return self._documents[state.document].pause(may_go_on)
+            return self._document(state.document).pause(may_go_on)
         self._end_samples(may_go_on=may_go_on)
         items, self._items = self._items, []
         return [*items, *self._death_in(state.blocks.held_lines()), *state.loop.pause(may_go_on)]
@@ -163,7 +170,7 @@ class Parser:
                 elif type(line) is Stretch:
                     self._add_stretch(line, is_plain=is_plain)
                 elif type(line) is Frames:
-                    items += getattr(state.formats, line.kind).read(line)
+                    items += state.file_format(line.kind).read(line)
                 else:
                     items += state.trimode.place(line)  # type: ignore[arg-type]
             except Exception as error:
@@ -303,14 +310,25 @@ class Parser:
         """Whether the line belongs to a file that is one document."""
         state, said = self.state, None
         if state.document is not None:
-            said = self._documents[state.document].read(line)
+            said = self._document(state.document).read(line)
         elif not line.strip() or line.startswith(("```", "//")):
             return True
         else:
             state.at_start_of_file = False
-            claims = ((name, document.open(line)) for name, document in self._documents.items())
+            claims = ((name, self._claim(name, line)) for name in DOCUMENT_FORMATS)
             state.document, said = next((claim for claim in claims if claim[1] is not None), (None, None))
         if said is None:
             state.document = None
         self._items += said or ()
         return said is not None
+
+    def _claim(self, name: str, line: str) -> Said:
+        """Offer a file's first line to a format. One that declines, and has learnt nothing, is not kept."""
+        said = (document := self._document(name)).open(line)
+        if said is None and document == DOCUMENT_FORMATS[name]():
+            setattr(self.state.formats, name, None)
+        return said
+
+    def _document(self, name: str) -> DocumentFormat:
+        document: DocumentFormat = self.state.file_format(name)
+        return document

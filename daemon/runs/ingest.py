@@ -44,16 +44,17 @@ class IngestState(Struct):
     @classmethod
     def of(cls, stream: StreamId, source: str) -> "IngestState":
         state = cls()
+        format_of, file_name = state.parser.file_format, clean_text(PurePath(stream.path).name)
         if stream.part and stream.curve:
-            state.parser.formats.tensorboard.curve = stream.part, f"{stream.part}/{clean_text(stream.curve[1])}"
-        state.parser.formats.table.part = stream.part if stream.kind == "table" else None
+            format_of("tensorboard").curve = stream.part, f"{stream.part}/{clean_text(stream.curve[1])}"
         if stream.path.endswith(".table.json"):
-            state.parser.formats.wandb_table.file_name = clean_text(PurePath(stream.path).name)
+            format_of("wandb_table").file_name = file_name
         if stream.kind == "table":
-            state.parser.formats.table.file_name = clean_text(PurePath(stream.path).name)
-        state.parser.formats.swanlab_config.is_expected = stream.series == "swanlab"
+            format_of("table").part, format_of("table").file_name = stream.part, file_name
+        if stream.series == "swanlab":
+            format_of("swanlab_config").is_expected = True
         if stream.kind == "checkpoints":
-            state.parser.formats.json.state_file.output_dir = source
+            format_of("json").state_file.output_dir = source
         return state
 
     def masked(self) -> object:

@@ -105,7 +105,7 @@ def test_a_dataset_gives_no_rows():
 
 def part_of(text, part):
     watch = Watch()
-    watch.ingests[0].state.parser.formats.table.part = part
+    watch.ingests[0].state.parser.file_format("table").part = part
     return [(step, fields["reward"]) for _, step, fields in records(watch.write(text).end())]
 
 
