@@ -131,8 +131,7 @@ class SignalSet(Struct):
         """Let equal values share one object. Many are 0, or have few digits, and windows are most of a run's memory."""
         shared: dict[float, float] = {}
         for series in self.series.values():
-            series.values = list(tuple(map(shared.setdefault, series.values, series.values)))  # noqa: C414
-            series.steps = series.steps.copy()  # a copy has no room to spare
+            series.values[:] = map(shared.setdefault, series.values, series.values)
 
     def begin_attempt(self) -> None:
         self.series = {name: series.next_attempt() for name, series in self.series.items()}
