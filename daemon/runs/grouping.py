@@ -8,7 +8,7 @@ import glob
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, repeat
 from typing import get_args
 
 from msgspec import Struct
@@ -86,15 +86,19 @@ def entry_for(path: str, source: str, entries: tuple[RunEntry, ...]) -> RunEntry
 def _linked(launches: list[Launch], links: list[Link]) -> list[Group]:
     """Follow the links, strongest first, but none that would give one attempt two logs of the same kind."""
     runs = {launch: {launch: 0} for launch in launches}  # the members of a run share one map, to their first attempts
+    filled = {id(runs[one]): _places(runs[one]) for link in links for one in (link.one, link.other)}
     followed: list[Link] = []
     for link in sorted(links, key=_has_a_snapshot):
         ours, theirs = runs[link.one], runs[link.other]
         # A snapshot cannot tell in which attempt a record fell, so it joins a run, but never two runs to each other.
         if _has_a_snapshot(link) and all(any(one.kind not in SNAPSHOTS for one in run) for run in (ours, theirs)):
             continue
+        if ours is theirs:
+            continue
         shift = ours[link.one] + link.offset - theirs[link.other]
         moved = {launch: first + shift for launch, first in theirs.items()}
-        if ours is not theirs and not any(_clash(one, other) for one in ours.items() for other in moved.items()):
+        if filled[id(ours)].isdisjoint(places := _places(moved)):
+            filled[id(ours)] |= places
             ours |= moved
             runs |= dict.fromkeys(moved, ours)
             followed.append(link)
@@ -106,10 +110,15 @@ def _has_a_snapshot(link: Link) -> bool:
     return link.one.kind in SNAPSHOTS or link.other.kind in SNAPSHOTS
 
 
-def _clash(one: tuple[Launch, int], other: tuple[Launch, int]) -> bool:
-    (earlier, earlier_first), (later, later_first) = sorted((one, other), key=lambda placed: placed[1])
-    is_overlapping = earlier.kind in SNAPSHOTS or later_first < earlier_first + len(earlier.attempts)
-    return earlier.kind == later.kind and is_overlapping
+def _places(firsts: dict[Launch, int]) -> set[tuple[str, int | None]]:
+    """Return each kind with the attempts that these launches fill. A snapshot stands for all of them."""
+    places: set[tuple[str, int | None]] = set()
+    for launch, first in firsts.items():
+        kind = launch.kind
+        places.update(
+            [(kind, None)] if kind in SNAPSHOTS else zip(repeat(kind), range(first, first + len(launch.attempts)))
+        )
+    return places
 
 
 def _placed(firsts: dict[Launch, int], links: list[Link]) -> Group:

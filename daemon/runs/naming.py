@@ -40,7 +40,7 @@ def name_launches(
             shown = PurePath("stdin") if first.id.path == STDIN else Path(first.source).absolute()
             path, named_after = _telling_path(first.id, shown), _telling_path(first.id, PurePath(first.id.path))
         else:  # the suffix keeps a dot in the stem from being taken for one
-            path = stem if stem.suffix in (".txt", ".jsonl") else stem.with_name(f"{stem.name or 'run'}.log")
+            path = stem if stem.suffix in (".txt", ".jsonl") else stem.parent / f"{stem.name or 'run'}.log"
             named_after = stem
         levels_up = len(PurePath(first.id.path).parts) + first.id.depth - len(named_after.parts)
         paths.append(path)

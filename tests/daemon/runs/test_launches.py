@@ -1,5 +1,6 @@
 import pytest
 
+from rollwatch.daemon.runs.grouping import group_logs, name_groups
 from rollwatch.daemon.runs.launches import Log, launches_of
 from rollwatch.daemon.sources.stream_id import StreamId
 
@@ -43,3 +44,9 @@ def test_these_are_one_launch(names):
 )
 def test_these_could_be_a_sweep(names):
     assert len(launches_of(Log(StreamId(f"/runs/{name}"), name) for name in names.split())) == 2
+
+
+def test_a_pair_of_logs_whose_names_share_nothing_is_named_all_the_same():
+    streams = [StreamId("/job.o12"), StreamId("/.out"), StreamId("/.err")]
+    groups = group_logs(Log(stream, stream.path) for stream in streams)
+    assert sorted(name_groups(groups, dict.fromkeys(streams, 0))) == ["job", "run"]
