@@ -27,7 +27,7 @@ from rollwatch.daemon.formats.prefilter import Filtered, Line, Numbers, numbers_
 from rollwatch.daemon.formats.stretches import Stretch
 from rollwatch.daemon.formats.trimode import MARK, TriMode
 from rollwatch.daemon.sources.binary import Frames
-from rollwatch.daemon.sources.framing import TOO_LONG
+from rollwatch.daemon.sources.framing import TOO_LONG_TEXT
 from rollwatch.processors.assembly.items import Bar, Item, Row, Saved, Wiped
 from rollwatch.processors.complaints import kind_of
 from rollwatch.processors.events import Complaint, Error, Skipped
@@ -49,7 +49,6 @@ LINE_FORMATS: dict[str, type[LineFormat]] = {
 _MOST_PREFIXES = 64
 _SHORTEST_WIPE = 11
 _LINES_AFTER_A_DEATH = 40  # a launcher sums up in this many
-_TOO_LONG = TOO_LONG.decode()
 _TRIMODE_MARK = MARK.decode()
 _WIPED = Wiped()
 
@@ -236,7 +235,7 @@ class Parser:
             return
         if speaker.time:
             state.prefix_times = (state.prefix_times or (speaker.time,))[0], speaker.time
-        if line == _TOO_LONG:
+        if line == TOO_LONG_TEXT:
             self._items.append(Skipped("too_long"))
             return
         was_hidden_from_the_prefilter = line is not whole and line[0] == "{" and not self._patterns

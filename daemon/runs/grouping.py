@@ -8,7 +8,7 @@ import glob
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import islice, repeat
+from itertools import islice
 from typing import get_args
 
 from msgspec import Struct
@@ -112,13 +112,11 @@ def _has_a_snapshot(link: Link) -> bool:
 
 def _places(firsts: dict[Launch, int]) -> set[tuple[str, int | None]]:
     """Return each kind with the attempts that these launches fill. A snapshot stands for all of them."""
-    places: set[tuple[str, int | None]] = set()
-    for launch, first in firsts.items():
-        kind = launch.kind
-        places.update(
-            [(kind, None)] if kind in SNAPSHOTS else zip(repeat(kind), range(first, first + len(launch.attempts)))
-        )
-    return places
+    return {
+        (launch.kind, attempt)
+        for launch, first in firsts.items()
+        for attempt in ([None] if launch.kind in SNAPSHOTS else range(first, first + len(launch.attempts)))
+    }
 
 
 def _placed(firsts: dict[Launch, int], links: list[Link]) -> Group:

@@ -29,6 +29,7 @@ MAX_LINE_BYTES = 8 * 2**20
 MAX_DOCUMENT_BYTES = 64 * 2**20  # of a W&B table or a notebook, which is often saved on one line
 _BEGINS_A_DOCUMENT = re.compile(rb'(?:\xef\xbb\xbf)?\{"(?:columns|cells|metadata|nbformat(?:_minor)?)":')
 TOO_LONG = b"\0"  # stands in for a line that was dropped; no real line holds a NUL
+TOO_LONG_TEXT = TOO_LONG.decode()
 _NUL_GAP = re.compile(rb"\0+")
 _HEAD_BYTES = 256
 _CODECS = {

@@ -37,8 +37,8 @@ class Reprinting(Struct):
 
 
 _BUSY = events.Busy()
-_OF_THE_LOG = events.Observation, items.Late, items.Reprint, items.Rotated, items.TimeRange
-_NEVER_REPRINTED = *_OF_THE_LOG, events.Error, events.LastLines, items.Rows
+_OF_THE_LOG = events.Observation | items.LogMark
+_NEVER_REPRINTED = _OF_THE_LOG | events.Error | events.LastLines | items.Rows
 
 
 class Assembler:

@@ -154,9 +154,9 @@ class TimeRange(_Item, frozen=True):
     last: str
 
 
-_OfTheRun = Started | Resumed | Plan | Bar | Wiped | NextStep | Saved | Completion | Ended | TrackerRun
-_OfTheLog = Reprint | Rotated | Late | TimeRange
-Mark = _OfTheRun | _OfTheLog
+_RunMark = Started | Resumed | Plan | Bar | Wiped | NextStep | Saved | Completion | Ended | TrackerRun
+LogMark = Reprint | Rotated | Late | TimeRange  # these tell of the log itself, whoever is writing it
+Mark = _RunMark | LogMark
 Item = Row | Rows | Mark | Event
 
 

@@ -99,9 +99,9 @@ def _next_record(number: int, buffer: Buffer, assembler: Assembler) -> Literal["
     row, attempts = buffer.held[0], assembler.attempts
     if type(row) is not items.Row or attempts.would_begin_attempt(number) or _is_early(number, assembler):
         return None
-    (layout, step), writer = assembler.rows.read(row), attempts.writer(number, row.rank)
     if assembler.state.rotations.lags(number):
         return None
+    (layout, step), writer = assembler.rows.read(row), attempts.writer(number, row.rank)
     if step is None:
         is_next = writer.rows >= assembler.state.attempt.records.count
         goes_back = writer.epoch_goes_back(as_number(row.fields.get("epoch"))) and not writer.owes_restart

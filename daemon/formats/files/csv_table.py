@@ -24,7 +24,7 @@ from rollwatch.daemon.formats.files.rollouts import Batches
 from rollwatch.daemon.formats.files.samples import samples_in
 from rollwatch.daemon.formats.files.wandb_history import WandbHistory
 from rollwatch.daemon.formats.mappings import as_metrics
-from rollwatch.daemon.sources.framing import TOO_LONG
+from rollwatch.daemon.sources.framing import TOO_LONG_TEXT
 from rollwatch.processors import lazy, limits
 from rollwatch.processors.assembly.items import Item, Row, Started
 from rollwatch.processors.events import STRAY, Fields, Skipped, Unreadable
@@ -118,7 +118,7 @@ class Table(Struct):
             return self._above_the_rows(line)
         if reading.has_failed:
             return ()
-        if line == TOO_LONG.decode():
+        if line == TOO_LONG_TEXT:
             return [Skipped("too_long")]
         try:
             cells = reading.records.add(line, reading.header.delimiter)

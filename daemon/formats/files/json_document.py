@@ -15,7 +15,7 @@ from rollwatch.daemon.formats.base import UNPARSABLE, Said
 from rollwatch.daemon.formats.console.dicts import Dicts
 from rollwatch.daemon.formats.files.notebook import CELL_TOO_LARGE, MAX_CELL_CHARS, Notebook
 from rollwatch.daemon.formats.mappings import MAX_KEYS, MAX_NESTING
-from rollwatch.daemon.sources.framing import TOO_LONG
+from rollwatch.daemon.sources.framing import TOO_LONG_TEXT
 from rollwatch.daemon.text import clean_text
 from rollwatch.processors import lazy, limits
 from rollwatch.processors.assembly.items import Ended, Item, Plan, Saved, Started
@@ -185,7 +185,7 @@ class JsonDocument(Struct):
 
     def read(self, line: str) -> Said:
         """Read the next line. A log that merely begins with a printed config goes on as a log."""
-        if line == TOO_LONG.decode():
+        if line == TOO_LONG_TEXT:
             return [Skipped("too_long")]
         if not (_OF_A_DOCUMENT.match(line) or (self.list_name and line.startswith('{"'))):
             self.entry = self.rest = None

@@ -12,7 +12,7 @@ from rollwatch.daemon.formats.console.prefixes import NOBODY
 from rollwatch.daemon.formats.files.samples import TEXT_OR_TURNS, DumpedSample, SampleKeys, sample_keys, samples_in
 from rollwatch.daemon.formats.picking import Picker
 from rollwatch.daemon.sources.binary import Frames
-from rollwatch.daemon.sources.framing import TOO_LONG
+from rollwatch.daemon.sources.framing import TOO_LONG_TEXT
 from rollwatch.processors import lazy, limits
 from rollwatch.processors.answers.features import HAN, loops
 from rollwatch.processors.assembly.items import Item, Row
@@ -26,7 +26,6 @@ _AWAITED_LAG = 2  # steps for which slow workers are waited for
 _LONGEST_LAG = 8  # a sample from further back is no straggler
 _MOST_OPEN = 2 * (_AWAITED_LAG + 1)  # each of those steps with its validation
 _LONGEST_TOKEN_CHARS = 12
-_TOO_LONG = TOO_LONG.decode()
 _UNSPACED_SCRIPTS = lazy.pattern(f"[{HAN}]")
 _VERLS_KEYS = frozenset({"input", "output", "score", "step"})
 
@@ -258,7 +257,7 @@ class RolloutLines(Struct):
         return self._samples(row)
 
     def read(self, line: str) -> Said:
-        if line == _TOO_LONG:
+        if line == TOO_LONG_TEXT:
             return [Skipped("too_long")]
         if not isinstance(row := mappings.parse(line), dict):
             return [UNPARSABLE] if line.strip() else ()
